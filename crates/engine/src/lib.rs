@@ -1,0 +1,1 @@
+//! Sessions, statements and imports.

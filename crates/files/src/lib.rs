@@ -1,0 +1,1 @@
+//! The disk trait, and the Parquet encoder, decoder and cache.

@@ -1,0 +1,1 @@
+//! CSV, TSV, JSON and Parquet, as users bring and take them.

@@ -1,0 +1,1 @@
+//! Typed YQL plans as DataFusion plans and kernels.

@@ -1,0 +1,1 @@
+//! Catalog, log, segments and transactions.

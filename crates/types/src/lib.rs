@@ -1,0 +1,1 @@
+//! YQL types, with their Arrow and text forms.

@@ -1,0 +1,1 @@
+//! The YQL lexer, parser and type checker.
