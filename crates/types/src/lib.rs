@@ -1,1 +1,11 @@
-//! YQL types, with their Arrow and text forms.
+//! YQL types, with their Arrow and text forms, and the error that every crate returns.
+//!
+//! A [`YqlType`] travels beside its Arrow array and is never guessed from it.
+
+mod arrow_form;
+mod error;
+mod yql_type;
+
+pub use arrow_form::arrow_schema;
+pub use error::{Error, ErrorKind, Position, Result};
+pub use yql_type::{Column, YqlType};
