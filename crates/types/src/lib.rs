@@ -4,6 +4,8 @@
 
 mod arrow_form;
 mod error;
+mod range;
+pub mod text;
 mod yql_type;
 
 pub use arrow_form::arrow_schema;

@@ -17,7 +17,10 @@ pub enum YqlType {
     Uint64,
     Float,
     Double,
-    Decimal { precision: u8, scale: u8 },
+    Decimal {
+        precision: u8,
+        scale: u8,
+    },
     DyNumber,
     /// Any bytes.
     String,
