@@ -1,0 +1,87 @@
+//! The one cache of what was decoded from files, bounded in bytes.
+//!
+//! Files never change, so nothing is invalidated: what is no longer asked for ages out. An entry
+//! used only once is the first to go, so a long scan does not push out what is in regular use.
+
+use quick_cache::sync::DefaultLifecycle;
+use quick_cache::{OptionsBuilder, Weighter};
+use std::any::Any;
+use std::sync::Arc;
+use weir_types::Result;
+
+const ENTRY_OVERHEAD_BYTES: usize = 256;
+/// An entry larger than its shard is not kept.
+const MIN_SHARD_BYTES: usize = 128 << 20;
+const TYPICAL_ENTRY_BYTES: usize = 64 << 10;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct CacheKey {
+    /// Stands for one version of one file.
+    pub file: u64,
+    pub part: Part,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Part {
+    Footer,
+    Index,
+    Block { column: u32, block: u32 },
+    Page { column: u32, page: u32 },
+    Keys { block: u32 },
+}
+
+type Entry = (Arc<dyn Any + Send + Sync>, usize);
+
+#[derive(Clone)]
+struct ByBytes;
+
+impl Weighter<CacheKey, Entry> for ByBytes {
+    fn weight(&self, _: &CacheKey, (_, bytes): &Entry) -> u64 {
+        (bytes + ENTRY_OVERHEAD_BYTES) as u64
+    }
+}
+
+pub struct Cache(quick_cache::sync::Cache<CacheKey, Entry, ByBytes, foldhash::fast::RandomState>);
+
+impl Cache {
+    pub fn new(capacity_bytes: usize) -> Self {
+        let options = OptionsBuilder::new()
+            .shards(1 << (capacity_bytes / MIN_SHARD_BYTES).clamp(1, 32).ilog2())
+            .estimated_items_capacity((capacity_bytes / TYPICAL_ENTRY_BYTES).max(1024))
+            .weight_capacity(capacity_bytes as u64)
+            .build()
+            .expect("both capacities are given");
+        Self(quick_cache::sync::Cache::with_options(options, ByBytes, Default::default(), DefaultLifecycle::default()))
+    }
+
+    pub fn capacity_bytes(&self) -> usize {
+        self.0.capacity() as usize
+    }
+
+    pub fn used_bytes(&self) -> usize {
+        self.0.weight() as usize
+    }
+
+    pub fn get<T: Any + Send + Sync>(&self, key: CacheKey) -> Option<Arc<T>> {
+        self.0.get(&key)?.0.downcast().ok()
+    }
+
+    pub fn insert<T: Any + Send + Sync>(&self, key: CacheKey, value: Arc<T>, bytes: usize) {
+        self.0.insert(key, (value, bytes));
+    }
+
+    /// `load` gives the value and the memory it takes.
+    pub fn get_or_load<T: Any + Send + Sync>(
+        &self,
+        key: CacheKey,
+        load: impl FnOnce() -> Result<(T, usize)>,
+    ) -> Result<Arc<T>> {
+        if let Some(value) = self.get(key) {
+            return Ok(value);
+        }
+        let (value, bytes) = load()?;
+        let value = Arc::new(value);
+        self.insert(key, value.clone(), bytes);
+        Ok(value)
+    }
+}

@@ -1,0 +1,209 @@
+//! Cuts one column into pages, and writes them with their headers, NULLs, checksums and statistics.
+
+use super::compression::{Compressor, Content, Policy};
+use super::dictionary::Dictionary;
+use super::packing::{bit_width, put_indices, put_varint, put_zigzag};
+use super::rank::Bounds;
+use super::{BLOCK_ROWS, BlockStatistics, Checked};
+use arrow::buffer::NullBuffer;
+use parquet::basic::{Compression, Encoding};
+use parquet::file::metadata::OffsetIndexBuilder;
+use std::io::Write;
+use std::ops::Range;
+use weir_types::{Result, bail};
+
+/// A read by key decodes one page, and the codecs look back no further than this anyway.
+const PAGE_BYTES: usize = 96 << 10;
+/// Small enough to stay in the processor's cache until the system has copied it.
+const WRITE_BYTES: usize = 256 << 10;
+const MAX_PAGE_BYTES: usize = 2_000_000_000;
+
+/// Memory that is reused from page to page and from file to file.
+#[derive(Default)]
+pub struct Scratch {
+    pub unwritten: Vec<u8>,
+    levels: Vec<u8>,
+    values: Vec<u8>,
+    compressor: Compressor,
+}
+
+impl Scratch {
+    pub fn is_oversized(&self) -> bool {
+        self.unwritten.capacity().max(self.values.capacity()) > 8 * WRITE_BYTES
+    }
+}
+
+/// The pages of a file so far.
+pub struct Pages<'a> {
+    pub output: &'a mut dyn Write,
+    pub scratch: &'a mut Scratch,
+    pub offset: u64,
+    pub checks: Vec<(u64, Checked)>,
+}
+
+/// A column that is about to be written.
+pub struct Column<'a, 'b> {
+    pub pages: &'a mut Pages<'b>,
+    pub rows: usize,
+    /// `None` if there are no NULLs.
+    pub nulls: Option<&'a NullBuffer>,
+}
+
+/// A column that has been written.
+pub struct Chunk {
+    pub encoding: Encoding,
+    pub codec: Compression,
+    pub dictionary_offset: Option<u64>,
+    pub data_offset: u64,
+    pub uncompressed_bytes: usize,
+    pub offsets: OffsetIndexBuilder,
+    pub page_rows: usize,
+    pub blocks: Vec<BlockStatistics>,
+    /// The memory that the decoded column takes, if that is more than Arrow's fixed width.
+    pub string_bytes: usize,
+}
+
+impl Column<'_, '_> {
+    /// `encode` appends some of the column's values, counted without the NULLs, and gives their bounds.
+    pub fn write(
+        self,
+        encoding: Encoding,
+        content: Content,
+        total_bytes: usize,
+        encode: impl FnMut(Range<usize>, &mut Vec<u8>) -> Bounds,
+    ) -> Result<Chunk> {
+        let page_rows = 1 << (PAGE_BYTES * self.rows / total_bytes.max(1)).clamp(1, BLOCK_ROWS).ilog2();
+        self.write_data(encoding, Policy::new(content), page_rows, encode)
+    }
+
+    /// `entries` is the dictionary in the `PLAIN` encoding, and `bounds` gives those of some values.
+    pub fn write_with_dictionary<T>(
+        self,
+        dictionary: &Dictionary<T>,
+        entries: &[u8],
+        bounds: impl Fn(Range<usize>) -> Bounds,
+    ) -> Result<Chunk> {
+        let mut policy = Policy::new(Content::Numbers);
+        let Scratch { unwritten, compressor, .. } = &mut *self.pages.scratch;
+        let (start, offset) = (unwritten.len(), self.pages.offset);
+        let compressed = compressor.compress_dictionary(&mut policy, entries)?;
+        put_numbers(unwritten, &[DICTIONARY_PAGE, entries.len(), compressed.len()]);
+        unwritten.push(4 << 4 | STRUCT);
+        put_numbers(unwritten, &[dictionary.entries.len(), Encoding::PLAIN as usize]);
+        unwritten.extend_from_slice(&[STOP, STOP]);
+        let uncompressed_bytes = unwritten.len() - start + entries.len();
+        unwritten.extend_from_slice(compressed);
+        self.pages.finish_page(start)?;
+
+        let width = bit_width(dictionary.entries.len() as u64 - 1).max(1);
+        let mut chunk = self.write_data(Encoding::RLE_DICTIONARY, policy, BLOCK_ROWS, |values, out| {
+            put_indices(out, &dictionary.indices[values.clone()], width);
+            bounds(values)
+        })?;
+        chunk.dictionary_offset = Some(offset);
+        chunk.uncompressed_bytes += uncompressed_bytes;
+        Ok(chunk)
+    }
+
+    fn write_data(
+        self,
+        encoding: Encoding,
+        mut policy: Policy,
+        page_rows: usize,
+        mut encode: impl FnMut(Range<usize>, &mut Vec<u8>) -> Bounds,
+    ) -> Result<Chunk> {
+        let Self { pages, rows, nulls } = self;
+        let mut blocks = vec![BlockStatistics::default(); rows.div_ceil(BLOCK_ROWS)];
+        let mut offsets = OffsetIndexBuilder::new();
+        let (data_offset, mut uncompressed_bytes, mut next_value) = (pages.offset, 0, 0);
+        for first in (0..rows).step_by(page_rows) {
+            let Scratch { unwritten, levels, values, compressor } = &mut *pages.scratch;
+            let len = page_rows.min(rows - first);
+            levels.clear();
+            let null_count = nulls.map_or(0, |nulls| put_levels(levels, &nulls.slice(first, len)));
+            values.clear();
+            let (low, high) = encode(next_value..next_value + len - null_count, values);
+            next_value += len - null_count;
+            if values.len() > MAX_PAGE_BYTES {
+                bail!(BadRequest, "a few neighbouring values of one column take over 2 GB, which is too much to store");
+            }
+
+            let block = &mut blocks[first / BLOCK_ROWS];
+            block.has_nulls |= null_count > 0;
+            if null_count < len {
+                block.bounds = Some(block.bounds.map_or((low, high), |before| (before.0.min(low), before.1.max(high))));
+            }
+
+            let compressed = compressor.compress(&mut policy, values)?;
+            let (start, stored) = (unwritten.len(), compressed.unwrap_or(values));
+            put_numbers(unwritten, &[DATA_PAGE_V2, levels.len() + values.len(), levels.len() + stored.len()]);
+            unwritten.push(5 << 4 | STRUCT);
+            put_numbers(unwritten, &[len, null_count, len, encoding as usize, levels.len(), 0]);
+            unwritten.extend_from_slice(&[1 << 4 | if compressed.is_some() { TRUE } else { FALSE }, STOP, STOP]);
+            unwritten.extend_from_slice(levels);
+            uncompressed_bytes += unwritten.len() - start + values.len();
+            unwritten.extend_from_slice(stored);
+            offsets.append_row_count(len as i64);
+            offsets.append_offset_and_size(pages.offset as i64, (unwritten.len() - start) as i32);
+            pages.finish_page(start)?;
+        }
+        let (codec, dictionary_offset, string_bytes) = (policy.parquet_codec(), None, 0);
+        Ok(Chunk {
+            encoding,
+            codec,
+            dictionary_offset,
+            data_offset,
+            uncompressed_bytes,
+            offsets,
+            page_rows,
+            blocks,
+            string_bytes,
+        })
+    }
+}
+
+impl Pages<'_> {
+    fn finish_page(&mut self, start: usize) -> Result<()> {
+        let unwritten = &mut self.scratch.unwritten;
+        let page = Checked::of(&unwritten[start..]);
+        self.checks.push((self.offset, page));
+        self.offset += u64::from(page.len);
+        if unwritten.len() >= WRITE_BYTES {
+            self.output.write_all(unwritten)?;
+            unwritten.clear();
+        }
+        Ok(())
+    }
+}
+
+/// Writes definition levels as one run, and counts the NULLs.
+fn put_levels(out: &mut Vec<u8>, nulls: &NullBuffer) -> usize {
+    if nulls.null_count() == 0 || nulls.null_count() == nulls.len() {
+        put_varint(out, (nulls.len() << 1) as u64);
+        out.push(u8::from(nulls.null_count() == 0));
+    } else {
+        let octets = nulls.len().div_ceil(8);
+        put_varint(out, (octets << 1 | 1) as u64);
+        out.extend_from_slice(&nulls.inner().sliced()[..octets]);
+    }
+    nulls.null_count()
+}
+
+// A page header in Thrift's compact form. The `parquet` crate writes one only for a page whose
+// buffer it owns, which would cost an allocation and a copy for each. A field starts with a byte
+// that has the distance from the previous field's id above its type.
+const STOP: u8 = 0;
+const TRUE: u8 = 1;
+const FALSE: u8 = 2;
+const I32: u8 = 5;
+const STRUCT: u8 = 12;
+const DICTIONARY_PAGE: usize = 2;
+const DATA_PAGE_V2: usize = 3;
+
+/// Consecutive `i32` fields.
+fn put_numbers(out: &mut Vec<u8>, numbers: &[usize]) {
+    for &number in numbers {
+        out.push(1 << 4 | I32);
+        put_zigzag(out, number as i64);
+    }
+}

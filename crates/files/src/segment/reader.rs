@@ -1,0 +1,199 @@
+//! Reads a segment file through the cache. No byte is decoded before its checksum has matched.
+
+use super::{BLOCK_ROWS, Checked, SegmentIndex, SegmentLayout, VERSION, numbers, segment_path};
+use crate::cache::{Cache, CacheKey, Part};
+use crate::decoder::ParquetDecoder;
+use crate::disk::Disk;
+use arrow::array::{Array, ArrayRef, AsArray, GenericByteViewArray, new_null_array};
+use arrow::datatypes::{ByteViewType, DataType};
+use bytes::Bytes;
+use itertools::Itertools;
+use std::io;
+use std::ops::Range;
+use std::path::Path;
+use std::slice;
+use std::sync::Arc;
+use weir_types::{Error, ErrorKind, Result, bail, error};
+
+/// A column's number, and the type it was written with. One that the file lacks reads as NULL.
+pub type WantedColumn = (u32, DataType);
+
+/// It holds no open file and costs nothing to make.
+pub struct SegmentReader<'a> {
+    pub disk: &'a dyn Disk,
+    pub directory: &'a Path,
+    pub cache: &'a Cache,
+    pub id: u64,
+    pub layout: &'a SegmentLayout,
+}
+
+impl SegmentReader<'_> {
+    pub fn index(&self) -> Result<Arc<SegmentIndex>> {
+        let load = || {
+            let bytes = self.read_checked(self.layout.index_offset, self.layout.index)?;
+            let Some((&VERSION, encoded)) = bytes.split_first() else {
+                bail!(Unsupported, "its format is not version {VERSION}, which this Weir reads; upgrade Weir");
+            };
+            let index: SegmentIndex = postcard::from_bytes(encoded).map_err(|error| error!(Damaged, "{error}"))?;
+            let blocks = index.columns.iter().map(|column| size_of_val(column) + size_of_val(&column.blocks[..]));
+            let memory_bytes = blocks.sum::<usize>() + size_of_val(&index.pages[..]);
+            Ok((index, memory_bytes))
+        };
+        self.cache.get_or_load(self.key(Part::Index), load).map_err(|error| self.blame(error))
+    }
+
+    /// The columns of each of the ascending `blocks`. With `keep`, what had to be decoded is cached.
+    pub fn blocks(&self, columns: &[WantedColumn], blocks: &[usize], keep: bool) -> Result<Vec<Vec<ArrayRef>>> {
+        let key = |column: u32, block: usize| self.key(Part::Block { column, block: block as u32 });
+        let cached = |column: &WantedColumn| -> Option<Vec<ArrayRef>> {
+            blocks.iter().map(|&block| self.cached_array(key(column.0, block))).collect()
+        };
+        let mut found = columns.iter().map(cached).collect_vec();
+        let missing = found.iter().positions(Option::is_none).collect_vec();
+        if !missing.is_empty() {
+            let wanted = missing.iter().map(|&at| columns[at].clone()).collect_vec();
+            let rows = blocks.iter().map(|&block| self.span(block, BLOCK_ROWS)).collect_vec();
+            for (at, arrays) in missing.into_iter().zip(self.decode(&wanted, &rows)?) {
+                if keep {
+                    let bytes = memory_bytes(&arrays) / arrays.len().max(1);
+                    for (array, &block) in arrays.iter().zip(blocks) {
+                        self.cache.insert(key(columns[at].0, block), Arc::new(array.clone()), bytes);
+                    }
+                }
+                found[at] = Some(arrays);
+            }
+        }
+        Ok((0..blocks.len())
+            .map(|block| found.iter().flatten().map(|arrays| arrays[block].clone()).collect())
+            .collect())
+    }
+
+    /// The columns of some consecutive rows, past the cache.
+    pub fn rows(&self, columns: &[WantedColumn], rows: Range<usize>) -> Result<Vec<ArrayRef>> {
+        Ok(self.decode(columns, &[rows])?.into_iter().flatten().collect())
+    }
+
+    /// Values of one column that include `row`'s, and the row of the first: its block if that
+    /// is cached, or else its page, which then is.
+    pub fn page(&self, column: &WantedColumn, row: usize) -> Result<(usize, ArrayRef)> {
+        let block = row / BLOCK_ROWS;
+        let of_block = self.key(Part::Block { column: column.0, block: block as u32 });
+        if let Some(array) = self.cached_array(of_block) {
+            return Ok((block * BLOCK_ROWS, array));
+        }
+        let index = self.index()?;
+        let Some(position) = index.position(column.0) else { return Ok((row, new_null_array(&column.1, 1))) };
+        let page_rows = index.columns[position].page_rows as usize;
+        let of_page = self.key(Part::Page { column: column.0, page: (row / page_rows) as u32 });
+        let rows = self.span(row / page_rows, page_rows);
+        let array = self.cache.get_or_load(if page_rows == BLOCK_ROWS { of_block } else { of_page }, || {
+            let mut arrays = self.rows(slice::from_ref(column), rows.clone())?;
+            let bytes = memory_bytes(&arrays);
+            Ok((arrays.swap_remove(0), bytes))
+        })?;
+        Ok((rows.start, ArrayRef::clone(&array)))
+    }
+
+    fn key(&self, part: Part) -> CacheKey {
+        CacheKey { file: self.id, part }
+    }
+
+    fn cached_array(&self, key: CacheKey) -> Option<ArrayRef> {
+        self.cache.get::<ArrayRef>(key).as_deref().cloned()
+    }
+
+    fn span(&self, index: usize, rows: usize) -> Range<usize> {
+        index * rows..((index + 1) * rows).min(self.layout.rows as usize)
+    }
+
+    /// For each column, an array for each span. Only the last span may be shorter than the others.
+    fn decode(&self, columns: &[WantedColumn], spans: &[Range<usize>]) -> Result<Vec<Vec<ArrayRef>>> {
+        let index = self.index()?;
+        let decode = || {
+            let stored =
+                columns.iter().filter_map(|(number, _)| index.position(*number)).sorted().dedup().collect_vec();
+            let batches = match spans.first().filter(|_| !stored.is_empty()) {
+                Some(first) => {
+                    let read = |ranges: &[Range<u64>]| self.read_pages(&index, ranges);
+                    self.decoder()?.decode(0, stored.iter().copied(), spans.iter().cloned(), first.len(), read)?
+                }
+                None => Vec::new(),
+            };
+            let column = |(number, data_type): &WantedColumn| match index.position(*number) {
+                Some(position) => {
+                    let at = stored.partition_point(|&other| other < position);
+                    let restore =
+                        |array: &ArrayRef| numbers::restore(array.clone(), data_type).map(without_unused_buffers);
+                    batches.iter().map(|batch| restore(batch.column(at))).collect()
+                }
+                None => Ok(spans.iter().map(|span| new_null_array(data_type, span.len())).collect()),
+            };
+            columns.iter().map(column).collect::<Result<_>>()
+        };
+        decode().map_err(|error| self.blame(error))
+    }
+
+    fn decoder(&self) -> Result<Arc<ParquetDecoder>> {
+        self.cache.get_or_load(self.key(Part::Footer), || {
+            let footer = self.read_checked(self.layout.footer_offset(), self.layout.footer)?;
+            let nothing_else = |_: &[Range<u64>]| Err(error!(Damaged, "its footer points outside itself"));
+            let decoder = ParquetDecoder::new(self.layout.file_bytes(), footer.into(), nothing_else)?;
+            let bytes = decoder.memory_bytes();
+            Ok((decoder, bytes))
+        })
+    }
+
+    fn read(&self, ranges: &[Range<u64>]) -> Result<Vec<Vec<u8>>> {
+        self.disk.read_ranges(&segment_path(self.directory, self.id), ranges).map_err(|error| match error.kind() {
+            io::ErrorKind::UnexpectedEof => error!(Damaged, "it is cut short"),
+            io::ErrorKind::NotFound => error!(Damaged, "it is missing"),
+            _ => error.into(),
+        })
+    }
+
+    fn read_checked(&self, offset: u64, expected: Checked) -> Result<Vec<u8>> {
+        let bytes = self.read(slice::from_ref(&(offset..offset + u64::from(expected.len))))?.swap_remove(0);
+        verify(offset, Some(&bytes), expected).map(|()| bytes)
+    }
+
+    fn read_pages(&self, index: &SegmentIndex, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
+        let buffers = self.read(ranges)?;
+        for (range, bytes) in ranges.iter().zip(&buffers) {
+            let first = index.pages.partition_point(|(offset, _)| *offset < range.start);
+            let mut rest = &bytes[..];
+            for &(offset, page) in index.pages[first..].iter().take_while(|(offset, _)| *offset < range.end) {
+                verify(offset, rest.split_off(..page.len as usize), page)?;
+            }
+            assert!(rest.is_empty(), "the decoder asks for whole pages");
+        }
+        Ok(buffers.into_iter().map(Bytes::from).collect())
+    }
+
+    fn blame(&self, error: Error) -> Error {
+        let state = if error.kind == ErrorKind::Damaged { "is damaged" } else { "cannot be read" };
+        error.context(format_args!("segment {} {state}", segment_path(self.directory, self.id).display()))
+    }
+}
+
+fn verify(offset: u64, bytes: Option<&[u8]>, expected: Checked) -> Result<()> {
+    if bytes.map(Checked::of) != Some(expected) {
+        bail!(Damaged, "the checksum of the {} bytes at {offset} does not match", expected.len);
+    }
+    Ok(())
+}
+
+/// Short strings are whole in their views. Arrow's kernels are quicker when they can see that.
+fn without_unused_buffers(array: ArrayRef) -> ArrayRef {
+    fn strip<T: ByteViewType>(array: &GenericByteViewArray<T>) -> Option<ArrayRef> {
+        array.lengths().all(|len| len <= 12).then(|| Arc::new(array.gc()) as ArrayRef)
+    }
+    let stripped = array.as_string_view_opt().and_then(strip).or_else(|| array.as_binary_view_opt().and_then(strip));
+    stripped.unwrap_or(array)
+}
+
+/// Counts a buffer once, though several arrays share it, as they do a dictionary.
+fn memory_bytes(arrays: &[ArrayRef]) -> usize {
+    let data = arrays.iter().map(Array::to_data).collect_vec();
+    let buffers = data.iter().flat_map(|data| data.buffers().iter().chain(data.nulls().map(|nulls| nulls.buffer())));
+    buffers.unique_by(|buffer| buffer.data_ptr()).map(|buffer| buffer.capacity().max(buffer.len())).sum()
+}

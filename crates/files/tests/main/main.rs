@@ -1,0 +1,4 @@
+//! Tests of segment files and the disks.
+
+mod disks;
+mod segments;
