@@ -1,0 +1,220 @@
+//! The one commit point: append to the log, publish the new state, and share the sync.
+
+use crate::catalog::TableId;
+use crate::history::{History, KeySet};
+use crate::log::{self, Log};
+use crate::segment::Segment;
+use crate::state::{Change, Edit, State};
+use crate::store::Shared;
+use itertools::Itertools;
+use parking_lot::{Condvar, Mutex};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use weir_types::{Result, bail};
+
+/// A commit that is visible, but may not be on the disk yet.
+#[derive(Clone)]
+#[must_use = "nothing may be acknowledged until `wait` has returned"]
+pub struct Durability {
+    shared: Arc<Shared>,
+    commit: u64,
+}
+
+impl Durability {
+    pub(crate) fn new(shared: Arc<Shared>, commit: u64) -> Self {
+        Self { shared, commit }
+    }
+
+    /// Whether [`Self::wait`] would return at once.
+    pub fn is_durable(&self) -> bool {
+        self.shared.committer.durable.load(Ordering::Acquire) >= self.commit
+    }
+
+    /// Returns once this commit and all before it would survive a power loss. Waiting commits share a sync.
+    /// After an error the commit may or may not survive.
+    pub fn wait(&self) -> Result<()> {
+        let committer = &self.shared.committer;
+        while !self.is_durable() {
+            let mut is_syncing = committer.is_syncing.lock();
+            if *is_syncing {
+                committer.synced.wait(&mut is_syncing);
+            } else if !self.is_durable() {
+                *is_syncing = true;
+                drop(is_syncing);
+                scopeguard::defer! {
+                    *committer.is_syncing.lock() = false;
+                    committer.synced.notify_all();
+                }
+                self.shared.sync().map_err(|error| error.context("a commit is not known to be durable"))?;
+            }
+        }
+        Ok(())
+    }
+}
+
+pub struct Committer {
+    /// Held while a commit is validated, appended and published.
+    writer: Mutex<Writer>,
+    history: Mutex<History>,
+    durable: AtomicU64,
+    is_syncing: Mutex<bool>,
+    synced: Condvar,
+}
+
+struct Writer {
+    log: Log,
+    is_closed: bool,
+    /// Segments that a commit removed. Their files must stay until that commit is durable.
+    retired: VecDeque<(u64, Arc<Segment>)>,
+}
+
+impl Committer {
+    pub fn new(log: Log, durable: u64) -> Self {
+        Self {
+            writer: Mutex::new(Writer { log, is_closed: false, retired: VecDeque::new() }),
+            history: Mutex::default(),
+            durable: durable.into(),
+            is_syncing: Mutex::new(false),
+            synced: Condvar::new(),
+        }
+    }
+
+    pub fn validate(&self, snapshot: &State, latest: &State, reads: &BTreeMap<TableId, KeySet>) -> Result<()> {
+        self.history.lock().validate(snapshot, latest, reads)
+    }
+}
+
+impl Shared {
+    /// Applies all the changes or none. The caller holds the locks of the tables that they edit.
+    pub fn commit(
+        self: &Arc<Self>,
+        changes: Vec<Change>,
+        written: Vec<(TableId, KeySet)>,
+        validate: impl Fn(&State) -> Result<()>,
+    ) -> Result<Durability> {
+        let (mut added, mut reshaped) = (Vec::new(), BTreeSet::new());
+        for change in &changes {
+            match change {
+                Change::CreateTable(_) | Change::Edit(_, Edit::Put(_)) => {}
+                Change::DropTable(id) => _ = reshaped.insert(*id),
+                Change::Edit(id, edit) => {
+                    reshaped.insert(*id);
+                    added.extend(edit.added());
+                }
+            }
+        }
+        let mut frame = log::frame(&changes)?;
+        self.files.wait_until_synced(&added)?;
+
+        let mut writer = self.committer.writer.lock();
+        if writer.is_closed {
+            bail!(Unavailable, "the database is closed");
+        }
+        let latest = self.latest();
+        validate(&latest)?;
+        if writer.log.is_in_doubt() {
+            self.checkpoint_locked(&mut writer)?;
+        } else if writer.log.has_outgrown(self.options.segment_bytes / 2)
+            && let Err(error) = self.checkpoint_locked(&mut writer)
+        {
+            tracing::warn!("cannot shorten the log: {error}");
+        }
+        let mut next = State { commit: latest.commit + 1, ..State::clone(&latest) };
+        changes.into_iter().try_for_each(|change| next.apply(change))?;
+        let segments_of = |state: &State| -> BTreeMap<_, _> {
+            let segments =
+                reshaped.iter().filter_map(|id| state.tables.get(id)).flat_map(|table| table.segments.iter());
+            segments.map(|live| (live.segment.id, live.segment.clone())).collect()
+        };
+        let (before, after) = (segments_of(&latest), segments_of(&next));
+        let appended = writer.log.append(&mut frame);
+        if appended.is_ok() || writer.log.is_in_doubt() {
+            after.values().for_each(|segment| segment.set_logged(true));
+        }
+        appended?;
+
+        let commit = next.commit;
+        let removed = before.into_values().filter(|segment| !after.contains_key(&segment.id));
+        writer.retired.extend(removed.map(|segment| (commit, segment)));
+        let mut needs_maintenance = !reshaped.is_empty();
+        for (id, keys) in written {
+            if let Some(table) = next.tables.get_mut(&id) {
+                Arc::make_mut(table).written_at = commit;
+                self.note_load(table, keys.keys());
+                needs_maintenance |= self.is_flush_due(table);
+            }
+            self.committer.history.lock().record(commit, id, keys);
+        }
+        needs_maintenance |= self.is_memory_short(&next);
+        *self.state.write() = Arc::new(next);
+        drop(writer);
+        if needs_maintenance {
+            self.maintenance.wake();
+        }
+        Ok(Durability::new(self.clone(), commit))
+    }
+
+    /// Makes every commit so far durable. If the log cannot be synced, a new one is written.
+    fn sync(&self) -> Result<()> {
+        let mut writer = self.committer.writer.lock();
+        let commit = self.latest().commit;
+        if let Some(sync) = writer.log.start_sync() {
+            let outcome = parking_lot::MutexGuard::unlocked(&mut writer, || sync.run());
+            writer.log.finish_sync(sync, outcome.is_ok());
+            match outcome {
+                Ok(()) => {
+                    self.note_durable(&mut writer, commit);
+                    return Ok(());
+                }
+                Err(error) => tracing::warn!("cannot sync the log, so writing a new one: {error}"),
+            }
+        }
+        self.checkpoint_locked(&mut writer)
+    }
+
+    pub fn checkpoint(&self) -> Result<()> {
+        self.checkpoint_locked(&mut self.committer.writer.lock())
+    }
+
+    fn checkpoint_locked(&self, writer: &mut Writer) -> Result<()> {
+        if writer.is_closed {
+            bail!(Unavailable, "the database is closed");
+        }
+        let state = self.latest();
+        writer.log.checkpoint(&state)?;
+        self.note_durable(writer, state.commit);
+        Ok(())
+    }
+
+    fn note_durable(&self, writer: &mut Writer, commit: u64) {
+        self.committer.durable.fetch_max(commit, Ordering::Release);
+        let count = writer.retired.partition_point(|(removed_at, _)| *removed_at <= commit);
+        if count > 0 {
+            let released = writer.retired.drain(..count).map(|(_, segment)| segment).collect_vec();
+            released.iter().for_each(|segment| segment.set_logged(false));
+            self.files.in_background(move || drop(released));
+        }
+    }
+
+    /// Leaves a log that is quick to replay, if the disk allows, and durable in any case.
+    pub fn close_log(self: &Arc<Self>) -> Result<()> {
+        if self.committer.writer.lock().is_closed {
+            return Ok(());
+        }
+        let small_bytes = self.options.segment_bytes / 32;
+        let latest = self.latest();
+        let mut large = latest.tables.values().filter(|table| table.memtable_bytes > small_bytes);
+        let shortened = large.try_for_each(|table| self.flush(table.table.id)).and_then(|()| {
+            let mut writer = self.committer.writer.lock();
+            let is_stale = self.latest().memtable_bytes < latest.memtable_bytes || writer.log.has_outgrown(small_bytes);
+            if is_stale { self.checkpoint_locked(&mut writer) } else { Ok(()) }
+        });
+        if let Err(error) = shortened {
+            tracing::warn!("cannot shorten the log: {error}");
+        }
+        let synced = Durability::new(self.clone(), self.latest().commit).wait();
+        self.committer.writer.lock().is_closed = true;
+        synced.and_then(|()| Durability::new(self.clone(), self.latest().commit).wait())
+    }
+}

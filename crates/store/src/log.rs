@@ -1,0 +1,228 @@
+//! The log: the one file whose contents decide what is committed.
+//!
+//! It is `"WEIRLOG\0" | version: u32 | crc: u32`, then frames. The first frame is the manifest, a
+//! checkpoint of the whole state; each later one is a commit. A checkpoint replaces the file by rename.
+//!
+//! A frame is `length: u64 | synced: u64 | payload crc: u32 | header crc: u32 | payload`, little-endian.
+//! `synced` is how much of the file was known to be durable when the frame was written, and an empty
+//! frame follows each sync just to say so. A bad frame that a later one calls durable is damage and is
+//! reported; any other is a torn tail and is dropped. The header crc covers the frame's offset, so no
+//! stored value can pass for a frame.
+
+use crate::segment::failed;
+use crate::state::{Change, State};
+use serde::{Deserialize, Serialize};
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use weir_files::{Disk, DiskFile};
+use weir_types::{Result, bail, error};
+
+const MAGIC: &[u8; 8] = b"WEIRLOG\0";
+const VERSION: u32 = 1;
+const FILE_HEADER_BYTES: usize = 16;
+const FRAME_HEADER_BYTES: usize = 24;
+const NAME: &str = "log";
+const NEXT_NAME: &str = "log.next";
+
+#[derive(Serialize, Deserialize)]
+struct Manifest {
+    commit: u64,
+    next_id: u64,
+    changes: Vec<Change>,
+}
+
+pub struct Log {
+    disk: Arc<dyn Disk>,
+    directory: PathBuf,
+    /// `None` when the file's contents are in doubt. Only a checkpoint can follow then.
+    file: Option<Arc<dyn DiskFile>>,
+    len: u64,
+    synced: u64,
+    /// Where the commits start, or where a checkpoint last failed.
+    checkpointed: u64,
+}
+
+/// A sync that runs while commits go on being appended.
+pub struct PendingSync {
+    file: Arc<dyn DiskFile>,
+    len: u64,
+}
+
+impl PendingSync {
+    pub fn run(&self) -> io::Result<()> {
+        self.file.sync()
+    }
+}
+
+impl Log {
+    fn unopened(disk: Arc<dyn Disk>, directory: &Path) -> Self {
+        Self { disk, directory: directory.into(), file: None, len: 0, synced: 0, checkpointed: 0 }
+    }
+
+    pub fn create(disk: Arc<dyn Disk>, directory: &Path) -> Result<Self> {
+        let mut log = Self::unopened(disk, directory);
+        log.checkpoint(&State::default())?;
+        Ok(log)
+    }
+
+    /// Replays the log, if there is one, and makes what it found durable.
+    pub fn recover(disk: Arc<dyn Disk>, directory: &Path) -> Result<Option<(Self, State)>> {
+        let mut log = Self::unopened(disk, directory);
+        let path = log.path();
+        let bytes = match log.disk.read(&path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+            read => read.map_err(failed("read", &path))?,
+        };
+        let state = log.replay(&bytes).map_err(|error| error.context(path.display()))?;
+        let file = log.disk.open(&path).map_err(failed("open", &path))?;
+        if log.len < bytes.len() as u64 {
+            tracing::warn!("dropping {} bytes of an unfinished commit from the log", bytes.len() as u64 - log.len);
+            file.truncate(log.len).map_err(failed("truncate", &path))?;
+        }
+        // A killed process leaves what it wrote in the page cache, where it is readable but not yet safe.
+        file.sync().and_then(|()| log.disk.sync_directory(directory)).map_err(failed("sync", &path))?;
+        _ = log.disk.remove(&directory.join(NEXT_NAME));
+        (log.file, log.synced) = (Some(file), log.len);
+        Ok(Some((log, state)))
+    }
+
+    fn replay(&mut self, bytes: &[u8]) -> Result<State> {
+        let version = bytes.get(MAGIC.len()..).and_then(<[u8]>::first_chunk).map(|bytes| u32::from_le_bytes(*bytes));
+        match version.filter(|&version| bytes.starts_with(&file_header(version))) {
+            Some(VERSION) => {}
+            Some(other) => {
+                bail!(Unsupported, "its format is version {other} and this Weir reads {VERSION}; upgrade Weir")
+            }
+            None => bail!(Damaged, "its header is damaged, or it is not Weir's log"),
+        }
+        let damaged = |offset: usize| error!(Damaged, "the record at byte {offset} is damaged; restore from a backup");
+        let mut offset = FILE_HEADER_BYTES;
+        let (payload, _) = frame_at(bytes, offset).ok_or_else(|| damaged(offset))?;
+        let Manifest { commit, next_id, changes } = postcard::from_bytes(payload).map_err(|_| damaged(offset))?;
+        let mut state = State { commit, next_id, ..State::default() };
+        changes.into_iter().try_for_each(|change| state.apply(change)).map_err(|_| damaged(offset))?;
+        offset += FRAME_HEADER_BYTES + payload.len();
+        self.checkpointed = offset as u64;
+        while let Some((payload, _)) = frame_at(bytes, offset) {
+            if !payload.is_empty() {
+                let changes: Vec<Change> = postcard::from_bytes(payload).map_err(|_| damaged(offset))?;
+                state.commit += 1;
+                changes.into_iter().try_for_each(|change| state.apply(change)).map_err(|_| damaged(offset))?;
+            }
+            offset += FRAME_HEADER_BYTES + payload.len();
+        }
+        if (offset + 1..bytes.len())
+            .filter_map(|later| frame_at(bytes, later))
+            .any(|(_, synced)| synced > offset as u64)
+        {
+            return Err(damaged(offset));
+        }
+        self.len = offset as u64;
+        Ok(state)
+    }
+
+    fn path(&self) -> PathBuf {
+        self.directory.join(NAME)
+    }
+
+    pub fn is_in_doubt(&self) -> bool {
+        self.file.is_none()
+    }
+
+    /// Whether the commits take more than `slack_bytes` beyond what the manifest does.
+    pub fn has_outgrown(&self, slack_bytes: usize) -> bool {
+        self.len > 2 * self.checkpointed + slack_bytes as u64
+    }
+
+    /// Appends a frame made by [`frame`]. On failure the log is as before, or else in doubt.
+    pub fn append(&mut self, frame: &mut [u8]) -> Result<()> {
+        let Some(file) = &self.file else { bail!(Internal, "the log needs a checkpoint") };
+        seal(frame, self.len, self.synced);
+        if let Err(error) = file.write_at(self.len, frame) {
+            if file.truncate(self.len).is_err() {
+                self.file = None;
+            }
+            return Err(failed("write", &self.path())(error));
+        }
+        self.len += frame.len() as u64;
+        Ok(())
+    }
+
+    pub fn start_sync(&self) -> Option<PendingSync> {
+        self.file.clone().map(|file| PendingSync { file, len: self.len })
+    }
+
+    /// After a failed sync the system may have dropped the unwritten pages, so trying again proves nothing.
+    pub fn finish_sync(&mut self, sync: PendingSync, succeeded: bool) {
+        if !self.file.as_ref().is_some_and(|file| Arc::ptr_eq(file, &sync.file)) {
+            return;
+        }
+        if succeeded {
+            self.synced = sync.len;
+            _ = self.append(&mut [0; FRAME_HEADER_BYTES]);
+        } else {
+            self.file = None;
+        }
+    }
+
+    /// Replaces the log with one whose manifest is `state`, which makes that state durable.
+    pub fn checkpoint(&mut self, state: &State) -> Result<()> {
+        let manifest = Manifest { commit: state.commit, next_id: state.next_id, changes: state.to_changes() };
+        let mut frame = frame(&manifest)?;
+        seal(&mut frame, FILE_HEADER_BYTES as u64, 0);
+        let (next, path) = (self.directory.join(NEXT_NAME), self.path());
+        let written = self.disk.create(&next).and_then(|file| {
+            file.write_at(0, &file_header(VERSION))?;
+            file.write_at(FILE_HEADER_BYTES as u64, &frame)?;
+            file.sync().map(|()| file)
+        });
+        self.checkpointed = self.len;
+        let file = written.inspect_err(|_| _ = self.disk.remove(&next)).map_err(failed("write", &next))?;
+        self.file = None;
+        let renamed = self.disk.rename(&next, &path).and_then(|()| self.disk.sync_directory(&self.directory));
+        renamed.map_err(failed("replace", &path))?;
+        self.len = (FILE_HEADER_BYTES + frame.len()) as u64;
+        (self.file, self.synced, self.checkpointed) = (Some(file), self.len, self.len);
+        Ok(())
+    }
+}
+
+fn file_header(version: u32) -> Vec<u8> {
+    let mut header = [&MAGIC[..], &version.to_le_bytes()].concat();
+    header.extend(crc32fast::hash(&header).to_le_bytes());
+    header
+}
+
+/// A frame that lacks only what depends on its place in the file.
+pub fn frame(payload: &impl Serialize) -> Result<Vec<u8>> {
+    let frame = postcard::to_extend(payload, vec![0; FRAME_HEADER_BYTES]);
+    let mut frame = frame.map_err(|error| error!(Internal, "cannot encode a log record: {error}"))?;
+    let (header, payload) = frame.split_at_mut(FRAME_HEADER_BYTES);
+    header[..8].copy_from_slice(&(payload.len() as u64).to_le_bytes());
+    header[16..20].copy_from_slice(&crc32fast::hash(payload).to_le_bytes());
+    Ok(frame)
+}
+
+fn seal(frame: &mut [u8], offset: u64, synced: u64) {
+    frame[8..16].copy_from_slice(&synced.to_le_bytes());
+    let crc = header_crc(frame, offset);
+    frame[20..24].copy_from_slice(&crc);
+}
+
+fn header_crc(frame: &[u8], offset: u64) -> [u8; 4] {
+    let mut hasher = crc32fast::Hasher::new();
+    hasher.update(&offset.to_le_bytes());
+    hasher.update(&frame[..20]);
+    hasher.finalize().to_le_bytes()
+}
+
+/// The payload and `synced` of the intact frame at `offset`, if there is one.
+fn frame_at(bytes: &[u8], offset: usize) -> Option<(&[u8], u64)> {
+    let (header, rest) = bytes.get(offset..)?.split_at_checked(FRAME_HEADER_BYTES)?;
+    let word = |at: usize| header[at..].first_chunk().map(|bytes| u64::from_le_bytes(*bytes));
+    let payload = rest.get(..usize::try_from(word(0)?).ok()?)?;
+    let is_intact =
+        header[20..] == header_crc(header, offset as u64) && header[16..20] == crc32fast::hash(payload).to_le_bytes();
+    is_intact.then_some((payload, word(8)?))
+}

@@ -1,0 +1,139 @@
+//! Reads by key: finding where rows are, and picking their values.
+//!
+//! A segment's fences name the one block that can hold a key, and that block's keys are cached.
+
+use crate::catalog::TypedColumn;
+use crate::cells::{CellBuilder, Cells};
+use crate::key::{Key, KeyRange, Keys};
+use crate::reader::Reader;
+use crate::row::{ColumnBuilders, Row};
+use crate::segment::{Segment, SegmentId};
+use crate::state::TableState;
+use arrow::array::ArrayRef;
+use itertools::Itertools;
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use weir_files::{BLOCK_ROWS, CacheKey, Part};
+use weir_types::Result;
+
+#[derive(Clone, Copy)]
+pub enum Place<'a> {
+    Memtable(&'a Row),
+    Segment(&'a Segment, u32),
+}
+
+impl TableState {
+    /// Where the live row of each key is. The keys may come in any order, and may repeat.
+    pub fn find(&self, reader: &Reader, keys: &[Key]) -> Result<Vec<Option<Place<'_>>>> {
+        let mut places = vec![None; keys.len()];
+        let mut missing = Vec::new();
+        for (index, key) in keys.iter().enumerate() {
+            match self.memtable.get(key) {
+                Some(version) => places[index] = version.row.as_ref().map(Place::Memtable),
+                None => missing.push(index),
+            }
+        }
+        if missing.is_empty() || self.segments.is_empty() {
+            return Ok(places);
+        }
+        missing.sort_by_key(|&index| &keys[index]);
+        let sorted = missing.iter().map(|&index| keys[index].clone()).collect_vec();
+        let key = self.table.typed(&self.table.key)?;
+        let (mut found, mut searches) = (0, 0);
+        for live in self.segments.overlapping(&KeyRange::spanning(&sorted[0], &sorted[sorted.len() - 1])) {
+            searches += reader.locate(&live.segment, &key, &sorted, |index, row| {
+                if !live.dead.contains(row) {
+                    places[missing[index]] = Some(Place::Segment(&live.segment, row));
+                    found += 1;
+                }
+            })?;
+            if found == sorted.len() {
+                break;
+            }
+        }
+        self.live.wasted_searches.fetch_add(searches.saturating_sub(sorted.len()) as u64, Ordering::Relaxed);
+        Ok(places)
+    }
+}
+
+impl Reader {
+    fn block_keys(&self, segment: &Segment, key: &[TypedColumn], block: usize) -> Result<Arc<Keys>> {
+        self.cache().get_or_load(CacheKey { file: segment.id.0, part: Part::Keys { block: block as u32 } }, || {
+            let keys = Keys::encode(&self.window(segment, key, segment.block_rows(block))?);
+            let bytes = keys.memory_bytes();
+            Ok((keys, bytes))
+        })
+    }
+
+    pub(crate) fn key_at(&self, segment: &Segment, key: &[TypedColumn], row: u32) -> Result<Key> {
+        Ok(self.block_keys(segment, key, row as usize / BLOCK_ROWS)?.key(row as usize % BLOCK_ROWS))
+    }
+
+    /// Calls `found` with the index and row of each of the ascending `keys` that the segment has,
+    /// dead or not. Returns how many keys it had to search for.
+    pub(crate) fn locate(
+        &self,
+        segment: &Segment,
+        key: &[TypedColumn],
+        keys: &[Key],
+        mut found: impl FnMut(usize, u32),
+    ) -> Result<usize> {
+        let start = keys.partition_point(|key| key < segment.first_key());
+        let end = keys.partition_point(|key| *key <= segment.last_key);
+        let mut index = start;
+        while index < end {
+            let block = segment.block_of(&keys[index]);
+            let stored = self.block_keys(segment, key, block)?;
+            let in_block = |key: &Key| segment.fences.get(block + 1).is_none_or(|next| key < next);
+            for key in &keys[index..index + keys[index..end].partition_point(in_block)] {
+                if let Ok(row) = stored.search(0..stored.len(), key) {
+                    found(index, (block * BLOCK_ROWS + row) as u32);
+                }
+                index += 1;
+            }
+        }
+        Ok(end - start)
+    }
+
+    /// The rows of a segment whose keys are in a range, dead or not.
+    pub(crate) fn rows_in(&self, segment: &Segment, key: &[TypedColumn], range: &KeyRange) -> Result<Range<u32>> {
+        let rows_before = |bound: &Key| -> Result<u32> {
+            if bound <= segment.first_key() {
+                return Ok(0);
+            } else if *bound > segment.last_key {
+                return Ok(segment.rows() as u32);
+            }
+            let block = segment.block_of(bound);
+            let stored = self.block_keys(segment, key, block)?;
+            let (Ok(row) | Err(row)) = stored.search(0..stored.len(), bound);
+            Ok((block * BLOCK_ROWS + row) as u32)
+        };
+        Ok(rows_before(&range.start)?..range.end.as_ref().map_or(Ok(segment.rows() as u32), rows_before)?)
+    }
+
+    /// One array for each column, with a value for each place: NULL for `None`.
+    pub(crate) fn gather(&self, places: &[Option<Place>], columns: &[TypedColumn]) -> Result<Vec<ArrayRef>> {
+        let mut output = ColumnBuilders::new(columns, places.len());
+        let mut last_pages: Vec<Option<(SegmentId, Range<u32>, Cells)>> = columns.iter().map(|_| None).collect();
+        for place in places {
+            match *place {
+                None => output.push(&[]),
+                Some(Place::Memtable(row)) => output.push(row),
+                Some(Place::Segment(segment, row)) => {
+                    for ((column, builder), last) in columns.iter().zip(&mut output.builders).zip(&mut last_pages) {
+                        let (_, rows, cells) = match last {
+                            Some(page) if page.0 == segment.id && page.1.contains(&row) => page,
+                            _ => {
+                                let (rows, array) = self.page(segment, column, row)?;
+                                last.insert((segment.id, rows, Cells::new(&array)))
+                            }
+                        };
+                        builder.push(cells.get((row - rows.start) as usize));
+                    }
+                }
+            }
+        }
+        output.builders.into_iter().map(CellBuilder::finish).collect()
+    }
+}

@@ -1,0 +1,145 @@
+//! Conditions that let a scan skip keys and blocks. They never filter: the caller applies them again.
+
+use crate::catalog::{ColumnId, Table};
+use crate::key::{KeyRange, Keys};
+use arrow::array::{Array, ArrayRef};
+use itertools::Itertools;
+use std::slice;
+use weir_files::{BlockStatistics, Rank};
+use weir_types::{Result, bail};
+
+/// `IN` lists on several key columns multiply; past this many prefixes, later columns are not used.
+const MAX_PREFIXES: usize = 10_000;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Comparison {
+    Eq,
+    NotEq,
+    Lt,
+    LtEq,
+    Gt,
+    GtEq,
+}
+
+/// Constants have the column's own Arrow type. As in SQL, NULL compares true with nothing.
+#[derive(Debug, Clone)]
+pub enum Predicate {
+    /// `column op constant`, where the constant is a one-row array.
+    Compare(ColumnId, Comparison, ArrayRef),
+    /// The array holds the whole list.
+    In(ColumnId, ArrayRef),
+    IsNull(ColumnId),
+    IsNotNull(ColumnId),
+}
+
+impl Predicate {
+    pub fn column(&self) -> ColumnId {
+        match self {
+            Self::Compare(column, ..) | Self::In(column, _) | Self::IsNull(column) | Self::IsNotNull(column) => *column,
+        }
+    }
+
+    pub(crate) fn check(&self, table: &Table) -> Result<()> {
+        match self {
+            Self::Compare(_, _, value) if value.len() != 1 => bail!(Internal, "a comparison needs one constant"),
+            Self::Compare(column, _, values) | Self::In(column, values) => {
+                table.check_types(&[*column], slice::from_ref(values))
+            }
+            Self::IsNull(column) | Self::IsNotNull(column) => table.data_type(*column).map(drop),
+        }
+    }
+
+    /// The encoded values that a key column is confined to, if the predicate lists them.
+    fn points(&self) -> Option<Vec<Vec<u8>>> {
+        match self {
+            Self::Compare(_, Comparison::Eq, values) | Self::In(_, values) => Some(encoded_values(values)),
+            Self::IsNull(_) => Some(vec![vec![Keys::NULL]]),
+            _ => None,
+        }
+    }
+
+    /// The keys that start with `prefix` and can satisfy this predicate on the column after it.
+    fn range_after(&self, prefix: &[u8]) -> KeyRange {
+        let not_null = KeyRange { start: [prefix, &[Keys::VALUE]].concat().into(), ..KeyRange::starting_with(prefix) };
+        let Self::Compare(_, comparison, value) = self else { return not_null };
+        let Some(value) = encoded_values(value).pop() else { return KeyRange::none() };
+        let equal = KeyRange::starting_with(&[prefix, &value].concat());
+        match comparison {
+            Comparison::Eq => equal,
+            Comparison::NotEq => not_null,
+            Comparison::Lt => KeyRange { end: Some(equal.start), ..not_null },
+            Comparison::LtEq => KeyRange { end: equal.end, ..not_null },
+            Comparison::Gt => KeyRange { start: equal.end.unwrap_or_default(), ..not_null },
+            Comparison::GtEq => KeyRange { start: equal.start, ..not_null },
+        }
+    }
+}
+
+fn encoded_values(values: &ArrayRef) -> Vec<Vec<u8>> {
+    let keys = Keys::encode(slice::from_ref(values));
+    (0..values.len()).filter(|&row| values.is_valid(row)).map(|row| keys.key(row).to_vec()).sorted().dedup().collect()
+}
+
+/// Ascending, disjoint ranges that hold every key that can satisfy all the predicates.
+pub(crate) fn key_ranges(table: &Table, predicates: &[Predicate]) -> Vec<KeyRange> {
+    let mut prefixes = vec![Vec::new()];
+    for &column in &table.key {
+        let on_column = || predicates.iter().filter(move |predicate| predicate.column() == column);
+        match on_column().filter_map(Predicate::points).min_by_key(Vec::len) {
+            Some(points) if prefixes.len() == 1 || prefixes.len() * points.len() <= MAX_PREFIXES => {
+                let pairs = prefixes.iter().cartesian_product(&points);
+                prefixes = pairs.map(|(prefix, point)| [&prefix[..], point].concat()).collect();
+            }
+            Some(_) => break,
+            None => {
+                let narrowed = |prefix: &Vec<u8>| {
+                    let ranges = on_column().map(|predicate| predicate.range_after(prefix));
+                    ranges.fold(KeyRange::starting_with(prefix), |all, range| all.intersection(&range))
+                };
+                return prefixes.iter().map(narrowed).collect();
+            }
+        }
+    }
+    prefixes.iter().map(|prefix| KeyRange::starting_with(prefix)).collect()
+}
+
+/// A predicate made ready to test against the statistics of blocks.
+pub(crate) struct BlockTest<'a> {
+    pub predicate: &'a Predicate,
+    /// The ascending ranks of the constants, or `None` if one has no rank.
+    ranks: Option<Vec<Rank>>,
+    /// Whether equal ranks mean equal values.
+    exact: bool,
+}
+
+impl<'a> BlockTest<'a> {
+    pub fn new(predicate: &'a Predicate) -> Self {
+        let (Predicate::Compare(_, _, values) | Predicate::In(_, values)) = predicate else {
+            return Self { predicate, ranks: None, exact: false };
+        };
+        let valid = (0..values.len()).filter(|&row| values.is_valid(row));
+        let ranks: Option<Vec<_>> = valid.map(|row| Rank::of(values, row)).collect();
+        let ranks = ranks.map(|ranks| ranks.into_iter().sorted().collect());
+        Self { predicate, ranks, exact: Rank::is_exact(values.data_type()) }
+    }
+
+    pub fn may_match(&self, block: &BlockStatistics) -> bool {
+        let comparison = match self.predicate {
+            Predicate::IsNull(_) => return block.has_nulls,
+            Predicate::IsNotNull(_) => return block.bounds.is_some(),
+            Predicate::Compare(_, comparison, _) => *comparison,
+            Predicate::In(..) => Comparison::Eq,
+        };
+        let Some((low, high)) = block.bounds else { return false };
+        let Some(ranks) = &self.ranks else { return true };
+        let Some(&constant) = ranks.first() else { return false };
+        match comparison {
+            Comparison::Eq => ranks.get(ranks.partition_point(|&rank| rank < low)).is_some_and(|&rank| rank <= high),
+            Comparison::NotEq => !(self.exact && low == constant && high == constant),
+            Comparison::Lt if self.exact => low < constant,
+            Comparison::Gt if self.exact => high > constant,
+            Comparison::Lt | Comparison::LtEq => low <= constant,
+            Comparison::Gt | Comparison::GtEq => high >= constant,
+        }
+    }
+}

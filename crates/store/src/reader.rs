@@ -1,0 +1,101 @@
+//! Reads the columns and keys of segments, through the cache.
+
+use crate::catalog::{ColumnId, TypedColumn};
+use crate::segment::{self, Segment};
+use arrow::array::{ArrayRef, UInt64Array};
+use itertools::Itertools;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use weir_files::{BLOCK_ROWS, Cache, Disk, SegmentIndex, SegmentReader};
+use weir_types::Result;
+
+/// All that a [`crate::ScanUnit`] needs in order to run. It needs no open store, and is cheap to clone.
+#[derive(Clone)]
+pub struct Reader(Arc<Source>);
+
+struct Source {
+    disk: Arc<dyn Disk>,
+    directory: PathBuf,
+    cache: Arc<Cache>,
+}
+
+impl Reader {
+    /// Reads the segments of the database in `directory`. Two databases must not share a cache.
+    pub fn new(disk: Arc<dyn Disk>, directory: &Path, cache: Arc<Cache>) -> Self {
+        Self(Arc::new(Source { disk, directory: directory.join(segment::DIRECTORY), cache }))
+    }
+
+    pub fn cache(&self) -> &Arc<Cache> {
+        &self.0.cache
+    }
+
+    fn file<'a>(&'a self, segment: &'a Segment) -> SegmentReader<'a> {
+        let Source { disk, directory, cache } = &*self.0;
+        SegmentReader { disk: &**disk, directory, cache, id: segment.id.0, layout: &segment.layout }
+    }
+
+    pub(crate) fn index(&self, segment: &Segment) -> Result<Arc<SegmentIndex>> {
+        self.file(segment).index()
+    }
+
+    /// Roughly what one row of these columns takes once decoded.
+    pub(crate) fn row_bytes(&self, segment: &Segment, columns: &[ColumnId]) -> Result<usize> {
+        if columns.is_empty() {
+            return Ok(0);
+        }
+        let index = self.index(segment)?;
+        Ok(columns.iter().map(|id| index.row_bytes(id.0).unwrap_or(size_of::<u64>())).sum())
+    }
+
+    /// The columns of each of the ascending `blocks`. With `keep`, what had to be decoded is cached.
+    pub(crate) fn blocks(
+        &self,
+        segment: &Segment,
+        columns: &[TypedColumn],
+        blocks: &[usize],
+        keep: bool,
+    ) -> Result<Vec<Vec<ArrayRef>>> {
+        let mut decoded = self.file(segment).blocks(&by_number(columns), blocks, keep)?;
+        for (arrays, &block) in decoded.iter_mut().zip(blocks) {
+            number_rows(segment, columns, segment.block_rows(block), arrays);
+        }
+        Ok(decoded)
+    }
+
+    /// The columns of some rows within one block. Nothing new is cached.
+    pub(crate) fn window(&self, segment: &Segment, columns: &[TypedColumn], rows: Range<u32>) -> Result<Vec<ArrayRef>> {
+        let block = rows.start as usize / BLOCK_ROWS;
+        if rows == segment.block_rows(block) {
+            return Ok(self.blocks(segment, columns, &[block], false)?.swap_remove(0));
+        }
+        let mut arrays = self.file(segment).rows(&by_number(columns), rows.start as usize..rows.end as usize)?;
+        number_rows(segment, columns, rows, &mut arrays);
+        Ok(arrays)
+    }
+
+    /// The least that has to be decoded of one column to get at `row`, and the rows that this is.
+    pub(crate) fn page(&self, segment: &Segment, column: &TypedColumn, row: u32) -> Result<(Range<u32>, ArrayRef)> {
+        if let (ColumnId::ROW_NUMBER, Some(first)) = (column.0, segment.first_row_number) {
+            return Ok((row..row + 1, row_numbers(first, row..row + 1)));
+        }
+        let (start, array) = self.file(segment).page(&(column.0.0, column.1.clone()), row as usize)?;
+        Ok((start as u32..(start + array.len()) as u32, array))
+    }
+}
+
+fn by_number(columns: &[TypedColumn]) -> Vec<weir_files::WantedColumn> {
+    columns.iter().map(|(id, data_type)| (id.0, data_type.clone())).collect_vec()
+}
+
+/// Fills in the row number where the file does not hold it.
+fn number_rows(segment: &Segment, columns: &[TypedColumn], rows: Range<u32>, arrays: &mut [ArrayRef]) {
+    let Some(first) = segment.first_row_number else { return };
+    for index in columns.iter().positions(|(id, _)| *id == ColumnId::ROW_NUMBER) {
+        arrays[index] = row_numbers(first, rows.clone());
+    }
+}
+
+fn row_numbers(first: u64, rows: Range<u32>) -> ArrayRef {
+    Arc::new(UInt64Array::from_iter_values(rows.map(|row| first + u64::from(row))))
+}

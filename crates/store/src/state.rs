@@ -1,0 +1,266 @@
+//! The whole database at one commit, and the changes that lead from one state to the next.
+//!
+//! A state is immutable and cheap to copy. Applying a change reads no file, and recovery applies
+//! the logged changes with the very code that applied them first.
+
+use crate::catalog::{Paths, Table, TableId};
+use crate::key::{Key, KeyRange};
+use crate::partitions::Load;
+use crate::row::Row;
+use crate::segment::{LiveSegment, Segment, SegmentId};
+use imbl::OrdMap;
+use itertools::Itertools;
+use parking_lot::Mutex;
+use roaring::RoaringBitmap;
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+use std::ops::Deref;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use weir_types::{Error, ErrorKind, Result, error};
+
+/// What an entry costs in the memtable besides its key and row.
+pub const ENTRY_OVERHEAD_BYTES: usize = 100;
+
+/// The log stores variants by position and fields in order. To extend it, add a variant at the end.
+#[derive(Clone, Serialize, Deserialize)]
+pub enum Change {
+    CreateTable(Arc<Table>),
+    DropTable(TableId),
+    Edit(TableId, Edit),
+}
+
+/// A change to one table. Stored like [`Change`].
+#[derive(Clone, Serialize, Deserialize)]
+pub enum Edit {
+    Put(Vec<(Key, Version)>),
+    /// Takes entries out of the memtable, so that the segments alone speak for their keys.
+    Forget(Vec<Key>),
+    ForgetRange(KeyRange),
+    /// Forgets the entries numbered up to this.
+    Flushed(u64),
+    Add(Vec<LiveSegment>),
+    /// A segment whose rows are all dead is removed.
+    Supersede(Vec<(SegmentId, RoaringBitmap)>),
+    Remove(Vec<SegmentId>),
+    Partition(Vec<Key>),
+}
+
+/// A memtable entry.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Version {
+    /// Grows with each write to the table, so a flush can tell which entries it covered.
+    pub number: u64,
+    /// `None` for a deletion.
+    pub row: Option<Row>,
+}
+
+#[derive(Clone, Default)]
+pub struct State {
+    pub commit: u64,
+    /// The last commit that created or dropped a table.
+    pub catalog_commit: u64,
+    /// Above every id that a commit has named.
+    pub next_id: u64,
+    pub memtable_bytes: usize,
+    pub paths: Paths,
+    pub tables: OrdMap<TableId, Arc<TableState>>,
+}
+
+#[derive(Clone)]
+pub struct TableState {
+    pub table: Arc<Table>,
+    /// Where each partition but the first starts.
+    pub splits: Arc<[Key]>,
+    pub memtable: OrdMap<Key, Version>,
+    pub memtable_bytes: usize,
+    pub last_version: u64,
+    pub segments: Arc<Segments>,
+    /// The last commit that changed rows. Flushes and compactions do not.
+    pub written_at: u64,
+    pub live: Arc<Live>,
+}
+
+/// What all versions of a table share, and the log does not hold.
+#[derive(Default)]
+pub struct Live {
+    /// Held from working out a change to the segments until it is applied.
+    pub segments: Mutex<()>,
+    /// Held likewise for a change to the rows. Taken after `segments`.
+    pub rows: Mutex<()>,
+    pub next_row_number: AtomicU64,
+    /// Segments that reads by key have searched in vain since the last compaction.
+    pub wasted_searches: AtomicU64,
+    pub wants_flush: AtomicBool,
+    pub load: Mutex<Load>,
+}
+
+impl State {
+    pub fn apply(&mut self, change: Change) -> Result<()> {
+        let missing = || error!(Aborted, "the table was dropped while this transaction used it");
+        match change {
+            Change::CreateTable(table) => {
+                self.paths.insert(table.clone()).map_err(|error| Error { kind: ErrorKind::Aborted, ..error })?;
+                self.next_id = self.next_id.max(table.id.0 + 1);
+                self.tables.insert(table.id, Arc::new(TableState::new(table, Vec::new())));
+                self.catalog_commit = self.commit;
+            }
+            Change::DropTable(id) => {
+                let state = self.tables.remove(&id).ok_or_else(missing)?;
+                self.paths.0.remove(&state.table.path);
+                self.memtable_bytes -= state.memtable_bytes;
+                self.catalog_commit = self.commit;
+            }
+            Change::Edit(id, edit) => {
+                self.next_id = edit.added().map(|segment| segment.id.0 + 1).fold(self.next_id, u64::max);
+                let state = Arc::make_mut(self.tables.get_mut(&id).ok_or_else(missing)?);
+                self.memtable_bytes -= state.memtable_bytes;
+                state.apply(edit);
+                self.memtable_bytes += state.memtable_bytes;
+            }
+        }
+        Ok(())
+    }
+
+    /// The changes that build this state from nothing.
+    pub fn to_changes(&self) -> Vec<Change> {
+        let rebuild = |state: &Arc<TableState>| {
+            let entries = state.memtable.iter().map(|(key, version)| (key.clone(), version.clone())).collect();
+            let edits = [Edit::Add(state.segments.to_vec()), Edit::Put(entries)];
+            state.creation().into_iter().chain(edits.map(|edit| Change::Edit(state.table.id, edit)))
+        };
+        self.tables.values().flat_map(rebuild).collect()
+    }
+}
+
+impl Edit {
+    pub fn added(&self) -> impl Iterator<Item = &Segment> {
+        let added = if let Self::Add(added) = self { &added[..] } else { &[] };
+        added.iter().map(|live| &*live.segment)
+    }
+}
+
+impl TableState {
+    pub fn new(table: Arc<Table>, splits: Vec<Key>) -> Self {
+        Self {
+            table,
+            splits: splits.into(),
+            memtable: OrdMap::new(),
+            memtable_bytes: 0,
+            last_version: 0,
+            segments: Arc::default(),
+            written_at: 0,
+            live: Arc::default(),
+        }
+    }
+
+    /// The table's shape alone, which keeps no rows or files alive.
+    pub fn without_rows(&self) -> Self {
+        Self { memtable: OrdMap::new(), memtable_bytes: 0, segments: Arc::default(), ..self.clone() }
+    }
+
+    pub fn creation(&self) -> [Change; 2] {
+        [Change::CreateTable(self.table.clone()), Change::Edit(self.table.id, Edit::Partition(self.splits.to_vec()))]
+    }
+
+    pub fn memtable_range(&self, range: &KeyRange) -> impl Iterator<Item = (&Key, &Version)> {
+        self.memtable.range(range.start.clone()..).take_while(|(key, _)| !range.ends_before(key))
+    }
+
+    pub fn apply(&mut self, edit: Edit) {
+        match edit {
+            Edit::Put(entries) => {
+                for (key, version) in entries {
+                    self.note_key(&key);
+                    self.last_version = self.last_version.max(version.number);
+                    self.memtable_bytes += entry_bytes(&key, &version);
+                    let replaced = self.memtable.insert(key.clone(), version);
+                    self.memtable_bytes -= replaced.map_or(0, |replaced| entry_bytes(&key, &replaced));
+                }
+            }
+            Edit::Forget(keys) => {
+                for key in keys {
+                    self.memtable_bytes -= self.memtable.remove(&key).map_or(0, |removed| entry_bytes(&key, &removed));
+                }
+            }
+            Edit::ForgetRange(range) => {
+                self.apply(Edit::Forget(self.memtable_range(&range).map(|(key, _)| key.clone()).collect()));
+            }
+            Edit::Flushed(through) => {
+                let later = self.memtable.iter().filter(|(_, version)| version.number > through);
+                self.memtable = later.map(|(key, version)| (key.clone(), version.clone())).collect();
+                self.memtable_bytes = self.memtable.iter().map(|(key, version)| entry_bytes(key, version)).sum();
+            }
+            Edit::Add(added) => {
+                added.iter().for_each(|live| self.note_key(&live.segment.last_key));
+                self.segments = Segments::new(self.segments.iter().cloned().chain(added));
+            }
+            Edit::Supersede(dead) => {
+                let dead: BTreeMap<_, _> = dead.into_iter().collect();
+                self.segments = Segments::new(self.segments.iter().map(|live| match dead.get(&live.segment.id) {
+                    Some(rows) => LiveSegment::new(live.segment.clone(), rows | &*live.dead),
+                    None => live.clone(),
+                }));
+            }
+            Edit::Remove(mut ids) => {
+                ids.sort();
+                let kept = self.segments.iter().filter(|live| ids.binary_search(&live.segment.id).is_err());
+                self.segments = Segments::new(kept.cloned());
+            }
+            Edit::Partition(splits) => self.splits = splits.into(),
+        }
+    }
+
+    /// Keeps the next row number above every stored one.
+    fn note_key(&self, key: &[u8]) {
+        if let (true, Some(number)) = (self.table.is_keyless(), key.last_chunk()) {
+            self.live.next_row_number.fetch_max(u64::from_be_bytes(*number).saturating_add(1), Ordering::Relaxed);
+        }
+    }
+}
+
+fn entry_bytes(key: &Key, version: &Version) -> usize {
+    ENTRY_OVERHEAD_BYTES + key.len() + version.row.as_ref().map_or(0, |row| row.len())
+}
+
+/// A table's segments, in order of first key. Their key ranges may overlap.
+#[derive(Default)]
+pub struct Segments {
+    sorted: Vec<LiveSegment>,
+    /// The greatest key in the segments up to each.
+    reach: Vec<Key>,
+}
+
+impl Segments {
+    fn new(segments: impl Iterator<Item = LiveSegment>) -> Arc<Self> {
+        let mut sorted = segments.filter(|live| live.live_rows() > 0).collect_vec();
+        sorted.sort_by(|left, right| left.segment.first_key().cmp(right.segment.first_key()));
+        let reach = sorted.iter().scan(Key::default(), |reach, live| {
+            *reach = (&*reach).max(&live.segment.last_key).clone();
+            Some(reach.clone())
+        });
+        Arc::new(Self { reach: reach.collect(), sorted })
+    }
+
+    pub fn overlapping<'a>(&'a self, range: &KeyRange) -> impl Iterator<Item = &'a LiveSegment> {
+        let reached = self.sorted[self.reach.partition_point(|reach| *reach < range.start)..].iter();
+        let begun = reached.take_while(|live| !range.ends_before(live.segment.first_key()));
+        begun.filter(|live| live.segment.last_key >= range.start)
+    }
+
+    pub fn live_rows(&self) -> u64 {
+        self.iter().map(LiveSegment::live_rows).sum()
+    }
+
+    pub fn file_bytes(&self) -> u64 {
+        self.iter().map(|live| live.segment.layout.file_bytes()).sum()
+    }
+}
+
+impl Deref for Segments {
+    type Target = [LiveSegment];
+
+    fn deref(&self) -> &[LiveSegment] {
+        &self.sorted
+    }
+}

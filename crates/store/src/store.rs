@@ -1,0 +1,165 @@
+//! Opening, recovering and closing a database directory.
+
+use crate::commit::Committer;
+use crate::log::Log;
+use crate::maintenance::Maintenance;
+use crate::reader::Reader;
+use crate::segment::SegmentFiles;
+use crate::state::State;
+use crate::transaction::Transaction;
+use parking_lot::{Mutex, RwLock};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::thread::{self, JoinHandle};
+use weir_files::{Cache, Disk};
+use weir_types::{Error, Result, bail};
+
+#[derive(Debug, Clone)]
+pub struct Options {
+    /// For decoded blocks.
+    pub cache_bytes: usize,
+    /// For the memtables of all tables together.
+    pub memtable_bytes: usize,
+    /// For one merge: a compaction, a key-ordered scan or the commit of a load.
+    pub merge_bytes: usize,
+    /// The most that a segment holds, before encoding. Smaller thresholds are fractions of it.
+    pub segment_bytes: usize,
+    /// Without background threads, files are synced as they are written and
+    /// compaction happens only in [`Store::maintain`] and [`Store::compact`].
+    pub background: bool,
+}
+
+impl Options {
+    /// Divides a memory budget among the cache, the memtables and merges.
+    pub fn with_memory(bytes: usize) -> Self {
+        let memtable_bytes = (bytes / 8).min(128 << 20);
+        let merge_bytes = (bytes / 4).min(256 << 20);
+        Self {
+            cache_bytes: bytes - memtable_bytes - merge_bytes,
+            memtable_bytes,
+            merge_bytes,
+            segment_bytes: (bytes / 8).clamp(4 << 20, 32 << 20),
+            background: true,
+        }
+    }
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self::with_memory(1 << 30)
+    }
+}
+
+/// An open database. The caller makes sure that no other process has the directory open.
+pub struct Store {
+    shared: Arc<Shared>,
+    maintainer: Mutex<Option<JoinHandle<()>>>,
+}
+
+/// What transactions, loaders and the background thread share.
+pub(crate) struct Shared {
+    pub options: Options,
+    pub reader: Reader,
+    pub files: SegmentFiles,
+    pub committer: Committer,
+    pub maintenance: Maintenance,
+    pub state: RwLock<Arc<State>>,
+    /// Tables and segments take their ids from this one sequence.
+    pub next_id: AtomicU64,
+}
+
+impl Store {
+    /// Opens the database in `directory`, creating or recovering it as needed.
+    pub fn open(disk: Arc<dyn Disk>, directory: impl Into<PathBuf>, options: Options) -> Result<Self> {
+        let directory = directory.into();
+        let reader = Reader::new(disk.clone(), &directory, Arc::new(Cache::new(options.cache_bytes)));
+        let files = SegmentFiles::open(disk.clone(), &directory, options.background)?;
+        let on_disk = files.list()?;
+        let (log, state) = match Log::recover(disk.clone(), &directory)? {
+            Some(recovered) => recovered,
+            None if on_disk.is_empty() => (Log::create(disk, &directory)?, State::default()),
+            None => bail!(Damaged, "{} has segments but no log; restore it from a backup", directory.display()),
+        };
+        let next_id = on_disk.iter().map(|id| id.0 + 1).fold(state.next_id, u64::max);
+        files.adopt(&state, on_disk);
+        let shared = Arc::new(Shared {
+            committer: Committer::new(log, state.commit),
+            maintenance: Maintenance::default(),
+            state: RwLock::new(Arc::new(state)),
+            next_id: AtomicU64::new(next_id),
+            options,
+            reader,
+            files,
+        });
+        let maintainer = shared.options.background.then(|| {
+            let shared = shared.clone();
+            thread::Builder::new().name("weir-maintain".into()).spawn(move || shared.maintain_until_closed())
+        });
+        let maintainer = maintainer.transpose().map_err(|error| Error::io("cannot start a thread", error))?;
+        Ok(Self { shared, maintainer: Mutex::new(maintainer) })
+    }
+
+    /// Starts a transaction on a snapshot of everything committed so far. It costs no I/O.
+    pub fn begin(&self) -> Transaction {
+        Transaction::new(self.shared.clone())
+    }
+
+    /// What scan units run on.
+    pub fn reader(&self) -> &Reader {
+        &self.shared.reader
+    }
+
+    /// Whether a flush, compaction or split is running or due.
+    pub fn has_background_work(&self) -> bool {
+        self.shared.has_due_work()
+    }
+
+    /// Does now whatever the background thread would do on an idle store.
+    pub fn maintain(&self) -> Result<()> {
+        self.shared.maintain_now()
+    }
+
+    /// Writes every memtable to segments and starts a new log.
+    pub fn flush(&self) -> Result<()> {
+        self.shared.latest().tables.keys().try_for_each(|&table| self.shared.flush(table))?;
+        self.shared.checkpoint()
+    }
+
+    /// Flushes, then rewrites every table as segments that do not overlap and hold no superseded row.
+    pub fn compact(&self) -> Result<()> {
+        self.flush()?;
+        self.shared.compact_fully()
+    }
+
+    /// Stops background work and makes every commit durable. Later commits fail. Dropping does the same.
+    pub fn close(&self) -> Result<()> {
+        self.shared.maintenance.stop();
+        if let Some(maintainer) = self.maintainer.lock().take()
+            && maintainer.join().is_err()
+        {
+            tracing::error!("the background thread panicked");
+        }
+        let closed = self.shared.close_log();
+        self.shared.files.drain();
+        closed
+    }
+}
+
+impl Drop for Store {
+    fn drop(&mut self) {
+        if let Err(error) = self.close() {
+            tracing::warn!("cannot close the store: {error}");
+        }
+    }
+}
+
+impl Shared {
+    pub fn latest(&self) -> Arc<State> {
+        self.state.read().clone()
+    }
+
+    pub fn new_id(&self) -> u64 {
+        self.next_id.fetch_add(1, Ordering::Relaxed)
+    }
+}
