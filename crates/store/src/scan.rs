@@ -6,7 +6,7 @@ use crate::lookup::Place;
 use crate::predicate::{self, BlockTest, Predicate};
 use crate::reader::Reader;
 use crate::row::Row;
-use crate::segment::Segment;
+use crate::segment::{Segment, row_set};
 use crate::state::TableState;
 use arrow::array::{ArrayRef, BooleanArray, BooleanBufferBuilder, RecordBatch, RecordBatchOptions};
 use arrow::compute::FilterBuilder;
@@ -93,19 +93,20 @@ impl Selection {
 
     pub fn into_units(self, reader: &Reader, columns: &[ColumnId]) -> Result<Vec<ScanUnit>> {
         let projection = Arc::new(Projection::new(&self.table, columns)?);
-        let mut units = Vec::new();
-        let mut costs = Vec::new();
-        for (segment, rows) in self.segments {
+        let (mut sources, mut costs) = (Vec::new(), Vec::new());
+        for stretch in self.into_stretches(reader)? {
+            let Source::Segment { segment, rows, .. } = stretch else {
+                sources.push(stretch);
+                costs.push(0);
+                continue;
+            };
             let block_bytes = reader.row_bytes(&segment, columns)? * BLOCK_ROWS;
             let unit_rows = ((UNIT_BYTES / block_bytes.max(1)).clamp(1, UNIT_BLOCKS) * BLOCK_ROWS) as u32;
             for start in (0..segment.rows() as u32).step_by(unit_rows as usize) {
-                let mut part = RoaringBitmap::new();
-                part.insert_range(start..start + unit_rows);
-                part &= &rows;
+                let part = row_set(start..start + unit_rows) & &rows;
                 if !part.is_empty() {
-                    costs.push(blocks_of(&part).count() * block_bytes.min(segment.plain_bytes as usize));
-                    let source = Source::Segment { segment: segment.clone(), rows: part, keep: true };
-                    units.push(ScanUnit { projection: projection.clone(), source });
+                    costs.push((blocks_of(&part).count() * block_bytes).min(segment.plain_bytes as usize));
+                    sources.push(Source::Segment { segment: segment.clone(), rows: part, keep: true });
                 }
             }
         }
@@ -113,18 +114,42 @@ impl Selection {
         let capacity = reader.cache().capacity_bytes();
         if costs.iter().sum::<usize>() > capacity / 10 * 9 {
             let mut spent = 0;
-            for (unit, cost) in units.iter_mut().zip(costs) {
+            for (source, cost) in sources.iter_mut().zip(costs) {
                 spent += cost;
-                if let Source::Segment { keep, .. } = &mut unit.source {
+                if let Source::Segment { keep, .. } = source {
                     *keep = spent <= capacity / 2;
                 }
             }
         }
-        for chunk in self.memtable.chunks(BLOCK_ROWS) {
-            let rows = chunk.iter().map(|(_, row)| row.clone()).collect();
-            units.push(ScanUnit { projection: projection.clone(), source: Source::Memtable(rows) });
+        Ok(sources.into_iter().map(|source| ScanUnit { projection: projection.clone(), source }).collect())
+    }
+
+    /// The segments and the memtable, by first key. A keyless table's small appends gather around its
+    /// large ones, so there each is first cut where another starts, which restores the order of insertion.
+    fn into_stretches(self, reader: &Reader) -> Result<Vec<Source>> {
+        let key = self.table.typed(&self.table.key)?;
+        let starts = self.segments.iter().filter(|_| self.table.is_keyless());
+        let cuts = starts.map(|(segment, _)| segment.first_key().clone()).collect_vec();
+        let cuts_through = |key: &Key| cuts.partition_point(|cut| cut <= key);
+        let mut stretches = Vec::new();
+        for (segment, mut rows) in self.segments {
+            for cut in cuts[cuts_through(segment.first_key())..cuts_through(&segment.last_key)].iter().rev() {
+                let after = reader.rows_in(&segment, &key, &KeyRange { start: cut.clone(), end: None })?;
+                let later = row_set(after.clone()) & &rows;
+                rows.remove_range(after);
+                if let Some(first) = later.min() {
+                    let source = Source::Segment { segment: segment.clone(), rows: later, keep: true };
+                    stretches.push((reader.key_at(&segment, &key, first)?, source));
+                }
+            }
+            stretches.push((segment.first_key().clone(), Source::Segment { segment, rows, keep: true }));
         }
-        Ok(units)
+        let uncut = self.memtable.chunk_by(|left, right| cuts_through(&left.0) == cuts_through(&right.0));
+        for chunk in uncut.flat_map(|entries| entries.chunks(BLOCK_ROWS)) {
+            stretches.push((chunk[0].0.clone(), Source::Memtable(chunk.iter().map(|(_, row)| row.clone()).collect())));
+        }
+        stretches.sort_by(|left, right| left.0.cmp(&right.0));
+        Ok(stretches.into_iter().map(|(_, source)| source).collect())
     }
 }
 

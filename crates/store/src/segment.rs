@@ -127,10 +127,14 @@ impl LiveSegment {
     }
 
     pub fn selection(&self) -> (Arc<Segment>, RoaringBitmap) {
-        let mut rows = RoaringBitmap::new();
-        rows.insert_range(0..self.segment.rows() as u32);
-        (self.segment.clone(), rows - &*self.dead)
+        (self.segment.clone(), row_set(0..self.segment.rows() as u32) - &*self.dead)
     }
+}
+
+pub fn row_set(rows: Range<u32>) -> RoaringBitmap {
+    let mut set = RoaringBitmap::new();
+    set.insert_range(rows);
+    set
 }
 
 type FileJob = Box<dyn FnOnce() + Send>;

@@ -5,13 +5,12 @@ use crate::history::KeySet;
 use crate::key::{Key, KeyRange, Keys, conflict};
 use crate::loader::{Loader, WriteMode};
 use crate::row::{self, Row};
-use crate::segment::{LiveSegment, Segment};
+use crate::segment::{LiveSegment, Segment, row_set};
 use crate::state::{Change, ENTRY_OVERHEAD_BYTES, Edit, TableState, Version};
 use crate::store::Shared;
 use crate::supersede::supersede;
 use arrow::array::{Array, ArrayRef, RecordBatch};
 use itertools::Itertools;
-use roaring::RoaringBitmap;
 use std::sync::Arc;
 use weir_types::{Error, Result, bail};
 
@@ -193,9 +192,7 @@ impl Step {
                 let key = state.table.typed(&state.table.key)?;
                 let mut dead = Vec::new();
                 for LiveSegment { segment, .. } in state.segments.overlapping(range) {
-                    let mut rows = RoaringBitmap::new();
-                    rows.insert_range(shared.reader.rows_in(segment, &key, range)?);
-                    dead.push((segment.id, rows));
+                    dead.push((segment.id, row_set(shared.reader.rows_in(segment, &key, range)?)));
                 }
                 Ok(vec![Edit::ForgetRange(range.clone()), Edit::Supersede(dead)])
             }

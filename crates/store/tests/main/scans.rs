@@ -1,1 +1,122 @@
+//! Scan units, pruning and the cache.
 
+use crate::support::*;
+use arrow::array::{ArrayRef, Float64Array};
+use std::path::Path;
+use std::sync::Arc;
+use weir_files::Cache;
+use weir_store::{Comparison, Options, Predicate, Reader, Scan, ScanUnit, TableSpec, WriteMode};
+use weir_types::{Column, YqlType};
+
+fn planned_rows(db: &Db, predicates: &[Predicate]) -> u64 {
+    let units = db.store.begin().scan(db.table, &Scan { predicates: predicates.into(), ..Scan::default() }).unwrap();
+    units.iter().flat_map(|unit| unit.read(db.store.reader())).map(|batch| batch.unwrap().num_rows() as u64).sum()
+}
+
+#[test]
+fn keys_prune_rows_and_statistics_prune_blocks() {
+    let db = Db::new(roomy());
+    db.import(&[rows(0..16_384, "early"), rows(16_384..30_000, "late")].concat(), 30_000).unwrap();
+    assert_eq!((planned_rows(&db, &[]), db.disk.bytes_read()), (30_000, 0));
+    for (predicates, rows) in [
+        (vec![compare(ID, Comparison::Gt, 8000), compare(ID, Comparison::LtEq, 9000)], 1000),
+        (vec![Predicate::In(ID, ints([29_999, 3, 3, -1]))], 2),
+        (vec![compare(N, Comparison::Lt, 8192)], 8192),
+        (vec![compare(N, Comparison::Gt, 29_999)], 0),
+        (vec![Predicate::Compare(TAG, Comparison::Eq, text("early"))], 16_384),
+        (vec![Predicate::IsNull(TAG)], 0),
+        (vec![Predicate::Compare(N, Comparison::NotEq, arrow::array::new_null_array(ints([]).data_type(), 1))], 0),
+    ] {
+        assert_eq!(planned_rows(&db, &predicates), rows, "{predicates:?}");
+    }
+}
+
+#[test]
+fn nan_and_negative_zero_are_never_pruned_wrongly() {
+    let floats = |values: &[f64]| Arc::new(Float64Array::from(values.to_vec())) as ArrayRef;
+    for (values, comparison, constant) in [
+        ([4.5, f64::NAN, 4.5], Comparison::NotEq, 4.5),
+        ([4.5, f64::NAN, 4.5], Comparison::Gt, 9.0),
+        ([4.5, -f64::NAN, 4.5], Comparison::Lt, 1.0),
+        ([4.5, 4.5, 4.5], Comparison::Lt, f64::NAN),
+        ([-0.0, -1.0, -2.0], Comparison::Eq, 0.0),
+        ([-0.0, 1.0, 2.0], Comparison::Lt, 0.0),
+    ] {
+        let db = Db::with(roomy(), &TableSpec { columns: vec![Column::new("x", YqlType::Double)], ..spec("t", &[]) });
+        let mut transaction = db.store.begin();
+        transaction.write(db.table, WriteMode::Insert, &[ID], &batch_of(vec![floats(&values)])).unwrap();
+        transaction.commit().unwrap().wait().unwrap();
+        db.store.flush().unwrap();
+        assert_eq!(planned_rows(&db, &[Predicate::Compare(ID, comparison, floats(&[constant]))]), 3);
+    }
+}
+
+#[test]
+fn old_versions_never_resurface() {
+    let mut db = Db::new(tiny());
+    db.import(&rows(0..100, "red"), 100).unwrap();
+    db.upsert(&rows([7], "blue"));
+    db.import(&rows(50..100, "blue"), 100).unwrap();
+    let red = [rows(0..7, "red"), rows(8..50, "red")].concat();
+    for stage in 0..4 {
+        let mut found = db.matching(&[Predicate::Compare(TAG, Comparison::Eq, text("red"))]).unwrap();
+        found.retain(|row| row.1.as_deref() == Some("red"));
+        assert_eq!(found, red);
+        match stage {
+            0 => db.store.flush().unwrap(),
+            1 => db = db.reopened(tiny()),
+            _ => db.store.compact().unwrap(),
+        }
+    }
+}
+
+#[test]
+fn units_outlive_a_compaction_and_run_without_a_store() {
+    let db = Db::new(tiny());
+    db.import(&rows(shuffled(300), "a"), 100).unwrap();
+    db.upsert(&rows([7, 300], "b"));
+    let (expected, units) = (db.dump(), db.store.begin().scan(db.table, &Scan::of(ALL)).unwrap());
+    db.store.compact().unwrap();
+    db.store.close().unwrap();
+
+    let sent: Vec<ScanUnit> = postcard::from_bytes(&postcard::to_stdvec(&units).unwrap()).unwrap();
+    let reader = Reader::new(Arc::new(db.disk.clone()), Path::new("/db"), Arc::new(Cache::new(0)));
+    let mut read = rows_of(sent.iter().flat_map(|unit| unit.read(&reader))).unwrap();
+    read.sort();
+    assert_eq!(read, expected);
+    drop(units);
+    assert_eq!(segment_files(&db.disk).len(), db.segments());
+}
+
+fn wordy_table(options: Options) -> Db {
+    let db = Db::new(options);
+    let wordy = |id: i64| row(id, &format!("{:x}", (id as u64).wrapping_mul(0x9E37_79B9_7F4A_7C15)).repeat(4), id);
+    db.import(&(0..60_000).map(wordy).collect::<Vec<_>>(), 20_000).unwrap();
+    db
+}
+
+fn bytes_read_by(db: &Db, read: impl FnOnce()) -> usize {
+    let before = db.disk.bytes_read();
+    read();
+    db.disk.bytes_read() - before
+}
+
+#[test]
+fn a_cold_get_reads_a_few_pages_and_warm_reads_none() {
+    let db = wordy_table(roomy());
+    let get = || assert!(db.get(&mut db.store.begin(), 31_234).is_some());
+    assert!(bytes_read_by(&db, get) < db.disk.used_bytes() / 30);
+    assert_eq!(bytes_read_by(&db, get), 0);
+    let cold = db.dump();
+    assert_eq!(bytes_read_by(&db, || assert_eq!(db.dump(), cold)), 0);
+}
+
+#[test]
+fn a_scan_larger_than_the_cache_leaves_it_useful() {
+    let db = wordy_table(Options { cache_bytes: 3 << 20, ..roomy() });
+    let get = || assert!(db.get(&mut db.store.begin(), 59_000).is_some());
+    (0..2).for_each(|_| get());
+    (0..2).for_each(|_| assert_eq!(db.dump().len(), 60_000));
+    assert!(db.store.reader().cache().used_bytes() <= 3 << 20);
+    assert_eq!(bytes_read_by(&db, get), 0);
+}
