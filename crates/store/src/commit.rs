@@ -11,7 +11,7 @@ use parking_lot::{Condvar, Mutex};
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use weir_types::{Result, bail};
+use weir_types::{ErrorKind, Result, bail};
 
 /// A commit that is visible, but may not be on the disk yet.
 #[derive(Clone)]
@@ -128,7 +128,15 @@ impl Shared {
             segments.map(|live| (live.segment.id, live.segment.clone())).collect()
         };
         let (before, after) = (segments_of(&latest), segments_of(&next));
-        let appended = writer.log.append(&mut frame);
+        let mut appended = writer.log.append(&mut frame);
+        let frees_space = after.len() < before.len();
+        if appended.as_ref().is_err_and(|error| error.kind == ErrorKind::Overloaded) {
+            if frees_space && !writer.log.is_in_doubt() && writer.log.spend_reserve() {
+                appended = writer.log.append(&mut frame);
+            }
+        } else if after.len() > before.len() {
+            writer.log.keep_reserve();
+        }
         if appended.is_ok() || writer.log.is_in_doubt() {
             after.values().for_each(|segment| segment.set_logged(true));
         }

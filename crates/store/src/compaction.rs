@@ -22,8 +22,8 @@ const SMALL_COUNT: usize = 8;
 const IDLE_LAYERS: usize = 64;
 const BUSY_LAYERS: usize = 1024;
 const MAX_FAN_IN: usize = 64;
-/// Overlap is removed once reads by key have searched one segment in vain for every so many rows.
-const ROWS_PER_WASTED_SEARCH: u64 = 256;
+/// One search of a segment takes about as long as rewriting this many rows.
+const ROWS_PER_SEARCH: u64 = 16;
 const MIN_WASTED_SEARCHES: u64 = 10_000;
 
 /// Segments that do not overlap, by first key.
@@ -37,9 +37,11 @@ fn layer_bytes(layer: &Layer) -> u64 {
     layer.values().copied().map(live_bytes).sum()
 }
 
-pub fn is_overlap_costly(state: &TableState) -> bool {
+/// Whether it is time to look again at what overlap costs reads by key.
+pub fn has_waste_doubled(state: &TableState) -> bool {
     let wasted = state.live.wasted_searches.load(Ordering::Relaxed);
-    wasted >= MIN_WASTED_SEARCHES && wasted >= state.segments.live_rows() / ROWS_PER_WASTED_SEARCH
+    wasted >= MIN_WASTED_SEARCHES
+        && state.live.reported_searches.swap(wasted, Ordering::Relaxed).leading_zeros() != wasted.leading_zeros()
 }
 
 /// The segments to merge next. A store that is not `idle` only does what is cheap or overdue.
@@ -51,20 +53,30 @@ pub fn choose(state: &TableState, options: &Options, idle: bool) -> Option<Vec<L
     }
     let layers = layers(state);
     let fan_in = fan_in(state, options);
-    if layers.len() > if idle { IDLE_LAYERS } else { BUSY_LAYERS } || (layers.len() > 1 && is_overlap_costly(state)) {
-        return overlapping_group(&layers[..layers.len().min(fan_in)]).or_else(|| overlapping_group(&layers));
+    if layers.len() > if idle { IDLE_LAYERS } else { BUSY_LAYERS } {
+        return shallowest_overlap(&layers, fan_in);
     }
-    // Each layer taken is at most as large as those before it together, so a row is rewritten a logarithmic number of times.
-    let (mut count, mut total) = (0, 0);
-    for bytes in layers.iter().take(fan_in.max(SMALL_COUNT)).map(layer_bytes) {
-        if bytes > total.max(segment_bytes / 32) * 2 || total + bytes > 2 * segment_bytes {
-            break;
-        }
-        (count, total) = (count + 1, total + bytes);
-    }
-    if count >= SMALL_COUNT
-        && let Some(group) = overlapping_group(&layers[..count])
-    {
+    // No layer of the tier is much larger than those before it together, so a row is rewritten a logarithmic number of times.
+    let totals = layers.iter().take(fan_in.max(SMALL_COUNT)).map(layer_bytes).scan(0, |total, bytes| {
+        let is_alike = *total == 0 || bytes <= 2 * (*total).max(segment_bytes / 32);
+        *total += bytes;
+        is_alike.then_some(*total)
+    });
+    let totals = totals.collect_vec();
+    let (tier, cheap) = (&layers[..totals.len()], totals.partition_point(|&total| total <= 2 * segment_bytes));
+    let tier_rows: u64 = tier.iter().flat_map(Layer::values).map(|live| live.live_rows()).sum();
+    let wasted = state.live.wasted_searches.load(Ordering::Relaxed);
+    let has_paid = idle && wasted >= MIN_WASTED_SEARCHES.max(tier_rows / ROWS_PER_SEARCH);
+    let is_small = |layer: &Layer| layer_bytes(layer) < segment_bytes / 8;
+    let small = tier[..cheap].partition_point(is_small);
+    let worthwhile = if has_paid {
+        tier
+    } else if small >= SMALL_COUNT {
+        &tier[..small]
+    } else {
+        &[]
+    };
+    if let Some(group) = overlapping_group(worthwhile) {
         return Some(group);
     }
     layers.iter().find_map(|layer| {
@@ -79,8 +91,11 @@ pub fn choose(state: &TableState, options: &Options, idle: bool) -> Option<Vec<L
 pub fn choose_any(state: &TableState, options: &Options) -> Option<Vec<LiveSegment>> {
     let layers = layers(state);
     let with_dead_rows = || state.segments.iter().find(|live| !live.dead.is_empty()).map(|live| vec![live.clone()]);
-    let shallowest = &layers[..layers.len().min(fan_in(state, options))];
-    overlapping_group(shallowest).or_else(|| overlapping_group(&layers)).or_else(with_dead_rows)
+    shallowest_overlap(&layers, fan_in(state, options)).or_else(with_dead_rows)
+}
+
+fn shallowest_overlap(layers: &[Layer], fan_in: usize) -> Option<Vec<LiveSegment>> {
+    overlapping_group(&layers[..layers.len().min(fan_in)]).or_else(|| overlapping_group(layers))
 }
 
 /// How many layers can be merged at once, with a quarter of a block of each in memory.

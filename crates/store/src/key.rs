@@ -5,7 +5,7 @@
 //! some leading columns is a prefix of the whole key's, and `FF` sorts after whatever can follow it.
 
 use crate::catalog::{ColumnId, Table};
-use crate::cells::{CellBuilder, Cells, cell_width};
+use crate::cells::{CellBuilder, Cells, cell_width, value_bytes};
 use arrow::array::{Array, ArrayRef};
 use arrow::datatypes::DataType;
 use itertools::Itertools;
@@ -154,7 +154,7 @@ impl Form {
             }
             Self::Verbatim { .. } => out.extend_from_slice(cell),
             Self::Escaped => {
-                if cell.iter().fold(false, |found, &byte| found | (byte == 0)) {
+                if memchr::memchr(0, cell).is_some() {
                     out.extend(
                         cell.iter().flat_map(|&byte| [byte, AFTER_ALL].into_iter().take(1 + usize::from(byte == 0))),
                     );
@@ -181,6 +181,24 @@ impl Form {
             }
         }
     }
+}
+
+/// The encodings of an array of numbers of up to 8 bytes with no NULL, and their width.
+fn words_of(array: &ArrayRef) -> Option<(Vec<u64>, usize)> {
+    fn widen<T: Copy + Into<u64>>(values: &[T], flip: u64) -> Vec<u64> {
+        values.iter().map(|&value| value.into() ^ flip).collect()
+    }
+    let (Form::Number { width: width @ ..=8, sign }, 0) = (Form::of(array.data_type()), array.null_count()) else {
+        return None;
+    };
+    let (bytes, flip) = (weir_files::fixed_bytes(array, width), u64::from(sign) << (8 * (width - 1)));
+    let words = match width {
+        1 => widen::<u8>(bytes.typed_data(), flip),
+        2 => widen::<u16>(bytes.typed_data(), flip),
+        4 => widen::<u32>(bytes.typed_data(), flip),
+        _ => widen::<u64>(bytes.typed_data(), flip),
+    };
+    Some((words, width))
 }
 
 /// The keys of many rows.
@@ -216,24 +234,16 @@ impl Keys {
     /// From one array for each key column, or for some leading ones.
     pub fn encode(arrays: &[ArrayRef]) -> Self {
         if let [array] = arrays
-            && let Form::Number { width: width @ ..=8, sign } = Form::of(array.data_type())
-            && array.null_count() == 0
+            && let Some((words, width)) = words_of(array)
         {
-            let (bytes, flip) = (weir_files::fixed_bytes(array, width), u64::from(sign) << (8 * (width - 1)));
-            fn widen<T: Copy + Into<u64>>(values: &[T], flip: u64) -> Vec<u64> {
-                values.iter().map(|&value| value.into() ^ flip).collect()
-            }
-            let words = match width {
-                1 => widen::<u8>(bytes.typed_data(), flip),
-                2 => widen::<u16>(bytes.typed_data(), flip),
-                4 => widen::<u32>(bytes.typed_data(), flip),
-                _ => widen::<u64>(bytes.typed_data(), flip),
-            };
             return Self::Words { words, width };
         }
         let rows = arrays.first().map_or(0, |array| array.len());
+        if let Some(keys) = Self::of_numbers(arrays, rows) {
+            return keys;
+        }
         let columns = arrays.iter().map(|array| (Form::of(array.data_type()), Cells::new(array))).collect_vec();
-        let mut bytes = Vec::with_capacity(arrays.iter().map(|array| crate::cells::value_bytes(array) + rows).sum());
+        let mut bytes = Vec::with_capacity(arrays.iter().map(|array| value_bytes(array) + rows).sum());
         let mut offsets = Vec::with_capacity(rows + 1);
         offsets.push(0);
         for row in 0..rows {
@@ -249,6 +259,24 @@ impl Keys {
             offsets.push(bytes.len());
         }
         Self::Bytes { bytes, offsets }
+    }
+
+    /// Keys of several numbers without NULLs all have one length, so they can be filled a column at a time.
+    fn of_numbers(arrays: &[ArrayRef], rows: usize) -> Option<Self> {
+        let columns: Vec<_> = arrays.iter().map(words_of).collect::<Option<_>>()?;
+        let len: usize = columns.iter().map(|(_, width)| 1 + width).sum();
+        let mut bytes = vec![0; rows * len + size_of::<u64>()];
+        let mut start = 0;
+        for (words, width) in columns {
+            for (at, word) in (start..).step_by(len).zip(words) {
+                // A whole word is merged in, because that is quicker than copying `width` bytes.
+                let (tag, rest) = bytes[at..].split_first_mut()?;
+                let value = rest.first_chunk_mut()?;
+                (*tag, *value) = (Self::VALUE, (u64::from_be_bytes(*value) | word << (64 - 8 * width)).to_be_bytes());
+            }
+            start += 1 + width;
+        }
+        Some(Self::Bytes { bytes, offsets: (0..=rows).map(|row| row * len).collect() })
     }
 
     /// From a batch whose `columns` include the `key` columns.

@@ -8,6 +8,7 @@
 
 mod catalog;
 mod cells;
+mod columns;
 mod commit;
 mod compaction;
 mod history;

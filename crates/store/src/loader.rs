@@ -4,7 +4,7 @@
 //! until their neighbours make a large one; a load that stays small goes to the memtable instead.
 
 use crate::catalog::{ColumnId, Table};
-use crate::cells::{compacted, value_bytes};
+use crate::columns::Columns;
 use crate::key::{Key, Keys, conflict};
 use crate::row;
 use crate::segment::Segment;
@@ -13,7 +13,6 @@ use crate::state::{ENTRY_OVERHEAD_BYTES, TableState};
 use crate::step::Step;
 use crate::store::Shared;
 use arrow::array::{Array, ArrayRef, RecordBatch, UInt64Array};
-use arrow::compute::concat;
 use itertools::Itertools;
 use parking_lot::Mutex;
 use std::collections::BTreeMap;
@@ -43,13 +42,15 @@ pub struct Loader {
     mode: WriteMode,
     /// A load up to this size becomes rows for the memtable.
     memtable_bytes: usize,
+    /// A smaller batch waits for its neighbours.
+    alone_bytes: usize,
     parts: Mutex<Parts>,
 }
 
 #[derive(Default)]
 struct Parts {
     /// Small batches, by the last ordinal that went into them.
-    waiting: BTreeMap<u64, Rows>,
+    waiting: BTreeMap<u64, Waiting>,
     waiting_bytes: usize,
     /// By the last ordinal that went into them.
     staged: BTreeMap<u64, Staged>,
@@ -57,13 +58,10 @@ struct Parts {
     failure: Option<Error>,
 }
 
-/// Columns in order of id.
-struct Rows {
-    /// The ordinal of the first chunk in here.
+/// The columns, in order of id, of the chunks from the ordinal `first` on.
+struct Waiting {
     first: u64,
-    columns: Vec<ColumnId>,
-    arrays: Vec<ArrayRef>,
-    bytes: usize,
+    columns: Columns,
 }
 
 struct Staged {
@@ -72,9 +70,15 @@ struct Staged {
 }
 
 impl Loader {
-    pub(crate) fn new(shared: Arc<Shared>, state: &TableState, mode: WriteMode, memory_to_spare: bool) -> Self {
-        let memtable_bytes = shared.options.segment_bytes / if memory_to_spare { 32 } else { 512 };
-        Self { shared, state: state.without_rows(), mode, memtable_bytes, parts: Mutex::default() }
+    pub(crate) fn new(shared: Arc<Shared>, state: &TableState, mode: WriteMode) -> Self {
+        let (memtable_bytes, alone_bytes) = (shared.options.segment_bytes / 32, shared.options.segment_bytes / 16);
+        Self { shared, state: state.without_rows(), mode, memtable_bytes, alone_bytes, parts: Mutex::default() }
+    }
+
+    /// For a query's batches, whose size nobody chose with segments in mind.
+    pub(crate) fn for_batches(self, memory_to_spare: bool) -> Self {
+        let memtable_bytes = self.memtable_bytes / if memory_to_spare { 1 } else { 16 };
+        Self { memtable_bytes, alone_bytes: self.alone_bytes * 4, ..self }
     }
 
     pub fn table(&self) -> &Arc<Table> {
@@ -90,17 +94,16 @@ impl Loader {
     /// Ordinals count the chunks of a load 0, 1, 2, ... in input order, and may arrive in any order. Stage empty
     /// chunks too: small chunks are only joined when their ordinals are consecutive. Chunks of 8 to 16 MB are best.
     pub fn stage(&self, ordinal: u64, columns: &[ColumnId], batch: &RecordBatch) -> Result<()> {
-        let rows = self.accept(ordinal, columns, batch)?;
-        let segment_bytes = self.shared.options.segment_bytes;
-        let staged = if rows.bytes >= segment_bytes / 16 {
+        let rows = self.accept(columns, batch)?;
+        let staged = if rows.bytes >= self.alone_bytes {
             self.write(rows).map(|staged| drop(self.parts.lock().staged.insert(ordinal, staged)))
         } else {
-            self.hold(ordinal, rows, segment_bytes / 2)
+            self.hold(ordinal, rows)
         };
         staged.inspect_err(|error| self.parts.lock().failure = Some(error.clone()))
     }
 
-    fn accept(&self, ordinal: u64, columns: &[ColumnId], batch: &RecordBatch) -> Result<Rows> {
+    fn accept(&self, columns: &[ColumnId], batch: &RecordBatch) -> Result<Columns> {
         let table = self.table();
         table.check_types(columns, batch.columns())?;
         let mut given = columns.iter().copied().zip(batch.columns().iter().cloned()).collect_vec();
@@ -131,35 +134,30 @@ impl Loader {
             let column = &table.columns[0];
             given.push((column.id, arrow::array::new_null_array(&column.ty.arrow_type(), batch.num_rows())));
         }
-        let (columns, arrays): (Vec<_>, Vec<_>) = given.into_iter().unzip();
-        Ok(Rows { first: ordinal, bytes: arrays.iter().map(value_bytes).sum(), columns, arrays })
+        let (ids, arrays) = given.into_iter().unzip();
+        Ok(Columns::new(ids, arrays))
     }
 
-    fn hold(&self, ordinal: u64, mut rows: Rows, limit_bytes: usize) -> Result<()> {
-        rows.arrays = rows.arrays.iter().map(compacted).try_collect()?;
+    fn hold(&self, ordinal: u64, columns: Columns) -> Result<()> {
+        let limit_bytes = self.shared.options.segment_bytes / 2;
+        let waiting = Waiting { first: ordinal, columns: columns.compacted()? };
         let mut parts = self.parts.lock();
-        parts.waiting_bytes += rows.held_bytes();
-        parts.waiting.insert(ordinal, rows);
+        parts.waiting_bytes += waiting.held_bytes();
+        parts.waiting.insert(ordinal, waiting);
         if parts.waiting_bytes < limit_bytes {
             return Ok(());
         }
         // Joining frees the overhead of each array, so tiny batches still add up to a segment of a good size.
-        let runs = join_runs(std::mem::take(&mut parts.waiting), |last, next| last + 1 == next);
-        let runs = runs.inspect_err(|error| parts.failure = Some(error.clone()))?;
-        let is_full = runs.iter().map(|(_, rows)| rows.held_bytes()).sum::<usize>() >= limit_bytes / 2;
-        parts.waiting_bytes = 0;
-        let mut to_write = Vec::new();
-        for (last, rows) in runs {
-            if is_full {
-                to_write.push((last, rows));
-            } else {
-                parts.waiting_bytes += rows.held_bytes();
-                parts.waiting.insert(last, rows);
-            }
+        let runs = join_runs(std::mem::take(&mut parts.waiting), |last, next| last + 1 == next)?;
+        let held_bytes = runs.values().map(Waiting::held_bytes).sum();
+        if held_bytes < limit_bytes / 2 {
+            (parts.waiting, parts.waiting_bytes) = (runs, held_bytes);
+            return Ok(());
         }
+        parts.waiting_bytes = 0;
         drop(parts);
-        for (last, rows) in to_write.into_iter().filter(|(_, rows)| rows.len() > 0) {
-            let staged = self.write(rows)?;
+        for (last, run) in runs.into_iter().filter(|(_, run)| run.columns.rows() > 0) {
+            let staged = self.write(run.columns)?;
             self.parts.lock().staged.insert(last, staged);
         }
         Ok(())
@@ -176,8 +174,8 @@ impl Loader {
     }
 
     /// The keys, and the rows to keep in key order unless they all are already.
-    fn sort(&self, rows: &Rows) -> Result<(Keys, Option<Vec<u32>>)> {
-        let keys = Keys::of_columns(&self.table().key, &rows.columns, &rows.arrays);
+    fn sort(&self, columns: &Columns) -> Result<(Keys, Option<Vec<u32>>)> {
+        let keys = columns.keys(self.table());
         let sorted = sort_unique(&keys);
         match sorted.repeated {
             Some(row) if self.mode == WriteMode::Insert => Err(conflict(self.table(), &keys.key(row))),
@@ -185,40 +183,33 @@ impl Loader {
         }
     }
 
-    fn write(&self, rows: Rows) -> Result<Staged> {
+    fn write(&self, columns: Columns) -> Result<Staged> {
         self.shared.maintenance.note_busy();
-        let (keys, order) = if self.appends(&rows.columns) {
-            (None, None)
-        } else {
-            self.sort(&rows).map(|(keys, order)| (Some(keys), order))?
-        };
-        let segments = self.shared.write_segments(&self.state, &rows.columns, &rows.arrays, keys.as_ref(), order)?;
-        Ok(Staged { columns: rows.columns, segments })
+        let (keys, order) = (!self.appends(&columns.ids)).then(|| self.sort(&columns)).transpose()?.unzip();
+        let segments = self.shared.write_segments(&self.state, &columns, keys.as_ref(), order.flatten())?;
+        Ok(Staged { columns: columns.ids, segments })
     }
 
-    fn reserve_row_numbers(&self, count: usize) -> u64 {
-        self.state.live.next_row_number.fetch_add(count as u64, Ordering::Relaxed)
-    }
-
-    pub(crate) fn finish(self) -> Result<Vec<Step>> {
+    /// `target` is the table as the transaction that takes the steps has it.
+    pub(crate) fn finish(self, target: &TableState) -> Result<Vec<Step>> {
         let Parts { waiting, mut staged, failure, .. } = std::mem::take(&mut *self.parts.lock());
         if let Some(error) = failure {
             return Err(error);
         }
         let mut runs = join_runs(waiting, |last, next| staged.range(last..next).next().is_none())?;
-        runs.retain(|(_, rows)| rows.len() > 0);
-        let bytes: usize = runs.iter().map(|(_, rows)| rows.bytes + rows.len() * ENTRY_OVERHEAD_BYTES).sum();
+        runs.retain(|_, run| run.columns.rows() > 0);
+        let bytes: usize = runs.values().map(|run| run.columns.bytes + run.columns.rows() * ENTRY_OVERHEAD_BYTES).sum();
         if staged.is_empty() && bytes <= self.memtable_bytes {
-            return runs.into_iter().map(|(_, rows)| self.memtable_step(rows)).collect();
+            return runs.into_values().map(|run| self.memtable_step(target, run.columns)).collect();
         }
-        for (ordinal, rows) in runs {
-            staged.insert(ordinal, self.write(rows)?);
+        for (last, run) in runs {
+            staged.insert(last, self.write(run.columns)?);
         }
         let groups = staged.into_values().chunk_by(|staged| staged.columns.clone());
         let steps = groups.into_iter().map(|(columns, group)| {
             let mut segments = group.flat_map(|staged| staged.segments).collect_vec();
             if self.appends(&columns) {
-                let mut next = self.reserve_row_numbers(segments.iter().map(Segment::rows).sum());
+                let mut next = reserve_row_numbers(target, segments.iter().map(Segment::rows).sum());
                 for segment in &mut segments {
                     segment.number_rows_from(next);
                     next += segment.rows() as u64;
@@ -230,54 +221,47 @@ impl Loader {
         Ok(steps.collect())
     }
 
-    fn memtable_step(&self, mut rows: Rows) -> Result<Step> {
-        let given = self.is_partial(&rows.columns).then(|| rows.columns.clone());
-        if self.appends(&rows.columns) {
-            let first = self.reserve_row_numbers(rows.len());
-            let numbers = UInt64Array::from_iter_values(first..first + rows.len() as u64);
-            rows.columns.insert(0, ColumnId::ROW_NUMBER);
-            rows.arrays.insert(0, Arc::new(numbers));
+    fn memtable_step(&self, target: &TableState, mut columns: Columns) -> Result<Step> {
+        let given = self.is_partial(&columns.ids).then(|| columns.ids.clone());
+        if self.appends(&columns.ids) {
+            let first = reserve_row_numbers(target, columns.rows());
+            let numbers = UInt64Array::from_iter_values(first..first + columns.rows() as u64);
+            columns.ids.insert(0, ColumnId::ROW_NUMBER);
+            columns.arrays.insert(0, Arc::new(numbers));
         }
-        let (keys, order) = self.sort(&rows)?;
-        let order = order.unwrap_or_else(|| (0..rows.len() as u32).collect());
-        let keys: Vec<Key> = order.iter().map(|&row| keys.key(row as usize)).collect();
+        let (keys, order) = self.sort(&columns)?;
+        let order = order.unwrap_or_else(|| (0..columns.rows() as u32).collect());
+        let order = order.iter().map(|&row| row as usize);
+        let keys: Vec<Key> = order.clone().map(|row| keys.key(row)).collect();
         let rows = match self.mode {
             WriteMode::Delete => vec![None; keys.len()],
-            _ => row::encode(&rows.columns, &rows.arrays, order.iter().map(|&row| row as usize)).map(Some).collect(),
+            _ => row::encode(&columns.ids, &columns.arrays, order).map(Some).collect(),
         };
         Ok(Step::Rows { mode: self.mode, given, keys, rows })
     }
 }
 
-impl Rows {
-    fn len(&self) -> usize {
-        self.arrays[0].len()
-    }
-
+impl Waiting {
     fn held_bytes(&self) -> usize {
-        self.bytes + self.arrays.len() * ARRAY_OVERHEAD_BYTES
+        self.columns.bytes + self.columns.arrays.len() * ARRAY_OVERHEAD_BYTES
     }
 }
 
-/// Concatenates neighbours that have the same columns. Each result has the last of its ordinals.
-fn join_runs(waiting: BTreeMap<u64, Rows>, adjacent: impl Fn(u64, u64) -> bool) -> Result<Vec<(u64, Rows)>> {
-    let mut runs: Vec<(u64, Vec<Rows>)> = Vec::new();
-    for (ordinal, rows) in waiting {
+fn reserve_row_numbers(table: &TableState, count: usize) -> u64 {
+    table.live.next_row_number.fetch_add(count as u64, Ordering::Relaxed)
+}
+
+/// Concatenates neighbours that have the same columns.
+fn join_runs(waiting: BTreeMap<u64, Waiting>, adjacent: impl Fn(u64, u64) -> bool) -> Result<BTreeMap<u64, Waiting>> {
+    let mut runs: Vec<(u64, u64, Vec<Columns>)> = Vec::new();
+    for (ordinal, Waiting { first, columns }) in waiting {
         match runs.last_mut() {
-            Some((last, run)) if adjacent(*last, rows.first) && run[0].columns == rows.columns => {
+            Some((_, last, run)) if adjacent(*last, first) && run[0].ids == columns.ids => {
                 *last = ordinal;
-                run.push(rows);
+                run.push(columns);
             }
-            _ => runs.push((ordinal, vec![rows])),
+            _ => runs.push((first, ordinal, vec![columns])),
         }
     }
-    let join = |(last, mut run): (u64, Vec<Rows>)| {
-        if run.len() > 1 {
-            let column = |index: usize| concat(&run.iter().map(|rows| rows.arrays[index].as_ref()).collect_vec());
-            run[0].arrays = (0..run[0].arrays.len()).map(column).try_collect()?;
-            run[0].bytes = run.iter().map(|rows| rows.bytes).sum();
-        }
-        Ok((last, run.swap_remove(0)))
-    };
-    runs.into_iter().map(join).collect()
+    runs.into_iter().map(|(first, last, run)| Ok((last, Waiting { first, columns: Columns::concat(run)? }))).collect()
 }

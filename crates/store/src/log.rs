@@ -24,6 +24,9 @@ const FILE_HEADER_BYTES: usize = 16;
 const FRAME_HEADER_BYTES: usize = 24;
 const NAME: &str = "log";
 const NEXT_NAME: &str = "log.next";
+/// A file that only holds space, so that a full disk still has room for the commit that frees some.
+const RESERVE_NAME: &str = "reserve";
+const RESERVE_BYTES: usize = 64 << 10;
 
 #[derive(Serialize, Deserialize)]
 struct Manifest {
@@ -41,6 +44,7 @@ pub struct Log {
     synced: u64,
     /// Where the commits start, or where a checkpoint last failed.
     checkpointed: u64,
+    has_reserve: bool,
 }
 
 /// A sync that runs while commits go on being appended.
@@ -57,7 +61,7 @@ impl PendingSync {
 
 impl Log {
     fn unopened(disk: Arc<dyn Disk>, directory: &Path) -> Self {
-        Self { disk, directory: directory.into(), file: None, len: 0, synced: 0, checkpointed: 0 }
+        Self { disk, directory: directory.into(), file: None, len: 0, synced: 0, checkpointed: 0, has_reserve: false }
     }
 
     pub fn create(disk: Arc<dyn Disk>, directory: &Path) -> Result<Self> {
@@ -133,6 +137,25 @@ impl Log {
     /// Whether the commits take more than `slack_bytes` beyond what the manifest does.
     pub fn has_outgrown(&self, slack_bytes: usize) -> bool {
         self.len > 2 * self.checkpointed + slack_bytes as u64
+    }
+
+    /// Sets the reserve aside, if it is not already and the disk has room.
+    pub fn keep_reserve(&mut self) {
+        if self.has_reserve {
+            return;
+        }
+        let path = self.directory.join(RESERVE_NAME);
+        self.has_reserve = self.disk.open(&path).is_ok()
+            || self.disk.create(&path).and_then(|file| file.write_at(0, &vec![0; RESERVE_BYTES])).is_ok();
+        if !self.has_reserve {
+            self.spend_reserve();
+        }
+    }
+
+    /// Whether there was a reserve to give up.
+    pub fn spend_reserve(&mut self) -> bool {
+        self.has_reserve = false;
+        self.disk.remove(&self.directory.join(RESERVE_NAME)).is_ok()
     }
 
     /// Appends a frame made by [`frame`]. On failure the log is as before, or else in doubt.

@@ -1,6 +1,7 @@
 //! Background work: flushing memtables, splitting partitions and compacting, and when to do each.
 
 use crate::catalog::TableId;
+use crate::columns::Columns;
 use crate::compaction;
 use crate::key::Key;
 use crate::lookup::Place;
@@ -20,7 +21,9 @@ use weir_types::{Error, ErrorKind, Result};
 
 /// How long after a load or a large scan the store counts as idle.
 const IDLE_AFTER: Duration = Duration::from_secs(2);
-const RETRY_AFTER: Duration = Duration::from_secs(5);
+/// Failed work is retried after this long, doubling up to the second.
+const FIRST_RETRY: Duration = Duration::from_secs(2);
+const SLOWEST_RETRY: Duration = Duration::from_secs(300);
 /// While the store is busy, a compaction that could wait rests this many times as long as it works.
 const REST_FACTOR: u32 = 4;
 /// A scan that meets so many memtable entries asks for a flush: it reads segments much faster.
@@ -78,10 +81,11 @@ impl Maintenance {
 impl Shared {
     pub fn maintain_until_closed(self: &Arc<Self>) {
         let maintenance = &self.maintenance;
+        let mut retry = FIRST_RETRY;
         while maintenance.rest(Duration::ZERO).is_ok() {
             let idle = maintenance.is_idle();
             match self.run_next_job(idle, true) {
-                Ok(true) => {}
+                Ok(true) => retry = FIRST_RETRY,
                 Ok(false) => {
                     let mut signals = maintenance.signals.lock();
                     let is_asleep = |signals: &mut Signals| !signals.is_woken && !signals.is_stopped;
@@ -97,7 +101,8 @@ impl Shared {
                         tracing::warn!("background work failed and will be retried: {error}");
                     }
                     maintenance.has_failed.store(true, Ordering::Relaxed);
-                    _ = maintenance.rest(RETRY_AFTER);
+                    _ = maintenance.rest(retry);
+                    retry = SLOWEST_RETRY.min(retry * 2);
                 }
             }
         }
@@ -133,7 +138,7 @@ impl Shared {
         let flush = tables().find(|state| self.is_flush_due(state)).or_else(largest);
         let split = |state: &Arc<TableState>| Some(Job::Split(state.table.id, partitions::next_splits(state)?));
         let compact = |can_wait| {
-            tables().find_map(|state| {
+            tables().filter(|state| !state.live.is_damaged.load(Ordering::Relaxed)).find_map(|state| {
                 let inputs = compaction::choose(state, &self.options, can_wait)?;
                 Some(Job::Compact { state: state.clone(), inputs, can_wait })
             })
@@ -158,12 +163,15 @@ impl Shared {
             }
             Some(Job::Compact { state, inputs, can_wait }) => {
                 let mut resumed = Instant::now();
-                self.compact(&state, &inputs, || {
+                let compacted = self.compact(&state, &inputs, || {
                     let rests = yields && can_wait && !maintenance.is_idle();
                     maintenance.rest(if rests { resumed.elapsed() * REST_FACTOR } else { Duration::ZERO })?;
                     resumed = Instant::now();
                     Ok(())
-                })?;
+                });
+                let is_damaged = compacted.as_ref().is_err_and(|error| error.kind == ErrorKind::Damaged);
+                state.live.is_damaged.store(is_damaged, Ordering::Relaxed);
+                compacted?;
             }
         }
         maintenance.has_failed.store(false, Ordering::Relaxed);
@@ -202,7 +210,7 @@ impl Shared {
 
     pub fn note_lookups(&self, state: &TableState, keys: &[Key]) {
         self.note_load(state, keys);
-        if compaction::is_overlap_costly(state) && !self.maintenance.working.is_locked() {
+        if compaction::has_waste_doubled(state) {
             self.maintenance.wake();
         }
     }
@@ -236,7 +244,8 @@ impl Shared {
         let places = rows.map(|row| Some(Place::Memtable(row))).collect_vec();
         let mut added = Vec::new();
         for places in places.chunks((self.options.segment_bytes / (16 * columns.len())).max(1)) {
-            added.extend(self.write_sorted(state, &columns, &self.reader.gather(places, &table.typed(&columns)?)?)?);
+            let arrays = self.reader.gather(places, &table.typed(&columns)?)?;
+            added.extend(self.write_sorted(state, &Columns::new(columns.clone(), arrays))?);
         }
 
         let edits = [Edit::Supersede(superseded), Edit::Add(added), Edit::Flushed(state.last_version)];

@@ -1,7 +1,7 @@
 //! Reads segments in key order: for a scan that asks for it, and to rewrite them.
 
 use crate::catalog::{ColumnId, TypedColumn};
-use crate::cells::value_bytes;
+use crate::columns::Columns;
 use crate::key::Keys;
 use crate::lookup::Place;
 use crate::reader::Reader;
@@ -12,7 +12,7 @@ use crate::sort::sort_unique;
 use crate::state::TableState;
 use crate::store::Shared;
 use arrow::array::{ArrayRef, RecordBatch};
-use arrow::compute::{concat, interleave};
+use arrow::compute::interleave;
 use arrow::datatypes::SchemaRef;
 use itertools::Itertools;
 use roaring::RoaringBitmap;
@@ -129,30 +129,16 @@ impl Shared {
         let mut batches = OrderedScan::new(&self.reader, selection, columns, self.options.merge_bytes)?.peekable();
         let (mut outputs, mut waiting, mut waiting_bytes) = (Vec::new(), Vec::new(), 0);
         while let Some(batch) = batches.next() {
-            let (mut columns, mut arrays) = (columns.to_vec(), batch?.into_parts().1);
-            each_batch(&mut columns, &mut arrays)?;
-            waiting_bytes += arrays.iter().map(value_bytes).sum::<usize>();
-            // A few live rows must not keep whole windows of dead ones in memory.
-            waiting.push(arrays.iter().map(crate::cells::compacted).try_collect::<_, Vec<_>, _>()?);
+            let (mut ids, mut arrays) = (columns.to_vec(), batch?.into_parts().1);
+            each_batch(&mut ids, &mut arrays)?;
+            let part = Columns::new(ids, arrays).compacted()?;
+            waiting_bytes += part.bytes;
+            waiting.push(part);
             if waiting_bytes >= self.options.segment_bytes / 2 || batches.peek().is_none() {
-                let column = |at: usize| concat(&waiting.iter().map(|arrays| &*arrays[at]).collect_vec());
-                let arrays: Vec<_> = (0..columns.len()).map(column).try_collect()?;
-                (waiting, waiting_bytes) = (Vec::new(), 0);
-                outputs.extend(self.write_sorted(state, &columns, &arrays)?);
+                outputs.extend(self.write_sorted(state, &Columns::concat(std::mem::take(&mut waiting))?)?);
+                waiting_bytes = 0;
             }
         }
         Ok(outputs)
-    }
-
-    /// Writes whole rows whose keys ascend.
-    pub fn write_sorted(
-        &self,
-        state: &TableState,
-        columns: &[ColumnId],
-        arrays: &[ArrayRef],
-    ) -> Result<Vec<LiveSegment>> {
-        let keys = Keys::of_columns(&state.table.key, columns, arrays);
-        let segments = self.write_segments(state, columns, arrays, Some(&keys), None)?;
-        Ok(segments.into_iter().map(|segment| LiveSegment::new(Arc::new(segment), RoaringBitmap::new())).collect())
     }
 }

@@ -3,13 +3,9 @@
 //! A file is deleted when the last reference to its segment goes, unless the log names it.
 //! So a rolled-back write cleans up after itself, and a running scan outlives a compaction.
 
-use crate::catalog::ColumnId;
-use crate::cells::value_bytes;
 use crate::key::{Key, KeyRange, Keys};
-use crate::state::{State, TableState};
-use crate::store::Shared;
-use arrow::array::{ArrayRef, UInt32Array};
-use arrow::compute::take;
+use crate::state::State;
+use arrow::array::ArrayRef;
 use itertools::Itertools;
 use parking_lot::RwLock;
 use roaring::RoaringBitmap;
@@ -185,6 +181,22 @@ impl SegmentFiles {
         SegmentFile { disk: self.disk.clone(), path, is_logged: is_logged.into(), synced: Arc::default() }
     }
 
+    /// Writes a file and starts its sync. The segment is yet to be told its keys.
+    pub fn write(
+        &self,
+        id: SegmentId,
+        rows: usize,
+        columns: impl Iterator<Item = Result<(u32, ArrayRef)>>,
+    ) -> Result<Segment> {
+        let file = self.file(id, false);
+        let (path, synced) = (file.path.clone(), file.synced.clone());
+        let output = file.disk.create(&path).map_err(failed("create", &path))?;
+        let layout = write_segment(&*output, rows, columns).map_err(failed("write", &path))?;
+        self.in_background(move || _ = synced.set(output.sync().map_err(failed("sync", &path))));
+        let (fences, last_key) = Default::default();
+        Ok(Segment { id, layout, plain_bytes: 0, fences, last_key, first_row_number: None, file: file.into() })
+    }
+
     /// Runs a job on a file thread, or here if there are none.
     pub fn in_background(&self, job: impl FnOnce() + Send + 'static) {
         match &*self.workers.read() {
@@ -212,77 +224,4 @@ impl SegmentFiles {
 /// Adds what was being done, and to which file, to an error.
 pub fn failed<E: Into<Error>>(verb: &str, path: &Path) -> impl FnOnce(E) -> Error {
     move |error| error.into().context(format_args!("cannot {verb} {}", path.display()))
-}
-
-impl Shared {
-    /// Writes the rows `order`, or all rows, as segments. Their keys must ascend; without `keys` the
-    /// segments are yet to be numbered. A new segment starts where one is full, and at the start of
-    /// a partition unless that would leave a very small file.
-    pub fn write_segments(
-        &self,
-        state: &TableState,
-        columns: &[ColumnId],
-        arrays: &[ArrayRef],
-        keys: Option<&Keys>,
-        order: Option<Vec<u32>>,
-    ) -> Result<Vec<Segment>> {
-        let order = order.map(UInt32Array::from);
-        let rows = order.as_ref().map_or(arrays[0].len(), UInt32Array::len);
-        let key_at = |keys: &Keys, at: usize| keys.key(order.as_ref().map_or(at, |order| order.value(at) as usize));
-        let row_bytes = arrays.iter().map(value_bytes).sum::<usize>().div_ceil(arrays[0].len().max(1)).max(1);
-        let most_rows = (self.options.segment_bytes / row_bytes).max(1);
-        let least_rows = most_rows.div_ceil(16);
-
-        let mut cuts = vec![0];
-        for (keys, split) in keys.into_iter().cartesian_product(state.splits.iter()) {
-            let Range { mut start, mut end } = 0..rows;
-            while start < end {
-                let middle = start.midpoint(end);
-                if key_at(keys, middle) < *split { start = middle + 1 } else { end = middle }
-            }
-            if start >= cuts[cuts.len() - 1] + least_rows && start + least_rows <= rows {
-                cuts.push(start);
-            }
-        }
-        cuts.push(rows);
-
-        let mut segments = Vec::new();
-        for (start, end) in cuts.into_iter().tuple_windows().filter(|(start, end)| start < end) {
-            let step = (end - start).div_ceil((end - start).div_ceil(most_rows));
-            for start in (start..end).step_by(step) {
-                let len = step.min(end - start);
-                let pick = |(id, array): (&ColumnId, &ArrayRef)| match &order {
-                    Some(order) => Ok((id.0, take(array, &order.slice(start, len), None)?)),
-                    None => Ok((id.0, array.slice(start, len))),
-                };
-                let by_id = columns.iter().zip(arrays).sorted_by_key(|(id, _)| **id);
-                let (id, layout, file) = self.write_file(len, by_id.map(pick))?;
-                let fences = |keys| (start..start + len).step_by(BLOCK_ROWS).map(|at| key_at(keys, at)).collect();
-                segments.push(Segment {
-                    id,
-                    layout,
-                    plain_bytes: (len * row_bytes) as u64,
-                    fences: keys.map(fences).unwrap_or_default(),
-                    last_key: keys.map(|keys| key_at(keys, start + len - 1)).unwrap_or_default(),
-                    first_row_number: None,
-                    file: file.into(),
-                });
-            }
-        }
-        Ok(segments)
-    }
-
-    fn write_file(
-        &self,
-        rows: usize,
-        columns: impl Iterator<Item = Result<(u32, ArrayRef)>>,
-    ) -> Result<(SegmentId, SegmentLayout, SegmentFile)> {
-        let id = SegmentId(self.new_id());
-        let file = self.files.file(id, false);
-        let (path, synced) = (file.path.clone(), file.synced.clone());
-        let output = file.disk.create(&path).map_err(failed("create", &path))?;
-        let layout = write_segment(&*output, rows, columns).map_err(failed("write", &path))?;
-        self.files.in_background(move || _ = synced.set(output.sync().map_err(failed("sync", &path))));
-        Ok((id, layout, file))
-    }
 }

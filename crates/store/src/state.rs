@@ -89,8 +89,12 @@ pub struct Live {
     /// Held likewise for a change to the rows. Taken after `segments`.
     pub rows: Mutex<()>,
     pub next_row_number: AtomicU64,
-    /// Segments that reads by key have searched in vain since the last compaction.
+    /// Segments that reads by key have searched in vain since the last compaction or load.
     pub wasted_searches: AtomicU64,
+    /// What that count was when the background thread last heard of it.
+    pub reported_searches: AtomicU64,
+    /// A compaction met a damaged segment. The table is left alone, so that others get their turn.
+    pub is_damaged: AtomicBool,
     pub wants_flush: AtomicBool,
     pub load: Mutex<Load>,
 }

@@ -12,6 +12,7 @@ use crate::supersede::supersede;
 use arrow::array::{Array, ArrayRef, RecordBatch};
 use itertools::Itertools;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use weir_types::{Error, Result, bail};
 
 /// `given` lists the columns that the rows have, if the others must be filled from older rows.
@@ -71,6 +72,10 @@ impl Draft {
         !self.is_new && self.steps.is_empty()
     }
 
+    pub fn adds_to_memtable(&self) -> bool {
+        self.row_bytes > 0
+    }
+
     pub fn changes_segments(&self) -> bool {
         self.steps.iter().any(|step| !matches!(step, Step::Rows { .. }))
     }
@@ -95,7 +100,7 @@ impl Draft {
             );
         }
         let memory_to_spare = self.row_bytes < limit_bytes / 4;
-        let start = || (Loader::new(shared.clone(), &self.base, mode, memory_to_spare), 0);
+        let start = || (Loader::new(shared.clone(), &self.base, mode).for_batches(memory_to_spare), 0);
         let (loader, ordinal) = self.open.get_or_insert_with(start);
         loader.stage(*ordinal, columns, batch)?;
         *ordinal += 1;
@@ -104,7 +109,7 @@ impl Draft {
 
     pub fn close_loader(&mut self) -> Result<()> {
         match self.open.take() {
-            Some((loader, _)) => self.push(loader.finish()),
+            Some((loader, _)) => self.push(loader.finish(&self.base)),
             None => self.failure.clone().map_or(Ok(()), Err),
         }
     }
@@ -247,6 +252,7 @@ fn segment_edits(
             })?;
         }
     }
+    state.live.wasted_searches.store(0, Ordering::Relaxed);
     let replaced = replaced.into_iter().map(|(old, rows)| (old.segment.id, rows)).collect();
     let mut edits = vec![Edit::Forget(forgotten), Edit::Supersede(replaced)];
     if mode != WriteMode::Delete {

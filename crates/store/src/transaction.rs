@@ -147,13 +147,13 @@ impl Transaction {
     /// An import is `loader(table, Upsert)`, `stage` on every core, `delete_range(table, all)` if it
     /// overwrites, `finish_load` and `commit`. It reads nothing, so no data conflict can abort it.
     pub fn loader(&self, table: TableId, mode: WriteMode) -> Result<Loader> {
-        Ok(Loader::new(self.shared.clone(), self.state_of(table)?, mode, true))
+        Ok(Loader::new(self.shared.clone(), self.state_of(table)?, mode))
     }
 
     /// Adds a loader's rows to this transaction, which need not be the one that started it.
     pub fn finish_load(&mut self, loader: Loader) -> Result<()> {
         let draft = self.draft(loader.table().id)?;
-        draft.push(loader.finish())
+        draft.push(loader.finish(draft.base()))
     }
 
     /// Lets a reader wait until all that it has read so far is durable. Send no result before that.
@@ -173,7 +173,7 @@ impl Transaction {
             return Ok(read);
         }
         let Self { shared, snapshot, dropped, drafts, reads, .. } = self;
-        if !drafts.is_empty() {
+        if drafts.values().any(Draft::adds_to_memtable) {
             shared.make_room()?;
         }
 

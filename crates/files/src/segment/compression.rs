@@ -1,4 +1,7 @@
-//! Decides from samples whether a column's pages are worth compressing, and with what.
+//! Decides from samples which of a column's pages are worth compressing, and with what.
+//!
+//! Compression is most of the cost of writing text, so the aim is about the size that LZ4 gives, in less time:
+//! a quicker coder that shrinks text further, used on only as many pages as that size needs.
 
 use parquet::basic::Compression;
 use std::io;
@@ -7,11 +10,15 @@ use zstd::zstd_safe::{self, CParameter};
 
 const MIN_BYTES: usize = 128;
 const NUMBER_SAMPLE_BYTES: usize = 2 << 10;
-const TEXT_SAMPLE_BYTES: usize = 16 << 10;
+const TEXT_SAMPLE_BYTES: usize = 64 << 10;
 /// After a page that did not shrink enough, this many are stored without trying.
 const SKIPPED_PAGES: usize = 7;
 /// Text that LZ4 shrinks to this many percent is repetitive, and LZ4 is quick on it.
 const REPETITIVE_PERCENT: usize = 35;
+/// Text is shrunk to this many percent if it can be, even where LZ4 would not manage that.
+const MAX_TARGET_PERCENT: usize = 80;
+/// A smaller column is not worth saving time on.
+const MIN_SPARED_BYTES: usize = 1 << 20;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Content {
@@ -42,6 +49,11 @@ pub struct Policy {
     codec: Option<Codec>,
     /// `None` while pages are compressing well.
     pages_to_skip: Option<usize>,
+    /// Pages are stored as they are while the column stays under this share of its size.
+    target_percent: usize,
+    column_bytes: usize,
+    seen_bytes: usize,
+    saved_bytes: usize,
 }
 
 #[derive(Clone, Copy)]
@@ -53,8 +65,9 @@ enum Codec {
 }
 
 impl Policy {
-    pub fn new(content: Content) -> Self {
-        Self { content, codec: None, pages_to_skip: Some(0) }
+    pub fn new(content: Content, column_bytes: usize) -> Self {
+        let pages_to_skip = Some(0);
+        Self { content, codec: None, pages_to_skip, target_percent: 0, column_bytes, seen_bytes: 0, saved_bytes: 0 }
     }
 
     pub fn parquet_codec(&self) -> Compression {
@@ -74,7 +87,9 @@ impl Compressor {
 
     /// The compressed page, or `None` if it should be stored as it is.
     pub fn compress(&mut self, policy: &mut Policy, page: &[u8]) -> io::Result<Option<&[u8]>> {
-        if page.len() < MIN_BYTES {
+        policy.seen_bytes += page.len();
+        let is_on_target = (policy.seen_bytes - policy.saved_bytes) * 100 <= policy.seen_bytes * policy.target_percent;
+        if page.len() < MIN_BYTES || is_on_target {
             return Ok(None);
         }
         let codec = match &mut policy.pages_to_skip {
@@ -92,20 +107,25 @@ impl Compressor {
             return Ok(None);
         }
         (policy.codec, policy.pages_to_skip) = (Some(codec), None);
+        policy.saved_bytes += page.len() - compressed.len();
         Ok(Some(compressed))
     }
 
-    fn try_sample(&mut self, policy: &Policy, page: &[u8]) -> io::Result<Option<Codec>> {
-        let is_text = policy.content == Content::Text;
-        let len = if is_text { TEXT_SAMPLE_BYTES.min(page.len() / 4).max(MIN_BYTES) } else { NUMBER_SAMPLE_BYTES };
+    fn try_sample(&mut self, policy: &mut Policy, page: &[u8]) -> io::Result<Option<Codec>> {
+        let len = match policy.content {
+            Content::Numbers => NUMBER_SAMPLE_BYTES,
+            Content::Text => (policy.column_bytes / 16).clamp(NUMBER_SAMPLE_BYTES, TEXT_SAMPLE_BYTES),
+        };
         let sample = &page[page.len().saturating_sub(len)..];
         let mut percent = |codec| self.run(codec, sample).map(|output| output.len() * 100 / sample.len());
         let mut codec = policy.codec.unwrap_or(Codec::Lz4);
         let mut kept = percent(codec)?;
-        if is_text && policy.codec.is_none() && kept > REPETITIVE_PERCENT {
-            // LZ4 does better on a whole page than on a sample, so a near tie goes to it only if it is ahead.
+        if policy.content == Content::Text && policy.codec.is_none() && kept > REPETITIVE_PERCENT {
             let entropy = percent(Codec::Entropy)?;
             if entropy <= kept {
+                if policy.column_bytes >= MIN_SPARED_BYTES {
+                    policy.target_percent = (kept + kept / 8).min(MAX_TARGET_PERCENT);
+                }
                 (codec, kept) = (Codec::Entropy, entropy);
             }
         }

@@ -64,6 +64,7 @@ pub struct Chunk {
 }
 
 impl Column<'_, '_> {
+    /// `total_bytes` may be 0 if the values take at most 8 bytes each.
     /// `encode` appends some of the column's values, counted without the NULLs, and gives their bounds.
     pub fn write(
         self,
@@ -73,7 +74,7 @@ impl Column<'_, '_> {
         encode: impl FnMut(Range<usize>, &mut Vec<u8>) -> Bounds,
     ) -> Result<Chunk> {
         let page_rows = 1 << (PAGE_BYTES * self.rows / total_bytes.max(1)).clamp(1, BLOCK_ROWS).ilog2();
-        self.write_data(encoding, Policy::new(content), page_rows, encode)
+        self.write_data(encoding, Policy::new(content, total_bytes), page_rows, encode)
     }
 
     /// `entries` is the dictionary in the `PLAIN` encoding, and `bounds` gives those of some values.
@@ -83,7 +84,7 @@ impl Column<'_, '_> {
         entries: &[u8],
         bounds: impl Fn(Range<usize>) -> Bounds,
     ) -> Result<Chunk> {
-        let mut policy = Policy::new(Content::Numbers);
+        let mut policy = Policy::new(Content::Numbers, 0);
         let Scratch { unwritten, compressor, .. } = &mut *self.pages.scratch;
         let (start, offset) = (unwritten.len(), self.pages.offset);
         let compressed = compressor.compress_dictionary(&mut policy, entries)?;

@@ -165,6 +165,23 @@ fn every_key_type_sorts_and_is_found() {
 }
 
 #[test]
+fn keys_of_several_numbers_sort_the_same_with_and_without_nulls() {
+    let columns = [YqlType::Int8, YqlType::Int64, YqlType::Uint16].into_iter().zip(["a", "b", "c"]);
+    let columns = columns.map(|(ty, name)| Column::new(name, ty.nullable())).collect();
+    let db = Db::with(roomy(), &TableSpec { columns, ..spec("t", &["a", "b", "c"]) });
+    let keys = batch_of(vec![
+        Arc::new(arrow::array::Int8Array::from(vec![None, Some(-1), Some(-1), Some(-1), Some(0)])),
+        ints([9, -1, -1, 0, i64::MIN]),
+        Arc::new(arrow::array::UInt16Array::from(vec![0, 255, 256, 0, 65_535])),
+    ]);
+    let mut transaction = db.store.begin();
+    transaction.write(db.table, WriteMode::Upsert, &ALL, &keys.slice(1, 4)).unwrap();
+    transaction.write(db.table, WriteMode::Replace, &ALL, &keys.slice(0, 3)).unwrap();
+    let sorted = transaction.scan_ordered(db.table, &Scan::of(ALL)).unwrap().next().unwrap().unwrap();
+    assert_eq!(sorted.columns(), keys.columns());
+}
+
+#[test]
 fn a_keyless_table_keeps_duplicates_in_order_and_is_edited_by_row_number() {
     let db = Db::with(tiny(), &spec("t", &[]));
     let mut expected = rows(shuffled(900).map(|id| id % 7), "imported");

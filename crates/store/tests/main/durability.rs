@@ -251,6 +251,17 @@ fn on_a_full_disk_writes_fail_and_reads_work_until_there_is_room() {
 }
 
 #[test]
+fn a_table_can_be_dropped_to_free_a_full_disk() {
+    let db = Db::new(tiny());
+    db.import(&rows(0..100, "a"), 50).unwrap();
+    db.disk.set_capacity(Some(db.disk.used_bytes()));
+    let mut transaction = db.store.begin();
+    transaction.drop_table(db.table).unwrap();
+    transaction.commit().unwrap().wait().unwrap();
+    assert!(segment_files(&db.disk).is_empty());
+}
+
+#[test]
 fn a_failed_sync_is_never_trusted_again() {
     for failures in 1..4 {
         let db = Db::new(tiny());

@@ -60,6 +60,22 @@ fn overwriting_replaces_every_row_at_once_and_frees_the_old_files() {
 }
 
 #[test]
+fn a_loader_that_outlives_the_creation_of_its_table_numbers_rows_after_later_ones() {
+    let db = Db::new(tiny());
+    let mut creation = db.store.begin();
+    let table = creation.create_table(&spec("keyless", &[])).unwrap().id;
+    let loader = creation.loader(table, WriteMode::Upsert).unwrap();
+    creation.commit().unwrap().wait().unwrap();
+    let db = Db { table, ..db };
+    db.upsert(&rows([1], "first"));
+    loader.stage(0, &ALL, &batch(&ALL, &rows([2], "second"))).unwrap();
+    let mut transaction = db.store.begin();
+    transaction.finish_load(loader).unwrap();
+    transaction.commit().unwrap().wait().unwrap();
+    assert_eq!(db.dump(), [row(1, "first", 1), row(2, "second", 2)]);
+}
+
+#[test]
 fn an_abandoned_load_leaves_no_files() {
     let db = Db::new(tiny());
     let unfinished = db.loading(&ALL, &rows(0..300, "a"), 100).unwrap();
