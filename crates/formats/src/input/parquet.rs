@@ -1,0 +1,136 @@
+//! A Parquet file as slices of row groups, each decoded on its own thread in batches of bounded size.
+
+mod cast;
+mod open;
+mod print;
+
+pub(super) use open::slices;
+
+use super::feed::Deliver;
+use super::ledger::{Bad, Failure, Outcome};
+use super::names::Names;
+use super::shape::{Shape, Shapes};
+use super::{Target, Task};
+use arrow::array::RecordBatch;
+use open::ParquetFile;
+use parquet::arrow::ProjectionMask;
+use parquet::arrow::arrow_reader::{ParquetRecordBatchReaderBuilder, RowSelection, RowSelectionPolicy, RowSelector};
+use print::Printer;
+use std::fmt::Display;
+use std::ops::Range;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use weir_types::{Error, Result, error};
+
+pub(super) struct Slice {
+    file: Arc<ParquetFile>,
+    group: usize,
+    rows: Range<usize>,
+    batch_rows: usize,
+    pub decoded_bytes: usize,
+    /// Its share of the file, if that is still to be counted as progress.
+    file_bytes: u64,
+}
+
+impl Slice {
+    /// Types come from the schema. Only times and wide decimals are decoded, to see how much range they need.
+    pub fn survey(&self, task: &Task, outcome: &mut Outcome) -> Result<(), Failure> {
+        let mut shapes: Vec<_> = self.file.types.iter().map(|types| Shape::declared(types[0].clone())).collect();
+        let doubtful: Vec<_> = (0..shapes.len()).filter(|&field| self.file.types[field].len() > 1).collect();
+        let mut rules = task.rules.clone();
+        rules.allow_rounding = false;
+        if !doubtful.is_empty() {
+            self.decode(&doubtful, |batch| {
+                task.check_cancelled()?;
+                for (&field, array) in doubtful.iter().zip(batch.columns()) {
+                    let (widest, narrower) = self.file.types[field].split_last().expect("a field has a type");
+                    let ty = narrower.iter().find(|ty| cast::fits(array, ty, &rules)).unwrap_or(widest);
+                    shapes[field].merge(&Shape::declared(ty.clone()));
+                }
+                Ok(true)
+            })?;
+        }
+        outcome.shapes = Shapes(self.file.names.iter().cloned().zip(shapes).collect());
+        (outcome.rows_stored, outcome.lines) = (self.rows.len() as u64, self.rows.len() as u64);
+        Ok(())
+    }
+
+    pub fn load(&self, task: &Task, target: &Target, outcome: &mut Outcome, deliver: Deliver) -> Result<(), Failure> {
+        let (names, options) = (&self.file.names, task.options);
+        let bound = Names::new(target).bind(names, options.ignore_unknown_columns).map_err(Failure::in_input)?;
+        let (fields, columns): (Vec<_>, Vec<_>) =
+            bound.iter().enumerate().filter_map(|(field, column)| Some((field, (*column)?))).unzip();
+        self.decode(&fields, |batch| {
+            let (mut arrays, mut faults) = (Vec::new(), Vec::new());
+            for ((&field, &index), array) in fields.iter().zip(&columns).zip(batch.columns()) {
+                let source = Printer::new(array, self.file.types[field].first()).map_err(Failure::in_input)?;
+                let converted = cast::convert(array, &source, &target.columns[index], &task.rules, &mut faults);
+                arrays.push((index, converted.map_err(Failure::in_input)?));
+            }
+            faults.sort_by_key(|(row, _)| *row);
+            faults.dedup_by_key(|(row, _)| *row);
+            let dropped: Vec<_> = faults.iter().map(|(row, _)| *row).collect();
+            for (row, reason) in faults {
+                let record = print::row_as_json(&batch, row)?;
+                outcome.bad.push(Bad { line: outcome.lines + row as u64, reason, record });
+                if outcome.is_over_budget(options) {
+                    return Ok(false);
+                }
+            }
+            outcome.lines += batch.num_rows() as u64;
+            let share = self.file_bytes as f64 * outcome.lines as f64 / self.rows.len() as f64;
+            let before =
+                self.file_bytes as f64 * (outcome.lines - batch.num_rows() as u64) as f64 / self.rows.len() as f64;
+            task.context.progress.bytes.fetch_add(share.round() as u64 - before.round() as u64, Relaxed);
+            drop(batch);
+            outcome.rows_stored += deliver(arrays, &dropped)?;
+            Ok(true)
+        })
+    }
+
+    /// Calls `each` with the batches of some fields, for as long as it returns true.
+    fn decode(
+        &self,
+        fields: &[usize],
+        mut each: impl FnMut(RecordBatch) -> Result<bool, Failure>,
+    ) -> Result<(), Failure> {
+        if self.rows.is_empty() {
+            return Ok(());
+        }
+        let ParquetFile { bytes, metadata, .. } = &*self.file;
+        let mut builder = ParquetRecordBatchReaderBuilder::new_with_metadata(bytes.clone(), metadata.clone())
+            .with_row_groups(vec![self.group])
+            .with_projection(ProjectionMask::roots(metadata.parquet_schema(), fields.iter().copied()))
+            .with_batch_size(self.batch_rows);
+        if self.rows.len() as i64 != metadata.metadata().row_group(self.group).num_rows() {
+            let selection = vec![RowSelector::skip(self.rows.start), RowSelector::select(self.rows.len())];
+            builder = builder
+                .with_row_selection(RowSelection::from(selection))
+                .with_row_selection_policy(RowSelectionPolicy::Selectors);
+        }
+        let mut reader = guarded(|| builder.build()).map_err(Failure::in_input)?;
+        let mut rows = 0;
+        while let Some(batch) = guarded(|| reader.next().transpose()).map_err(Failure::in_input)? {
+            rows += batch.num_rows();
+            if !each(batch)? {
+                return Ok(());
+            }
+        }
+        if rows == self.rows.len() {
+            Ok(())
+        } else {
+            Err(Failure::in_input(damaged("a row group does not have the rows it declares")))
+        }
+    }
+}
+
+/// Runs a step of the Parquet decoder, which reports some kinds of damage by panicking.
+fn guarded<T, E: Display>(step: impl FnOnce() -> Result<T, E>) -> Result<T> {
+    catch_unwind(AssertUnwindSafe(step)).map_err(|_| damaged("it is damaged"))?.map_err(damaged)
+}
+
+fn damaged(cause: impl Display) -> Error {
+    let cause = cause.to_string();
+    error!(BadRequest, "cannot be read as Parquet: {}", cause.rsplit("Parquet error: ").next().unwrap_or_default())
+}

@@ -1,0 +1,197 @@
+//! A Parquet file's footer: the Arrow types to decode into, the YQL types they suggest, and the division of work.
+
+use super::{Slice, guarded};
+use crate::input::Task;
+use crate::input::convert::value_bytes;
+use crate::input::decode::Opened;
+use crate::input::spool::FileRange;
+use arrow::datatypes::{DataType, Field, FieldRef, Schema, TimeUnit};
+use bytes::Bytes;
+use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
+use parquet::basic::{ConvertedType, LogicalType, Type as Physical};
+use parquet::errors::ParquetError;
+use parquet::file::metadata::{FileMetaData, ParquetMetaData, RowGroupMetaData};
+use parquet::file::reader::{ChunkReader, Length};
+use parquet::schema::types::{ColumnDescPtr, Type};
+use std::io::{BufReader, ErrorKind, Read};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use weir_types::{Result, YqlType};
+
+/// Reaching a slice means skipping the pages before it, so a row group is cut into few.
+const SLICES_PER_THREAD: usize = 4;
+const MAX_BATCH_ROWS: usize = 1 << 22;
+
+pub(super) struct ParquetFile {
+    pub bytes: FileRange,
+    pub metadata: ArrowReaderMetadata,
+    pub names: Vec<String>,
+    /// For each field, the types that may hold it, narrowest first. The last always does.
+    pub types: Vec<Vec<YqlType>>,
+}
+
+/// A file with no rows still has one slice, so that its columns are checked.
+pub(crate) fn slices(opened: Opened, task: &Task) -> Result<Vec<Slice>> {
+    let (bytes, mut uncounted) = match opened.plain_file() {
+        Some(file) => (file.clone(), file.size()),
+        None => (spool(opened, task)?, 0),
+    };
+    let file = Arc::new(guarded(|| ParquetFile::open(bytes))?);
+    let groups = file.metadata.metadata().row_groups();
+    let sizes: Vec<_> = groups.iter().map(|group| decoded_bytes(group, &file)).collect();
+    let total_bytes = sizes.iter().fold(0usize, |total, size| total.saturating_add(*size));
+    let chunk_bytes = task.context.chunk_bytes;
+    let slice_bytes = chunk_bytes.max(total_bytes / (task.context.threads * SLICES_PER_THREAD));
+    let mut rows_left = file.metadata.metadata().file_metadata().num_rows() as usize;
+    let mut slices = Vec::new();
+    for (group, size) in sizes.into_iter().enumerate() {
+        let rows = groups[group].num_rows() as usize;
+        let count = (size / slice_bytes).max(1).min(rows);
+        for start in (0..rows).step_by(rows.div_ceil(count.max(1)).max(1)) {
+            let rows = start..rows.min(start + rows.div_ceil(count));
+            let decoded_bytes = size / count;
+            let batch_rows = rows.len().div_ceil(decoded_bytes.div_ceil(2 * chunk_bytes).max(1)).min(MAX_BATCH_ROWS);
+            let file_bytes = (u128::from(uncounted) * rows.len() as u128 / rows_left as u128) as u64;
+            (uncounted, rows_left) = (uncounted - file_bytes, rows_left - rows.len());
+            slices.push(Slice { file: file.clone(), group, rows, batch_rows, decoded_bytes, file_bytes });
+        }
+    }
+    if slices.is_empty() {
+        task.context.progress.bytes.fetch_add(uncounted, Relaxed);
+        slices.push(Slice { file, group: 0, rows: 0..0, batch_rows: 1, decoded_bytes: 0, file_bytes: 0 });
+    }
+    Ok(slices)
+}
+
+/// The footer comes last, so a stream must be stored before any of it can be decoded.
+fn spool(opened: Opened, task: &Task) -> Result<FileRange> {
+    let (mut reader, mut copy) =
+        (opened.decompressed(task.context.progress), FileRange::spool(task.context.spool_dir)?);
+    let mut buffer = vec![0; 256 << 10];
+    loop {
+        task.check_cancelled()?;
+        match reader.read(&mut buffer) {
+            Ok(0) => return Ok(copy),
+            Ok(count) => copy.append(&buffer[..count])?,
+            Err(error) if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => {}
+            Err(error) => return Err(error.into()),
+        }
+    }
+}
+
+/// An estimate of a row group's size as arrays.
+fn decoded_bytes(group: &RowGroupMetaData, file: &ParquetFile) -> usize {
+    let (schema, fields) = (file.metadata.parquet_schema(), file.metadata.schema().fields());
+    let leaves = group.columns().iter().enumerate().map(|(leaf, chunk)| {
+        let layout = fields.get(schema.get_column_root_idx(leaf)).map_or(&DataType::Null, |field| field.data_type());
+        let slots = chunk.num_values().max(group.num_rows()) as f64 * value_bytes(layout) as f64;
+        let text = chunk.unencoded_byte_array_data_bytes().unwrap_or(chunk.uncompressed_size()).max(0) as f64;
+        slots + if layout.is_primitive() { 0.0 } else { text }
+    });
+    leaves.sum::<f64>() as usize
+}
+
+impl ParquetFile {
+    fn open(bytes: FileRange) -> Result<Self, ParquetError> {
+        let stored = ArrowReaderMetadata::load(&bytes, ArrowReaderOptions::new())?;
+        let (own, groups) = (stored.metadata().file_metadata(), stored.metadata().row_groups());
+        // Some writers leave the file's total at zero, and the decoder would then read nothing.
+        let rows = groups
+            .iter()
+            .try_fold(0i64, |total, group| total.checked_add(group.num_rows()).filter(|&sum| sum >= total));
+        let rows = rows.ok_or_else(|| ParquetError::General("its row counts are impossible".into()))?;
+        let (pairs, orders) = (own.key_value_metadata().cloned(), own.column_orders().cloned());
+        let counted = FileMetaData::new(
+            own.version(),
+            rows,
+            own.created_by().map(Into::into),
+            pairs,
+            own.schema_descr_ptr(),
+            orders,
+        );
+
+        let mut leaves = stored.parquet_schema().columns().iter();
+        let fields: Vec<_> = stored.schema().fields().iter().map(|field| to_decode(field, &mut leaves)).collect();
+        let nodes = stored.parquet_schema().root_schema().get_fields();
+        let types = fields.iter().zip(nodes).map(|(field, node)| types_for(field.data_type(), node)).collect();
+        let name = |(index, field): (usize, &FieldRef)| match field.name().trim() {
+            "" => format!("column{index}"),
+            _ => field.name().clone(),
+        };
+        let names = fields.iter().enumerate().map(name).collect();
+        let options = ArrowReaderOptions::new().with_schema(Arc::new(Schema::new(fields)));
+        let metadata = ArrowReaderMetadata::try_new(Arc::new(ParquetMetaData::new(counted, groups.to_vec())), options)?;
+        Ok(Self { bytes, metadata, names, types })
+    }
+}
+
+/// The field with text as views, no dictionaries, and INT96 in microseconds, since nanoseconds would wrap.
+fn to_decode(field: &FieldRef, leaves: &mut std::slice::Iter<ColumnDescPtr>) -> FieldRef {
+    use DataType::*;
+    let layout = match field.data_type() {
+        Dictionary(_, values) => {
+            return to_decode(&Arc::new(Field::clone(field).with_data_type((**values).clone())), leaves);
+        }
+        List(item) | LargeList(item) | FixedSizeList(item, _) | ListView(item) | LargeListView(item) => {
+            List(to_decode(item, leaves))
+        }
+        Map(entries, sorted) => Map(to_decode(entries, leaves), *sorted),
+        Struct(members) => Struct(members.iter().map(|member| to_decode(member, leaves)).collect()),
+        leaf => match (leaf, leaves.next().map(|leaf| leaf.physical_type())) {
+            (Utf8 | LargeUtf8, _) => Utf8View,
+            (Binary | LargeBinary, _) => BinaryView,
+            (Decimal32(precision, scale) | Decimal64(precision, scale), _) => Decimal128(*precision, *scale),
+            (Timestamp(_, zone), Some(Physical::INT96)) => Timestamp(TimeUnit::Microsecond, zone.clone()),
+            (other, _) => other.clone(),
+        },
+    };
+    Arc::new(Field::clone(field).with_data_type(layout))
+}
+
+fn types_for(layout: &DataType, node: &Type) -> Vec<YqlType> {
+    use YqlType::*;
+    let info = node.get_basic_info();
+    let only = match *layout {
+        DataType::Boolean => Bool,
+        DataType::Float16 => Float,
+        DataType::Utf8View if info.converted_type() == ConvertedType::JSON => Json,
+        DataType::FixedSizeBinary(16) if info.logical_type_ref() == Some(&LogicalType::Uuid) => Uuid,
+        DataType::BinaryView | DataType::FixedSizeBinary(_) => String,
+        DataType::Decimal128(precision @ ..=35, scale @ 0..) => Decimal { precision, scale: scale as u8 },
+        DataType::Decimal128(_, scale) | DataType::Decimal256(_, scale) => {
+            return vec![Decimal { precision: 35, scale: scale.clamp(0, 35) as u8 }, Utf8];
+        }
+        DataType::Date32 | DataType::Date64 => return vec![Date, Date32, Utf8],
+        DataType::Timestamp(..) => return vec![Timestamp, Timestamp64, Int64],
+        DataType::Duration(_) | DataType::Time32(_) | DataType::Time64(_) => return vec![Interval, Interval64, Int64],
+        DataType::Null => Null,
+        _ if layout.is_nested() => Json,
+        _ => [Utf8].iter().chain(&YqlType::PRIMITIVES).find(|ty| ty.arrow_type() == *layout).cloned().unwrap_or(Utf8),
+    };
+    vec![only]
+}
+
+impl Length for FileRange {
+    fn len(&self) -> u64 {
+        self.size()
+    }
+}
+
+impl ChunkReader for FileRange {
+    type T = BufReader<Self>;
+
+    /// This reads page headers, which are short.
+    fn get_read(&self, start: u64) -> Result<Self::T, ParquetError> {
+        Ok(BufReader::with_capacity(512, self.skip_bytes(start)))
+    }
+
+    fn get_bytes(&self, start: u64, length: usize) -> Result<Bytes, ParquetError> {
+        let mut rest = self.skip_bytes(start);
+        if rest.size() < length as u64 {
+            return Err(ParquetError::EOF("it is cut off".into()));
+        }
+        let mut bytes = vec![0; length];
+        rest.read_exact(&mut bytes)?;
+        Ok(bytes.into())
+    }
+}

@@ -1,0 +1,243 @@
+//! The narrowest type that keeps every value of a column as it was written.
+//!
+//! Shapes only grow, and merge in any order, so pieces can be surveyed in parallel.
+
+use super::cell::{Cell, Kind};
+use super::convert::{Rules, Separators, plain_number, survives_as_float};
+use crate::Target;
+use foldhash::HashMap;
+use weir_types::text::{self, Digits, MICROS_PER_DAY};
+use weir_types::{Column, Result, YqlType, bail};
+
+const MAX_PRECISION: i64 = 35;
+
+/// What the values of a column were. Each constant is a bit of `seen`.
+#[derive(Debug, Clone, Default)]
+pub(super) struct Shape {
+    seen: u16,
+    whole_digits: i64,
+    scale: i64,
+    /// The type that a Parquet schema gave.
+    declared: Option<YqlType>,
+}
+
+const TEXT: u16 = 1;
+const BOOL: u16 = 1 << 1;
+const NESTED: u16 = 1 << 2;
+const NUMBER: u16 = 1 << 3;
+/// `nan` or `inf`: a number among numbers, and otherwise a word.
+const NOT_FINITE: u16 = 1 << 4;
+const NOT_INT64: u16 = 1 << 5;
+const NOT_UINT64: u16 = 1 << 6;
+const NOT_DOUBLE: u16 = 1 << 7;
+const FRACTION: u16 = 1 << 8;
+const DATE: u16 = 1 << 9;
+const TIME_OF_DAY: u16 = 1 << 10;
+/// Before 1970 or after 2105.
+const FAR: u16 = 1 << 11;
+/// A JSON string, which a Json column would take for JSON text.
+const STRING: u16 = 1 << 12;
+
+impl Shape {
+    pub fn declared(ty: YqlType) -> Self {
+        Self { declared: Some(ty), ..Self::default() }
+    }
+
+    /// Whether no value can change the type any more.
+    pub fn is_text(&self) -> bool {
+        self.seen & TEXT != 0
+    }
+
+    pub fn absorb(&mut self, cells: &[Cell], data: &[u8], rules: &Rules) {
+        for cell in cells {
+            if self.is_text() {
+                return;
+            }
+            let text = cell.raw(data);
+            let seen = match cell.kind() {
+                Kind::Null => Some(0),
+                Kind::Bare | Kind::Quoted if text.is_empty() => Some(0),
+                Kind::Nested => Some(NESTED),
+                Kind::Literal => self.number(text).or_else(|| word(text)),
+                Kind::String => {
+                    word(text).filter(|&seen| seen != BOOL).or_else(|| time(text, rules)).map(|seen| seen | STRING)
+                }
+                Kind::Bare | Kind::Quoted => {
+                    self.written_number(text, rules).or_else(|| time(text, rules)).or_else(|| word(text))
+                }
+                Kind::Doubled | Kind::Escaped | Kind::Broken => None,
+            };
+            self.seen |= seen.unwrap_or(TEXT);
+        }
+    }
+
+    /// Thousands and decimal commas count only once the user has said how to read them.
+    #[inline]
+    fn written_number(&mut self, text: &[u8], rules: &Rules) -> Option<u16> {
+        if rules.decimal_separator.is_none() {
+            return self.number(text);
+        }
+        let plain = plain_number(str::from_utf8(text).ok()?, rules.decimal_separator, &mut Separators::default());
+        self.number(plain.ok()?.as_bytes())
+    }
+
+    fn number(&mut self, text: &[u8]) -> Option<u16> {
+        let digits = Digits::parse(text)?;
+        // A plus or a leading zero marks a code, such as a phone number or a postcode.
+        if text[0] == b'+' || matches!(digits.whole, [b'0', _, ..]) || text.ends_with(b".") {
+            return None;
+        }
+        let (whole, fraction) = (digits.whole.len() as i64, digits.fraction.len() as i64);
+        self.whole_digits = self.whole_digits.max(whole + digits.exponent);
+        self.scale = self.scale.max(fraction - digits.exponent);
+        let is_integer = digits.whole.len() + usize::from(digits.negative) == text.len() && text != b"-0";
+        let mut seen = NUMBER | if is_integer { 0 } else { FRACTION } | if digits.negative { NOT_UINT64 } else { 0 };
+        if whole + fraction <= 15 && digits.exponent == 0 {
+            return Some(seen);
+        }
+        if is_integer {
+            let value = str::from_utf8(text).ok()?.parse::<i128>().unwrap_or(i128::MAX);
+            seen |= if i64::try_from(value).is_ok() { 0 } else { NOT_INT64 };
+            seen |= if u64::try_from(value).is_ok() { 0 } else { NOT_UINT64 };
+            return Some(seen | if value.unsigned_abs() > 1 << f64::MANTISSA_DIGITS { NOT_DOUBLE } else { 0 });
+        }
+        let survives = text::parse_float(text).is_ok_and(|value| survives_as_float(&digits, value, &YqlType::Double));
+        Some(seen | if survives { 0 } else { NOT_DOUBLE })
+    }
+
+    pub fn merge(&mut self, other: &Self) {
+        self.seen |= other.seen;
+        self.whole_digits = self.whole_digits.max(other.whole_digits);
+        self.scale = self.scale.max(other.scale);
+        self.declared = match (self.declared.take(), other.declared.clone()) {
+            (Some(one), Some(other)) => Some(common_type(one, other)),
+            (one, other) => one.or(other),
+        };
+    }
+
+    /// A key column cannot be a Double or Json.
+    pub fn ty(&self, is_key: bool) -> YqlType {
+        let has = |bits| self.seen & bits != 0;
+        let choose = |condition, yes, no| if condition { yes } else { no };
+        match self.seen & (TEXT | BOOL | NESTED | NUMBER | DATE) {
+            _ if self.declared.is_some() => self.declared.clone().unwrap_or(YqlType::Utf8),
+            NUMBER if !has(FRACTION | NOT_FINITE | NOT_INT64) => YqlType::Int64,
+            NUMBER if !has(FRACTION | NOT_FINITE | NOT_UINT64) => YqlType::Uint64,
+            NUMBER if !has(NOT_DOUBLE) && !is_key => YqlType::Double,
+            NUMBER => decimal(self.whole_digits, self.scale),
+            _ if has(TEXT | NOT_FINITE) => YqlType::Utf8,
+            BOOL => YqlType::Bool,
+            DATE if has(TIME_OF_DAY) => choose(has(FAR), YqlType::Timestamp64, YqlType::Timestamp),
+            DATE => choose(has(FAR), YqlType::Date32, YqlType::Date),
+            _ => choose(has(NESTED) && !has(STRING) && !is_key, YqlType::Json, YqlType::Utf8),
+        }
+    }
+}
+
+fn word(text: &[u8]) -> Option<u16> {
+    let among = |words: &[&str]| words.iter().any(|word| word.as_bytes().eq_ignore_ascii_case(text));
+    among(&["true", "false"])
+        .then_some(BOOL)
+        .or_else(|| among(&["nan", "inf", "-inf", "infinity", "-infinity"]).then_some(NOT_FINITE))
+}
+
+/// ISO dates and times, and other spellings once the user has said how to read them.
+fn time(text: &[u8], rules: &Rules) -> Option<u16> {
+    let moment = match text {
+        [_, _, _, _, b'-', _, _, b'-', _, _, ..] if text[0].is_ascii_digit() => text::parse_moment(text),
+        _ => None,
+    };
+    let spelled = || rules.moment(str::from_utf8(text).ok()?).ok().filter(|_| !text.iter().all(u8::is_ascii_digit));
+    let moment = moment.or_else(|| rules.date_order.and_then(|_| spelled()))?;
+    let fraction = text.rsplit(|byte| b".,".contains(byte)).next().filter(|fraction| fraction.len() < text.len());
+    if fraction.is_some_and(|digits| {
+        digits.iter().take_while(|byte| byte.is_ascii_digit()).skip(6).any(|&digit| digit != b'0')
+    }) {
+        return None;
+    }
+    // A date is checked both ways, since it becomes a time in the user's zone if its column has times.
+    let instants = [moment.micros().ok()?, rules.place(moment).ok()?];
+    let is_near = instants.iter().all(|micros| (0..49_673 * MICROS_PER_DAY).contains(micros));
+    Some(DATE | if moment.time_of_day.is_some() { TIME_OF_DAY } else { 0 } | if is_near { 0 } else { FAR })
+}
+
+fn decimal(whole_digits: i64, scale: i64) -> YqlType {
+    if whole_digits + scale <= MAX_PRECISION {
+        YqlType::Decimal { precision: MAX_PRECISION as u8, scale: scale as u8 }
+    } else {
+        YqlType::Utf8
+    }
+}
+
+/// A type that holds the values of two Parquet columns of one name.
+fn common_type(one: YqlType, other: YqlType) -> YqlType {
+    use YqlType::*;
+    let digits = |ty: &YqlType| match *ty {
+        Decimal { precision, scale } => Some((i64::from(precision - scale), i64::from(scale))),
+        Int8 | Int16 | Int32 | Int64 | Uint8 | Uint16 | Uint32 | Uint64 => Some((20, 0)),
+        _ => None,
+    };
+    let both = |types: &[YqlType]| types.contains(&one) && types.contains(&other);
+    let families = [
+        &[Int8, Int16, Int32, Uint8, Uint16, Uint32, Int64][..],
+        &[Uint8, Uint16, Uint32, Uint64],
+        &[Int8, Int16, Int32, Uint8, Uint16, Uint32, Float, Double],
+        &[Date, Date32],
+        &[Date, Timestamp],
+        &[Date, Date32, Timestamp, Timestamp64],
+        &[Interval, Interval64],
+        // Microseconds that no time type reaches.
+        &[Timestamp, Timestamp64, Interval, Interval64, Int64],
+    ];
+    match (digits(&one), digits(&other), families.iter().find(|family| both(family))) {
+        _ if one == other || other == Null => one,
+        _ if one == Null => other,
+        (_, _, Some([.., widest])) => widest.clone(),
+        (Some(one), Some(other), _) => decimal(one.0.max(other.0), one.1.max(other.1)),
+        _ if one == String || other == String => String,
+        _ => Utf8,
+    }
+}
+
+/// The shapes of an input's columns, in the order in which their names first appear.
+#[derive(Debug, Clone, Default)]
+pub(super) struct Shapes(pub Vec<(String, Shape)>);
+
+impl Shapes {
+    pub fn merge(&mut self, other: &Self) {
+        let known: HashMap<_, _> = self.0.iter().enumerate().map(|(index, (name, _))| (name.clone(), index)).collect();
+        for (name, shape) in &other.0 {
+            match known.get(name) {
+                Some(&index) => self.0[index].1.merge(shape),
+                None => self.0.push((name.clone(), shape.clone())),
+            }
+        }
+    }
+
+    /// Columns of the `key` are NOT NULL, and the others are optional.
+    pub fn target(&self, key: &[String]) -> Result<Target> {
+        if self.0.is_empty() {
+            bail!(BadRequest, "the input has no columns to make a table from");
+        }
+        let mut required = Vec::new();
+        for name in key {
+            match self.0.iter().position(|(own, _)| own == name) {
+                Some(index) if required.contains(&index) => bail!(BadRequest, "--primary-key names `{name}` twice"),
+                Some(index) => required.push(index),
+                None => {
+                    let names: Vec<_> = self.0.iter().map(|(name, _)| name.as_str()).collect();
+                    bail!(
+                        BadRequest,
+                        "--primary-key names `{name}`, but the input's columns are `{}`",
+                        names.join("`, `")
+                    );
+                }
+            }
+        }
+        let column = |(name, shape): &(String, Shape)| {
+            let ty = Some(shape.ty(key.contains(name))).filter(|ty| *ty != YqlType::Null).unwrap_or(YqlType::Utf8);
+            Column::new(name, if key.contains(name) { ty } else { ty.nullable() })
+        };
+        Ok(Target { columns: self.0.iter().map(column).collect(), required })
+    }
+}
