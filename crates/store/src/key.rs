@@ -10,6 +10,7 @@ use arrow::array::{Array, ArrayRef};
 use arrow::datatypes::DataType;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
+use std::hash::{Hash, Hasher};
 use std::ops::{Bound, Deref, Range};
 use std::sync::Arc;
 use weir_types::text::Formatter;
@@ -224,6 +225,21 @@ impl Deref for KeyRef<'_> {
             Self::Word { bytes, start } => &bytes[*start..],
             Self::Bytes(bytes) => bytes,
         }
+    }
+}
+
+impl PartialEq for KeyRef<'_> {
+    fn eq(&self, other: &Self) -> bool {
+        **self == **other
+    }
+}
+
+impl Eq for KeyRef<'_> {}
+
+impl Hash for KeyRef<'_> {
+    #[inline]
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        hasher.write(self);
     }
 }
 

@@ -9,7 +9,8 @@ use crate::reader::Reader;
 use crate::row::{ColumnBuilders, Row};
 use crate::segment::{Segment, SegmentId};
 use crate::state::TableState;
-use arrow::array::ArrayRef;
+use arrow::array::{ArrayRef, UInt32Array};
+use arrow::compute::take;
 use itertools::Itertools;
 use std::ops::Range;
 use std::sync::Arc;
@@ -71,7 +72,7 @@ impl Reader {
     }
 
     /// Calls `found` with the index and row of each of the ascending `keys` that the segment has,
-    /// dead or not. Returns how many keys it had to search for.
+    /// dead or not. Returns how many searches that took.
     pub(crate) fn locate(
         &self,
         segment: &Segment,
@@ -79,21 +80,27 @@ impl Reader {
         keys: &[Key],
         mut found: impl FnMut(usize, u32),
     ) -> Result<usize> {
-        let start = keys.partition_point(|key| key < segment.first_key());
-        let end = keys.partition_point(|key| *key <= segment.last_key);
-        let mut index = start;
+        let mut index = keys.partition_point(|key| key < segment.first_key());
+        let (end, mut searches) = (keys.partition_point(|key| *key <= segment.last_key), 0);
         while index < end {
             let block = segment.block_of(&keys[index]);
             let stored = self.block_keys(segment, key, block)?;
             let in_block = |key: &Key| segment.fences.get(block + 1).is_none_or(|next| key < next);
-            for key in &keys[index..index + keys[index..end].partition_point(in_block)] {
-                if let Ok(row) = stored.search(0..stored.len(), key) {
-                    found(index, (block * BLOCK_ROWS + row) as u32);
+            let (block_end, mut row) = (index + keys[index..end].partition_point(in_block), 0);
+            // Each side leaps to the other's next key, so the work follows whichever has fewer.
+            while index < block_end {
+                searches += 1;
+                match stored.search(row..stored.len(), &keys[index]) {
+                    Ok(at) => {
+                        found(index, (block * BLOCK_ROWS + at) as u32);
+                        (index, row) = (index + 1, at);
+                    }
+                    Err(at) if at == stored.len() => index = block_end,
+                    Err(at) => (index, row) = (index + count_before(&keys[index..block_end], &stored.get(at)), at),
                 }
-                index += 1;
             }
         }
-        Ok(end - start)
+        Ok(searches)
     }
 
     /// The rows of a segment whose keys are in a range, dead or not.
@@ -114,6 +121,23 @@ impl Reader {
 
     /// One array for each column, with a value for each place: NULL for `None`.
     pub(crate) fn gather(&self, places: &[Option<Place>], columns: &[TypedColumn]) -> Result<Vec<ArrayRef>> {
+        let position = |place: &Option<Place>| match place {
+            Some(Place::Segment(segment, row)) => Some((segment.id, *row)),
+            _ => None,
+        };
+        if places.iter().filter_map(position).is_sorted() {
+            return self.gather_in_order(places, columns);
+        }
+        // Visiting each page once, and then reordering, is much quicker than going back and forth between them.
+        let order = (0..places.len()).sorted_by_cached_key(|&at| position(&places[at])).collect_vec();
+        let mut inverse = vec![0; places.len()];
+        order.iter().zip(0..).for_each(|(&at, gathered)| inverse[at] = gathered);
+        let inverse = UInt32Array::from(inverse);
+        let arrays = self.gather_in_order(&order.iter().map(|&at| places[at]).collect_vec(), columns)?;
+        Ok(arrays.iter().map(|array| take(array, &inverse, None)).try_collect()?)
+    }
+
+    fn gather_in_order(&self, places: &[Option<Place>], columns: &[TypedColumn]) -> Result<Vec<ArrayRef>> {
         let mut output = ColumnBuilders::new(columns, places.len());
         let mut last_pages: Vec<Option<(SegmentId, Range<u32>, Cells)>> = columns.iter().map(|_| None).collect();
         for place in places {
@@ -136,4 +160,13 @@ impl Reader {
         }
         output.builders.into_iter().map(CellBuilder::finish).collect()
     }
+}
+
+/// How many of the ascending keys are below `bound`, which is likely to be few.
+fn count_before(keys: &[Key], bound: &[u8]) -> usize {
+    let mut reach = 2;
+    while keys.get(reach - 1).is_some_and(|key| **key < *bound) {
+        reach *= 4;
+    }
+    keys[..reach.min(keys.len())].partition_point(|key| **key < *bound)
 }

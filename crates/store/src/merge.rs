@@ -20,6 +20,8 @@ use std::sync::Arc;
 use weir_files::BLOCK_ROWS;
 use weir_types::Result;
 
+const LEAST_STEP_ROWS: usize = 32;
+
 /// Batches in ascending key order. It keeps its segments' files alive, and needs no transaction.
 pub struct OrderedScan {
     schema: SchemaRef,
@@ -65,7 +67,7 @@ impl OrderedScan {
             row_bytes = row_bytes.max(reader.row_bytes(segment, &ids)? + segment.last_key.len());
         }
         let depth = depth(segments.iter().map(|(segment, _)| &**segment));
-        let window_rows = window_rows(budget_bytes / 2, depth, row_bytes);
+        let window_rows = window_rows(budget_bytes, depth, row_bytes);
 
         let reading = Reading { reader: reader.clone(), key: table.key.clone(), columns: table.typed(&ids)?, ids };
         let reading = Arc::new(reading);
@@ -78,7 +80,7 @@ impl OrderedScan {
             });
             runs.push(Run { start, windows: Box::new(windows) });
         }
-        Ok(Self { schema: table.schema(wanted)?, positions, slices: Slices::new(runs, BLOCK_ROWS) })
+        Ok(Self { schema: table.schema(wanted)?, positions, slices: Slices::new(runs, BLOCK_ROWS, LEAST_STEP_ROWS) })
     }
 
     fn batch_of(&self, pieces: &[Piece]) -> Result<RecordBatch> {
@@ -107,7 +109,7 @@ impl Iterator for OrderedScan {
             Ok(pieces) if pieces.is_empty() => None,
             Ok(pieces) => Some(self.batch_of(&pieces)),
             Err(error) => {
-                self.slices = Slices::new(Vec::new(), BLOCK_ROWS);
+                self.slices = Slices::new(Vec::new(), BLOCK_ROWS, LEAST_STEP_ROWS);
                 Some(Err(error))
             }
         }

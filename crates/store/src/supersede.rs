@@ -4,7 +4,7 @@
 //! divided among the cores, and each streams through its share in bounded memory.
 
 use crate::catalog::TypedColumn;
-use crate::key::{Key, Keys};
+use crate::key::{Key, KeyRef, Keys};
 use crate::reader::Reader;
 use crate::segment::{LiveSegment, Segment};
 use crate::slices::{Piece, Run, Slices, Window, depth, window_rows};
@@ -17,8 +17,9 @@ use std::thread;
 use weir_types::Result;
 
 const SLICE_ROWS: usize = 16 << 10;
-/// Keys that span fewer values than this are marked in a bitmap instead of being hashed.
-const DENSE_SPAN: u64 = 1 << 21;
+const LEAST_STEP_ROWS: usize = 256;
+/// Numbers that average less than this apart are marked in a bitmap instead of being hashed.
+const DENSE_GAP: u64 = 128;
 /// Fewer blocks than this are not worth a thread.
 const BLOCKS_PER_THREAD: usize = 16;
 
@@ -42,7 +43,10 @@ pub fn supersede(
         0 | 1 => 1,
         most => thread::available_parallelism().map_or(1, usize::from).min(most),
     };
-    let key_bytes = 2 * fences.iter().map(|fence| fence.len()).sum::<usize>() / fences.len().max(1);
+    let key_bytes = match key {
+        [(_, data_type)] if data_type.primitive_width().is_some_and(|width| width <= 8) => size_of::<u64>(),
+        _ => 2 * size_of::<u64>() + fences.iter().map(|fence| fence.len()).sum::<usize>() / fences.len().max(1),
+    };
     let window_rows = window_rows(budget_bytes / threads, depth(segments.iter().map(|segment| &***segment)), key_bytes);
     let key: Arc<[TypedColumn]> = key.into();
     let share = |index: usize| {
@@ -109,7 +113,7 @@ fn run_of_keys(reader: Reader, segment: Arc<Segment>, key: Arc<[TypedColumn]>, b
 /// For each run, the rows whose key is also in one of the first `new` runs, before it.
 fn find_repeats(runs: Vec<Run>, new: usize) -> Result<Vec<RoaringBitmap>> {
     let mut dead = vec![RoaringBitmap::new(); runs.len()];
-    let mut slices = Slices::new(runs, SLICE_ROWS);
+    let mut slices = Slices::new(runs, SLICE_ROWS, LEAST_STEP_ROWS);
     let (mut bits, mut words) = (Vec::new(), HashSet::new());
     loop {
         let pieces = slices.next_slice()?;
@@ -122,14 +126,7 @@ fn find_repeats(runs: Vec<Run>, new: usize) -> Result<Vec<RoaringBitmap>> {
         let numbers: Option<Vec<_>> =
             pieces.iter().map(|piece| Some(&piece.window.keys.words()?[piece.rows.clone()])).collect();
         let Some(numbers) = numbers else {
-            let keys = Keys::concat(pieces.iter().map(Piece::keys));
-            let Keys::Bytes { bytes, offsets } = &keys else { unreachable!("some keys are not numbers") };
-            let mut keys = offsets.windows(2).map(|ends| &bytes[ends[0]..ends[1]]);
-            let mut seen = HashSet::with_capacity(offsets.len());
-            for piece in &pieces {
-                let is_repeat = |key| if piece.run < new { !seen.insert(key) } else { seen.contains(key) };
-                mark(&mut dead, piece, keys.by_ref().take(piece.rows.len()).map(is_repeat));
-            }
+            mark_repeated_bytes(&mut dead, &pieces, new);
             continue;
         };
         let (low, high) = numbers
@@ -137,7 +134,7 @@ fn find_repeats(runs: Vec<Run>, new: usize) -> Result<Vec<RoaringBitmap>> {
             .fold((u64::MAX, 0), |(low, high), numbers| (low.min(numbers[0]), high.max(numbers[numbers.len() - 1])));
         bits.clear();
         words.clear();
-        if high - low < DENSE_SPAN {
+        if (high - low) / DENSE_GAP < numbers.iter().map(|numbers| numbers.len() as u64).sum() {
             bits.resize((high - low) as usize / 64 + 1, 0u64);
         }
         for (piece, numbers) in pieces.iter().zip(numbers) {
@@ -153,6 +150,14 @@ fn find_repeats(runs: Vec<Run>, new: usize) -> Result<Vec<RoaringBitmap>> {
                 mark(&mut dead, piece, numbers.iter().map(is_repeat));
             }
         }
+    }
+}
+
+fn mark_repeated_bytes(dead: &mut [RoaringBitmap], pieces: &[Piece], new: usize) {
+    let mut seen: HashSet<KeyRef> = HashSet::with_capacity(pieces.iter().map(|piece| piece.rows.len()).sum());
+    for piece in pieces {
+        let is_repeat = |key| if piece.run < new { !seen.insert(key) } else { seen.contains(&key) };
+        mark(dead, piece, piece.rows.clone().map(|row| piece.window.keys.get(row)).map(is_repeat));
     }
 }
 

@@ -3,7 +3,7 @@
 use crate::model::{Model, Write};
 use crate::support::*;
 use std::path::Path;
-use weir_files::{Disk, Loss, SimDisk};
+use weir_files::{Disk, Loss, OsDisk, SimDisk};
 use weir_store::{ColumnId, Options, WriteMode};
 use weir_types::{ErrorKind, Result};
 
@@ -299,4 +299,21 @@ fn the_log_stays_short() {
     (0..1000).for_each(|n| db.upsert(&[row(1, "a", n)]));
     assert!(db.disk.used_bytes() < 10_000);
     assert_eq!(Db::on(db.disk.reboot(Loss::Unsynced), tiny()).unwrap().dump(), [row(1, "a", 999)]);
+}
+
+/// The files in `version_1` hold every kind of log record, in format version 1. Never regenerate them.
+#[test]
+fn a_version_1_database_still_opens() {
+    let (disk, source) = (SimDisk::new(), Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/version_1"));
+    for path in OsDisk.list(&source.join("segments")).unwrap().into_iter().chain([source.join("log")]) {
+        let copy = disk.create(&Path::new("/db").join(path.strip_prefix(&source).unwrap())).unwrap();
+        copy.write_at(0, &OsDisk.read(&path).unwrap()).unwrap();
+    }
+    let db = Db::on(disk, tiny()).unwrap();
+    assert_eq!(
+        db.dump(),
+        [rows(0..20, "imported"), rows(30..80, "imported"), rows([80], "flushed"), rows([81], "logged")].concat()
+    );
+    let keyless = db.store.begin().table("a/keyless").unwrap().id;
+    assert_eq!(scan(&db.store, &mut db.store.begin(), keyless, &[]).unwrap(), rows([5; 60], "repeated"));
 }
