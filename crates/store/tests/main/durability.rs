@@ -193,7 +193,8 @@ fn a_damaged_or_missing_segment_is_named_and_its_table_can_be_dropped() {
     db.import(&rows(0..50, "a"), 50).unwrap();
     let path = segment_files(&db.disk).remove(0);
     let flip = |disk: &SimDisk| disk.tamper(&path, |file| file[30] ^= 1);
-    let damages: [&dyn Fn(&SimDisk) -> std::io::Result<()>; 2] = [&flip, &|disk| disk.remove(&path)];
+    type Damage<'a> = &'a dyn Fn(&SimDisk) -> std::io::Result<()>;
+    let damages: [Damage; 2] = [&flip, &|disk| disk.remove(&path)];
     for damage in damages {
         let disk = db.disk.reboot(Loss::Nothing);
         damage(&disk).unwrap();

@@ -11,7 +11,7 @@ fn an_import_is_left_alone_until_reads_by_key_pay_for_its_overlap() {
     db.import(&rows(shuffled(6000), "a"), 300).unwrap();
     assert!(!db.store.has_background_work());
 
-    db.store.begin().get(db.table, &[], &[ints(0..6000)]).unwrap();
+    (2000..3500).for_each(|id| drop(db.store.begin().get(db.table, &[], &[ints([id])]).unwrap()));
     assert!(db.store.has_background_work());
     db.store.maintain().unwrap();
     assert_eq!(scan(&db.store, &mut db.store.begin(), db.table, &[]).unwrap(), rows(0..6000, "a"));

@@ -111,7 +111,8 @@ fn check(db: &Db, transaction: &mut Transaction, model: &Model, rng: &mut StdRng
     assert_eq!(transaction.statistics(db.table).unwrap().rows, expected.len() as u64);
 
     let (id, n) = (rng.random_range(-ids / 2..ids / 2), rng.random_range(0..1000));
-    let conditions: [(Predicate, &dyn Fn(&Row) -> bool); 9] = [
+    type Condition<'a> = (Predicate, &'a dyn Fn(&Row) -> bool);
+    let conditions: [Condition; 9] = [
         (compare(ID, Comparison::Gt, id), &|row| row.0.is_some_and(|own| own > id)),
         (compare(ID, Comparison::LtEq, id), &|row| row.0.is_some_and(|own| own <= id)),
         (Predicate::In(ID, ints([id + 7, id, id + 1])), &|row| [id, id + 1, id + 7].map(Some).contains(&row.0)),
