@@ -90,12 +90,13 @@ fn power_loss_at_any_step_keeps_every_acknowledged_commit() {
             let recovered = db.dump();
             assert!(allowed.contains(&recovered), "step {step}, {loss:?}");
             assert_eq!(segment_files(&db.disk).len(), db.segments(), "step {step}, {loss:?}");
-            // What a recovered store has shown, it may not take back.
-            assert_eq!(
-                Db::on(db.disk.reboot(Loss::Unsynced), tiny()).unwrap().dump(),
-                recovered,
-                "step {step}, {loss:?}"
-            );
+            // What a recovered store has shown or goes on to acknowledge, it may not take back.
+            let after_another_loss = || Db::on(db.disk.reboot(Loss::Unsynced), tiny()).unwrap().dump();
+            assert_eq!(after_another_loss(), recovered, "step {step}, {loss:?}");
+            if loss == Loss::Nothing {
+                db.upsert(&rows([500], "after"));
+                assert_eq!(after_another_loss(), db.dump(), "step {step}");
+            }
         }
     }
 }
