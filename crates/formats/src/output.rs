@@ -6,6 +6,7 @@ pub(crate) mod escape;
 mod lines;
 mod parquet;
 mod pretty;
+mod slots;
 
 use arrow::array::RecordBatch;
 use serde::{Deserialize, Serialize};

@@ -2,7 +2,7 @@
 //!
 //! They are inlined and read whole blocks, so on short fields they beat a call to `memchr`.
 
-use weir_types::text::push_prefix;
+use weir_types::text::Out;
 
 pub(crate) type Block = wide::u8x16;
 
@@ -69,7 +69,7 @@ pub(crate) fn copy_plain(
             at += 32;
         } else {
             let count = (marks.trailing_zeros() as usize).min(len - at);
-            push_prefix(out, block, count);
+            out.put(block, count);
             return at + count;
         }
     }

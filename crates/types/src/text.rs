@@ -14,7 +14,7 @@ pub use formatter::Formatter;
 pub use json::{is_json, normalize_json};
 pub use number::{DECIMAL_INF, DECIMAL_NAN, Digits, parse_decimal, parse_float};
 pub use print::{
-    push_date, push_datetime, push_decimal, push_float, push_i64, push_interval, push_prefix, push_timestamp, push_u64,
+    Out, push_date, push_datetime, push_decimal, push_float, push_i64, push_interval, push_timestamp, push_u64,
     push_uuid,
 };
 pub use time::{

@@ -237,13 +237,15 @@ impl Fallback<'_> {
     #[inline(never)]
     fn fill<T: Slot>(&mut self, slots: &mut Vec<T>, cells: &[Cell], mut fast: impl FnMut(Cell) -> Option<T>) {
         let first = slots.len();
-        slots.resize(first + cells.len(), T::default());
-        for (index, (slot, &cell)) in slots[first..].iter_mut().zip(cells).enumerate() {
-            *slot = match fast(cell) {
+        slots.reserve(cells.len());
+        for (index, (slot, &cell)) in slots.spare_capacity_mut().iter_mut().zip(cells).enumerate() {
+            slot.write(match fast(cell) {
                 Some(value) => value,
                 None => T::from_bits(self.convert(first + index, cell)),
-            };
+            });
         }
+        // SAFETY: there was room for every cell, and the loop wrote a slot for each.
+        unsafe { slots.set_len(first + cells.len()) };
     }
 
     #[inline(never)]

@@ -1,8 +1,11 @@
 //! A Parquet file as slices of row groups, each decoded on its own thread in batches of bounded size.
 
 mod cast;
+mod footer;
 mod open;
+mod pages;
 mod print;
+mod snappy;
 
 pub(super) use open::slices;
 
@@ -13,8 +16,8 @@ use super::shape::{Shape, Shapes};
 use super::{Target, Task};
 use arrow::array::RecordBatch;
 use open::ParquetFile;
-use parquet::arrow::ProjectionMask;
-use parquet::arrow::arrow_reader::{ParquetRecordBatchReaderBuilder, RowSelection, RowSelectionPolicy, RowSelector};
+use parquet::arrow::arrow_reader::{ParquetRecordBatchReader, RowSelector};
+use parquet::arrow::{ProjectionMask, parquet_to_arrow_field_levels};
 use print::Printer;
 use std::fmt::Display;
 use std::ops::Range;
@@ -98,18 +101,22 @@ impl Slice {
         if self.rows.is_empty() {
             return Ok(());
         }
-        let ParquetFile { bytes, metadata, .. } = &*self.file;
-        let mut builder = ParquetRecordBatchReaderBuilder::new_with_metadata(bytes.clone(), metadata.clone())
-            .with_row_groups(vec![self.group])
-            .with_projection(ProjectionMask::roots(metadata.parquet_schema(), fields.iter().copied()))
-            .with_batch_size(self.batch_rows);
-        if self.rows.len() as i64 != metadata.metadata().row_group(self.group).num_rows() {
-            let selection = vec![RowSelector::skip(self.rows.start), RowSelector::select(self.rows.len())];
-            builder = builder
-                .with_row_selection(RowSelection::from(selection))
-                .with_row_selection_policy(RowSelectionPolicy::Selectors);
-        }
-        let mut reader = guarded(|| builder.build()).map_err(Failure::in_input)?;
+        let (file, metadata) = (&*self.file, &self.file.metadata);
+        let (schema, group) = (metadata.parquet_schema(), metadata.metadata().row_group(self.group));
+        let is_part = self.rows.len() as i64 != group.num_rows();
+        let selection =
+            is_part.then(|| vec![RowSelector::skip(self.rows.start), RowSelector::select(self.rows.len())].into());
+        let open = || {
+            let projection = ProjectionMask::roots(schema, fields.iter().copied());
+            let levels = parquet_to_arrow_field_levels(schema, projection, Some(metadata.schema().fields()))?;
+            ParquetRecordBatchReader::try_new_with_row_groups(
+                &levels,
+                &pages::RowGroup { file, group },
+                self.batch_rows,
+                selection,
+            )
+        };
+        let mut reader = guarded(open).map_err(Failure::in_input)?;
         let mut rows = 0;
         while let Some(batch) = guarded(|| reader.next().transpose()).map_err(Failure::in_input)? {
             rows += batch.num_rows();

@@ -1,10 +1,14 @@
 //! The values of one array as JSON text, which is what every text format is made of.
 
 use super::escape::{View, push_json_string, push_visible};
-use arrow::array::{Array, AsArray};
+use super::slots::{Slot, Slots};
+use crate::scan::window;
+use arrow::array::{Array, AsArray, GenericByteViewArray};
 use arrow::buffer::{Buffer, NullBuffer};
+use arrow::datatypes::ByteViewType;
 use base64::prelude::{BASE64_STANDARD, Engine};
-use weir_types::text::{Formatter, push_float, push_i64, push_prefix, push_timestamp};
+use std::ops::Range;
+use weir_types::text::{self, Formatter, Out};
 use weir_types::{Result, YqlType, bail};
 
 /// What becomes of text, and of bytes that may not be text.
@@ -26,12 +30,8 @@ pub(super) struct Cells<'a> {
 
 enum Kind<'a> {
     Null,
-    Integer(&'a [i64]),
-    Float(&'a [f32]),
-    Double(&'a [f64]),
-    Timestamp(&'a [i64]),
-    /// A primitive whose text needs no escapes, and whether JSON puts it in quotes.
-    Plain(Formatter<'a>, bool),
+    /// A primitive that needs no escapes.
+    Plain(Formatter<'a>),
     Text(Views<'a>),
     Bytes(Views<'a>),
     Base64(Views<'a>),
@@ -43,16 +43,19 @@ enum Kind<'a> {
     Parts(Vec<(Vec<u8>, Cells<'a>)>, &'static [u8]),
 }
 
-struct Views<'a>(&'a [u128], &'a [Buffer]);
+/// The views of an array as bytes, and its buffers.
+struct Views<'a>(&'a [u8], Vec<&'a [u8]>);
 
-impl Views<'_> {
+impl<'a> Views<'a> {
+    fn new<T: ByteViewType>(array: &'a GenericByteViewArray<T>) -> Self {
+        Self(array.views().inner(), array.data_buffers().iter().map(Buffer::as_slice).collect())
+    }
+
     #[inline(always)]
-    fn get(&self, row: usize) -> View<'_> {
-        let view = self.0[row];
-        match view as u32 as usize {
-            len @ ..=12 => View::Inline((view >> 32).to_le_bytes(), len),
-            len => View::Long(&self.1[(view >> 64) as u32 as usize].as_slice()[(view >> 96) as usize..], len),
-        }
+    fn get(&self, row: usize) -> View<'a> {
+        let view = u128::from_le_bytes(*window(self.0, row * 16));
+        let (len, buffer, offset) = (view as u32 as usize, (view >> 64) as u32 as usize, (view >> 96) as usize);
+        View(if len <= 12 { &self.0[row * 16 + 4..] } else { &self.1[buffer][offset..] }, len)
     }
 }
 
@@ -94,22 +97,18 @@ impl<'a> Cells<'a> {
     fn primitive(formatter: Formatter<'a>, strings: Strings) -> Kind<'a> {
         use Formatter::*;
         match formatter {
-            Int64(values) | Interval(values) => Kind::Integer(values),
-            Float(values) => Kind::Float(values),
-            Double(values) => Kind::Double(values),
-            Timestamp(values) => Kind::Timestamp(values),
-            Text(array) if strings == Strings::Visible => Kind::Visible(Views(array.views(), array.data_buffers())),
-            Text(array) => Kind::Text(Views(array.views(), array.data_buffers())),
+            Text(array) if strings == Strings::Visible => Kind::Visible(Views::new(array)),
+            Text(array) => Kind::Text(Views::new(array)),
             Bytes(array) => {
-                let views = Views(array.views(), array.data_buffers());
+                let views = Views::new(array);
                 match strings {
                     Strings::Unicode => Kind::Bytes(views),
                     Strings::Base64 => Kind::Base64(views),
                     Strings::Visible => Kind::Visible(views),
                 }
             }
-            Decimal(..) | Uuid(_) | Date(_) | Datetime(_) | Zoned(..) => Kind::Plain(formatter, true),
-            bare => Kind::Plain(bare, false),
+            Interval(micros) => Kind::Plain(Int64(micros)),
+            plain => Kind::Plain(plain),
         }
     }
 
@@ -118,81 +117,105 @@ impl<'a> Cells<'a> {
         self.nulls.is_some_and(|nulls| nulls.is_null(row))
     }
 
-    #[inline(always)]
-    pub fn push_json(&self, out: &mut Vec<u8>, row: usize) -> Result<(), NotText> {
-        if self.is_null(row) {
-            out.extend_from_slice(b"null");
-            return Ok(());
-        }
+    /// Prints the short cells of `rows` as JSON or as fields of standard CSV, and defers the others.
+    pub fn fill<const JSON: bool>(&self, mut slots: Slots, rows: Range<usize>) {
+        use Formatter::*;
+        let all = rows.clone();
         match &self.kind {
-            Kind::Text(views) => views.get(row).push_json(out),
-            _ => return self.push_value::<true>(out, row),
+            Kind::Plain(Bool(array)) => slots.fill(all, |slot, row| {
+                let value = array.value(row);
+                slot.put(if value { b"true    " } else { b"false   " }, 5 - usize::from(value));
+            }),
+            Kind::Plain(Int8(values)) => slots.fill(&values[all], |slot, &value| text::push_i64(slot, value.into())),
+            Kind::Plain(Int16(values)) => slots.fill(&values[all], |slot, &value| text::push_i64(slot, value.into())),
+            Kind::Plain(Int32(values)) => slots.fill(&values[all], |slot, &value| text::push_i64(slot, value.into())),
+            Kind::Plain(Int64(values)) => slots.fill(&values[all], |slot, &value| text::push_i64(slot, value)),
+            Kind::Plain(Uint8(values)) => slots.fill(&values[all], |slot, &value| text::push_u64(slot, value.into())),
+            Kind::Plain(Uint16(values)) => slots.fill(&values[all], |slot, &value| text::push_u64(slot, value.into())),
+            Kind::Plain(Uint32(values)) => slots.fill(&values[all], |slot, &value| text::push_u64(slot, value.into())),
+            Kind::Plain(Uint64(values)) => slots.fill(&values[all], |slot, &value| text::push_u64(slot, value)),
+            Kind::Plain(Float(values)) => {
+                slots.fill(
+                    &values[all],
+                    |slot, &value| {
+                        if value.is_finite() { text::push_float(slot, value) } else { slot.defer() }
+                    },
+                )
+            }
+            Kind::Plain(Double(values)) => {
+                slots.fill(
+                    &values[all],
+                    |slot, &value| {
+                        if value.is_finite() { text::push_float(slot, value) } else { slot.defer() }
+                    },
+                )
+            }
+            Kind::Plain(Decimal(values, scale)) => slots.fill(&values[all], |slot, &value| {
+                slot.put(b"\"", JSON.into());
+                text::push_decimal(slot, value, *scale);
+                slot.put(b"\"", JSON.into());
+            }),
+            Kind::Plain(Date(values)) => slots.fill(&values[all], |slot, &days| {
+                slot.put(b"\"", JSON.into());
+                text::push_date(slot, days);
+                slot.put(b"\"", JSON.into());
+            }),
+            Kind::Plain(Datetime(values)) => slots.fill(&values[all], |slot, &seconds| {
+                slot.put(b"\"", JSON.into());
+                text::push_datetime(slot, seconds);
+                slot.put(b"Z\"", 1 + usize::from(JSON));
+            }),
+            Kind::Plain(Timestamp(values)) => slots.fill(&values[all], |slot, &micros| {
+                slot.put(b"\"", JSON.into());
+                text::push_timestamp(slot, micros);
+                slot.put(b"Z\"", 1 + usize::from(JSON));
+            }),
+            Kind::Text(views) => slots.fill(all, |slot, row| views.get(row).fill::<JSON>(slot, true)),
+            Kind::Bytes(views) => slots.fill(all, |slot, row| views.get(row).fill::<JSON>(slot, false)),
+            _ => slots.fill(all, |slot: &mut Slot, _| slot.defer()),
         }
-        Ok(())
+        if let Some(nulls) = self.nulls {
+            for (index, _) in rows.enumerate().filter(|(_, row)| nulls.is_null(*row)) {
+                slots.replace(index, b"null", if JSON { 4 } else { 0 });
+            }
+        }
     }
 
     /// A field of standard CSV: NULL is empty, text is as it is, and a container is its JSON text.
-    #[inline(always)]
     pub fn push_csv(&self, out: &mut Vec<u8>, row: usize) -> Result<(), NotText> {
         match &self.kind {
             _ if self.is_null(row) => {}
+            Kind::Null => {}
             Kind::Text(views) | Kind::Bytes(views) => views.get(row).push_csv(out),
-            Kind::Plain(Formatter::Zoned(..), _) | Kind::Null | Kind::Just(_) | Kind::List(..) | Kind::Parts(..) => {
-                return self.push_compound_csv(out, row);
+            Kind::Just(inner) => inner.push_csv(out, row)?,
+            Kind::Plain(formatter) if !matches!(formatter, Formatter::Zoned(..)) => push_plain(out, formatter, row),
+            kind => {
+                let mut text = Vec::new();
+                match kind {
+                    Kind::Plain(zoned) => zoned.push(&mut text, row),
+                    _ => self.push_json(&mut text, row)?,
+                }
+                View(&text, text.len()).push_csv(out);
             }
-            _ => return self.push_value::<false>(out, row),
         }
         Ok(())
     }
 
-    fn push_compound_csv(&self, out: &mut Vec<u8>, row: usize) -> Result<(), NotText> {
+    pub fn push_json(&self, out: &mut Vec<u8>, row: usize) -> Result<(), NotText> {
+        use Formatter::*;
         match &self.kind {
-            Kind::Null => return Ok(()),
-            Kind::Just(inner) => return inner.push_csv(out, row),
-            _ => {}
-        }
-        let mut text = Vec::new();
-        self.push_value::<false>(&mut text, row)?;
-        View::Long(&text, text.len()).push_csv(out);
-        Ok(())
-    }
-
-    #[inline(always)]
-    fn push_value<const QUOTES: bool>(&self, out: &mut Vec<u8>, row: usize) -> Result<(), NotText> {
-        let quote = |out: &mut Vec<u8>, wanted: bool| {
-            if QUOTES && wanted {
-                out.push(b'"');
+            _ if self.is_null(row) => out.extend_from_slice(b"null"),
+            Kind::Text(views) => views.get(row).push_json(out),
+            Kind::Plain(formatter) => {
+                let is_quoted = match formatter {
+                    Float(values) => !values[row].is_finite(),
+                    Double(values) => !values[row].is_finite(),
+                    other => matches!(other, Decimal(..) | Uuid(_) | Date(_) | Datetime(_) | Timestamp(_) | Zoned(..)),
+                };
+                out.put(b"\"", is_quoted.into());
+                push_plain(out, formatter, row);
+                out.put(b"\"", is_quoted.into());
             }
-        };
-        match &self.kind {
-            Kind::Integer(values) => push_i64(out, values[row]),
-            Kind::Float(values) => {
-                quote(out, !values[row].is_finite());
-                push_float(out, values[row]);
-                quote(out, !values[row].is_finite());
-            }
-            Kind::Double(values) => {
-                quote(out, !values[row].is_finite());
-                push_float(out, values[row]);
-                quote(out, !values[row].is_finite());
-            }
-            Kind::Timestamp(micros) => {
-                quote(out, true);
-                push_timestamp(out, micros[row]);
-                push_prefix(out, b"Z\"", 1 + usize::from(QUOTES));
-            }
-            Kind::Plain(formatter, quoted) => {
-                quote(out, *quoted);
-                formatter.push(out, row);
-                quote(out, *quoted);
-            }
-            _ => return self.push_uncommon(out, row),
-        }
-        Ok(())
-    }
-
-    fn push_uncommon(&self, out: &mut Vec<u8>, row: usize) -> Result<(), NotText> {
-        match &self.kind {
             Kind::Bytes(views) => {
                 let view = views.get(row);
                 if !view.bytes().is_ascii() && simdutf8::basic::from_utf8(view.bytes()).is_err() {
@@ -206,7 +229,7 @@ impl<'a> Cells<'a> {
             Kind::List(offsets, items) => {
                 out.push(b'[');
                 for item in offsets[row]..offsets[row + 1] {
-                    push_prefix(out, b",", usize::from(item > offsets[row]));
+                    out.put(b",", usize::from(item > offsets[row]));
                     items.push_json(out, item as usize)?;
                 }
                 out.push(b']');
@@ -218,9 +241,19 @@ impl<'a> Cells<'a> {
                 }
                 out.extend_from_slice(closing);
             }
-            _ => out.extend_from_slice(b"null"),
+            Kind::Null => out.extend_from_slice(b"null"),
         }
         Ok(())
+    }
+}
+
+/// In output a Timestamp always has its six digits, which CAST leaves out when they are zero.
+fn push_plain(out: &mut Vec<u8>, formatter: &Formatter, row: usize) {
+    if let Formatter::Timestamp(micros) = formatter {
+        text::push_timestamp(out, micros[row]);
+        out.push(b'Z');
+    } else {
+        formatter.push(out, row);
     }
 }
 

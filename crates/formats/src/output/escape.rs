@@ -1,7 +1,8 @@
 //! Text made safe for JSON, for CSV and for a terminal.
 
-use crate::scan::{Block, copy_plain, equal, first_marked, json_specials};
-use weir_types::text::push_prefix;
+use super::slots::Slot;
+use crate::scan::{Block, at_most, copy_plain, equal, first_marked, json_specials};
+use weir_types::text::Out;
 
 /// What JSON must escape, and the first byte of U+2028 and U+2029, which end a line in JavaScript.
 #[inline(always)]
@@ -14,49 +15,46 @@ fn needs_quotes(block: Block) -> Block {
     equal(block, b'"') | equal(block, b',') | equal(block, b'\n') | equal(block, b'\r')
 }
 
-/// A value of a view array: its bytes, followed by whatever lies after them in memory.
+/// A value of a view array: its bytes followed by whatever lies after them in memory, and its length.
 #[derive(Clone, Copy)]
-pub(super) enum View<'a> {
-    Inline([u8; 16], usize),
-    Long(&'a [u8], usize),
-}
+pub(super) struct View<'a>(pub &'a [u8], pub usize);
 
-impl View<'_> {
-    pub fn bytes(&self) -> &[u8] {
-        match self {
-            Self::Inline(block, len) => &block[..*len],
-            Self::Long(text, len) => &text[..*len],
-        }
+impl<'a> View<'a> {
+    pub fn bytes(self) -> &'a [u8] {
+        &self.0[..self.1]
     }
 
-    #[inline(always)]
     pub fn push_json(self, out: &mut Vec<u8>) {
         out.push(b'"');
-        match self {
-            Self::Inline(block, len) if first_marked(&block, needs_escape) >= len => {
-                push_prefix(out, &block, len);
-            }
-            Self::Inline(block, len) => push_json_content(out, &block, len),
-            Self::Long(text, len) => push_json_content(out, text, len),
-        }
+        push_json_content(out, self.0, self.1);
         out.push(b'"');
     }
 
     /// Quoted only if it must be, or if it is empty and would otherwise be NULL.
-    #[inline(always)]
     pub fn push_csv(self, out: &mut Vec<u8>) {
-        match self {
-            Self::Inline(block, len) if len > 0 && first_marked(&block, needs_quotes) >= len => {
-                push_prefix(out, &block, len);
-            }
-            Self::Inline(block, len) => push_csv_field(out, &block, len),
-            Self::Long(text, len) => push_csv_field(out, text, len),
+        push_csv_field(out, self.0, self.1);
+    }
+
+    /// Fills the slot if the text is short and needs no escapes. Bytes that may not be text must also be ASCII.
+    #[inline(always)]
+    pub fn fill<const JSON: bool>(self, slot: &mut Slot, is_text: bool) {
+        let (Some(block), len @ ..=29) = (self.0.first_chunk::<32>(), self.1) else { return slot.defer() };
+        let stops = |block| match (JSON, is_text) {
+            (true, true) => needs_escape(block),
+            (true, false) => json_specials(block) | !at_most(block, 0x7F),
+            (false, _) => needs_quotes(block),
+        };
+        if first_marked(block, stops) < len || !JSON && len == 0 {
+            return slot.defer();
         }
+        slot.put(b"\"", JSON.into());
+        slot.put(block, len);
+        slot.put(b"\"", JSON.into());
     }
 }
 
 pub(crate) fn push_json_string(out: &mut Vec<u8>, text: &[u8]) {
-    View::Long(text, text.len()).push_json(out);
+    View(text, text.len()).push_json(out);
 }
 
 fn push_json_content(out: &mut Vec<u8>, text: &[u8], len: usize) {
@@ -106,7 +104,7 @@ fn push_code(out: &mut Vec<u8>, code: u32) {
 
 /// Text with nothing left in it that a terminal would obey. Bytes that are not UTF-8 are escaped one by one.
 pub(crate) fn push_visible(out: &mut Vec<u8>, text: &[u8], quoted: bool) {
-    push_prefix(out, b"\"", quoted.into());
+    out.put(b"\"", quoted.into());
     for chunk in text.utf8_chunks() {
         for character in chunk.valid().chars() {
             match character {
@@ -118,5 +116,5 @@ pub(crate) fn push_visible(out: &mut Vec<u8>, text: &[u8], quoted: bool) {
         }
         chunk.invalid().iter().for_each(|&byte| push_code(out, byte.into()));
     }
-    push_prefix(out, b"\"", quoted.into());
+    out.put(b"\"", quoted.into());
 }

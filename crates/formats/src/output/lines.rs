@@ -3,9 +3,10 @@
 use super::OutputFormat;
 use super::cell::{Cells, NotText, Strings, object_key};
 use super::escape::View;
+use super::slots::{DEFERRED, SLOT_BYTES, Slots};
+use crate::scan::window;
 use arrow::array::RecordBatch;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use weir_types::text::push_prefix;
 use weir_types::{Column, Result, bail};
 
 /// In the array forms this comes before every row, and the writer drops the first.
@@ -21,23 +22,45 @@ pub(super) struct Lines {
     row_bytes: AtomicUsize,
 }
 
-/// Text that every row repeats, laid out to be copied in one move.
+/// Text that every row repeats. Its end is laid out to be copied in one move, and what does not fit comes first.
 struct Fixed {
-    block: [u8; 32],
-    text: Vec<u8>,
+    excess: Vec<u8>,
+    block: [u8; SLOT_BYTES],
+    len: u8,
 }
 
 impl Fixed {
     fn new(text: Vec<u8>) -> Self {
-        Self { block: std::array::from_fn(|index| text.get(index).copied().unwrap_or(0)), text }
+        let (excess, end) = text.split_at(text.len().saturating_sub(SLOT_BYTES));
+        Self { excess: excess.to_vec(), block: crate::scan::pad(end), len: end.len() as u8 }
+    }
+}
+
+/// Rows are put together here, where there is always room for a whole move, and then appended to the output.
+struct Stage {
+    bytes: Vec<u8>,
+    len: usize,
+}
+
+impl Stage {
+    #[inline(always)]
+    fn flush(&mut self, out: &mut Vec<u8>) {
+        out.extend_from_slice(&self.bytes[..std::mem::take(&mut self.len)]);
     }
 
     #[inline(always)]
-    fn push(&self, out: &mut Vec<u8>) {
-        match self.text.len() {
-            len @ ..=32 => push_prefix(out, &self.block, len),
-            _ => out.extend_from_slice(&self.text),
+    fn put(&mut self, block: &[u8; SLOT_BYTES], len: usize) {
+        self.bytes[self.len..self.len + SLOT_BYTES].copy_from_slice(block);
+        self.len += len;
+    }
+
+    #[inline(always)]
+    fn put_fixed(&mut self, fixed: &Fixed, out: &mut Vec<u8>) {
+        if !fixed.excess.is_empty() {
+            self.flush(out);
+            out.extend_from_slice(&fixed.excess);
         }
+        self.put(&fixed.block, fixed.len.into());
     }
 }
 
@@ -65,7 +88,7 @@ impl Lines {
         if format == OutputFormat::Rfc4180 {
             for (column, before) in columns.iter().zip(&before) {
                 opening.extend_from_slice(before);
-                View::Long(column.name.as_bytes(), column.name.len()).push_csv(&mut opening);
+                View(column.name.as_bytes(), column.name.len()).push_csv(&mut opening);
             }
             opening.push(b'\n');
         }
@@ -90,8 +113,8 @@ impl Lines {
                 columns.iter().zip(batch.columns()).map(|(column, array)| Cells::new(&column.ty, array, strings));
             let cells = cells.collect::<Result<Vec<_>>>()?;
             let pushed = match self.format {
-                OutputFormat::Rfc4180 => self.push_rows::<true>(&mut out, &cells, batch.num_rows()),
-                _ => self.push_rows::<false>(&mut out, &cells, batch.num_rows()),
+                OutputFormat::Rfc4180 => self.push_rows::<false>(&mut out, &cells, batch.num_rows()),
+                _ => self.push_rows::<true>(&mut out, &cells, batch.num_rows()),
             };
             if let Err(index) = pushed {
                 let name = &columns[index].name;
@@ -104,13 +127,36 @@ impl Lines {
 
     /// Fails with the index of a column that is not text.
     #[inline(never)]
-    fn push_rows<const RFC4180: bool>(&self, out: &mut Vec<u8>, cells: &[Cells], rows: usize) -> Result<(), usize> {
-        for row in 0..rows {
-            for (index, (before, cells)) in self.before_cells.iter().zip(cells).enumerate() {
-                before.push(out);
-                if RFC4180 { cells.push_csv(out, row) } else { cells.push_json(out, row) }.map_err(|NotText| index)?;
+    fn push_rows<const JSON: bool>(&self, out: &mut Vec<u8>, cells: &[Cells], rows: usize) -> Result<(), usize> {
+        // An even count and the spare slot make the columns' distance no power of two, which suits the cache.
+        let block_rows = (512 / cells.len().max(1)).clamp(16, 128).min(rows).next_multiple_of(2).max(2);
+        let column_bytes = (block_rows + 1) * SLOT_BYTES;
+        let mut slots = vec![0; cells.len() * column_bytes];
+        let mut stage = Stage { bytes: vec![0; block_rows * (cells.len() + 1) * 2 * SLOT_BYTES], len: 0 };
+        for first in (0..rows).step_by(block_rows) {
+            let block = first..rows.min(first + block_rows);
+            for (cells, slots) in cells.iter().zip(slots.chunks_mut(column_bytes)) {
+                cells.fill::<JSON>(Slots(slots), block.clone());
             }
-            self.after_row.push(out);
+            for row in block {
+                let mut at = (row - first) * SLOT_BYTES;
+                for (index, before) in self.before_cells.iter().enumerate() {
+                    stage.put_fixed(before, out);
+                    let slot: &[u8; SLOT_BYTES] = window(&slots, at);
+                    at += column_bytes;
+                    match slot[SLOT_BYTES - 1].into() {
+                        len @ ..DEFERRED => stage.put(slot, len),
+                        _ => {
+                            stage.flush(out);
+                            let pushed =
+                                if JSON { cells[index].push_json(out, row) } else { cells[index].push_csv(out, row) };
+                            pushed.map_err(|NotText| index)?;
+                        }
+                    }
+                }
+                stage.put_fixed(&self.after_row, out);
+            }
+            stage.flush(out);
         }
         Ok(())
     }

@@ -75,12 +75,11 @@ impl<'a> Formatter<'a> {
     }
 
     /// Appends the value in `row`, which is not NULL. Only String and Yson give text that is not UTF-8.
-    #[inline(always)]
     pub fn push(&self, out: &mut Vec<u8>, row: usize) {
         match self {
             Self::Bool(array) => {
                 let value = array.value(row);
-                push_prefix(out, if value { b"true    " } else { b"false   " }, 5 - usize::from(value));
+                out.put(if value { b"true    " } else { b"false   " }, 5 - usize::from(value));
             }
             Self::Int8(values) => push_i64(out, values[row].into()),
             Self::Int16(values) => push_i64(out, values[row].into()),

@@ -94,10 +94,7 @@ impl Rules {
     pub(super) fn number(&self, ty: &YqlType, text: &[u8]) -> Result<Value<'static>, Problem> {
         let (value, exact) = match *ty {
             YqlType::Float | YqlType::Double => match text::parse(ty, text)? {
-                Value::Float(value) if self.exact_floats => (
-                    Value::Float(value),
-                    Digits::parse(text).is_none_or(|digits| survives_as_float(&digits, value, ty)),
-                ),
+                Value::Float(value) if self.exact_floats => (Value::Float(value), converts_exactly(text, value, ty)),
                 other => (owned(other), true),
             },
             YqlType::DyNumber => (owned(text::parse(ty, text)?), true),
@@ -112,6 +109,17 @@ impl Rules {
         };
         if exact || self.allow_rounding { Ok(value) } else { Err(Problem::Inexact) }
     }
+}
+
+/// Whether a printed number is `value` itself, or at least comes back with the same digits.
+fn converts_exactly(text: &[u8], value: f64, ty: &YqlType) -> bool {
+    Digits::parse(text).is_none_or(|digits| {
+        let is_same = match digits.scaled(0) {
+            Ok((integer, true)) => value as i128 == integer,
+            _ => *ty == YqlType::Float && text::parse_float(text) == Ok(value),
+        };
+        is_same || survives_as_float(&digits, value, ty)
+    })
 }
 
 pub(super) fn in_range(ty: &YqlType, count: i128) -> Result<Value<'static>, Problem> {

@@ -151,7 +151,11 @@ impl Head<'_> {
             }
         }
         let Some((_, width, dialect, rows)) = best else { return Ok(None) };
-        let titles = rows.iter().take_while(|row| self.options.header && width > 1 && self.is_title(row)).count();
+        let mut titles = rows.iter().take_while(|row| self.options.header && width > 1 && self.is_title(row)).count();
+        // One word directly above the rest may be the header of one column, whose values have stray delimiters.
+        if titles == 1 && rows[0].cells.len() == 1 && !self.is_set_apart(&rows[0]) {
+            titles = rows[0].cells[0].raw(self.bytes).contains(&b' ').into();
+        }
         let (first, below) =
             rows[if titles < rows.len() { titles } else { 0 }..].split_first().expect("a row was found");
         let mut layout = self.header_at(dialect, first);

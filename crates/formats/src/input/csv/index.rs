@@ -18,12 +18,57 @@ pub(super) struct Index {
 impl Index {
     /// Indexes the records in about `run_bytes` from `from`, and at least one. `data[from..len]` is whole records.
     pub fn build(&mut self, dialect: Dialect, data: &[u8], from: usize, len: usize, run_bytes: usize) {
-        build(self, dialect, data, from, len, run_bytes);
+        let wanted = [dialect.newline, dialect.delimiter, b'"'];
+        #[cfg(target_arch = "x86_64")]
+        if avx2::is_available() {
+            // SAFETY: the processor has the features that the function needs.
+            return unsafe { avx2::build(self, wanted, data, from, len, run_bytes) };
+        }
+        let find = |block: &[u8; 64]| wanted.map(|byte| marks(block, |block| equal(block, byte)));
+        build(self, data, from, len, run_bytes, find, prefix_xor);
     }
 }
 
-#[multiversion::multiversion(targets("x86_64+avx2+bmi1+bmi2+popcnt"))]
-fn build(index: &mut Index, dialect: Dialect, data: &[u8], from: usize, len: usize, run_bytes: usize) {
+#[cfg(target_arch = "x86_64")]
+mod avx2 {
+    use super::Index;
+    use std::arch::x86_64::*;
+
+    pub fn is_available() -> bool {
+        use is_x86_feature_detected as has;
+        has!("avx2") && has!("bmi1") && has!("popcnt") && has!("pclmulqdq")
+    }
+
+    #[target_feature(enable = "avx2,bmi1,popcnt,pclmulqdq")]
+    pub fn build(index: &mut Index, wanted: [u8; 3], data: &[u8], from: usize, len: usize, run_bytes: usize) {
+        let [newline, delimiter, quote] =
+            [_mm256_set1_epi8(wanted[0] as i8), _mm256_set1_epi8(wanted[1] as i8), _mm256_set1_epi8(wanted[2] as i8)];
+        let find = |block: &[u8; 64]| {
+            // The chunk has left the nearer caches by now, and hardware prefetching stops at each page.
+            _mm_prefetch::<_MM_HINT_T0>(block.as_ptr().wrapping_add(2048).cast());
+            let [low, high]: [__m256i; 2] = bytemuck::cast(*block);
+            let bits = |half, byte| u64::from(_mm256_movemask_epi8(_mm256_cmpeq_epi8(half, byte)) as u32);
+            let both = |byte| bits(low, byte) | bits(high, byte) << 32;
+            [both(newline), both(delimiter), both(quote)]
+        };
+        let prefix_xor = |bits| {
+            _mm_cvtsi128_si64(_mm_clmulepi64_si128::<0>(_mm_cvtsi64_si128(bits as i64), _mm_set1_epi8(-1))) as u64
+        };
+        super::build(index, data, from, len, run_bytes, find, prefix_xor);
+    }
+}
+
+/// `find` marks the line ends, the delimiters and the quotes of a block.
+#[inline(always)]
+fn build(
+    index: &mut Index,
+    data: &[u8],
+    from: usize,
+    len: usize,
+    run_bytes: usize,
+    find: impl Fn(&[u8; 64]) -> [u64; 3],
+    prefix_xor: impl Fn(u64) -> u64,
+) {
     let Index { starts, record_ends, .. } = index;
     record_ends.clear();
     starts.resize(starts.len().max(1), 0);
@@ -34,12 +79,14 @@ fn build(index: &mut Index, dialect: Dialect, data: &[u8], from: usize, len: usi
     let (mut in_quotes, mut after_separator, mut after_closing) = (0u64, 1u64, 0u64);
     let mut at = from;
     while at < len && (at - from < run_bytes || record_ends.is_empty()) {
-        let block: &[u8; 64] = window(data, at);
+        let [newlines, delimiters, mut quotes] = find(window(data, at));
+        if in_quotes != 0 && quotes == 0 {
+            at += 64;
+            continue;
+        }
         let live = if len - at < 64 { (1 << (len - at)) - 1 } else { u64::MAX };
-        let newlines = marks(block, |block| equal(block, dialect.newline));
-        let mut separators = (newlines | marks(block, |block| equal(block, dialect.delimiter))) & live;
-        let mut quotes = marks(block, |block| equal(block, b'"'));
-        if quotes | in_quotes | after_closing != 0 {
+        let mut separators = (newlines | delimiters) & live;
+        if quotes | after_closing != 0 {
             let (quoted, closing) = loop {
                 let quoted = prefix_xor(quotes) ^ in_quotes;
                 let closing = quotes & !quoted;
@@ -87,4 +134,29 @@ fn build(index: &mut Index, dialect: Dialect, data: &[u8], from: usize, len: usi
 #[inline(always)]
 fn prefix_xor(bits: u64) -> u64 {
     [1, 2, 4, 8, 16, 32].iter().fold(bits, |bits, shift| bits ^ bits << shift)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use rand::prelude::*;
+
+    #[test]
+    fn the_portable_index_is_the_same_as_this_processors() {
+        let mut random = StdRng::seed_from_u64(1);
+        let mut data: Vec<u8> = (0..4000).map(|_| *b"abc,,\n\"".choose(&mut random).unwrap()).collect();
+        data.extend([0; 64]);
+        let (mut chosen, mut portable) = (Index::default(), Index::default());
+        chosen.build(
+            Dialect { delimiter: b',', newline: b'\n', padded: false, backslash: false },
+            &data,
+            0,
+            4000,
+            4000,
+        );
+        let find = |block: &[u8; 64]| b"\n,\"".map(|byte| marks(block, |block| equal(block, byte)));
+        build(&mut portable, &data, 0, 4000, 4000, find, prefix_xor);
+        assert!(portable.record_ends.len() > 100);
+        assert_eq!((chosen.starts, chosen.record_ends), (portable.starts, portable.record_ends));
+    }
 }

@@ -6,10 +6,10 @@
 use super::print::Printer;
 use crate::input::cell::{Cell, PADDING};
 use crate::input::convert::{Builder, Problem, Rules, Separators};
-use arrow::array::{Array, ArrayRef, AsArray, Int64Array, make_array, new_null_array};
+use arrow::array::{Array, ArrayRef, AsArray, Int64Array, PrimitiveArray, make_array, new_null_array};
 use arrow::buffer::Buffer;
-use arrow::compute::{CastOptions, cast_with_options, concat, max, min};
-use arrow::datatypes::{DataType, Decimal128Type, Int64Type, TimeUnit};
+use arrow::compute::{CastOptions, cast_with_options, concat};
+use arrow::datatypes::{ArrowPrimitiveType, DataType, Date32Type, Decimal128Type, Int32Type, Int64Type, TimeUnit};
 use std::sync::Arc;
 use weir_types::text::MICROS_PER_DAY;
 use weir_types::{Column, Result, YqlType, bail};
@@ -51,9 +51,13 @@ fn at_once(array: &ArrayRef, ty: &YqlType, rules: &Rules) -> Option<ArrayRef> {
             strict_cast(array, &layout)
         }
         (Utf8View | BinaryView, YqlType::Utf8 | YqlType::String | YqlType::Yson) => strict_cast(array, &layout),
+        (Date32, YqlType::Date | YqlType::Date32) => {
+            let (days, range) = (array.as_primitive::<Date32Type>(), ty.range()?);
+            all_within(days, *range.start() as i32, *range.end() as i32).then(|| array.clone())
+        }
         (Decimal128(_, own_scale), YqlType::Decimal { scale, .. }) if *own_scale == *scale as i8 => {
             let (decimals, range) = (array.as_primitive::<Decimal128Type>(), ty.range()?);
-            let all_fit = decimals.values().iter().all(|value| range.contains(value));
+            let all_fit = all_within(decimals, *range.start(), *range.end());
             all_fit.then(|| Arc::new(decimals.clone().with_data_type(layout)) as _)
         }
         (own, YqlType::Float | YqlType::Double) if own.is_integer() => {
@@ -135,15 +139,17 @@ fn divide<const DIVISOR: i64>(counts: &Int64Array) -> Option<Int64Array> {
     counts.try_unary(|count| if count % DIVISOR == 0 { Ok(count / DIVISOR) } else { Err(()) }).ok()
 }
 
-fn all_within(counts: &Int64Array, low: i64, high: i64) -> bool {
-    min(counts).is_none_or(|least| least >= low) && max(counts).is_none_or(|most| most <= high)
+fn all_within<T: ArrowPrimitiveType>(counts: &PrimitiveArray<T>, low: T::Native, high: T::Native) -> bool {
+    // What lies under a NULL is almost always in range too, and ignoring validity lets the loop be vectorised.
+    let is_within = |count| (count >= low) & (count <= high);
+    counts.values().iter().fold(true, |all, &count| all & is_within(count)) || counts.iter().flatten().all(is_within)
 }
 
 fn as_time(counts: Int64Array, ty: &YqlType) -> Option<ArrayRef> {
     let (range, layout) = (ty.range()?, ty.arrow_type());
     match layout {
         _ if !all_within(&counts, *range.start() as i64, *range.end() as i64) => None,
-        DataType::Date32 => relabel(&counts.unary::<_, arrow::datatypes::Int32Type>(|days| days as i32), layout),
+        DataType::Date32 => relabel(&counts.unary::<_, Int32Type>(|days| days as i32), layout),
         _ => relabel(&counts, layout),
     }
 }

@@ -1,6 +1,6 @@
 //! A Parquet file's footer: the Arrow types to decode into, the YQL types they suggest, and the division of work.
 
-use super::{Slice, guarded};
+use super::{Slice, footer, guarded};
 use crate::input::Task;
 use crate::input::convert::value_bytes;
 use crate::input::decode::Opened;
@@ -10,7 +10,7 @@ use bytes::Bytes;
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
 use parquet::basic::{ConvertedType, LogicalType, Type as Physical};
 use parquet::errors::ParquetError;
-use parquet::file::metadata::{FileMetaData, ParquetMetaData, RowGroupMetaData};
+use parquet::file::metadata::RowGroupMetaData;
 use parquet::file::reader::{ChunkReader, Length};
 use parquet::schema::types::{ColumnDescPtr, Type};
 use std::io::{BufReader, ErrorKind, Read};
@@ -93,23 +93,7 @@ fn decoded_bytes(group: &RowGroupMetaData, file: &ParquetFile) -> usize {
 
 impl ParquetFile {
     fn open(bytes: FileRange) -> Result<Self, ParquetError> {
-        let stored = ArrowReaderMetadata::load(&bytes, ArrowReaderOptions::new())?;
-        let (own, groups) = (stored.metadata().file_metadata(), stored.metadata().row_groups());
-        // Some writers leave the file's total at zero, and the decoder would then read nothing.
-        let rows = groups
-            .iter()
-            .try_fold(0i64, |total, group| total.checked_add(group.num_rows()).filter(|&sum| sum >= total));
-        let rows = rows.ok_or_else(|| ParquetError::General("its row counts are impossible".into()))?;
-        let (pairs, orders) = (own.key_value_metadata().cloned(), own.column_orders().cloned());
-        let counted = FileMetaData::new(
-            own.version(),
-            rows,
-            own.created_by().map(Into::into),
-            pairs,
-            own.schema_descr_ptr(),
-            orders,
-        );
-
+        let stored = ArrowReaderMetadata::try_new(Arc::new(footer::read(&bytes)?), ArrowReaderOptions::new())?;
         let mut leaves = stored.parquet_schema().columns().iter();
         let fields: Vec<_> = stored.schema().fields().iter().map(|field| to_decode(field, &mut leaves)).collect();
         let nodes = stored.parquet_schema().root_schema().get_fields();
@@ -120,7 +104,7 @@ impl ParquetFile {
         };
         let names = fields.iter().enumerate().map(name).collect();
         let options = ArrowReaderOptions::new().with_schema(Arc::new(Schema::new(fields)));
-        let metadata = ArrowReaderMetadata::try_new(Arc::new(ParquetMetaData::new(counted, groups.to_vec())), options)?;
+        let metadata = ArrowReaderMetadata::try_new(stored.metadata().clone(), options)?;
         Ok(Self { bytes, metadata, names, types })
     }
 }

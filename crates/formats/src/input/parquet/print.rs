@@ -11,7 +11,7 @@ use arrow::datatypes::{DataType, Float32Type, Float64Type};
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 use std::io::Write;
 use std::sync::Arc;
-use weir_types::text::{self, MICROS_PER_DAY, MICROS_PER_SECOND, push_prefix};
+use weir_types::text::{self, MICROS_PER_DAY, MICROS_PER_SECOND, Out};
 use weir_types::{Result, YqlType};
 
 pub(super) struct Printer<'a> {
@@ -130,7 +130,7 @@ impl<'a> Printer<'a> {
                 if nanos % 1000 != 0 {
                     _ = write!(out, "{:03}", nanos.rem_euclid(1000));
                 }
-                push_prefix(out, b"Z", matches!(layout, DataType::Timestamp(_, Some(_))).into());
+                out.put(b"Z", matches!(layout, DataType::Timestamp(_, Some(_))).into());
             }
             _ => {
                 _ = write!(out, "{}", nanos.div_euclid(1000));
@@ -147,7 +147,7 @@ impl<'a> Printer<'a> {
             Form::List(offsets, printer) => {
                 out.push(b'[');
                 for item in items(offsets) {
-                    push_prefix(out, b",", (item > items(offsets).start).into());
+                    out.put(b",", (item > items(offsets).start).into());
                     printer.push_json(out, item);
                 }
                 out.push(b']');
@@ -155,7 +155,7 @@ impl<'a> Printer<'a> {
             Form::Map(offsets, pair) => {
                 out.push(b'{');
                 for item in items(offsets) {
-                    push_prefix(out, b",", (item > items(offsets).start).into());
+                    out.put(b",", (item > items(offsets).start).into());
                     pair[0].push_leaf(out, item, true);
                     out.push(b':');
                     pair[1].push_json(out, item);
@@ -163,7 +163,7 @@ impl<'a> Printer<'a> {
                 out.push(b'}');
             }
             Form::Struct(members) => {
-                push_prefix(out, b"{", members.is_empty().into());
+                out.put(b"{", members.is_empty().into());
                 for (key, member) in members {
                     out.extend_from_slice(key);
                     member.push_json(out, row);

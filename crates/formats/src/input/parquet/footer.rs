@@ -1,0 +1,108 @@
+//! A Parquet footer, with the mistakes of known writers put right.
+
+use crate::input::spool::FileRange;
+use parquet::errors::{ParquetError, Result};
+use parquet::file::FOOTER_SIZE;
+use parquet::file::metadata::{
+    FileMetaData, FooterTail, ParquetMetaData, ParquetMetaDataOptions, ParquetMetaDataReader, ParquetStatisticsPolicy,
+};
+use parquet::file::reader::ChunkReader;
+
+pub(super) fn read(file: &FileRange) -> Result<ParquetMetaData> {
+    let not_parquet = || ParquetError::General("it has no footer, so it is cut off or in another format".into());
+    let before = |end: u64, len: usize| file.get_bytes(end.checked_sub(len as u64).ok_or_else(not_parquet)?, len);
+    let tail = FooterTail::try_from(&before(file.size(), FOOTER_SIZE)?[..]).map_err(|_| not_parquet())?;
+    if tail.is_encrypted_footer() {
+        return Err(ParquetError::General("it is encrypted".into()));
+    }
+    let bytes = before(file.size() - FOOTER_SIZE as u64, tail.metadata_length())?;
+    let options = ParquetMetaDataOptions::new().with_column_stats_policy(ParquetStatisticsPolicy::SkipAll);
+    let decode = |bytes: &[u8]| ParquetMetaDataReader::decode_metadata_with_options(bytes, Some(&options));
+    let stored = decode(&bytes).or_else(|error| decode(&without_private_fields(&bytes).ok_or(error)?))?;
+
+    // Some leave the file's row count at zero, or write zero for the offset of a dictionary that is not there.
+    let (mut groups, mut rows) = (stored.row_groups().to_vec(), 0i64);
+    for group in &mut groups {
+        let sum = rows.checked_add(group.num_rows()).filter(|&sum| sum >= rows);
+        rows = sum.ok_or_else(|| ParquetError::General("its row counts are impossible".into()))?;
+        for chunk in group.columns_mut().iter_mut().filter(|chunk| chunk.dictionary_page_offset() == Some(0)) {
+            *chunk = chunk.clone().into_builder().set_dictionary_page_offset(None).build()?;
+        }
+    }
+    let own = stored.file_metadata();
+    let (writer, pairs) = (own.created_by().map(Into::into), own.key_value_metadata().cloned());
+    Ok(ParquetMetaData::new(
+        FileMetaData::new(own.version(), rows, writer, pairs, own.schema_descr_ptr(), None),
+        groups,
+    ))
+}
+
+/// Dremio put a list in field 15 of each column's metadata, a number that Parquet later gave to an integer.
+/// This drops that field and the optional ones after it.
+fn without_private_fields(footer: &[u8]) -> Option<Vec<u8>> {
+    let mut copier = ThriftCopier { rest: footer, out: Vec::new(), path: Vec::new() };
+    copier.value(STRUCT)?;
+    Some(copier.out)
+}
+
+const LIST: u8 = 9;
+const STRUCT: u8 = 12;
+/// Field numbers from the footer to a column's metadata: row groups, columns, metadata.
+const COLUMN_METADATA: [u64; 3] = [4, 1, 3];
+const MAX_DEPTH: usize = 16;
+
+/// Copies a value in Thrift's compact protocol.
+struct ThriftCopier<'a> {
+    rest: &'a [u8],
+    out: Vec<u8>,
+    path: Vec<u64>,
+}
+
+impl ThriftCopier<'_> {
+    fn bytes(&mut self, count: u64) -> Option<&[u8]> {
+        let bytes = self.rest.split_off(..usize::try_from(count).ok()?)?;
+        self.out.extend_from_slice(bytes);
+        Some(bytes)
+    }
+
+    fn varint(&mut self) -> Option<u64> {
+        let count = self.rest.iter().take(10).position(|byte| byte & 0x80 == 0)? + 1;
+        Some(self.bytes(count as u64)?.iter().rfold(0, |number, byte| number << 7 | u64::from(byte & 0x7F)))
+    }
+
+    fn value(&mut self, ty: u8) -> Option<()> {
+        match ty {
+            1..=3 => self.bytes(1).map(drop),
+            4..=6 => self.varint().map(drop),
+            7 => self.bytes(8).map(drop),
+            8 => self.varint().and_then(|len| self.bytes(len)).map(drop),
+            LIST => {
+                let header = self.bytes(1)?[0];
+                let count = if header >> 4 == 15 { self.varint()? } else { (header >> 4).into() };
+                // A footer has no list of lists, so only fields nest.
+                (0..count).try_for_each(|_| self.value(Some(header & 15).filter(|&item| item != LIST)?))
+            }
+            STRUCT if self.path.len() < MAX_DEPTH => self.fields(),
+            _ => None,
+        }
+    }
+
+    fn fields(&mut self) -> Option<()> {
+        let (mut number, mut cut) = (0, None);
+        while *self.rest.first()? != 0 {
+            let (start, header) = (self.out.len(), self.bytes(1)?[0]);
+            number = if header >> 4 == 0 { self.varint()? >> 1 } else { number + u64::from(header >> 4) };
+            if self.path == COLUMN_METADATA && (number, header & 15) == (15, LIST) {
+                cut = Some(start);
+            }
+            self.path.push(number);
+            // A boolean field has its value in its header.
+            if header & 15 > 2 {
+                self.value(header & 15)?;
+            }
+            self.path.pop();
+        }
+        self.out.truncate(cut.unwrap_or(usize::MAX));
+        self.bytes(1).map(drop)
+    }
+}

@@ -1,0 +1,10 @@
+mod csv;
+mod harness;
+mod inference;
+mod json;
+mod output;
+mod parallel;
+mod parquet;
+mod public_files;
+mod streams;
+mod values;
