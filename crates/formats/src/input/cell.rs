@@ -161,3 +161,18 @@ pub(super) trait Splitter {
     /// One field of each record in the run.
     fn cells(&mut self, field: usize) -> &mut [Cell];
 }
+
+/// Turns the cells whose text is one of the `markers` into NULLs.
+pub(super) fn mark_nulls(cells: &mut [Cell], data: &[u8], markers: &[String]) {
+    let mut scratch = Vec::new();
+    for marker in markers.iter().map(String::as_bytes) {
+        let first = marker.first().copied();
+        for cell in cells.iter_mut() {
+            let may_match = cell.len() == marker.len() && first.is_none_or(|first| data[cell.start()] == first);
+            let may_hide = cell.kind() >= Kind::Doubled && cell.len() <= 6 * marker.len() + 2;
+            if (may_match || may_hide) && cell.text(data, &mut scratch) == Ok(marker) {
+                *cell = Cell::MISSING;
+            }
+        }
+    }
+}

@@ -3,7 +3,7 @@
 //! Each type has a strict fast path for the spelling that programs write. A cell that it declines goes to
 //! [`Rules::value`], which knows every spelling and is the only source of problems.
 
-mod fast;
+pub(super) mod fast;
 mod numbers;
 mod problem;
 mod rules;
@@ -49,17 +49,21 @@ macro_rules! each_width {
     };
 }
 
-/// What the converters saw of decimal separators. `1.234` is safe only in an input with no `12,5`.
+/// Values that were accepted, but that the rest of the input or the user may know better about.
 #[derive(Default, Clone)]
-pub(crate) struct Separators {
+pub(crate) struct Doubts {
+    /// There was a number such as `1.234`, which is safe only in an input with no decimal comma.
     pub could_be_thousands: bool,
     pub decimal_comma: Option<String>,
+    /// A time given as a count that a spreadsheet would take for a recent date.
+    pub serial_date: Option<String>,
 }
 
-impl Separators {
+impl Doubts {
     pub fn merge(&mut self, other: Self) {
         self.could_be_thousands |= other.could_be_thousands;
         self.decimal_comma = self.decimal_comma.take().or(other.decimal_comma);
+        self.serial_date = self.serial_date.take().or(other.serial_date);
     }
 }
 
@@ -74,7 +78,7 @@ struct Fallback<'a> {
     rewritten: Vec<u8>,
     scratch: Vec<u8>,
     problems: Vec<(usize, Problem)>,
-    separators: Separators,
+    doubts: Doubts,
 }
 
 const REWRITTEN_BUFFER: u128 = 1;
@@ -89,10 +93,10 @@ impl<'a> Builder<'a> {
             8 => Values::Eight(Vec::new()),
             _ => Values::Sixteen(Vec::new()),
         };
-        let (nulls, rewritten, scratch, problems, separators) = Default::default();
+        let (nulls, rewritten, scratch, problems, doubts) = Default::default();
         Self {
             values,
-            fallback: Fallback { ty, rules, data, is_utf8: false, nulls, rewritten, scratch, problems, separators },
+            fallback: Fallback { ty, rules, data, is_utf8: false, nulls, rewritten, scratch, problems, doubts },
         }
     }
 
@@ -158,14 +162,14 @@ impl<'a> Builder<'a> {
             }),
             (_, values) => each_width!(values, slots => fallback.fill(slots, cells, |_| None)),
         }
-        fallback.separators.could_be_thousands |= short.could_be_thousands;
+        fallback.doubts.could_be_thousands |= short.could_be_thousands;
         fallback.problems.drain(..)
     }
 
     /// `data` is the buffer that was given to [`Builder::new`].
-    pub fn finish(self, data: &Buffer, separators: &mut Separators) -> Result<ArrayRef> {
-        let Fallback { ty, mut nulls, rewritten, separators: seen, .. } = self.fallback;
-        separators.merge(seen);
+    pub fn finish(self, data: &Buffer, doubts: &mut Doubts) -> Result<ArrayRef> {
+        let Fallback { ty, mut nulls, rewritten, doubts: seen, .. } = self.fallback;
+        doubts.merge(seen);
         let rows = each_width!(&self.values, slots => slots.len());
         let nulls = (!nulls.is_empty()).then(|| {
             nulls.resize(rows.div_ceil(64), 0);
@@ -280,7 +284,7 @@ impl Fallback<'_> {
             cell.push_text(self.data, &mut self.rewritten)?;
         } else {
             let text = cell.text(self.data, &mut self.scratch)?;
-            match self.rules.value(ty, text, kind, &mut self.separators)? {
+            match self.rules.value(ty, text, kind, &mut self.doubts)? {
                 None => return Ok(None),
                 Some(Value::Bool(value)) => return Ok(Some(value.into())),
                 Some(Value::Integer(count)) => return Ok(Some(count as u128)),

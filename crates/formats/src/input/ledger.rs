@@ -1,6 +1,6 @@
 //! The results of pieces, gone through in input order whatever order they finish in.
 
-use super::convert::Separators;
+use super::convert::Doubts;
 use super::feed::Piece;
 use super::shape::Shapes;
 use super::{InputFormat, ReadOptions, Rejected, Summary};
@@ -22,7 +22,7 @@ pub(super) struct Outcome {
     /// It comes after the bad records.
     pub failure: Option<Failure>,
     pub notes: Vec<String>,
-    pub separators: Separators,
+    pub doubts: Doubts,
     pub shapes: Shapes,
     /// The piece was only surveyed, because the inferred columns had turned out too narrow.
     pub is_put_off: bool,
@@ -85,7 +85,7 @@ impl Outcome {
             bad: Vec::new(),
             failure: None,
             notes: title_note.into_iter().collect(),
-            separators: Separators::default(),
+            doubts: Doubts::default(),
             shapes: Shapes::default(),
             is_put_off: false,
         }
@@ -112,7 +112,7 @@ pub(super) struct Ledger<'a> {
     pub settled: u64,
     /// The number of the next line of the current input.
     line: u64,
-    separators: Separators,
+    doubts: Doubts,
     totals: Totals,
     failure: Option<Error>,
 }
@@ -120,15 +120,7 @@ pub(super) struct Ledger<'a> {
 impl<'a> Ledger<'a> {
     pub fn new(options: &'a ReadOptions) -> Self {
         let totals = Totals { summary: Summary::default(), shapes: Shapes::default(), is_loaded: true };
-        Self {
-            options,
-            early: BTreeMap::new(),
-            settled: 0,
-            line: 1,
-            separators: Separators::default(),
-            totals,
-            failure: None,
-        }
+        Self { options, early: BTreeMap::new(), settled: 0, line: 1, doubts: Doubts::default(), totals, failure: None }
     }
 
     pub fn enter(&mut self, outcome: Outcome, reject: &dyn Fn(&Rejected) -> Result<()>) {
@@ -153,12 +145,12 @@ impl<'a> Ledger<'a> {
         self.check().map(|()| self.totals)
     }
 
-    fn settle(&mut self, outcome: Outcome, reject: &dyn Fn(&Rejected) -> Result<()>) -> Result<()> {
+    fn settle(&mut self, mut outcome: Outcome, reject: &dyn Fn(&Rejected) -> Result<()>) -> Result<()> {
         let (input, max_errors) = (&*outcome.input, self.options.max_errors);
         let is_parquet = self.options.format == InputFormat::Parquet;
         let at = |line: u64| if is_parquet { format!("{input}: row {line}") } else { format!("{input}:{line}") };
         if outcome.starts_input {
-            (self.line, self.separators) = (1, Separators::default());
+            (self.line, self.doubts) = (1, Doubts::default());
         }
         let first_line = self.line + outcome.skipped_lines;
         self.line = first_line + outcome.lines;
@@ -167,6 +159,9 @@ impl<'a> Ledger<'a> {
         let summary = &mut self.totals.summary;
         summary.rows_stored += outcome.rows_stored;
         summary.rows_read += outcome.rows_stored;
+        if let (None, Some(count)) = (&self.doubts.serial_date, &outcome.doubts.serial_date) {
+            outcome.notes.push(format!("{count} was read as a count from 1970, not as a spreadsheet's serial date"));
+        }
         let room = MAX_NOTES - summary.notes.len();
         summary.notes.extend(outcome.notes.iter().take(room).map(|note| format!("{input}: {note}")));
         for Bad { line, reason, record } in outcome.bad {
@@ -181,13 +176,13 @@ impl<'a> Ledger<'a> {
                 count => bail!(BadRequest, "{place}: {reason} (bad record {count}, and --max-errors is {max_errors})"),
             }
         }
-        self.separators.merge(outcome.separators);
-        match (outcome.failure, &self.separators) {
+        self.doubts.merge(outcome.doubts);
+        match (outcome.failure, &self.doubts) {
             (Some(Failure(error, Place::Nowhere)), _) => Err(error),
             (Some(Failure(error, Place::Input)), _) => Err(error.context(input)),
             (Some(Failure(error, Place::Header)), _) => Err(error.context(at(first_line - 1))),
             (Some(Failure(error, Place::NextLine)), _) => Err(error.context(at(self.line))),
-            (None, Separators { could_be_thousands: true, decimal_comma: Some(number) })
+            (None, Doubts { could_be_thousands: true, decimal_comma: Some(number), .. })
                 if self.options.decimal_separator.is_none() =>
             {
                 Err(error!(

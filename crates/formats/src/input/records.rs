@@ -1,6 +1,6 @@
 //! A piece of CSV or JSON: split a run at a time, and converted a column at a time while the run is in cache.
 
-use super::cell::{Cell, Kind, PADDING, Run, Splitter};
+use super::cell::{PADDING, Run, Splitter, mark_nulls};
 use super::convert::{Builder, Problem, Rules, quote, value_bytes};
 use super::csv::{BlankRows, CsvSplitter, Layout, without_returns};
 use super::feed::Deliver;
@@ -110,8 +110,8 @@ impl Records {
                 rows += run.records.len();
             }
             let finished = bound.iter().flatten().zip(builders.into_iter().flatten());
-            let arrays = finished
-                .map(|(&index, (_, builder))| Ok((index, builder.finish(&self.data, &mut outcome.separators)?)));
+            let arrays =
+                finished.map(|(&index, (_, builder))| Ok((index, builder.finish(&self.data, &mut outcome.doubts)?)));
             let arrays = arrays.collect::<Result<_>>()?;
             outcome.rows_stored += deliver(arrays, &dropped)?;
         }
@@ -247,20 +247,5 @@ fn blank_rows(target: &Target, bound: &[Option<usize>]) -> BlankRows {
         None => BlankRows::None,
         Some(true) => BlankRows::Delimiters,
         Some(false) => BlankRows::Spaces,
-    }
-}
-
-/// Turns the cells whose text is one of the `markers` into NULLs.
-pub(super) fn mark_nulls(cells: &mut [Cell], data: &[u8], markers: &[String]) {
-    let mut scratch = Vec::new();
-    for marker in markers.iter().map(String::as_bytes) {
-        let first = marker.first().copied();
-        for cell in cells.iter_mut() {
-            let may_match = cell.len() == marker.len() && first.is_none_or(|first| data[cell.start()] == first);
-            let may_hide = cell.kind() >= Kind::Doubled && cell.len() <= 6 * marker.len() + 2;
-            if (may_match || may_hide) && cell.text(data, &mut scratch) == Ok(marker) {
-                *cell = Cell::MISSING;
-            }
-        }
     }
 }

@@ -3,10 +3,12 @@
 //! Shapes only grow, and merge in any order, so pieces can be surveyed in parallel.
 
 use super::cell::{Cell, Kind};
-use super::convert::{Rules, Separators, plain_number, survives_as_float};
+use super::convert::{Doubts, Rules, fast, plain_number, survives_as_float};
 use crate::Target;
 use foldhash::HashMap;
-use weir_types::text::{self, Digits, MICROS_PER_DAY};
+use std::ops::RangeInclusive;
+use std::sync::LazyLock;
+use weir_types::text::{self, Digits, MICROS_PER_SECOND, SECONDS_PER_DAY};
 use weir_types::{Column, Result, YqlType, bail};
 
 const MAX_PRECISION: i64 = 35;
@@ -48,10 +50,15 @@ impl Shape {
         self.seen & TEXT != 0
     }
 
+    /// `data` is what the cells point into, with its padding.
     pub fn absorb(&mut self, cells: &[Cell], data: &[u8], rules: &Rules) {
         for cell in cells {
             if self.is_text() {
                 return;
+            }
+            if let Some(seen) = self.usual(*cell, data, rules) {
+                self.seen |= seen;
+                continue;
             }
             let text = cell.raw(data);
             let seen = match cell.kind() {
@@ -71,13 +78,37 @@ impl Shape {
         }
     }
 
+    /// Short numbers and ISO times, recognised by the converters' fast paths.
+    #[inline(always)]
+    fn usual(&mut self, cell: Cell, data: &[u8], rules: &Rules) -> Option<u16> {
+        if self.seen & DATE != 0 {
+            let day = fast::date(data, cell)
+                .filter(|_| rules.zone.is_none())
+                .map(|days| (i64::from(days) * SECONDS_PER_DAY, 0));
+            let (seconds, time_of_day) =
+                day.or_else(|| Some((fast::instant(data, cell, rules.zone.is_none())?.0, TIME_OF_DAY)))?;
+            let string = if cell.kind() == Kind::String { STRING } else { 0 };
+            return Some(time_of_day | string | if is_near(seconds) { 0 } else { FAR });
+        }
+        let (negative, number, fraction) =
+            fast::ShortDecimals { point: b'.', could_be_thousands: false }.read(data, cell)?;
+        let digits = &cell.raw(data)[negative.into()..];
+        let is_odd = matches!(digits, [b'0', b'0'..=b'9', ..] | [.., b'.']) || negative && number == 0;
+        if is_odd || cell.kind() == Kind::String || rules.decimal_separator.is_some() {
+            return None;
+        }
+        self.whole_digits = self.whole_digits.max((digits.len() - fraction - fraction.min(1)) as i64);
+        self.scale = self.scale.max(fraction as i64);
+        Some(NUMBER | if fraction > 0 { FRACTION } else { 0 } | if negative { NOT_UINT64 } else { 0 })
+    }
+
     /// Thousands and decimal commas count only once the user has said how to read them.
     #[inline]
     fn written_number(&mut self, text: &[u8], rules: &Rules) -> Option<u16> {
         if rules.decimal_separator.is_none() {
             return self.number(text);
         }
-        let plain = plain_number(str::from_utf8(text).ok()?, rules.decimal_separator, &mut Separators::default());
+        let plain = plain_number(str::from_utf8(text).ok()?, rules.decimal_separator, &mut Doubts::default());
         self.number(plain.ok()?.as_bytes())
     }
 
@@ -157,8 +188,14 @@ fn time(text: &[u8], rules: &Rules) -> Option<u16> {
     }
     // A date is checked both ways, since it becomes a time in the user's zone if its column has times.
     let instants = [moment.micros().ok()?, rules.place(moment).ok()?];
-    let is_near = instants.iter().all(|micros| (0..49_673 * MICROS_PER_DAY).contains(micros));
+    let is_near = instants.iter().all(|micros| is_near(micros.div_euclid(MICROS_PER_SECOND)));
     Some(DATE | if moment.time_of_day.is_some() { TIME_OF_DAY } else { 0 } | if is_near { 0 } else { FAR })
+}
+
+#[inline(always)]
+fn is_near(seconds: i64) -> bool {
+    static RANGE: LazyLock<Option<RangeInclusive<i128>>> = LazyLock::new(|| YqlType::Datetime.range());
+    RANGE.as_ref().is_some_and(|range| range.contains(&seconds.into()))
 }
 
 fn decimal(whole_digits: i64, scale: i64) -> YqlType {

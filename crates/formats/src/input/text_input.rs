@@ -51,10 +51,12 @@ impl<'a> TextInput<'a> {
         }
         let pending_bytes = self.chunker.pending().len();
         if let State::Starting { rows_to_skip } = self.state {
-            let is_all = flush || has_ended || pending_bytes >= HEAD_BYTES;
+            let has_head = has_ended || pending_bytes >= HEAD_BYTES;
+            // A flush settles for less, but not half a CRLF, and not when a second pass must find the same columns.
+            let is_all = has_head || flush && task.table.is_some() && !self.chunker.pending().ends_with(b"\r");
             match task.options.format {
                 InputFormat::Json => {
-                    let framing = Framing::detect(self.chunker.pending(), has_ended || pending_bytes >= HEAD_BYTES);
+                    let framing = Framing::detect(self.chunker.pending(), has_head);
                     framing.into_iter().for_each(|framing| self.state = State::Json(framing));
                 }
                 _ => self.start_csv(task, rows_to_skip, is_all)?,

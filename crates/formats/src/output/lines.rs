@@ -3,8 +3,8 @@
 use super::OutputFormat;
 use super::cell::{Cells, NotText, Strings, object_key};
 use super::escape::View;
-use super::slots::{DEFERRED, SLOT_BYTES, Slots};
-use crate::scan::window;
+use super::slots::{Glue, SLOT_BYTES, Slots};
+
 use arrow::array::RecordBatch;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use weir_types::{Column, Result, bail};
@@ -16,52 +16,9 @@ pub(super) struct Lines {
     format: OutputFormat,
     /// What comes before the first row.
     pub opening: Vec<u8>,
-    before_cells: Vec<Fixed>,
-    after_row: Fixed,
+    glue: Glue,
     /// From the latest piece, to size the next one's buffer.
     row_bytes: AtomicUsize,
-}
-
-/// Text that every row repeats. Its end is laid out to be copied in one move, and what does not fit comes first.
-struct Fixed {
-    excess: Vec<u8>,
-    block: [u8; SLOT_BYTES],
-    len: u8,
-}
-
-impl Fixed {
-    fn new(text: Vec<u8>) -> Self {
-        let (excess, end) = text.split_at(text.len().saturating_sub(SLOT_BYTES));
-        Self { excess: excess.to_vec(), block: crate::scan::pad(end), len: end.len() as u8 }
-    }
-}
-
-/// Rows are put together here, where there is always room for a whole move, and then appended to the output.
-struct Stage {
-    bytes: Vec<u8>,
-    len: usize,
-}
-
-impl Stage {
-    #[inline(always)]
-    fn flush(&mut self, out: &mut Vec<u8>) {
-        out.extend_from_slice(&self.bytes[..std::mem::take(&mut self.len)]);
-    }
-
-    #[inline(always)]
-    fn put(&mut self, block: &[u8; SLOT_BYTES], len: usize) {
-        self.bytes[self.len..self.len + SLOT_BYTES].copy_from_slice(block);
-        self.len += len;
-    }
-
-    #[inline(always)]
-    fn put_fixed(&mut self, fixed: &Fixed, out: &mut Vec<u8>) {
-        if !fixed.excess.is_empty() {
-            self.flush(out);
-            out.extend_from_slice(&fixed.excess);
-        }
-        self.put(&fixed.block, fixed.len.into());
-    }
 }
 
 impl Lines {
@@ -92,14 +49,7 @@ impl Lines {
             }
             opening.push(b'\n');
         }
-        let after_row = Fixed::new(before.remove(columns.len()));
-        Self {
-            format,
-            opening,
-            before_cells: before.into_iter().map(Fixed::new).collect(),
-            after_row,
-            row_bytes: 0.into(),
-        }
+        Self { format, opening, glue: Glue::new(before), row_bytes: 0.into() }
     }
 
     pub fn encode(&self, columns: &[Column], batches: &[RecordBatch]) -> Result<Vec<u8>> {
@@ -126,37 +76,25 @@ impl Lines {
     }
 
     /// Fails with the index of a column that is not text.
-    #[inline(never)]
     fn push_rows<const JSON: bool>(&self, out: &mut Vec<u8>, cells: &[Cells], rows: usize) -> Result<(), usize> {
         // An even count and the spare slot make the columns' distance no power of two, which suits the cache.
         let block_rows = (512 / cells.len().max(1)).clamp(16, 128).min(rows).next_multiple_of(2).max(2);
         let column_bytes = (block_rows + 1) * SLOT_BYTES;
         let mut slots = vec![0; cells.len() * column_bytes];
-        let mut stage = Stage { bytes: vec![0; block_rows * (cells.len() + 1) * 2 * SLOT_BYTES], len: 0 };
         for first in (0..rows).step_by(block_rows) {
             let block = first..rows.min(first + block_rows);
             for (cells, slots) in cells.iter().zip(slots.chunks_mut(column_bytes)) {
                 cells.fill::<JSON>(Slots(slots), block.clone());
             }
-            for row in block {
-                let mut at = (row - first) * SLOT_BYTES;
-                for (index, before) in self.before_cells.iter().enumerate() {
-                    stage.put_fixed(before, out);
-                    let slot: &[u8; SLOT_BYTES] = window(&slots, at);
-                    at += column_bytes;
-                    match slot[SLOT_BYTES - 1].into() {
-                        len @ ..DEFERRED => stage.put(slot, len),
-                        _ => {
-                            stage.flush(out);
-                            let pushed =
-                                if JSON { cells[index].push_json(out, row) } else { cells[index].push_csv(out, row) };
-                            pushed.map_err(|NotText| index)?;
-                        }
-                    }
-                }
-                stage.put_fixed(&self.after_row, out);
-            }
-            stage.flush(out);
+            let mut push_deferred = |out: &mut Vec<u8>, column: usize, row: usize| {
+                let pushed = if JSON {
+                    cells[column].push_json(out, first + row)
+                } else {
+                    cells[column].push_csv(out, first + row)
+                };
+                pushed.map_err(|NotText| column)
+            };
+            self.glue.join(out, &slots, column_bytes, block.len(), &mut push_deferred)?;
         }
         Ok(())
     }

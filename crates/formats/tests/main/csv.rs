@@ -64,10 +64,12 @@ fn the_table_identifies_the_header() {
 }
 
 #[test]
-fn skipped_titles_and_a_stored_header_are_noted() {
+fn what_may_surprise_is_noted() {
     let notes = |table, options, input| import(table, options).read([bytes(input)]).unwrap().notes;
     assert_eq!(notes(ID_V, "'header':true", "Sales\n\nid,v\n"), ["in: skipped 2 lines above the header"]);
     assert!(notes("a Utf8, b Utf8", "", "a,b\nc,d\n")[0].ends_with("pass --header"));
+    assert!(notes("d Date", "", "45370\n")[0].ends_with("serial date"));
+    import("t Datetime", "").check(&[("45370.25", "error: a spreadsheet serial number")]);
 }
 
 #[test]

@@ -171,3 +171,15 @@ fn parquet_has_standard_logical_types() {
     let infinite = RecordBatch::try_new(arrow_schema(&columns[5..]), vec![array(&columns[5].ty, &["inf"])]).unwrap();
     assert!(print(Parquet, &columns[5..], &[infinite]).unwrap_err().message.contains("column `m`"));
 }
+
+#[test]
+fn many_rows_and_long_names_are_joined_correctly() {
+    for name_bytes in [1, 12, 13, 28, 29, 100] {
+        let columns = table(&format!("{} Utf8, n Int32", "k".repeat(name_bytes))).columns;
+        let texts: Vec<_> = (0..300).map(|row| (row % 7 > 0).then(|| "x".repeat(row % 40))).collect();
+        let arrays: Vec<ArrayRef> =
+            vec![Arc::new(StringViewArray::from_iter(texts.clone())), Arc::new(Int32Array::from_iter_values(0..300))];
+        let line = |(row, text)| format!("{}\n", serde_json::json!({&columns[0].name: text, "n": row}));
+        assert_eq!(text(JsonUnicode, &columns, arrays), texts.iter().enumerate().map(line).collect::<String>());
+    }
+}

@@ -98,7 +98,7 @@ fn fields_that_all_end_in_a_line_break_are_cut_correctly() {
 
 #[test]
 fn the_first_error_wins_across_runs_and_chunks() {
-    let row = |line: usize| if line % 9000 == 0 { "1,x\n".to_owned() } else { format!("{line},{line}\n") };
+    let row = |line: usize| if line.is_multiple_of(9000) { "1,x\n".to_owned() } else { format!("{line},{line}\n") };
     let mut import = import("a Int32, b Int32", "");
     for chunk_bytes in [1000, 1 << 20] {
         (import.threads, import.chunk_bytes) = (4, chunk_bytes);

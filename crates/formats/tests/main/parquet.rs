@@ -1,7 +1,7 @@
 use crate::harness::{bytes, import};
 use arrow::array::*;
 use arrow::datatypes::{Int32Type, i256};
-use parquet::arrow::ArrowWriter;
+use parquet::arrow::arrow_writer::{ArrowWriter, ArrowWriterOptions};
 use parquet::basic::Compression;
 use parquet::file::properties::WriterProperties;
 use rand::prelude::*;
@@ -140,4 +140,22 @@ fn snappy_pages_of_every_texture_come_back_whole() {
     let texts: Vec<_> = (0..100).map(&mut text).collect();
     let result = import("v Utf8", PARQUET).of(file(StringArray::from(texts.clone())));
     assert!(result == format!("\"{}\"", texts.join("\" | \"")));
+}
+
+#[test]
+fn a_schema_may_be_deep_but_not_bottomless() {
+    let nested = |depth| {
+        let wrap = |inner: ArrayRef, _| -> ArrayRef { Arc::new(StructArray::try_from(vec![("a", inner)]).unwrap()) };
+        let batch =
+            RecordBatch::try_from_iter([("v", (0..depth).fold(Arc::new(Int32Array::from(vec![1])) as ArrayRef, wrap))])
+                .unwrap();
+        let options = ArrowWriterOptions::new().with_skip_arrow_metadata(true);
+        let mut writer = ArrowWriter::try_new_with_options(Vec::new(), batch.schema(), options).unwrap();
+        writer.write(&batch).unwrap();
+        writer.into_inner().unwrap()
+    };
+    let [deep, too_deep] =
+        std::thread::Builder::new().stack_size(32 << 20).spawn(move || [62, 63].map(nested)).unwrap().join().unwrap();
+    assert!(import("", PARQUET).of(deep).ends_with("}}}\""));
+    assert!(import("", PARQUET).of(too_deep).ends_with("more than 64 levels deep"));
 }

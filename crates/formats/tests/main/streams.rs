@@ -90,7 +90,10 @@ fn a_checkpoint_covers_a_prefix_of_the_input() {
 #[test]
 fn a_silent_stream_can_be_cancelled() {
     let import = Arc::new(import(ID_V, ""));
-    let cancel = |import: &Import| import.cancel.swap(true, Relaxed) && false;
+    let cancel = |import: &Import| {
+        import.cancel.store(true, Relaxed);
+        false
+    };
     assert_eq!(
         import.read([then_silence("1,a\n", &import, cancel)]).unwrap_err().kind,
         weir_types::ErrorKind::Cancelled

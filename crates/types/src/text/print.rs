@@ -52,6 +52,12 @@ fn spread_digits(number: u64) -> u64 {
     u64::from(FOUR_DIGITS[high as usize]) | u64::from(FOUR_DIGITS[low as usize]) << 32
 }
 
+/// The same for a number below 100.
+#[inline(always)]
+fn pair(number: usize) -> u64 {
+    u64::from(FOUR_DIGITS[number] >> 16)
+}
+
 #[inline(always)]
 fn eight_digits(number: u64) -> [u8; 8] {
     (spread_digits(number) | ZEROS).to_le_bytes()
@@ -90,7 +96,7 @@ pub fn push_i64(out: &mut impl Out, number: i64) {
 fn push_fraction(out: &mut impl Out, fraction: u64) {
     let digits = spread_digits(fraction);
     out.put(b".", usize::from(fraction != 0));
-    out.put(&(digits | ZEROS).to_le_bytes(), 8 - (digits.leading_zeros() / 8) as usize);
+    out.put(&(digits | ZEROS).to_le_bytes(), 8 - (digits.swap_bytes().trailing_zeros() / 8) as usize);
 }
 
 /// The shortest digits that read back as the same float: `1`, `0.25`, `1e+21`, `1e-11`, `nan`, `-inf`.
@@ -105,8 +111,11 @@ pub fn push_float<F: zmij::Float + Into<f64>>(out: &mut impl Out, value: F) {
         let millionths = rounded.to_bits() - ROUNDER.to_bits();
         if (rounded - ROUNDER) / 1e6 == wide.abs() {
             out.put(b"-", usize::from(wide.is_sign_negative()));
-            push_u64(out, millionths / 1_000_000);
-            return push_fraction(out, millionths % 1_000_000 * 100);
+            let (whole, fraction) = (millionths / 1_000_000, (millionths % 1_000_000) as usize);
+            push_u64(out, whole);
+            let digits = (pair(fraction / 10_000) | u64::from(FOUR_DIGITS[fraction % 10_000]) << 16) << 8;
+            let zeros = digits.swap_bytes().trailing_zeros() as usize / 8;
+            return out.put(&(digits | u64::from_le_bytes(*b".0000000")).to_le_bytes(), 8 - zeros);
         }
     }
 
@@ -179,26 +188,28 @@ pub fn push_decimal(out: &mut impl Out, value: i128, scale: u8) {
 #[inline(always)]
 pub fn push_date(out: &mut impl Out, days: i32) {
     let (year, month, day) = civil_from_days(days);
-    if !(1..=9999).contains(&year) {
+    let mut last_four = year as u32;
+    if last_four > 9999 {
         out.put(b"-", usize::from(year < 0));
         if year.abs() > 9999 {
             push_u64(out, u64::from(year.unsigned_abs() / 10_000));
         }
+        last_four = year.unsigned_abs() % 10_000;
     }
-    let digits = spread_digits(u64::from(year.unsigned_abs() % 10_000 * 10_000 + month * 100 + day));
-    out.put_all(
-        &(digits & 0xFFFF_FFFF | (digits >> 32 & 0xFFFF) << 40 | u64::from_le_bytes(*b"0000-00-")).to_le_bytes(),
-    );
-    out.put(&((digits | ZEROS) >> 48).to_le_bytes(), 2);
+    let digits = u64::from(FOUR_DIGITS[last_four as usize]) | pair(month as usize) << 40;
+    out.put_all(&(digits | u64::from_le_bytes(*b"0000-00-")).to_le_bytes());
+    out.put_all(&((pair(day as usize) | ZEROS) as u16).to_le_bytes());
 }
 
 /// `2024-05-06T07:08:09`, with no zone.
 #[inline(always)]
 pub fn push_datetime(out: &mut impl Out, seconds: i64) {
-    push_date(out, seconds.div_euclid(SECONDS_PER_DAY) as i32);
-    let second = seconds.rem_euclid(SECONDS_PER_DAY) as u32;
-    let pair = |number: u32| u64::from(FOUR_DIGITS[number as usize] >> 16);
-    let digits = pair(second / 3600) | pair(second / 60 % 60) << 24 | pair(second % 60) << 48;
+    let days = seconds.div_euclid(SECONDS_PER_DAY);
+    push_date(out, days as i32);
+    let second = seconds.wrapping_sub(days.wrapping_mul(SECONDS_PER_DAY)) as u32;
+    let (minute, hour) = (second / 60, second / 3600);
+    let digits =
+        pair(hour as usize) | pair((minute - hour * 60) as usize) << 24 | pair((second - minute * 60) as usize) << 48;
     out.put_all(b"T");
     out.put_all(&(digits | u64::from_le_bytes(*b"00:00:00")).to_le_bytes());
 }

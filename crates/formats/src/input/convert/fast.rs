@@ -43,7 +43,7 @@ fn word_digits(text: u64, count: usize) -> Option<u64> {
 }
 
 #[inline(always)]
-pub(super) fn digits(data: &[u8], start: usize, len: usize) -> Option<u64> {
+pub(crate) fn digits(data: &[u8], start: usize, len: usize) -> Option<u64> {
     let part = |at, count| word_digits(word(data, start + at), count);
     if len.wrapping_sub(1) < 8 {
         part(0, len)
@@ -65,14 +65,14 @@ fn unsigned(data: &[u8], cell: Cell) -> (bool, usize, usize) {
 }
 
 #[inline(always)]
-pub(super) fn integer(data: &[u8], cell: Cell) -> Option<i64> {
+pub(crate) fn integer(data: &[u8], cell: Cell) -> Option<i64> {
     let (negative, start, len) = unsigned(data, cell);
     let magnitude = i64::try_from(digits(data, start, len)?).ok()?;
     Some(std::hint::select_unpredictable(negative, -magnitude, magnitude))
 }
 
 #[inline(always)]
-pub(super) fn boolean(data: &[u8], cell: Cell) -> Option<u8> {
+pub(crate) fn boolean(data: &[u8], cell: Cell) -> Option<u8> {
     let len = cell.len();
     let text = word(data, cell.start()) & ((1 << (8 * len.min(6))) - 1);
     let is = |spelling: &[u8; 8], count| (text == u64::from_le_bytes(*spelling)) & (len == count);
@@ -83,7 +83,7 @@ pub(super) fn boolean(data: &[u8], cell: Cell) -> Option<u8> {
 
 /// Reads numbers of up to 15 digits with no exponent. Those digits and any power of ten up to 10^15 are exact
 /// in a double, so one division gives the nearest value.
-pub(super) struct ShortDecimals {
+pub(crate) struct ShortDecimals {
     pub point: u8,
     /// Whether a number such as `1.234` was read.
     pub could_be_thousands: bool,
@@ -92,7 +92,7 @@ pub(super) struct ShortDecimals {
 impl ShortDecimals {
     /// The sign, the digits as an integer, and how many of them follow the point.
     #[inline(always)]
-    fn read(&mut self, data: &[u8], cell: Cell) -> Option<(bool, u64, usize)> {
+    pub fn read(&mut self, data: &[u8], cell: Cell) -> Option<(bool, u64, usize)> {
         let (negative, start, len) = unsigned(data, cell);
         if len.wrapping_sub(1) >= 15 {
             return None;
@@ -145,7 +145,7 @@ impl ShortDecimals {
 
 /// A float with many digits or an exponent.
 #[inline(never)]
-pub(super) fn long_float<F: fast_float2::FastFloat + Into<f64>>(data: &[u8], cell: Cell) -> Option<F> {
+pub(crate) fn long_float<F: fast_float2::FastFloat + Into<f64>>(data: &[u8], cell: Cell) -> Option<F> {
     fast_float2::parse(cell.raw(data)).ok().filter(|&value: &F| value.into().is_finite())
 }
 
@@ -167,13 +167,13 @@ fn days(data: &[u8], start: usize) -> Option<i32> {
 
 /// `YYYY-MM-DD`
 #[inline(always)]
-pub(super) fn date(data: &[u8], cell: Cell) -> Option<i32> {
+pub(crate) fn date(data: &[u8], cell: Cell) -> Option<i32> {
     if cell.len() == 10 { days(data, cell.start()) } else { None }
 }
 
 /// `YYYY-MM-DD hh:mm:ss[.ffffff][zone]` as seconds and microseconds. With no zone, only if `utc` is meant.
 #[inline(always)]
-pub(super) fn instant(data: &[u8], cell: Cell, utc: bool) -> Option<(i64, i64)> {
+pub(crate) fn instant(data: &[u8], cell: Cell, utc: bool) -> Option<(i64, i64)> {
     let (start, len) = (cell.start(), cell.len());
     if len < 19 || !matches!(data[start + 10], b'T' | b' ') {
         return None;
@@ -201,8 +201,8 @@ pub(super) fn instant(data: &[u8], cell: Cell, utc: bool) -> Option<(i64, i64)> 
     in_utc.then_some((seconds, micros))
 }
 
-/// A time as a count of its steps. Eight digits are left to the fallback, as they may be `YYYYMMDD`.
+/// A time as a count of its steps. Five digits may be a spreadsheet's date, and eight may be `YYYYMMDD`.
 #[inline(never)]
-pub(super) fn time_count(data: &[u8], cell: Cell) -> Option<i64> {
-    if cell.len() == 8 { None } else { integer(data, cell) }
+pub(crate) fn time_count(data: &[u8], cell: Cell) -> Option<i64> {
+    if matches!(cell.len(), 5 | 8) { None } else { integer(data, cell) }
 }

@@ -1,17 +1,13 @@
 //! Numbers as people and spreadsheets write them.
 
-use super::{Problem, Separators};
+use super::{Doubts, Problem};
 use std::borrow::Cow;
 use weir_types::YqlType;
 use weir_types::text::{Digits, push_float};
 
 /// Rewrites `1 234,5`, `1,234.5`, `(12)`, `12-` and `−12` in the notation of programs. Other text is returned
 /// as it is, for the number parser to judge. `point` is the decimal separator, if the user named it.
-pub(crate) fn plain_number<'a>(
-    text: &'a str,
-    point: Option<u8>,
-    seen: &mut Separators,
-) -> Result<Cow<'a, str>, Problem> {
+pub(crate) fn plain_number<'a>(text: &'a str, point: Option<u8>, seen: &mut Doubts) -> Result<Cow<'a, str>, Problem> {
     let ascii: Cow<str> = if text.is_ascii() { text.into() } else { text.chars().map(ascii_form).collect() };
     let (sign, body) = match ascii.as_bytes() {
         [b'(', .., b')'] => ("-", &ascii[1..ascii.len() - 1]),
@@ -53,7 +49,7 @@ fn ascii_form(character: char) -> char {
 }
 
 /// The last point or comma, unless it repeats, which only a thousands separator does.
-fn decimal_separator(body: &str, may_group: bool, seen: &mut Separators) -> Result<Option<char>, Problem> {
+fn decimal_separator(body: &str, may_group: bool, seen: &mut Doubts) -> Result<Option<char>, Problem> {
     let Some(last) = body.chars().rfind(|character| matches!(character, '.' | ',')) else { return Ok(None) };
     if body.matches(last).count() > 1 {
         return Ok(None);

@@ -17,6 +17,7 @@ pub(crate) enum Problem {
     AmbiguousNumber,
     AmbiguousDate,
     ShortYear,
+    SerialDate,
     SkippedTime,
 }
 
@@ -44,6 +45,7 @@ impl Problem {
             Self::Escape => ", which has an invalid backslash escape",
             Self::AmbiguousNumber => ", which is ambiguous; pass --decimal-separator . or --decimal-separator ,",
             Self::AmbiguousDate => ", which is ambiguous; pass --date-order dmy or --date-order mdy",
+            Self::SerialDate => ", which looks like a spreadsheet serial number; save the column formatted as dates",
             Self::ShortYear => ", whose year needs four digits",
             Self::SkippedTime => ", a time that the clocks of the --timezone skip",
         };

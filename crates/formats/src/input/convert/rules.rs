@@ -2,7 +2,7 @@
 
 use super::numbers::{plain_number, survives_as_float};
 use super::times::Zone;
-use super::{Problem, Separators};
+use super::{Doubts, Problem};
 use crate::input::cell::Kind;
 use crate::{BinaryStrings, DateOrder, ReadOptions};
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -44,7 +44,7 @@ impl Rules {
         ty: &YqlType,
         bytes: &'a [u8],
         kind: Kind,
-        separators: &mut Separators,
+        doubts: &mut Doubts,
     ) -> Result<Option<Value<'a>>, Problem> {
         use YqlType::*;
         // Python's `json` module writes NaN and Infinity bare.
@@ -73,18 +73,18 @@ impl Rules {
             Bool if TRUE.iter().any(|spelling| spelling.eq_ignore_ascii_case(text)) => Value::Bool(true),
             Bool if FALSE.iter().any(|spelling| spelling.eq_ignore_ascii_case(text)) => Value::Bool(false),
             Bool => return Err(Problem::Malformed),
-            Date | Datetime | Timestamp | Date32 | Datetime64 | Timestamp64 => self.time(ty, text, kind)?,
+            Date | Datetime | Timestamp | Date32 | Datetime64 | Timestamp64 => self.time(ty, text, kind, doubts)?,
             Interval | Interval64 if text.contains('P') => text::parse(ty, text.as_bytes())?,
             _ if kind == Kind::Literal => self.number(ty, bytes)?,
             _ => {
-                let mut seen = Separators::default();
+                let mut seen = Doubts::default();
                 let plain = plain_number(text, self.decimal_separator, &mut seen)?;
                 let is_integer = ty.range().is_some() && !matches!(ty, Decimal { .. });
                 if seen.could_be_thousands && self.semicolons && is_integer {
                     return Err(Problem::AmbiguousNumber);
                 }
                 let value = self.number(ty, plain.as_bytes())?;
-                separators.merge(seen);
+                doubts.merge(seen);
                 value
             }
         }))

@@ -1,7 +1,7 @@
 //! Dates and times as people and programs write them.
 
 use super::rules::in_range;
-use super::{Problem, Rules};
+use super::{Doubts, Problem, Rules};
 use crate::DateOrder;
 use crate::input::cell::Kind;
 use chrono::{Month, Weekday};
@@ -9,6 +9,9 @@ use weir_types::text::{self, MICROS_PER_DAY, MICROS_PER_SECOND, Moment, Value, d
 use weir_types::{Result, YqlType, error};
 
 const MICROS_PER_HOUR: i64 = 3600 * MICROS_PER_SECOND;
+
+/// What spreadsheets store for the years 1982 to 2064.
+const SERIAL_DATES: std::ops::Range<f64> = 30_000.0..60_000.0;
 
 #[derive(Clone, Copy)]
 pub(crate) enum Zone {
@@ -30,10 +33,24 @@ impl Zone {
 }
 
 impl Rules {
-    pub(super) fn time(&self, ty: &YqlType, text: &str, kind: Kind) -> Result<Value<'static>, Problem> {
+    pub(super) fn time(
+        &self,
+        ty: &YqlType,
+        text: &str,
+        kind: Kind,
+        doubts: &mut Doubts,
+    ) -> Result<Value<'static>, Problem> {
         let moment = match self.moment(text) {
             Ok(moment) if kind != Kind::Literal => moment,
-            Ok(_) | Err(Problem::Malformed) => return self.number(ty, text.as_bytes()),
+            Ok(_) | Err(Problem::Malformed) => {
+                if let Some(count) = text.parse().ok().filter(|count| SERIAL_DATES.contains(count)) {
+                    if count.fract() != 0.0 {
+                        return Err(Problem::SerialDate);
+                    }
+                    doubts.serial_date.get_or_insert_with(|| text.to_owned());
+                }
+                return self.number(ty, text.as_bytes());
+            }
             Err(problem) => return Err(problem),
         };
         let unit = ty.unit_micros().ok_or(Problem::Malformed)?;

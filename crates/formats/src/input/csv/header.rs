@@ -1,7 +1,7 @@
 //! What the start of a CSV input says about the rest: its line end, delimiter, title rows and column names.
 
 use super::Dialect;
-use crate::input::cell::{Cell, Kind};
+use crate::input::cell::{Cell, Kind, PADDING, mark_nulls};
 use crate::input::convert::Rules;
 use crate::input::names::Names;
 use crate::input::shape::Shape;
@@ -189,9 +189,10 @@ impl Head<'_> {
             name.starts_with(|first: char| first.is_alphabetic() || first == '_')
                 && name.chars().all(|character| character.is_alphanumeric() || character == '_')
         };
-        let type_of = |cells: &mut [Cell], data| {
+        let data = &[&self.bytes[..below.last().map_or(0, |row| row.end)], &[0; PADDING]].concat();
+        let type_of = |cells: &mut [Cell]| {
             let mut shape = Shape::default();
-            crate::input::records::mark_nulls(cells, data, &self.options.null_values);
+            mark_nulls(cells, data, &self.options.null_values);
             shape.absorb(cells, data, rules);
             shape.ty(false)
         };
@@ -199,7 +200,7 @@ impl Head<'_> {
             let mut cells: Vec<_> = below.iter().filter_map(|row| row.cells.get(field).copied()).collect();
             let is_value = self.options.null_values.contains(name)
                 || ["true", "false", "nan", "inf"].iter().any(|value| value.eq_ignore_ascii_case(name));
-            !is_value && type_of(&mut cells, self.bytes) != YqlType::Utf8
+            !is_value && type_of(&mut cells) != YqlType::Utf8
         };
         names.iter().all(is_identifier) && names.iter().enumerate().any(misfits)
     }

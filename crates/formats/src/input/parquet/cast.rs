@@ -5,7 +5,7 @@
 
 use super::print::Printer;
 use crate::input::cell::{Cell, PADDING};
-use crate::input::convert::{Builder, Problem, Rules, Separators};
+use crate::input::convert::{Builder, Doubts, Problem, Rules};
 use arrow::array::{Array, ArrayRef, AsArray, Int64Array, PrimitiveArray, make_array, new_null_array};
 use arrow::buffer::Buffer;
 use arrow::compute::{CastOptions, cast_with_options, concat};
@@ -185,7 +185,7 @@ fn through_text(
             (first + row, problem.describe(column, cells[row].raw(&text)))
         };
         faults.extend(builder.append(&cells, is_utf8).map(describe));
-        parts.push(builder.finish(&text, &mut Separators::default())?);
+        parts.push(builder.finish(&text, &mut Doubts::default())?);
         first += cells.len();
     }
     Ok(concat(&parts.iter().map(AsRef::as_ref).collect::<Vec<_>>())?)

@@ -17,8 +17,7 @@ pub(super) fn read(file: &FileRange) -> Result<ParquetMetaData> {
     }
     let bytes = before(file.size() - FOOTER_SIZE as u64, tail.metadata_length())?;
     let options = ParquetMetaDataOptions::new().with_column_stats_policy(ParquetStatisticsPolicy::SkipAll);
-    let decode = |bytes: &[u8]| ParquetMetaDataReader::decode_metadata_with_options(bytes, Some(&options));
-    let stored = decode(&bytes).or_else(|error| decode(&without_private_fields(&bytes).ok_or(error)?))?;
+    let stored = ParquetMetaDataReader::decode_metadata_with_options(&vetted(&bytes)?, Some(&options))?;
 
     // Some leave the file's row count at zero, or write zero for the offset of a dictionary that is not there.
     let (mut groups, mut rows) = (stored.row_groups().to_vec(), 0i64);
@@ -37,18 +36,30 @@ pub(super) fn read(file: &FileRange) -> Result<ParquetMetaData> {
     ))
 }
 
-/// Dremio put a list in field 15 of each column's metadata, a number that Parquet later gave to an integer.
-/// This drops that field and the optional ones after it.
-fn without_private_fields(footer: &[u8]) -> Option<Vec<u8>> {
-    let mut copier = ThriftCopier { rest: footer, out: Vec::new(), path: Vec::new() };
-    copier.value(STRUCT)?;
-    Some(copier.out)
+/// A copy of the footer that the library can decode. It recurses through the schema, so depth is checked first.
+fn vetted(footer: &[u8]) -> Result<Vec<u8>> {
+    let mut copier = ThriftCopier { rest: footer, out: Vec::new(), path: Vec::new(), children: Vec::new() };
+    copier.value(STRUCT).ok_or_else(|| ParquetError::General("its footer is damaged".into()))?;
+    // For each group that is open, how many of its children are still to come.
+    let mut open: Vec<u64> = Vec::new();
+    for count in copier.children {
+        open.last_mut().into_iter().for_each(|left| *left -= 1);
+        open.push(count);
+        if open.len() > MAX_SCHEMA_DEPTH {
+            return Err(ParquetError::General(format!("its schema is more than {MAX_SCHEMA_DEPTH} levels deep")));
+        }
+        while open.pop_if(|left| *left == 0).is_some() {}
+    }
+    Ok(copier.out)
 }
 
+const MAX_SCHEMA_DEPTH: usize = 64;
 const LIST: u8 = 9;
 const STRUCT: u8 = 12;
 /// Field numbers from the footer to a column's metadata: row groups, columns, metadata.
 const COLUMN_METADATA: [u64; 3] = [4, 1, 3];
+const SCHEMA_NODE: [u64; 1] = [2];
+const NODE_CHILDREN: [u64; 2] = [2, 5];
 const MAX_DEPTH: usize = 16;
 
 /// Copies a value in Thrift's compact protocol.
@@ -56,6 +67,8 @@ struct ThriftCopier<'a> {
     rest: &'a [u8],
     out: Vec<u8>,
     path: Vec<u64>,
+    /// How many children each node of the schema has, in depth-first order.
+    children: Vec<u64>,
 }
 
 impl ThriftCopier<'_> {
@@ -73,6 +86,10 @@ impl ThriftCopier<'_> {
     fn value(&mut self, ty: u8) -> Option<()> {
         match ty {
             1..=3 => self.bytes(1).map(drop),
+            4..=6 if self.path == NODE_CHILDREN => {
+                *self.children.last_mut()? = self.varint()? >> 1;
+                Some(())
+            }
             4..=6 => self.varint().map(drop),
             7 => self.bytes(8).map(drop),
             8 => self.varint().and_then(|len| self.bytes(len)).map(drop),
@@ -88,10 +105,12 @@ impl ThriftCopier<'_> {
     }
 
     fn fields(&mut self) -> Option<()> {
-        let (mut number, mut cut) = (0, None);
+        let (mut number, mut cut) = (0u64, None);
+        self.children.extend((self.path == SCHEMA_NODE).then_some(0));
         while *self.rest.first()? != 0 {
             let (start, header) = (self.out.len(), self.bytes(1)?[0]);
             number = if header >> 4 == 0 { self.varint()? >> 1 } else { number + u64::from(header >> 4) };
+            // Dremio put a list in a field that Parquet later gave to an integer. It and all after it are optional.
             if self.path == COLUMN_METADATA && (number, header & 15) == (15, LIST) {
                 cut = Some(start);
             }
