@@ -71,6 +71,10 @@ pub(super) fn run<'a>(task: &'a Task<'a>, inputs: Inputs<'a>, goal: Goal<'a>, si
         pass.work();
     });
     let mut totals = pass.ledger.into_inner().close()?;
+    // Each piece may fit the first one's columns while all of them together do not.
+    if let (Goal::Infer(key), Some((_, target))) = (goal, pass.first.get()) {
+        totals.is_loaded &= totals.shapes.target(key).as_ref() == Ok(target);
+    }
     totals.summary.bytes = progress.bytes.load(Relaxed);
     Ok(totals)
 }

@@ -40,6 +40,10 @@ impl Records {
         if let Syntax::Csv(layout) = &self.syntax { Some(layout) } else { None }
     }
 
+    fn has_semicolons(&self) -> bool {
+        self.layout().is_some_and(|layout| layout.dialect.delimiter == b';')
+    }
+
     /// Finds the shapes of the first `max_rows` rows.
     pub fn survey(&self, task: &Task, max_rows: u64, outcome: &mut Outcome) {
         let mut splitter: Box<dyn Splitter> = match &self.syntax {
@@ -48,7 +52,7 @@ impl Records {
                 Box::new(JsonSplitter::new(&self.data, objects.as_deref(), Vec::new(), UnknownKeys::Add))
             }
         };
-        let mut shapes = vec![Shape::default(); splitter.names().len()];
+        let mut shapes = vec![Shape::empty(self.has_semicolons()); splitter.names().len()];
         let mut run = Run::default();
         while outcome.rows_stored < max_rows && self.advance(&mut *splitter, &mut run) {
             let rows = (max_rows - outcome.rows_stored).min(run.records.len() as u64);
@@ -82,8 +86,8 @@ impl Records {
                 (Box::new(splitter), (0..target.columns.len()).map(Some).collect())
             }
         };
-        let semicolons = self.layout().is_some_and(|layout| layout.dialect.delimiter == b';');
-        let rules = Rules { semicolons, ..task.rules.clone() };
+
+        let rules = Rules { semicolons: self.has_semicolons(), ..task.rules.clone() };
         let row_bytes: usize =
             bound.iter().flatten().map(|&index| value_bytes(&target.columns[index].ty.arrow_type())).sum();
         let max_rows = task.batch_bytes() / row_bytes.max(1);

@@ -39,10 +39,20 @@ const TIME_OF_DAY: u16 = 1 << 10;
 const FAR: u16 = 1 << 11;
 /// A JSON string, which a Json column would take for JSON text.
 const STRING: u16 = 1 << 12;
+/// A point that may mark thousands, as in `12.000`, and one that cannot.
+const DOUBTFUL_POINT: u16 = 1 << 13;
+const DECIMAL_POINT: u16 = 1 << 14;
+/// A sign of a locale in which points mark thousands: a decimal comma, or semicolons between fields.
+const COMMA_LOCALE: u16 = 1 << 15;
 
 impl Shape {
     pub fn declared(ty: YqlType) -> Self {
         Self { declared: Some(ty), ..Self::default() }
+    }
+
+    /// The shape of a column with no values yet.
+    pub fn empty(semicolons: bool) -> Self {
+        Self { seen: if semicolons { COMMA_LOCALE } else { 0 }, ..Self::default() }
     }
 
     /// Whether no value can change the type any more.
@@ -74,7 +84,7 @@ impl Shape {
                 }
                 Kind::Doubled | Kind::Escaped | Kind::Broken => None,
             };
-            self.seen |= seen.unwrap_or(TEXT);
+            self.seen |= seen.unwrap_or_else(|| TEXT | if has_decimal_comma(text) { COMMA_LOCALE } else { 0 });
         }
     }
 
@@ -90,8 +100,8 @@ impl Shape {
             let string = if cell.kind() == Kind::String { STRING } else { 0 };
             return Some(time_of_day | string | if is_near(seconds) { 0 } else { FAR });
         }
-        let (negative, number, fraction) =
-            fast::ShortDecimals { point: b'.', could_be_thousands: false }.read(data, cell)?;
+        let mut short = fast::ShortDecimals { point: b'.', could_be_thousands: false };
+        let (negative, number, fraction) = short.read(data, cell)?;
         let digits = &cell.raw(data)[negative.into()..];
         let is_odd = matches!(digits, [b'0', b'0'..=b'9', ..] | [.., b'.']) || negative && number == 0;
         if is_odd || cell.kind() == Kind::String || rules.decimal_separator.is_some() {
@@ -99,7 +109,9 @@ impl Shape {
         }
         self.whole_digits = self.whole_digits.max((digits.len() - fraction - fraction.min(1)) as i64);
         self.scale = self.scale.max(fraction as i64);
-        Some(NUMBER | if fraction > 0 { FRACTION } else { 0 } | if negative { NOT_UINT64 } else { 0 })
+        let point =
+            if short.could_be_thousands && cell.kind() != Kind::Literal { DOUBTFUL_POINT } else { DECIMAL_POINT };
+        Some(NUMBER | if fraction > 0 { FRACTION | point } else { 0 } | if negative { NOT_UINT64 } else { 0 })
     }
 
     /// Thousands and decimal commas count only once the user has said how to read them.
@@ -122,7 +134,9 @@ impl Shape {
         self.whole_digits = self.whole_digits.max(whole + digits.exponent);
         self.scale = self.scale.max(fraction - digits.exponent);
         let is_integer = digits.whole.len() + usize::from(digits.negative) == text.len() && text != b"-0";
-        let mut seen = NUMBER | if is_integer { 0 } else { FRACTION } | if digits.negative { NOT_UINT64 } else { 0 };
+        let mut seen = NUMBER
+            | if is_integer { 0 } else { FRACTION | DECIMAL_POINT }
+            | if digits.negative { NOT_UINT64 } else { 0 };
         if whole + fraction <= 15 && digits.exponent == 0 {
             return Some(seen);
         }
@@ -163,6 +177,12 @@ impl Shape {
             _ => choose(has(NESTED) && !has(STRING) && !is_key, YqlType::Json, YqlType::Utf8),
         }
     }
+}
+
+fn has_decimal_comma(text: &[u8]) -> bool {
+    let mut doubts = Doubts::default();
+    str::from_utf8(text).is_ok_and(|text| plain_number(text, None, &mut doubts).is_ok())
+        && doubts.decimal_comma.is_some()
 }
 
 fn word(text: &[u8]) -> Option<u16> {
@@ -271,8 +291,12 @@ impl Shapes {
                 }
             }
         }
+        let is_comma_locale = self.0.iter().any(|(_, shape)| shape.seen & COMMA_LOCALE != 0);
         let column = |(name, shape): &(String, Shape)| {
-            let ty = Some(shape.ty(key.contains(name))).filter(|ty| *ty != YqlType::Null).unwrap_or(YqlType::Utf8);
+            let is_ambiguous = is_comma_locale && shape.seen & (DOUBTFUL_POINT | DECIMAL_POINT) == DOUBTFUL_POINT;
+            let ty = Some(shape.ty(key.contains(name)))
+                .filter(|ty| *ty != YqlType::Null && !is_ambiguous)
+                .unwrap_or(YqlType::Utf8);
             Column::new(name, if key.contains(name) { ty } else { ty.nullable() })
         };
         Ok(Target { columns: self.0.iter().map(column).collect(), required })

@@ -55,6 +55,9 @@ fn names_come_from_the_header_if_there_is_one() {
         ("'header':true", "sep=;\na;b\n1;2\n", "a Int64, b Int64"),
         ("'header':true", "a;b\n1,5;2\n2,5;3\n", "a Utf8, b Int64"),
         ("'header':true", "tags\na|b\nc|d\ne|f\n", "tags Utf8"),
+        ("'header':true", "a;b\n12.000;1.234\n7;2.5\n", "a Utf8, b Double"),
+        ("'header':true", "a\tb\n12.000\t1,5\n", "a Utf8, b Utf8"),
+        ("'header':true", "a,b\n12.000,x\n", "a Double, b Utf8"),
         ("'header':true", "a,b\n", "a Utf8, b Utf8"),
     ] {
         let import = import("", options);
