@@ -1,1 +1,34 @@
-//! The YQL lexer, parser and type checker.
+//! The YQL compiler: text in, typed statements out.
+//!
+//! [`compile`] parses and checks a whole script before any of it runs. Every conversion in the result is explicit,
+//! so whoever executes it needs no type rules. Schemas come through [`Catalog`]; nothing here reads data.
+//! Text that is nested or sized past the [`limits`] is refused, and no text causes a panic.
+
+mod catalog;
+mod check;
+mod library;
+pub mod limits;
+mod plan;
+mod syntax;
+
+pub use catalog::{Catalog, ROW_NUMBER_COLUMN, TableSchema, normalize_path};
+pub use check::TypeClass;
+pub use library::*;
+pub use plan::*;
+
+use weir_types::Result;
+
+/// The defaults of the pragmas that differ between YDB's services.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
+pub enum Dialect {
+    /// `weir sql`: standard IN, RANGE frames, and aliases without AS.
+    #[default]
+    Query,
+    /// `weir yql` and `weir table query execute`.
+    Legacy,
+}
+
+pub fn compile(text: &str, catalog: &dyn Catalog, dialect: Dialect) -> Result<Script> {
+    let script = syntax::parse(text, dialect).and_then(|statements| check::script(&statements, catalog, dialect));
+    script.map_err(|fault| fault.into_error(text))
+}

@@ -1,0 +1,187 @@
+//! Comparisons and IN. Both sides reach one type without losing a value, so numbers compare by what they are.
+
+use super::convert::{parse_value, retype_literal, text_literal, widen};
+use super::expr::{and, is_null, member, not, or, strict};
+use super::types::{TypeClass, common_type, is_comparable, optional_if};
+use super::{Arg, Checker, Term};
+use crate::syntax::{Result, Span, fail, fault};
+use crate::{Aggregate, AggregateFn, Comparison, Expr, ExprKind, Function, ListFn, Relation, Step};
+use itertools::Itertools;
+use weir_types::YqlType;
+
+/// A literal in the type of what it is compared with, where that keeps its value.
+fn adapt(literal: &Expr, other: &YqlType, span: Span) -> Result<Expr> {
+    let other = other.required();
+    if let Some(text) = text_literal(literal).filter(|_| other.unit_micros().is_some()) {
+        let finest = if other.is_interval() { YqlType::Interval64 } else { YqlType::Timestamp64 };
+        let read = |ty: YqlType| Ok(Expr::literal(parse_value(&ty, text, span)?, ty));
+        let own: Result<Expr> = read(other.unzoned());
+        return own.or_else(|fault| read(finest).map_err(|_| fault));
+    }
+    let is_exact = !other.is_float() && is_comparable(other, false);
+    Ok(retype_literal(literal, other).filter(|_| is_exact).unwrap_or_else(|| literal.clone()))
+}
+
+fn comparison_type(a: &YqlType, b: &YqlType, ordered: bool, span: Span) -> Result<YqlType> {
+    let Some(ty) = common_type(a.required(), b.required(), true) else {
+        fail!(span, "cannot compare {a} with {b}; convert one with CAST");
+    };
+    check_comparable(&ty, ordered, span)?;
+    Ok(ty.required().clone())
+}
+
+pub(super) fn check_comparable(ty: &YqlType, ordered: bool, span: Span) -> Result<()> {
+    if !is_comparable(ty, ordered) {
+        fail!(span, "values of {} {}", ty.required(), if ordered { "have no order" } else { "cannot be compared" });
+    }
+    Ok(())
+}
+
+/// Both sides in one type, apart from their `?`.
+pub(super) fn align(left: &Expr, right: &Expr, ordered: bool, span: Span) -> Result<(Expr, Expr)> {
+    let right = adapt(right, &left.ty, span)?;
+    let left = adapt(left, &right.ty, span)?;
+    let ty = comparison_type(&left.ty, &right.ty, ordered, span)?;
+    Ok((widen(&left, &ty), widen(&right, &ty)))
+}
+
+/// The matching parts of two tuples, or of two structs with the same members.
+pub(super) fn pair_parts(left: &Expr, right: &Expr) -> Option<Vec<(Expr, Expr)>> {
+    let count = match (left.ty.required(), right.ty.required()) {
+        (YqlType::Tuple(a), YqlType::Tuple(b)) if a.len() == b.len() => a.len(),
+        (YqlType::Struct(a), YqlType::Struct(b)) if a.iter().map(|own| &own.name).eq(b.iter().map(|own| &own.name)) => {
+            a.len()
+        }
+        _ => return None,
+    };
+    Some((0..count).map(|index| (member(left, index), member(right, index))).collect())
+}
+
+impl Checker<'_> {
+    pub(crate) fn compare(&self, comparison: Comparison, left: &Expr, right: &Expr, span: Span) -> Result<Expr> {
+        use Comparison::*;
+        if left.ty == YqlType::Null || right.ty == YqlType::Null {
+            return Ok(Expr::null(YqlType::Bool));
+        }
+        let ordered = !matches!(comparison, Eq | Ne);
+        let Some(parts) = pair_parts(left, right) else {
+            let (left, right) = align(left, right, ordered, span)?;
+            return Ok(strict(Function::Compare(comparison), [left, right], YqlType::Bool));
+        };
+        if !ordered {
+            let tests = parts.iter().map(|(a, b)| self.compare(comparison, a, b, span)).try_collect()?;
+            return Ok(if comparison == Eq { and(tests) } else { or(tests) });
+        }
+        check_comparable(&left.ty, true, span)?;
+        if parts.len() > crate::limits::TYPE_DEPTH as usize * 8 {
+            fail!(span, "these tuples are too long to put in order");
+        }
+        let (before, up_to) = if matches!(comparison, Lt | Le) { (Lt, Le) } else { (Gt, Ge) };
+        let Some(((a, b), leading)) = parts.split_last() else { return Ok(Expr::bool(comparison == up_to)) };
+        // `a <= b AND (a < b OR rest)` rather than `a < b OR a = b AND rest`: its first half bounds a scan.
+        leading.iter().try_rfold(self.compare(comparison, a, b, span)?, |rest, (a, b)| {
+            Ok(and(vec![self.compare(up_to, a, b, span)?, or(vec![self.compare(before, a, b, span)?, rest])]))
+        })
+    }
+
+    /// `IS NOT DISTINCT FROM`
+    pub(super) fn same(&self, left: &Expr, right: &Expr, span: Span) -> Result<Expr> {
+        let (left, right) = align(left, right, false, span)?;
+        Ok(Expr::call(Function::Same, [left, right], YqlType::Bool))
+    }
+
+    /// Checks that values can be grouped or, if `ordered`, sorted.
+    pub(crate) fn check_key(&self, ty: &YqlType, ordered: bool, span: Span) -> Result<()> {
+        check_comparable(ty, ordered, span)
+    }
+
+    pub(super) fn is_in(&mut self, value: Expr, items: &Arg) -> Result<Expr> {
+        let span = items.span;
+        let list = match &items.term {
+            Term::Table(relation) => self.collect(relation, span)?,
+            _ => items.value()?,
+        };
+        let list = match list.ty.required() {
+            YqlType::Tuple(_) => {
+                return self.is_among(value, items.items()?.iter().map(Arg::value).try_collect()?, span);
+            }
+            YqlType::Dict(..) | YqlType::EmptyDict => self.invoke("DictKeys", [list], span)?,
+            _ => {
+                Arg::new(list, span)
+                    .list()
+                    .map_err(|_| items.mismatch("a list, a dict, a subquery or values in parentheses"))?
+                    .0
+            }
+        };
+        let (value, list) = self.align_with_items(&value, &list, span)?;
+        Ok(self.membership(value, list))
+    }
+
+    /// A value and a list, converted so that the value has the type of the items.
+    pub(crate) fn align_with_items(&self, value: &Expr, list: &Expr, span: Span) -> Result<(Expr, Expr)> {
+        let item = list.ty.required().item().unwrap_or(YqlType::Null);
+        let value = adapt(value, &item, span)?;
+        let ty = comparison_type(&value.ty, &item, false, span)?;
+        let has_nulls = item.is_nullable() && *list.ty.required() != YqlType::EmptyList;
+        Ok((widen(&value, &ty), widen(list, &YqlType::List(Box::new(optional_if(has_nulls, ty))))))
+    }
+
+    fn membership(&self, value: Expr, list: Expr) -> Expr {
+        let standard = self.pragmas.ansi_in;
+        let item = list.ty.required().item().unwrap_or(YqlType::Null);
+        let has_null_parts = item.required().parts().is_some_and(|parts| parts.iter().any(|ty| ty.is_nullable()));
+        strict(
+            Function::In { standard },
+            [value, list],
+            optional_if(standard && item.is_nullable() || has_null_parts, YqlType::Bool),
+        )
+    }
+
+    /// IN with its items written out.
+    fn is_among(&self, value: Expr, items: Vec<Expr>, span: Span) -> Result<Expr> {
+        let is_small_tuples = value.ty.required().parts().is_some() && items.len() <= 16;
+        if is_small_tuples || items.iter().any(|item| item.facts.varies) {
+            let tests = items.iter().map(|item| {
+                let test = self.compare(Comparison::Eq, &value, item, span)?;
+                let skips_null = !self.pragmas.ansi_in && item.ty.is_nullable();
+                Ok(if skips_null {
+                    and(vec![test, or(vec![is_null(value.clone()), not(is_null(item.clone()))])])
+                } else {
+                    test
+                })
+            });
+            return Ok(or(tests.collect::<Result<_>>()?));
+        }
+        let items: Vec<_> = items.iter().map(|item| adapt(item, &value.ty, span)).try_collect()?;
+        let value = items.first().map_or(Ok(value.clone()), |first| adapt(&value, &first.ty, span))?;
+        let ty = items
+            .iter()
+            .try_fold(value.ty.required().clone(), |ty, item| comparison_type(&ty, &item.ty, false, span))?;
+        let item_type = optional_if(items.iter().any(|item| item.ty.is_nullable()), ty.clone());
+        let items = items.iter().map(|item| widen(item, &item_type)).collect_vec();
+        Ok(self.membership(widen(&value, &ty), Expr::call(ListFn::Make, items, YqlType::List(Box::new(item_type)))))
+    }
+
+    /// The one column of a subquery, as a list.
+    fn collect(&mut self, relation: &Relation, span: Span) -> Result<Expr> {
+        let column = only_column(relation, span)?;
+        let ty = YqlType::List(Box::new(column.ty.clone()));
+        let aggregate = Aggregate { function: AggregateFn::List, args: vec![column], distinct: false, filter: None };
+        let step = Step::Aggregate { input: relation.clone(), keys: vec![], aggregates: vec![aggregate] };
+        let list = Relation::new(step, vec![self.field("items", ty.clone().nullable())]);
+        let list = Expr::new(ExprKind::Subquery(list), ty.clone().nullable());
+        Ok(Expr::call(Function::Coalesce, [list, Expr::call(ListFn::Make, [], ty.clone())], ty))
+    }
+
+    pub(super) fn exists(&mut self, relation: Relation) -> Expr {
+        let marks = self.project(relation, vec![(String::new(), Expr::bool(true))]);
+        not(is_null(Expr::new(ExprKind::Subquery(marks), YqlType::Bool.nullable())))
+    }
+}
+
+pub(super) fn only_column(relation: &Relation, span: Span) -> Result<Expr> {
+    let field = relation.fields.iter().exactly_one();
+    field
+        .map(crate::Field::expr)
+        .map_err(|_| fault!(span, "the subquery of IN must have one column, not {}", relation.fields.len()))
+}

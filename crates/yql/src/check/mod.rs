@@ -1,0 +1,184 @@
+//! The type checker: syntax tree to typed plan.
+//!
+//! Names are resolved and lambdas expanded here, so the plan holds neither. An expression is checked to a [`Term`],
+//! of which only values reach the plan.
+
+mod aggregate;
+mod call;
+mod compare;
+mod convert;
+mod ddl;
+mod expr;
+mod join;
+mod names;
+mod operator;
+mod query;
+mod scope;
+mod source;
+mod types;
+mod write;
+
+pub(crate) use aggregate::Aggregation;
+pub(crate) use call::{Arg, Call};
+pub(crate) use convert::{cast, implicit, parse_value};
+pub(crate) use expr::{and, build_struct, build_tuple, member, not};
+pub(crate) use names::Term;
+pub use types::TypeClass;
+pub(crate) use types::{check_type_size, optional_if};
+
+use crate::syntax::{Result, Span, ast, fail, suggestion};
+use crate::{Catalog, ColumnId, Dialect, Field, Script, Statement, TableSchema, VariableId, normalize_path};
+use std::{collections::HashMap, sync::Arc};
+use weir_types::{Column, ErrorKind, YqlType};
+
+pub(crate) struct Checker<'c> {
+    catalog: &'c dyn Catalog,
+    /// Tables that earlier statements of the script create (`Some`) or drop (`None`).
+    overlay: HashMap<String, Option<Arc<TableSchema>>>,
+    pub pragmas: Pragmas,
+    parameters: Vec<Column>,
+    names: names::Names,
+    scope: scope::Scope,
+    last_id: u32,
+    nesting: u32,
+}
+
+#[derive(Default)]
+pub(crate) struct Pragmas {
+    path_prefix: String,
+    positional_union: bool,
+    real_division: bool,
+    checked_ops: bool,
+    unicode_literals: bool,
+    ansi_in: bool,
+    ansi_current_row: bool,
+    pub ansi_rank: bool,
+    pub yson_lenient: bool,
+    pub yson_auto_convert: bool,
+}
+
+type Switch = fn(&mut Pragmas, bool);
+
+/// Pragmas that are on or off. Each also has a form that starts with `Disable`.
+const SWITCHES: [(&str, Switch); 15] = [
+    ("PositionalUnionAll", |pragmas, on| pragmas.positional_union = on),
+    ("ClassicDivision", |pragmas, on| pragmas.real_division = !on),
+    ("CheckedOps", |pragmas, on| pragmas.checked_ops = on),
+    ("UnicodeLiterals", |pragmas, on| pragmas.unicode_literals = on),
+    ("AnsiInForEmptyOrNullableItemsCollections", |pragmas, on| pragmas.ansi_in = on),
+    ("AnsiCurrentRow", |pragmas, on| pragmas.ansi_current_row = on),
+    ("AnsiRankForNullableKeys", |pragmas, on| pragmas.ansi_rank = on),
+    ("yson.Strict", |pragmas, on| pragmas.yson_lenient = !on),
+    ("yson.DisableStrict", |pragmas, on| pragmas.yson_lenient = on),
+    ("yson.AutoConvert", |pragmas, on| pragmas.yson_auto_convert = on),
+    // The parser acts on this one.
+    ("AnsiOptionalAs", |_, _| ()),
+    // These ask for what Weir always does.
+    ("OrderedColumns", |_, _| ()),
+    ("AnsiImplicitCrossJoin", |_, _| ()),
+    ("SimpleColumns", |_, _| ()),
+    ("CoalesceJoinKeysOnQualifiedAll", |_, _| ()),
+];
+
+pub(crate) fn script(statements: &[ast::Statement], catalog: &dyn Catalog, dialect: Dialect) -> Result<Script> {
+    let ansi = dialect == Dialect::Query;
+    let mut checker = Checker {
+        catalog,
+        overlay: HashMap::new(),
+        pragmas: Pragmas { ansi_in: ansi, ansi_current_row: ansi, ..Pragmas::default() },
+        parameters: Vec::new(),
+        names: names::Names::default(),
+        scope: scope::Scope::default(),
+        last_id: 0,
+        nesting: 0,
+    };
+    let checked = statements.iter().filter_map(|statement| checker.statement(statement).transpose());
+    Ok(Script { statements: checked.collect::<Result<_>>()?, parameters: checker.parameters })
+}
+
+impl Checker<'_> {
+    fn statement(&mut self, statement: &ast::Statement) -> Result<Option<Statement>> {
+        Ok(Some(match statement {
+            ast::Statement::Pragma { name, values } => return self.pragma(name, values).map(|()| None),
+            ast::Statement::Declare { name, ty } => return self.declare(name, ty).map(|()| None),
+            ast::Statement::Bind(binding) => return self.bind_global(binding).map(|()| None),
+            ast::Statement::Select(query) => {
+                let relation = self.query(query, true)?;
+                Statement::Select { columns: relation.columns(), relation }
+            }
+            ast::Statement::CreateTable(table) => Statement::CreateTable(self.create_table(table)?),
+            ast::Statement::DropTable { path, if_exists } => self.drop_table(path, *if_exists)?,
+            ast::Statement::Write { mode, table, columns, rows } => {
+                Statement::Write(self.write(*mode, table, columns, rows)?)
+            }
+            ast::Statement::Change { table, set, filter } => {
+                Statement::Write(self.change(table, set, filter.as_ref())?)
+            }
+        }))
+    }
+
+    fn pragma(&mut self, name: &ast::Name, values: &[ast::Name]) -> Result<()> {
+        let wanted = name.text.to_ascii_lowercase();
+        if wanted == "tablepathprefix" {
+            let [prefix] = values else { fail!(name.span, "TablePathPrefix takes one path") };
+            self.pragmas.path_prefix.clone_from(&prefix.text);
+            return Ok(());
+        }
+        let (wanted, enables) = wanted.strip_prefix("disable").map_or((&*wanted, true), |rest| (rest, false));
+        let Some((_, switch)) = SWITCHES.iter().find(|(known, _)| known.eq_ignore_ascii_case(wanted)) else {
+            let mut fault = name.span.unsupported(format!("PRAGMA {}", name.text));
+            fault.message += &suggestion(&name.text, SWITCHES.iter().map(|switch| switch.0).chain(["TablePathPrefix"]));
+            return Err(fault);
+        };
+        let value = match values {
+            [] => Some(true),
+            [value] => value.text.to_ascii_lowercase().parse().ok(),
+            _ => None,
+        };
+        let Some(value) = value else { fail!(name.span, "PRAGMA {} takes \"true\" or \"false\"", name.text) };
+        if value != enables && SWITCHES[11..].iter().any(|(fixed, _)| fixed.eq_ignore_ascii_case(wanted)) {
+            return Err(name.span.unsupported("turning this pragma off"));
+        }
+        switch(&mut self.pragmas, value == enables);
+        Ok(())
+    }
+
+    fn path(&self, name: &ast::Name) -> Result<String> {
+        let path = normalize_path(&self.pragmas.path_prefix, &name.text);
+        path.map_err(|error| name.span.fault(error.kind, error.message))
+    }
+
+    fn find_table(&self, path: &str) -> Option<Arc<TableSchema>> {
+        self.overlay.get(path).cloned().unwrap_or_else(|| self.catalog.table(path))
+    }
+
+    fn table(&self, name: &ast::Name) -> Result<(String, Arc<TableSchema>)> {
+        let path = self.path(name)?;
+        let Some(schema) = self.find_table(&path) else {
+            let known = self.catalog.paths().into_iter().chain(self.overlay.keys().cloned());
+            let hint = suggestion(&path, known.filter(|known| self.overlay.get(known) != Some(&None)));
+            return Err(name.span.fault(ErrorKind::Scheme, format!("table `{path}` does not exist{hint}")));
+        };
+        Ok((path, schema))
+    }
+
+    fn field(&mut self, name: impl Into<String>, ty: YqlType) -> Field {
+        Field { id: ColumnId(self.variable().0), name: name.into(), ty }
+    }
+
+    fn variable(&mut self) -> VariableId {
+        self.last_id += 1;
+        VariableId(self.last_id)
+    }
+
+    /// Runs one level of the recursion. Lambdas can make it deeper than the syntax tree is.
+    fn nested<T>(&mut self, span: Span, level: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        if self.nesting > 2 * crate::limits::EXPRESSION_DEPTH {
+            fail!(span, "lambdas call one another too deeply");
+        }
+        self.nesting += 1;
+        let checked = crate::limits::with_stack(|| level(self));
+        self.nesting -= 1;
+        checked
+    }
+}

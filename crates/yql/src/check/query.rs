@@ -1,0 +1,343 @@
+//! SELECT, in its order of work: FROM, WHERE, grouping, HAVING, windows, select list, DISTINCT, UNION, ORDER BY, LIMIT.
+
+use super::compare::{align, check_comparable, only_column, pair_parts};
+use super::convert::{require, shared_type};
+use super::expr::and;
+use super::scope::{Grouping, Scope, ScopeColumn, Windowing};
+use super::{Arg, Checker, Term};
+use crate::syntax::ast::{self, SetOperator};
+use crate::syntax::{Result, Span, fail};
+use crate::{Expr, Field, JoinKind, Relation, SortKey, Step, limits};
+use itertools::Itertools;
+use std::mem;
+use weir_types::YqlType;
+
+pub(super) fn check_query_size(depth: u32, size: u32, span: Span) -> Result<()> {
+    if depth > limits::QUERY_DEPTH || size > limits::QUERY_SIZE {
+        let (depth, size) = (limits::QUERY_DEPTH, limits::QUERY_SIZE);
+        fail!(span, "with its names expanded, the query is more than {depth} steps deep or has more than {size} steps");
+    }
+    Ok(())
+}
+
+pub(super) fn checked(relation: Relation, span: Span) -> Result<Relation> {
+    check_query_size(relation.depth, relation.size, span).map(|()| relation)
+}
+
+pub(super) fn filter(input: Relation, predicate: Expr) -> Relation {
+    let fields = input.fields.clone();
+    Relation::new(Step::Filter { input, predicate }, fields)
+}
+
+fn sort(input: Relation, keys: Vec<SortKey>) -> Relation {
+    let fields = input.fields.clone();
+    if keys.is_empty() { input } else { Relation::new(Step::Sort { input, keys }, fields) }
+}
+
+impl Checker<'_> {
+    /// `is_result` says that the rows go to the user; only then, or under LIMIT, does their order matter.
+    pub(super) fn query(&mut self, query: &ast::Query, is_result: bool) -> Result<Relation> {
+        let outer = mem::take(&mut self.scope);
+        self.scope.in_subquery = outer.in_subquery || !outer.columns.is_empty();
+        let relation = self.nested(query.span, |checker| {
+            let keeps_order = is_result || query.limit.is_some() || query.offset.is_some();
+            let relation = match (&query.first, &query.rest[..]) {
+                (ast::Operand::Select(select), []) => checker.select(select, &query.order, keeps_order)?,
+                (ast::Operand::Nested(inner), []) if query.order.is_empty() => checker.query(inner, keeps_order)?,
+                _ => {
+                    let relation = checker.combine(query)?;
+                    checker.scope = Scope::of(ScopeColumn::all(&relation.fields, None));
+                    let keys = checker.sort_keys(&query.order)?;
+                    if keeps_order { sort(relation, keys) } else { relation }
+                }
+            };
+            checker.limit(relation, query)
+        });
+        self.scope = outer;
+        checked(relation?, query.span)
+    }
+
+    fn limit(&mut self, input: Relation, query: &ast::Query) -> Result<Relation> {
+        if query.limit.is_none() && query.offset.is_none() {
+            return Ok(input);
+        }
+        self.scope = Scope::default();
+        let [count, offset] = [&query.limit, &query.offset].map(|rows| {
+            let Some(rows) = rows else { return Ok(Expr::null(YqlType::Uint64)) };
+            let arg = Arg::new(self.expr(rows)?, rows.span);
+            if arg.convert(&YqlType::Uint64)?.has_subquery() {
+                return Err(rows.span.unsupported("a subquery in LIMIT or OFFSET"));
+            }
+            require(&arg.value()?, &YqlType::Uint64.nullable(), rows.span)
+        });
+        let fields = input.fields.clone();
+        Ok(Relation::new(Step::Limit { input, count: count?, offset: offset? }, fields))
+    }
+
+    pub(super) fn project(&mut self, input: Relation, outputs: Vec<(String, Expr)>) -> Relation {
+        let (fields, exprs) = outputs.into_iter().map(|(name, expr)| (self.field(name, expr.ty.clone()), expr)).unzip();
+        Relation::new(Step::Project { input, exprs }, fields)
+    }
+
+    fn distinct(&self, input: Relation, span: Span) -> Result<Relation> {
+        input.fields.iter().try_for_each(|field| check_comparable(&field.ty, false, span))?;
+        let (fields, keys) = (input.fields.clone(), input.fields.iter().map(Field::expr).collect());
+        Ok(Relation::new(Step::Aggregate { input, keys, aggregates: vec![] }, fields))
+    }
+
+    fn select(&mut self, select: &ast::Select, order: &[ast::OrderKey], keeps_order: bool) -> Result<Relation> {
+        let (mut relation, columns) = match &select.from {
+            Some((first, joins)) => self.from(first, joins)?,
+            None => (Relation::new(Step::Values(vec![vec![]]), vec![]), vec![]),
+        };
+        self.scope.columns = columns;
+        let grouping = select.group.as_ref().map(|group| self.group_keys(group)).transpose()?;
+        if let Some(predicate) = &select.filter {
+            relation = self.restrict(relation, predicate)?;
+        }
+
+        self.scope.reads.clear();
+        self.scope.grouping = Some(grouping.unwrap_or_default());
+        let having = select.having.as_ref().map(|having| self.condition(having)).transpose()?;
+        let mut windowing = Windowing::default();
+        for (name, window) in &select.windows {
+            if windowing.named.iter().any(|(own, _)| *own == name.text) {
+                fail!(name.span, "window `{}` is defined twice", name.text);
+            }
+            windowing.named.push((name.text.clone(), self.window(window)?));
+        }
+        self.scope.windowing = Some(windowing);
+        let outputs = self.outputs(select)?;
+        self.scope.output_aliases.clone_from(&outputs);
+        let mut keys = self.sort_keys(order)?;
+
+        let grouping: Grouping = self.scope.grouping.take().unwrap_or_default();
+        if select.group.is_some() || having.is_some() || !grouping.aggregates.is_empty() {
+            if let Some((index, span)) = self.scope.reads.first() {
+                fail!(span, "column `{}` must be in GROUP BY or inside an aggregate", self.scope.columns[*index].name);
+            }
+            if grouping.keys.is_empty() && grouping.aggregates.is_empty() {
+                fail!(select.span, "this query has neither a key to group by nor an aggregate");
+            }
+            relation = self.group(relation, grouping);
+        }
+        relation = having.into_iter().fold(relation, filter);
+        let (calls, results): (Vec<_>, Vec<_>) =
+            self.scope.windowing.take().unwrap_or_default().calls.into_iter().unzip();
+        if !calls.is_empty() {
+            let fields = [relation.fields.clone(), results].concat();
+            relation = Relation::new(Step::Window { input: relation, calls }, fields);
+        }
+
+        // A sort key that is not an output is computed beside them, and dropped after the sort.
+        keys.truncate(if keeps_order { keys.len() } else { 0 });
+        let (width, mut columns) = (outputs.len(), outputs);
+        let mut positions = Vec::new();
+        for (key, written) in keys.iter().zip(order) {
+            positions.push(columns.iter().position(|(_, expr)| *expr == key.expr).unwrap_or(columns.len()));
+            if positions.last() == Some(&columns.len()) {
+                if select.distinct {
+                    fail!(written.expr.span, "with DISTINCT, ORDER BY takes only what is selected");
+                }
+                columns.push((String::new(), key.expr.clone()));
+            }
+        }
+        relation = self.project(relation, columns);
+        if select.distinct {
+            relation = self.distinct(relation, select.span)?;
+        }
+        keys.iter_mut().zip(positions).for_each(|(key, position)| key.expr = relation.fields[position].expr());
+        relation = sort(relation, keys);
+        if relation.fields.len() > width {
+            let outputs = relation.fields[..width].iter().map(|field| (field.name.clone(), field.expr())).collect();
+            relation = self.project(relation, outputs);
+        }
+        Ok(relation)
+    }
+
+    /// WHERE. An `IN (subquery)` that every row must pass becomes a join.
+    pub(super) fn restrict(&mut self, mut relation: Relation, predicate: &ast::Expr) -> Result<Relation> {
+        let conjuncts = match &predicate.kind {
+            ast::ExprKind::And(conjuncts) => conjuncts,
+            _ => std::slice::from_ref(predicate),
+        };
+        let (mut tests, mut joins) = (Vec::new(), Vec::new());
+        for conjunct in conjuncts {
+            let (test, negated) = match &conjunct.kind {
+                ast::ExprKind::Unary(ast::Unary::Not, test) => (&**test, true),
+                _ => (conjunct, false),
+            };
+            let ast::ExprKind::In(operands) = &test.kind else {
+                tests.push(self.condition(conjunct)?);
+                continue;
+            };
+            let value = self.expr(&operands[0])?;
+            let items = Arg { name: None, term: self.term(&operands[1])?, span: operands[1].span };
+            if let Term::Table(table) = &items.term {
+                let column = only_column(table, items.span)?;
+                let pairs = pair_parts(&value, &column).unwrap_or_else(|| vec![(value.clone(), column)]);
+                let keys: Vec<_> = pairs.iter().map(|(a, b)| align(a, b, false, test.span)).try_collect()?;
+                let has_nulls = keys.iter().any(|(a, b)| a.ty.is_nullable() || b.ty.is_nullable());
+                if value.facts.varies && !keys.is_empty() && !(negated && has_nulls) {
+                    joins.push((table.clone(), if negated { JoinKind::LeftOnly } else { JoinKind::LeftSemi }, keys));
+                    continue;
+                }
+            }
+            let test = self.is_in(value, &items)?;
+            tests.push(if negated { super::not(test) } else { test });
+        }
+        if !tests.is_empty() {
+            relation = filter(relation, and(tests));
+        }
+        for (right, kind, keys) in joins {
+            let fields = relation.fields.clone();
+            let step = Step::Join { left: relation, right, kind, keys, nulls_match: false };
+            relation = checked(Relation::new(step, fields), predicate.span)?;
+        }
+        checked(relation, predicate.span)
+    }
+
+    /// The select list, with `*` spelt out.
+    fn outputs(&mut self, select: &ast::Select) -> Result<Vec<(String, Expr)>> {
+        let mut dropped = Vec::new();
+        for column in &select.without {
+            let Some((table, name)) = column.as_column() else { fail!(column.span, "WITHOUT takes names of columns") };
+            dropped.push(self.scope.position(table, name, column.span)?);
+        }
+        let is_join = select.from.as_ref().is_some_and(|(_, joins)| !joins.is_empty());
+        let (mut outputs, mut spans) = (Vec::new(), Vec::new());
+        for item in &select.items {
+            match item {
+                ast::Item::All(table, span) => outputs.extend(self.all_columns(table.as_ref(), &dropped, *span)?),
+                ast::Item::One(ast::Aliased { expr, alias }) => {
+                    let name = match (alias, expr.as_column()) {
+                        (Some(alias), _) => alias.text.clone(),
+                        (_, Some((Some(table), name))) if is_join => format!("{table}.{name}"),
+                        (_, Some((_, name))) => name.to_owned(),
+                        _ => format!("column{}", outputs.len()),
+                    };
+                    outputs.push((name, self.expr(expr)?));
+                }
+            }
+            let (ast::Item::All(_, span) | ast::Item::One(ast::Aliased { expr: ast::Expr { span, .. }, .. })) = item;
+            spans.resize(outputs.len(), *span);
+        }
+        if let Some(((name, _), span)) = outputs.iter().zip(&spans).duplicates_by(|((name, _), _)| name).next() {
+            fail!(span, "the result has two columns named `{name}`; rename one with AS, or drop it with WITHOUT");
+        }
+        if outputs.is_empty() {
+            fail!(select.span, "the result has no columns");
+        }
+        Ok(outputs)
+    }
+
+    fn all_columns(&mut self, table: Option<&ast::Name>, dropped: &[usize], span: Span) -> Result<Vec<(String, Expr)>> {
+        let scope = &mut self.scope;
+        if let Some(table) = table.filter(|table| !scope.has_table(&table.text)) {
+            fail!(table.span, "unknown table `{}`", table.text);
+        }
+        if scope.columns.is_empty() {
+            fail!(span, "`*` needs a FROM that has columns");
+        }
+        if let Some(grouping) = scope.grouping.as_ref().filter(|grouping| !grouping.keys.is_empty()) {
+            let kept =
+                grouping.keys.iter().filter(|(key, _)| dropped.iter().all(|index| scope.columns[*index].expr != *key));
+            return Ok(kept.map(|(_, field)| (field.name.clone(), field.expr())).collect());
+        }
+        let mut outputs = Vec::new();
+        for (index, column) in scope.columns.iter().enumerate().filter(|(index, _)| !dropped.contains(index)) {
+            if table.map_or(!column.qualified_only, |table| column.table.as_ref() == Some(&table.text)) {
+                scope.reads.push((index, span));
+                outputs.push((column.name.clone(), column.expr.clone()));
+            }
+        }
+        Ok(outputs)
+    }
+
+    fn operand(&mut self, operand: &ast::Operand) -> Result<(Relation, Span)> {
+        self.scope = Scope { in_subquery: self.scope.in_subquery, ..Scope::default() };
+        Ok(match operand {
+            ast::Operand::Select(select) => (self.select(select, &[], false)?, select.span),
+            ast::Operand::Nested(query) => (self.query(query, false)?, query.span),
+        })
+    }
+
+    /// UNION, EXCEPT and INTERSECT, of which the last binds tighter.
+    fn combine(&mut self, query: &ast::Query) -> Result<Relation> {
+        let mut terms = vec![(SetOperator::UnionAll, self.operand(&query.first)?)];
+        for (operator, operand) in &query.rest {
+            let next = self.operand(operand)?;
+            let term = match terms.pop_if(|_| *operator == SetOperator::Intersect) {
+                Some((outer, left)) => (outer, self.set_join(left, next, JoinKind::LeftSemi)?),
+                None => (*operator, next),
+            };
+            terms.push(term);
+        }
+        let mut parts = Vec::new();
+        for (operator, run) in &terms.into_iter().chunk_by(|(operator, _)| *operator) {
+            let run = run.map(|(_, part)| part);
+            if operator == SetOperator::Except {
+                let left = (self.union(parts)?, query.span);
+                parts =
+                    vec![run.into_iter().try_fold(left, |left, right| self.set_join(left, right, JoinKind::LeftOnly))?];
+                continue;
+            }
+            parts.extend(run);
+            if operator == SetOperator::Union {
+                let all = self.union(parts)?;
+                parts = vec![(checked(self.distinct(all, query.span)?, query.span)?, query.span)];
+            }
+        }
+        self.union(parts)
+    }
+
+    fn union(&mut self, parts: Vec<(Relation, Span)>) -> Result<Relation> {
+        let mut parts = self.match_columns(&parts)?;
+        let fields = parts[0].fields.clone();
+        Ok(if parts.len() == 1 { parts.remove(0) } else { Relation::new(Step::Union(parts), fields) })
+    }
+
+    fn set_join(
+        &mut self,
+        left: (Relation, Span),
+        right: (Relation, Span),
+        kind: JoinKind,
+    ) -> Result<(Relation, Span)> {
+        let span = right.1;
+        let mut sides = self.match_columns(&[left, right])?;
+        let (right, left) = (sides.remove(1), self.distinct(sides.remove(0), span)?);
+        let keys = left.fields.iter().zip(&right.fields).map(|(a, b)| (a.expr(), b.expr())).collect();
+        let fields = left.fields.clone();
+        Ok((checked(Relation::new(Step::Join { left, right, kind, keys, nulls_match: true }, fields), span)?, span))
+    }
+
+    /// Gives every part the same columns, matched by name or, under the pragma, by position.
+    fn match_columns(&mut self, parts: &[(Relation, Span)]) -> Result<Vec<Relation>> {
+        let (positional, first) = (self.pragmas.positional_union, &parts[0].0.fields);
+        if let Some((part, span)) = parts.iter().find(|(part, _)| positional && part.fields.len() != first.len()) {
+            fail!(span, "this has {} columns, and the first SELECT has {}", part.fields.len(), first.len());
+        }
+        let sources = &parts[..if positional { 1 } else { parts.len() }];
+        let names = sources.iter().flat_map(|(part, _)| &part.fields).map(|field| &field.name).unique();
+        let mut outputs = vec![Vec::new(); parts.len()];
+        for (index, name) in names.enumerate() {
+            let value = |part: &Relation| {
+                let field = if positional {
+                    part.fields.get(index)
+                } else {
+                    part.fields.iter().find(|field| field.name == *name)
+                };
+                field.map_or(Expr::null(YqlType::Null), Field::expr)
+            };
+            let values = parts.iter().map(|(part, span)| (value(part), *span)).collect_vec();
+            let ty = shared_type(values.iter().map(|(value, span)| (&value.ty, *span))).map_err(|mut fault| {
+                fault.message = format!("column `{name}`: {}", fault.message);
+                fault
+            })?;
+            for (output, (value, span)) in outputs.iter_mut().zip(values) {
+                output.push((name.clone(), require(&value, &ty, span)?));
+            }
+        }
+        Ok(parts.iter().zip(outputs).map(|((part, _), outputs)| self.project(part.clone(), outputs)).collect())
+    }
+}

@@ -1,0 +1,309 @@
+//! The syntax tree: the script as written, with a span on everything that an error can point at.
+
+use super::Span;
+use crate::{Comparison, JoinKind, Value, WriteMode};
+use std::sync::Arc;
+use weir_types::YqlType;
+
+#[derive(Debug, Clone)]
+pub struct Name {
+    pub text: String,
+    pub span: Span,
+}
+
+#[derive(Debug)]
+pub enum Statement {
+    Pragma {
+        name: Name,
+        values: Vec<Name>,
+    },
+    Declare {
+        name: Name,
+        ty: YqlType,
+    },
+    Bind(Binding),
+    Select(Box<Query>),
+    CreateTable(CreateTable),
+    DropTable {
+        path: Name,
+        if_exists: bool,
+    },
+    /// With rows to write: `INTO t (columns) rows`, `UPDATE t ON rows` or `DELETE FROM t ON rows`.
+    Write {
+        mode: WriteMode,
+        table: Name,
+        columns: Vec<Name>,
+        rows: Rows,
+    },
+    /// UPDATE, or DELETE if nothing is set.
+    Change {
+        table: Name,
+        set: Vec<(Name, Expr)>,
+        filter: Option<Expr>,
+    },
+}
+
+/// `$a = value`, or `$a, $b = tuple`.
+#[derive(Debug)]
+pub struct Binding {
+    pub names: Vec<Name>,
+    pub value: Expr,
+}
+
+#[derive(Debug)]
+pub enum Rows {
+    Values(Vec<Row>),
+    Query(Box<Query>),
+}
+
+#[derive(Debug)]
+pub struct Row {
+    pub values: Vec<Expr>,
+    pub span: Span,
+}
+
+#[derive(Debug)]
+pub struct CreateTable {
+    pub path: Name,
+    pub if_not_exists: bool,
+    pub columns: Vec<ColumnDefinition>,
+    pub key: Vec<Name>,
+    pub families: Vec<(Name, Vec<Setting>)>,
+    pub hash_columns: Vec<Name>,
+    pub settings: Vec<Setting>,
+}
+
+#[derive(Debug)]
+pub struct ColumnDefinition {
+    pub name: Name,
+    /// Optional, unless declared NOT NULL.
+    pub ty: YqlType,
+    pub family: Option<Name>,
+}
+
+pub type Setting = (Name, Expr);
+
+#[derive(Debug)]
+pub struct Query {
+    pub first: Operand,
+    pub rest: Vec<(SetOperator, Operand)>,
+    pub order: Vec<OrderKey>,
+    pub limit: Option<Expr>,
+    pub offset: Option<Expr>,
+    pub span: Span,
+}
+
+#[derive(Debug)]
+pub enum Operand {
+    Select(Box<Select>),
+    Nested(Box<Query>),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum SetOperator {
+    UnionAll,
+    Union,
+    Intersect,
+    Except,
+}
+
+#[derive(Debug)]
+pub struct OrderKey {
+    pub expr: Expr,
+    pub descending: bool,
+}
+
+#[derive(Debug, Default)]
+pub struct Select {
+    pub distinct: bool,
+    pub items: Vec<Item>,
+    pub without: Vec<Expr>,
+    pub from: Option<(Source, Vec<Join>)>,
+    pub filter: Option<Expr>,
+    pub group: Option<Group>,
+    pub having: Option<Expr>,
+    pub windows: Vec<(Name, Window)>,
+    pub span: Span,
+}
+
+#[derive(Debug)]
+pub enum Item {
+    /// `*` or `t.*`
+    All(Option<Name>, Span),
+    One(Aliased),
+}
+
+#[derive(Debug)]
+pub struct Aliased {
+    pub expr: Expr,
+    pub alias: Option<Name>,
+}
+
+#[derive(Debug, Default)]
+pub struct Group {
+    pub keys: Vec<Aliased>,
+    /// The grouping sets, as positions in `keys`. A plain GROUP BY has one.
+    pub sets: Vec<Vec<usize>>,
+}
+
+#[derive(Debug)]
+pub struct Source {
+    pub kind: SourceKind,
+    pub alias: Option<Name>,
+    pub column_names: Vec<Name>,
+    pub flatten: Option<Flatten>,
+    pub any: bool,
+    pub span: Span,
+}
+
+#[derive(Debug)]
+pub enum SourceKind {
+    Table(Name),
+    Rows(Rows),
+    /// `$name`: a subquery, or the path of a table.
+    Binding(Expr),
+    AsTable(Expr),
+}
+
+#[derive(Debug)]
+pub enum Flatten {
+    By(FlattenMode, Vec<Aliased>),
+    Columns,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum FlattenMode {
+    Auto,
+    List,
+    Dict,
+    Optional,
+}
+
+#[derive(Debug)]
+pub struct Join {
+    pub kind: JoinKind,
+    /// EXCLUSION: a full join without the rows that match.
+    pub exclusive: bool,
+    pub source: Source,
+    pub on: Option<Expr>,
+    pub using: Vec<Name>,
+}
+
+#[derive(Debug, Default)]
+pub struct Window {
+    pub partition: Vec<Aliased>,
+    pub order: Vec<OrderKey>,
+    pub frame: Option<Frame>,
+}
+
+/// As in [`crate::Window`].
+#[derive(Debug, Clone, Copy)]
+pub struct Frame {
+    pub by_peers: bool,
+    pub start: Option<i64>,
+    pub end: Option<i64>,
+}
+
+#[derive(Debug)]
+pub enum Over {
+    Named(Name),
+    Inline(Window),
+}
+
+#[derive(Debug)]
+pub struct Expr {
+    pub kind: ExprKind,
+    pub span: Span,
+}
+
+#[derive(Debug)]
+pub enum ExprKind {
+    Literal(Value, YqlType),
+    /// A string with no suffix, whose type a pragma chooses.
+    Text(Box<[u8]>),
+    Name(String),
+    Binding(String),
+    Type(YqlType),
+    Member(Box<Expr>, Name),
+    Index(Box<[Expr; 2]>),
+    Call(Box<Call>),
+    /// Syntax that stands for a function of the library.
+    Builtin(&'static str, Vec<Aliased>),
+    Unary(Unary, Box<Expr>),
+    Binary(Binary, Box<[Expr; 2]>),
+    And(Vec<Expr>),
+    Or(Vec<Expr>),
+    Between {
+        operands: Box<[Expr; 3]>,
+        symmetric: bool,
+    },
+    In(Box<[Expr; 2]>),
+    /// `subject` is that of `CASE subject WHEN`.
+    Case {
+        subject: Option<Box<Expr>>,
+        branches: Vec<(Expr, Expr)>,
+        otherwise: Box<Expr>,
+    },
+    Tuple(Vec<Expr>),
+    Lambda(Arc<Lambda>),
+    Subquery(Box<Query>),
+    Exists(Box<Expr>),
+}
+
+#[derive(Debug)]
+pub struct Call {
+    pub callee: Expr,
+    pub args: Vec<Aliased>,
+    pub star: bool,
+    pub distinct: bool,
+    pub ignore_nulls: bool,
+    pub over: Option<Over>,
+}
+
+#[derive(Debug)]
+pub struct Lambda {
+    pub parameters: Vec<Name>,
+    /// How many parameters have no `?`.
+    pub required: usize,
+    pub bindings: Vec<Binding>,
+    pub body: Expr,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Unary {
+    Plus,
+    Minus,
+    BitNot,
+    Not,
+    IsNull,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Binary {
+    Arithmetic(crate::Arithmetic),
+    Bits(crate::Bits),
+    Compare(Comparison),
+    Same,
+    Concat,
+    Xor,
+}
+
+impl Expr {
+    /// The name, with its table if it has one, of what is written like a column.
+    pub fn as_column(&self) -> Option<(Option<&str>, &str)> {
+        match &self.kind {
+            ExprKind::Name(name) => Some((None, name)),
+            ExprKind::Member(table, name) => match &table.kind {
+                ExprKind::Name(table) => Some((Some(table), &name.text)),
+                _ => None,
+            },
+            _ => None,
+        }
+    }
+}
+
+impl From<Expr> for Aliased {
+    fn from(expr: Expr) -> Self {
+        Self { expr, alias: None }
+    }
+}

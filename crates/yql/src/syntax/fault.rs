@@ -1,0 +1,97 @@
+//! An error at a place in the text, and how it is shown.
+
+use weir_types::{Error, ErrorKind, Position};
+
+/// A range of bytes of the script.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Span {
+    pub start: u32,
+    pub end: u32,
+}
+
+#[derive(Debug)]
+pub struct Fault {
+    pub kind: ErrorKind,
+    pub message: String,
+    pub span: Span,
+}
+
+pub type Result<T> = std::result::Result<T, Box<Fault>>;
+
+/// Characters of the line that are shown on each side of the fault.
+const CONTEXT_CHARS: usize = 60;
+
+impl Span {
+    pub fn to(self, last: Self) -> Self {
+        Self { start: self.start, end: last.end.max(self.start) }
+    }
+
+    pub fn fault(self, kind: ErrorKind, message: String) -> Box<Fault> {
+        Box::new(Fault { kind, message, span: self })
+    }
+
+    pub fn unsupported(self, feature: impl std::fmt::Display) -> Box<Fault> {
+        self.fault(ErrorKind::Unsupported, format!("{feature} is not supported"))
+    }
+}
+
+/// Builds a [`Fault`] of the kind `Query`: `fault!(span, "unknown name {name}")`.
+macro_rules! fault {
+    ($span:expr, $($message:tt)+) => {
+        $span.fault(weir_types::ErrorKind::Query, format!($($message)+))
+    };
+}
+
+/// Returns a [`Fault`] from the enclosing function.
+macro_rules! fail {
+    ($($args:tt)+) => {
+        return Err($crate::syntax::fault!($($args)+))
+    };
+}
+
+pub(crate) use {fail, fault};
+
+impl Fault {
+    pub fn into_error(self, text: &str) -> Error {
+        let (before, after) = text.split_at(text.floor_char_boundary(self.span.start as usize));
+        let lead: Vec<char> = before.rsplit('\n').next().unwrap_or_default().chars().collect();
+        let rest = after.lines().next().unwrap_or_default();
+        let position = Position { line: before.matches('\n').count() as u32 + 1, column: lead.len() as u32 + 1 };
+
+        let printable = |letter: char| if letter.is_control() { ' ' } else { letter };
+        let skipped = lead.len().saturating_sub(CONTEXT_CHARS);
+        let mut shown = String::from(if skipped > 0 { "..." } else { "" });
+        shown.extend(lead[skipped..].iter().copied().map(printable));
+        let indent = shown.chars().count();
+        shown.extend(rest.chars().take(CONTEXT_CHARS).map(printable));
+        if rest.chars().nth(CONTEXT_CHARS).is_some() {
+            shown.push_str("...");
+        }
+        let length = (self.span.end - self.span.start) as usize;
+        let carets = rest.char_indices().take_while(|(at, _)| *at < length).take(CONTEXT_CHARS).count();
+        let message = format!(
+            "{}:{}: {}\n  {}\n  {:indent$}{}",
+            position.line,
+            position.column,
+            self.message,
+            shown.trim_end(),
+            "",
+            "^".repeat(carets.max(1))
+        );
+        Error { kind: self.kind, message, position: Some(position) }
+    }
+}
+
+/// A clause that suggests the candidate nearest to a misspelt name, or nothing if none is near.
+pub fn suggestion(name: &str, candidates: impl IntoIterator<Item = impl AsRef<str>>) -> String {
+    let wanted = name.to_lowercase();
+    let distance = |candidate: &str| {
+        let candidate = candidate.to_lowercase();
+        if candidate.rsplit("::").next() == Some(&wanted) { 0 } else { strsim::osa_distance(&wanted, &candidate) }
+    };
+    let comparable = candidates.into_iter().filter(|candidate| name.len().max(candidate.as_ref().len()) <= 256);
+    match comparable.map(|candidate| (distance(candidate.as_ref()), candidate.as_ref().to_owned())).min() {
+        Some((distance, nearest)) if distance <= (name.len() / 3).min(3) => format!("; did you mean `{nearest}`?"),
+        _ => String::new(),
+    }
+}

@@ -1,0 +1,219 @@
+//! Expressions that hold no operator at their top: literals, names, lambdas and the forms with keywords inside.
+
+use super::ast::{Aliased, Binding, Expr, ExprKind, Lambda, Name};
+use super::expr::builtin;
+use super::lexer::Kind;
+use super::{Parser, Result, fail};
+use crate::Value;
+use crate::check::parse_value;
+use std::sync::Arc;
+use weir_types::YqlType;
+
+impl Parser<'_> {
+    pub(super) fn primary(&mut self) -> Result<Expr> {
+        let start = self.span();
+        let kind = match self.kind() {
+            Kind::Number => self.number(false)?,
+            Kind::String => match self.string()? {
+                (bytes, Some(ty)) => ExprKind::Literal(parse_value(&ty, &bytes, start)?, ty),
+                (bytes, None) => ExprKind::Text(bytes.into()),
+            },
+            Kind::Binding => ExprKind::Binding(self.binding_name()?.text),
+            Kind::Word | Kind::QuotedName => self.word()?,
+            _ if self.sees(".") && self.token(1).kind == Kind::Number => self.number(false)?,
+            _ if self.sees_lambda() => self.lambda()?,
+            _ if self.eat("(") => {
+                if self.sees("SELECT") {
+                    let query = self.query()?;
+                    self.expect(")")?;
+                    ExprKind::Subquery(query)
+                } else {
+                    let mut items = self.until(")", Self::expr)?;
+                    let comma = self.tokens[self.at - 2].span;
+                    if items.len() == 1 && &self.text[comma.start as usize..comma.end as usize] != "," {
+                        return Ok(items.remove(0));
+                    }
+                    ExprKind::Tuple(items)
+                }
+            }
+            _ if self.eat("[") => builtin("AsList", self.until("]", Self::expr)?),
+            _ if self.eat("<|") => ExprKind::Builtin("AsStruct", self.until("|>", Self::struct_member)?),
+            _ if self.eat("{") => self.dict()?,
+            _ => return Err(self.expected("an expression")),
+        };
+        Ok(self.node(start, kind))
+    }
+
+    fn word(&mut self) -> Result<ExprKind> {
+        if let Some(value) = self.choose(&[("TRUE", true), ("FALSE", false)]) {
+            return Ok(ExprKind::Literal(Value::Bool(value), YqlType::Bool));
+        } else if self.eat("NULL") {
+            return Ok(ExprKind::Literal(Value::Null, YqlType::Null));
+        } else if self.eat("CASE") {
+            return self.case();
+        } else if self.sees_call("EXISTS") {
+            self.advance();
+            return Ok(ExprKind::Exists(Box::new(self.nested(Self::primary)?)));
+        }
+        let forms = ["CAST", "BITCAST", "DECIMAL", "JSON_VALUE", "JSON_EXISTS", "JSON_QUERY"];
+        if let Some(form) = forms.into_iter().find(|form| self.sees_call(form)) {
+            self.at += 2;
+            let kind = match form {
+                "CAST" | "BITCAST" => {
+                    let value = self.expr()?;
+                    self.expect("AS")?;
+                    builtin(form, [value, self.type_expr()?])
+                }
+                "DECIMAL" => {
+                    let (span, (text, _)) = (self.span(), self.string()?);
+                    self.expect(",")?;
+                    let ty = self.decimal_parameters()?;
+                    ExprKind::Literal(parse_value(&ty, &text, span)?, ty)
+                }
+                _ => self.json_form(form)?,
+            };
+            self.expect(")")?;
+            return Ok(kind);
+        }
+        if !self.sees_name() {
+            return Err(self.expected("an expression"));
+        }
+        let name = self.name()?.text;
+        if self.sees("::") && self.source(3) == "(" {
+            self.at += 2;
+            return Ok(ExprKind::Name(format!("{name}::{}", self.advance())));
+        }
+        if self.sees("::") && crate::library::is_module(&name) {
+            self.at += 2;
+            return Ok(ExprKind::Name(format!("{name}::{}", self.any_name()?.text)));
+        }
+        Ok(ExprKind::Name(name))
+    }
+
+    fn case(&mut self) -> Result<ExprKind> {
+        let subject = if self.sees("WHEN") { None } else { Some(Box::new(self.expr()?)) };
+        let mut branches = Vec::new();
+        while branches.is_empty() || self.sees("WHEN") {
+            self.expect("WHEN")?;
+            let test = self.expr()?;
+            self.expect("THEN")?;
+            branches.push((test, self.expr()?));
+        }
+        if self.sees("END") {
+            fail!(self.span(), "CASE needs an ELSE; write ELSE NULL if there is no other value");
+        }
+        self.expect("ELSE")?;
+        let otherwise = Box::new(self.expr()?);
+        self.expect("END")?;
+        Ok(ExprKind::Case { subject, branches, otherwise })
+    }
+
+    fn struct_member(&mut self) -> Result<Aliased> {
+        let alias = Some(self.name_or_string()?);
+        self.expect(":")?;
+        Ok(Aliased { expr: self.expr()?, alias })
+    }
+
+    fn dict(&mut self) -> Result<ExprKind> {
+        let mut has_values = None;
+        let items = self.until("}", |parser| {
+            let (start, key) = (parser.span(), parser.expr()?);
+            if !*has_values.get_or_insert(parser.sees(":")) {
+                return Ok(key);
+            }
+            parser.expect(":")?;
+            let pair = ExprKind::Tuple(vec![key, parser.expr()?]);
+            Ok(parser.node(start, pair))
+        })?;
+        Ok(builtin(if has_values == Some(false) { "AsSet" } else { "AsDict" }, items))
+    }
+
+    fn sees_lambda(&self) -> bool {
+        let in_head =
+            |ahead: &usize| self.token(*ahead).kind == Kind::Binding || matches!(self.source(*ahead), "," | "?");
+        let close = 1 + (1..).take_while(in_head).count();
+        self.sees("(") && [")", "-", ">"].iter().zip(close..).all(|(symbol, ahead)| self.source(ahead) == *symbol)
+    }
+
+    fn lambda(&mut self) -> Result<ExprKind> {
+        self.advance();
+        let head = self.until(")", |parser| Ok((parser.binding_name()?, parser.eat("?"))))?;
+        let required = head.iter().take_while(|(_, optional)| !optional).count();
+        if let Some((name, _)) = head[required..].iter().find(|(_, optional)| !optional) {
+            fail!(name.span, "a required parameter cannot follow an optional one");
+        }
+        self.expect("->")?;
+        let mut bindings = Vec::new();
+        let close = if self.eat("{") {
+            while !self.eat("RETURN") {
+                if self.kind() != Kind::Binding {
+                    return Err(self.expected("`$name = ...;` or RETURN"));
+                }
+                bindings.push(self.binding()?);
+                self.expect(";")?;
+            }
+            "}"
+        } else {
+            self.expect("(")?;
+            ")"
+        };
+        let body = self.expr()?;
+        while close == "}" && self.eat(";") {}
+        self.expect(close)?;
+        let parameters = head.into_iter().map(|(name, _)| name).collect();
+        Ok(ExprKind::Lambda(Arc::new(Lambda { parameters, required, bindings, body })))
+    }
+
+    pub(super) fn binding(&mut self) -> Result<Binding> {
+        let names = self.commas(Self::binding_name)?;
+        self.expect("=")?;
+        let start = self.span();
+        let value = if self.sees("SELECT") {
+            let query = self.query()?;
+            self.node(start, ExprKind::Subquery(query))
+        } else if self.source(1) == "<" && self.sees_any(&["STRUCT", "LIST", "TUPLE", "DICT", "SET", "OPTIONAL"]) {
+            self.type_expr()?
+        } else {
+            self.expr()?
+        };
+        Ok(Binding { names, value })
+    }
+
+    /// The inside of a SQL/JSON form. Its clauses become named arguments, and its variables a struct.
+    fn json_form(&mut self, form: &'static str) -> Result<ExprKind> {
+        let start = self.span();
+        let mut args = vec![Aliased::from(self.expr()?)];
+        self.expect(",")?;
+        args.push(self.expr()?.into());
+        let variables = self.after("PASSING", |parser| parser.commas(Self::aliased))?.unwrap_or_default();
+        args.push(self.node(start, ExprKind::Builtin("AsStruct", variables)).into());
+        while !self.sees(")") {
+            let span = self.span();
+            let word = |text: &str| Expr { kind: ExprKind::Text(text.as_bytes().into()), span };
+            let (clause, expr) = if self.eat("RETURNING") {
+                ("RETURNING", self.type_expr()?)
+            } else if let Some(wrapper) = self.choose(&[
+                ("WITHOUT", "WITHOUT"),
+                ("WITH CONDITIONAL", "CONDITIONAL"),
+                ("WITH UNCONDITIONAL", "UNCONDITIONAL"),
+                ("WITH", "UNCONDITIONAL"),
+            ]) {
+                self.eat("ARRAY");
+                self.expect("WRAPPER")?;
+                ("WRAPPER", word(wrapper))
+            } else {
+                let actions = ["NULL", "ERROR", "TRUE", "FALSE", "UNKNOWN", "EMPTY ARRAY", "EMPTY OBJECT", "DEFAULT"];
+                let action =
+                    self.choose(&actions.map(|action| (action, action))).ok_or_else(|| self.expected("`)`"))?;
+                let mut parts = vec![word(action)];
+                if action == "DEFAULT" {
+                    parts.push(self.expr()?);
+                }
+                let event = self.choose(&[("ON EMPTY", "ON EMPTY"), ("ON ERROR", "ON ERROR")]);
+                (event.ok_or_else(|| self.expected("ON EMPTY or ON ERROR"))?, self.node(span, ExprKind::Tuple(parts)))
+            };
+            args.push(Aliased { expr, alias: Some(Name { text: clause.to_owned(), span }) });
+        }
+        Ok(ExprKind::Builtin(form, args))
+    }
+}
