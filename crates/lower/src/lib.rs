@@ -1,1 +1,21 @@
-//! Typed YQL plans as DataFusion plans and kernels.
+//! Runs typed YQL plans: as DataFusion plans, or directly over a batch.
+//!
+//! An expression is compiled once, to a tree with its constants folded, and one set of kernels evaluates that tree on
+//! either path. DataFusion gets its own operators only where they mean what YQL's do, and never coerces a type.
+//! Every array that comes out has exactly the layout of `YqlType::arrow_type`.
+
+mod aggregate;
+mod compile;
+mod direct;
+mod evaluate;
+mod expr;
+mod kernel;
+mod narrow;
+mod plan;
+mod session;
+
+pub use compile::{Bindings, Test, values_array};
+pub use direct::{Direct, DirectScan};
+pub use expr::column_test;
+pub use plan::{Tables, logical_plan};
+pub use session::{from_datafusion, session_state, to_datafusion};

@@ -232,13 +232,13 @@ impl Step {
 }
 
 impl Aggregate {
-    fn exprs(&self) -> impl Iterator<Item = &Expr> {
+    pub fn exprs(&self) -> impl Iterator<Item = &Expr> {
         self.args.iter().chain(&self.filter)
     }
 }
 
 impl WindowCall {
-    fn exprs(&self) -> Vec<&Expr> {
+    pub fn exprs(&self) -> Vec<&Expr> {
         let mut exprs = match &self.function {
             WindowFn::Aggregate(aggregate) => aggregate.exprs().collect(),
             WindowFn::Shift(value, _) | WindowFn::Nth { value, .. } => vec![value],

@@ -1,0 +1,95 @@
+//! The plan's basic aggregates and window functions as DataFusion's own, whose grouped accumulators can spill.
+
+use datafusion::common::ScalarValue;
+use datafusion::functions_aggregate as aggregates;
+use datafusion::functions_window as windows;
+use datafusion::logical_expr::expr::{NullTreatment, Sort, WindowFunction};
+use datafusion::logical_expr::{AggregateUDF, Expr, WindowFrame, WindowFrameBound, WindowFrameUnits, lit};
+use itertools::Itertools;
+use std::sync::Arc;
+use weir_yql::{self as yql, AggregateFn, WindowFn};
+
+/// NULL is the smallest value.
+pub fn sort_key(expr: Expr, descending: bool) -> Sort {
+    Sort::new(expr, !descending, !descending)
+}
+
+/// The function, arguments and filter of an aggregate whose expressions come next in `columns`.
+pub fn basic_aggregate(
+    aggregate: &yql::Aggregate,
+    columns: &mut impl Iterator<Item = Expr>,
+) -> (Arc<AggregateUDF>, Vec<Expr>, Option<Box<Expr>>) {
+    let mut args = columns.by_ref().take(aggregate.args.len()).collect_vec();
+    let filter = aggregate.filter.as_ref().and_then(|_| columns.next()).map(Box::new);
+    let function = match aggregate.function {
+        AggregateFn::Count => {
+            args.extend(args.is_empty().then(|| lit(1i64)));
+            aggregates::count::count_udaf()
+        }
+        AggregateFn::Sum => aggregates::sum::sum_udaf(),
+        AggregateFn::Avg => aggregates::average::avg_udaf(),
+        AggregateFn::Min => aggregates::min_max::min_udaf(),
+        AggregateFn::Max => aggregates::min_max::max_udaf(),
+        AggregateFn::Any | AggregateFn::MinBy | AggregateFn::MaxBy => aggregates::first_last::first_value_udaf(),
+        AggregateFn::List => aggregates::array_agg::array_agg_udaf(),
+        AggregateFn::BitAnd => aggregates::bit_and_or_xor::bit_and_udaf(),
+        AggregateFn::BitOr => aggregates::bit_and_or_xor::bit_or_udaf(),
+        AggregateFn::BitXor => aggregates::bit_and_or_xor::bit_xor_udaf(),
+        AggregateFn::SampleVariance => aggregates::variance::var_samp_udaf(),
+        AggregateFn::PopulationVariance => aggregates::variance::var_pop_udaf(),
+        AggregateFn::SampleCovariance => aggregates::covariance::covar_samp_udaf(),
+        AggregateFn::PopulationCovariance => aggregates::covariance::covar_pop_udaf(),
+        AggregateFn::Correlation => aggregates::correlation::corr_udaf(),
+        AggregateFn::Percentile => {
+            if let Some(yql::Value::Real(bits)) = aggregate.args[1].as_literal() {
+                args[1] = lit(f64::from_bits(*bits));
+            }
+            aggregates::percentile_cont::percentile_cont_udaf()
+        }
+    };
+    (function, args, filter)
+}
+
+/// The call whose expressions come next in `columns`.
+pub fn window_function(call: &yql::WindowCall, columns: &mut impl Iterator<Item = Expr>) -> WindowFunction {
+    let mut on_value = |function, more: Option<i64>| {
+        WindowFunction::new(function, columns.next().into_iter().chain(more.map(lit)).collect())
+    };
+    let mut function = match &call.function {
+        WindowFn::RowNumber => WindowFunction::new(windows::row_number::row_number_udwf(), vec![]),
+        WindowFn::Rank => WindowFunction::new(windows::rank::rank_udwf(), vec![]),
+        WindowFn::DenseRank => WindowFunction::new(windows::rank::dense_rank_udwf(), vec![]),
+        WindowFn::PercentRank => WindowFunction::new(windows::rank::percent_rank_udwf(), vec![]),
+        WindowFn::CumeDist => WindowFunction::new(windows::cume_dist::cume_dist_udwf(), vec![]),
+        WindowFn::Ntile(parts) => WindowFunction::new(windows::ntile::ntile_udwf(), vec![lit(*parts)]),
+        WindowFn::Shift(_, rows) if *rows < 0 => on_value(windows::lead_lag::lag_udwf(), Some(-rows)),
+        WindowFn::Shift(_, rows) => on_value(windows::lead_lag::lead_udwf(), Some(*rows)),
+        WindowFn::Nth { row: 1, .. } => on_value(windows::nth_value::first_value_udwf(), None),
+        WindowFn::Nth { row: -1, .. } => on_value(windows::nth_value::last_value_udwf(), None),
+        WindowFn::Nth { row, .. } => on_value(windows::nth_value::nth_value_udwf(), Some(*row)),
+        WindowFn::Aggregate(aggregate) => {
+            let (function, args, filter) = basic_aggregate(aggregate, columns);
+            let mut function = WindowFunction::new(function, args);
+            function.params.filter = filter;
+            function
+        }
+    };
+    let (window, params) = (&call.window, &mut function.params);
+    params.null_treatment =
+        matches!(call.function, WindowFn::Nth { skip_nulls: true, .. }).then_some(NullTreatment::IgnoreNulls);
+    params.partition_by = columns.by_ref().take(window.partition.len()).unique().collect();
+    params.order_by = window.order.iter().zip(columns).map(|(key, column)| sort_key(column, key.descending)).collect();
+    let bound = |rows: Option<i64>, unbounded: fn(ScalarValue) -> WindowFrameBound| match rows {
+        None => unbounded(ScalarValue::UInt64(None)),
+        Some(0) => WindowFrameBound::CurrentRow,
+        Some(rows @ ..0) => WindowFrameBound::Preceding(rows.unsigned_abs().into()),
+        Some(rows) => WindowFrameBound::Following(rows.unsigned_abs().into()),
+    };
+    let units = if window.by_peers { WindowFrameUnits::Range } else { WindowFrameUnits::Rows };
+    params.window_frame = WindowFrame::new_bounds(
+        units,
+        bound(window.start, WindowFrameBound::Preceding),
+        bound(window.end, WindowFrameBound::Following),
+    );
+    function
+}

@@ -1,0 +1,280 @@
+//! Typed expressions to trees that are ready to evaluate.
+//!
+//! Whatever reads no row is computed here, once. If that fails, the failure is kept for the first row that needs it.
+
+use crate::evaluate::Frame;
+use crate::kernel::{self, Datum, Memo};
+use crate::narrow::{narrow_comparison, narrow_items};
+use arrow::array::{Array, ArrayRef, new_null_array};
+use arrow::compute::{concat, filter, is_not_null};
+use arrow::datatypes::DataType;
+use foldhash::HashMap;
+use itertools::Itertools;
+use std::sync::{Arc, OnceLock};
+use weir_types::{Error, Result, YqlType, error, text};
+use weir_yql::{
+    BasicFn, ColumnId, Comparison, Expr, ExprKind, Function, ListFn, Relation, TypeClass, Value, VariableId, limits,
+};
+
+/// What one run of a script supplies to its expressions.
+#[derive(Debug, Clone)]
+pub struct Bindings {
+    /// One row each, in the order of `Script::parameters`.
+    pub parameters: Vec<ArrayRef>,
+    pub now_micros: i64,
+}
+
+impl Bindings {
+    /// Reads the clock.
+    pub fn new(parameters: Vec<ArrayRef>) -> Self {
+        Self { parameters, now_micros: chrono::Utc::now().timestamp_micros() }
+    }
+}
+
+/// A condition on one column that a scan can prune by. Its values have the column's layout and are not NULL.
+#[derive(Debug, Clone)]
+pub enum Test {
+    /// With one value. Floats compare as IEEE says.
+    Compare(Comparison, ArrayRef),
+    In(ArrayRef),
+    IsNull,
+    IsNotNull,
+}
+
+/// An input of an expression.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Slot {
+    Column(ColumnId),
+    Variable(VariableId),
+    /// A position in [`Compiler::subqueries`].
+    Subquery(usize),
+}
+
+pub struct Node {
+    pub kind: Kind,
+    pub ty: YqlType,
+    pub layout: DataType,
+    /// What the whole tree reads, in order.
+    pub slots: Vec<Slot>,
+    /// Whether it must see only the rows that the query asks it of: it may fail on others, or it is random.
+    pub is_fragile: bool,
+    /// The value of a tree that reads only subqueries, once it is known.
+    pub settled: OnceLock<Datum>,
+}
+
+pub enum Kind {
+    /// One row.
+    Constant(ArrayRef),
+    Failure(Error),
+    Slot(Slot),
+    Let {
+        variable: Slot,
+        value: Arc<Node>,
+        body: Arc<Node>,
+    },
+    Lambda {
+        parameters: Vec<Slot>,
+        body: Arc<Node>,
+    },
+    Call {
+        function: Function,
+        args: Vec<Arc<Node>>,
+        memo: Memo,
+    },
+}
+
+impl Node {
+    fn new(kind: Kind, ty: YqlType) -> Arc<Self> {
+        let (parts, bound): (Vec<_>, &[Slot]) = match &kind {
+            Kind::Constant(_) | Kind::Failure(_) | Kind::Slot(_) => (vec![], &[]),
+            Kind::Let { variable, value, body } => (vec![value, body], std::slice::from_ref(variable)),
+            Kind::Lambda { parameters, body } => (vec![body], parameters),
+            Kind::Call { args, .. } => (args.iter().collect(), &[]),
+        };
+        let free = parts.iter().flat_map(|part| &part.slots).filter(|slot| !bound.contains(slot));
+        let slots = if let Kind::Slot(slot) = kind { vec![slot] } else { free.copied().sorted().dedup().collect() };
+        let is_fragile = match &kind {
+            Kind::Failure(_) => true,
+            Kind::Call { function, .. } if function.may_fail() || function.is_random() => true,
+            _ => parts.iter().any(|part| part.is_fragile),
+        };
+        Arc::new(Self { layout: ty.arrow_type(), kind, ty, slots, is_fragile, settled: OnceLock::new() })
+    }
+
+    pub fn constant(value: ArrayRef, ty: YqlType) -> Arc<Self> {
+        Self::new(Kind::Constant(value), ty)
+    }
+
+    pub fn call(function: Function, args: Vec<Arc<Self>>, ty: YqlType) -> Arc<Self> {
+        Self::new(Kind::Call { function, args, memo: Memo::default() }, ty).folded()
+    }
+
+    fn folded(self: Arc<Self>) -> Arc<Self> {
+        if !self.slots.is_empty() {
+            return self;
+        }
+        let value = self.evaluate(&Frame::new(1));
+        Self::new(value.map_or_else(Kind::Failure, |value| Kind::Constant(value.array)), self.ty.clone())
+    }
+
+    /// Whether it has one value for the whole query.
+    pub fn is_settled(&self) -> bool {
+        self.slots.iter().all(|slot| matches!(slot, Slot::Subquery(_)))
+    }
+
+    pub fn as_constant(&self) -> Option<&ArrayRef> {
+        if let Kind::Constant(value) = &self.kind { Some(value) } else { None }
+    }
+
+    pub fn as_call(&self) -> Option<(Function, &[Arc<Self>])> {
+        if let Kind::Call { function, args, .. } = &self.kind { Some((*function, args)) } else { None }
+    }
+
+    /// The operands of a top-level AND, or the node itself.
+    pub fn conjuncts<'a>(self: &'a Arc<Self>) -> &'a [Arc<Self>] {
+        match self.as_call() {
+            Some((Function::And, args)) => args,
+            _ => std::slice::from_ref(self),
+        }
+    }
+
+    /// The test of one column that is true exactly where this node is.
+    pub fn as_test(&self) -> Option<(ColumnId, Test)> {
+        let is_true = |value| Test::Compare(Comparison::Eq, Arc::new(arrow::array::BooleanArray::from(vec![value])));
+        let (subject, test) = match self.as_call() {
+            None => (self, is_true(true)),
+            Some((Function::Compare(comparison), [subject, value])) => {
+                let value = value.as_constant().filter(|value| value.logical_null_count() == 0)?;
+                (&**subject, Test::Compare(comparison, value.clone()))
+            }
+            Some((Function::In { .. }, [subject, list])) => {
+                let items = kernel::compact(list.as_constant()?).ok()?.values().clone();
+                (&**subject, Test::In(filter(&items, &is_not_null(&items).ok()?).ok()?))
+            }
+            Some((Function::IsNull, [subject])) => (&**subject, Test::IsNull),
+            Some((Function::Not, [inner])) => match inner.as_call() {
+                Some((Function::IsNull, [subject])) => (&**subject, Test::IsNotNull),
+                _ => (&**inner, is_true(false)),
+            },
+            _ => return None,
+        };
+        if let Kind::Slot(Slot::Column(id)) = subject.kind { Some((id, test)) } else { None }
+    }
+}
+
+pub struct Compiler<'b> {
+    bindings: &'b Bindings,
+    shared: HashMap<VariableId, Arc<Node>>,
+    pub subqueries: Vec<Relation>,
+}
+
+impl<'b> Compiler<'b> {
+    pub fn new(bindings: &'b Bindings) -> Self {
+        Self { bindings, shared: HashMap::default(), subqueries: Vec::new() }
+    }
+
+    pub fn compile(&mut self, expr: &Expr) -> Result<Arc<Node>> {
+        limits::with_stack(|| self.node(expr))
+    }
+
+    fn node(&mut self, expr: &Expr) -> Result<Arc<Node>> {
+        let ty = expr.ty.clone();
+        let kind = match &expr.kind {
+            ExprKind::Literal(value) => Kind::Constant(values_array([value].into_iter(), &ty)?),
+            ExprKind::Column(id) => Kind::Slot(Slot::Column(*id)),
+            ExprKind::Variable(id) => Kind::Slot(Slot::Variable(*id)),
+            ExprKind::Parameter(index) => {
+                let value = self.bindings.parameters.get(*index).cloned();
+                Kind::Constant(
+                    value.ok_or_else(|| error!(BadRequest, "declared parameter {} has no value", index + 1))?,
+                )
+            }
+            ExprKind::Subquery(relation) => {
+                let known = self.subqueries.iter().position(|known| known == relation);
+                self.subqueries.extend(known.is_none().then(|| relation.clone()));
+                Kind::Slot(Slot::Subquery(known.unwrap_or(self.subqueries.len() - 1)))
+            }
+            ExprKind::Shared(shared) => {
+                if !self.shared.contains_key(&shared.id) {
+                    let node = self.compile(&shared.value)?;
+                    self.shared.insert(shared.id, node);
+                }
+                return Ok(self.shared[&shared.id].clone());
+            }
+            ExprKind::Let { variable, value, body } => {
+                let kind = Kind::Let {
+                    variable: Slot::Variable(*variable),
+                    value: self.compile(value)?,
+                    body: self.compile(body)?,
+                };
+                return Ok(Node::new(kind, ty).folded());
+            }
+            ExprKind::Lambda { parameters, body } => Kind::Lambda {
+                parameters: parameters.iter().copied().map(Slot::Variable).collect(),
+                body: self.compile(body)?,
+            },
+            ExprKind::Call(Function::Basic(BasicFn::Now), _) => {
+                Kind::Constant(values_array([&Value::Int(self.bindings.now_micros.into())].into_iter(), &ty)?)
+            }
+            ExprKind::Call(Function::List(ListFn::Make), items)
+                if items.iter().all(|item| item.as_literal().is_some()) =>
+            {
+                let items = self.column(items.iter(), &ty.required().item().unwrap_or(YqlType::Null))?;
+                Kind::Constant(kernel::list_of(&ty.arrow_type(), [items.len()], items, None)?)
+            }
+            ExprKind::Call(function, args) => {
+                let args = args.iter().map(|arg| self.compile(arg)).try_collect()?;
+                return Ok(simplified_call(*function, args, ty));
+            }
+        };
+        Ok(Node::new(kind, ty))
+    }
+
+    /// The values of expressions that read no row, as one array.
+    pub fn column<'e>(&mut self, exprs: impl Iterator<Item = &'e Expr> + Clone, ty: &YqlType) -> Result<ArrayRef> {
+        if exprs.clone().all(|expr| expr.as_literal().is_some()) {
+            return values_array(exprs.filter_map(Expr::as_literal), ty);
+        }
+        let cells: Vec<_> =
+            exprs.map(|expr| Ok::<_, Error>(self.compile(expr)?.evaluate(&Frame::new(1))?.array)).try_collect()?;
+        Ok(concat(&cells.iter().map(AsRef::as_ref).collect_vec())?)
+    }
+
+    /// The value of LIMIT or OFFSET.
+    pub fn row_count(&mut self, expr: &Expr) -> Result<Option<usize>> {
+        let count = self.compile(expr)?.evaluate(&Frame::new(1))?;
+        Ok(count.integers()?.get(0).map(|count| count.min(i64::MAX / 2) as usize))
+    }
+}
+
+/// The array of values of a primitive type, or of NULLs of any.
+pub fn values_array<'v>(values: impl Iterator<Item = &'v Value>, ty: &YqlType) -> Result<ArrayRef> {
+    if !ty.required().is_primitive() {
+        return Ok(new_null_array(&ty.arrow_type(), values.count()));
+    }
+    let mut values = values.map(|value| match value {
+        Value::Null => None,
+        Value::Bool(value) => Some(text::Value::Bool(*value)),
+        Value::Int(value) => Some(text::Value::Integer(*value)),
+        Value::Real(bits) => Some(text::Value::Float(f64::from_bits(*bits))),
+        Value::Bytes(bytes) => Some(text::Value::Bytes((&**bytes).into())),
+    });
+    text::array_of(ty, &mut values)
+}
+
+fn simplified_call(function: Function, args: Vec<Arc<Node>>, ty: YqlType) -> Arc<Node> {
+    match (function, &args[..]) {
+        (Function::Cast, [value]) if matches!(value.kind, Kind::Slot(_)) && value.ty.required() == ty.required() => {
+            Node::new(Kind::Slot(value.slots[0]), ty)
+        }
+        (Function::Compare(comparison), [left, right]) if left.slots.is_empty() && !right.slots.is_empty() => {
+            simplified_call(Function::Compare(comparison.mirrored()), vec![right.clone(), left.clone()], ty)
+        }
+        (Function::Compare(comparison), [left, right]) => match narrow_comparison(comparison, left, right) {
+            Some((comparison, args)) => Node::call(Function::Compare(comparison), args, ty),
+            None => Node::call(function, args, ty),
+        },
+        (Function::In { .. }, [value, list]) => Node::call(function, narrow_items(value, list).unwrap_or(args), ty),
+        _ => Node::call(function, args, ty),
+    }
+}

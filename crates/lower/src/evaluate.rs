@@ -1,0 +1,268 @@
+//! Evaluates compiled trees over whole batches, and holds the forms that decide which rows their arguments see.
+//!
+//! A lambda runs once over all the items of all the lists in a batch.
+
+use crate::compile::{Kind, Node, Slot};
+use crate::kernel::{self, Call, Datum};
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, UInt32Array, new_empty_array, new_null_array};
+use arrow::buffer::BooleanBuffer;
+use arrow::compute::kernels::boolean::{and_kleene, or_kleene};
+use arrow::compute::{interleave, kernels::zip::zip};
+use foldhash::HashMap;
+use itertools::Itertools;
+use std::sync::Arc;
+use weir_types::{Result, bail, error};
+use weir_yql::{Function, ListFn, limits};
+
+/// Rows, as the values of slots.
+#[derive(Clone)]
+pub struct Frame {
+    pub rows: usize,
+    pub values: HashMap<Slot, Datum>,
+}
+
+impl Frame {
+    pub fn new(rows: usize) -> Self {
+        Self { rows, values: HashMap::default() }
+    }
+
+    /// The frame of `rows` rows that `pick` makes of each of these slots, where it has them.
+    pub fn map(&self, slots: &[Slot], rows: usize, pick: impl Fn(&ArrayRef) -> Result<ArrayRef>) -> Result<Self> {
+        let present = slots.iter().filter_map(|slot| Some((*slot, self.values.get(slot)?)));
+        let values = present.map(|(slot, value)| {
+            Ok((slot, if value.is_scalar { value.clone() } else { Datum::rows(pick(&value.array)?) }))
+        });
+        Ok(Self { rows, values: values.collect::<Result<_>>()? })
+    }
+
+    pub fn take(&self, slots: &[Slot], rows: &UInt32Array) -> Result<Self> {
+        self.map(slots, rows.len(), |array| kernel::take(array, rows))
+    }
+}
+
+/// Values that were computed for disjoint sets of rows.
+struct Pieces {
+    arrays: Vec<ArrayRef>,
+    /// For each row, an array and a position in it.
+    places: Vec<(usize, usize)>,
+}
+
+impl Pieces {
+    /// Every row starts as NULL.
+    fn new(node: &Node, rows: usize) -> Self {
+        Self { arrays: vec![new_null_array(&node.layout, 1)], places: vec![(0, 0); rows] }
+    }
+
+    fn set(&mut self, rows: &[u32], value: Datum) {
+        let (array, mask) = (self.arrays.len(), value.mask());
+        rows.iter().enumerate().for_each(|(index, row)| self.places[*row as usize] = (array, index & mask));
+        self.arrays.push(value.array);
+    }
+
+    fn finish(self) -> Result<Datum> {
+        Ok(Datum::rows(interleave(&self.arrays.iter().map(AsRef::as_ref).collect_vec(), &self.places)?))
+    }
+}
+
+/// The rows where `mask` is set, and the others.
+fn split(rows: &[u32], mask: &BooleanBuffer) -> (Vec<u32>, Vec<u32>) {
+    (mask.set_indices().map(|index| rows[index]).collect(), (!mask).set_indices().map(|index| rows[index]).collect())
+}
+
+impl Node {
+    pub fn evaluate(&self, frame: &Frame) -> Result<Datum> {
+        if frame.rows == 0 {
+            return Ok(Datum::rows(new_empty_array(&self.layout)));
+        }
+        match &self.kind {
+            Kind::Constant(value) => Ok(Datum::scalar(value.clone())),
+            Kind::Failure(error) => Err(error.clone()),
+            Kind::Slot(slot) => {
+                frame.values.get(slot).cloned().ok_or_else(|| error!(Internal, "{slot:?} has no value"))
+            }
+            _ if self.is_settled() => {
+                if let Some(value) = self.settled.get() {
+                    return Ok(value.clone());
+                }
+                let value = self.compute(&frame.map(&self.slots, 1, |array| Ok(array.slice(0, 1)))?)?;
+                Ok(self.settled.get_or_init(|| Datum::scalar(value.array)).clone())
+            }
+            _ => self.compute(frame),
+        }
+    }
+
+    fn compute(&self, frame: &Frame) -> Result<Datum> {
+        limits::with_stack(|| match &self.kind {
+            Kind::Let { variable, value, body } => {
+                let mut inner = frame.map(&body.slots, frame.rows, |array| Ok(array.clone()))?;
+                inner.values.insert(*variable, value.evaluate(frame)?);
+                body.evaluate(&inner)
+            }
+            Kind::Call { function: Function::And, args, .. } => connect(args, frame, false),
+            Kind::Call { function: Function::Or, args, .. } => connect(args, frame, true),
+            Kind::Call { function: Function::If, args, .. } => self.choose(args, frame),
+            Kind::Call { function: Function::Coalesce, args, .. } => self.coalesce(args, frame),
+            Kind::Call { function: Function::List(ListFn::Map), args, .. } => self.map(args, frame),
+            Kind::Call { function: Function::List(ListFn::Fold), args, .. } => self.fold(args, frame),
+            Kind::Call { function, args, memo } => {
+                let values: Vec<_> = args.iter().map(|arg| arg.evaluate(frame)).try_collect()?;
+                let is_scalar = values.iter().all(|value| value.is_scalar) && !function.is_random();
+                let call = Call::new(self, args, values, if is_scalar { 1 } else { frame.rows }, memo);
+                Ok(Datum { array: call.run(*function)?, is_scalar })
+            }
+            _ => bail!(Internal, "a lambda has no value"),
+        })
+    }
+
+    /// Evaluates only these rows of the frame.
+    fn evaluate_at(&self, frame: &Frame, rows: &[u32]) -> Result<Datum> {
+        if rows.len() == frame.rows {
+            self.evaluate(frame)
+        } else {
+            self.evaluate(&frame.take(&self.slots, &rows.to_vec().into())?)
+        }
+    }
+
+    /// Whether evaluating every row costs less than picking out some.
+    fn is_cheap(&self) -> bool {
+        let is_arithmetic = |(function, args): (Function, &[Arc<Node>])| {
+            matches!(function, Function::Arithmetic(_) | Function::Cast | Function::BitCast | Function::Negate)
+                && args
+                    .iter()
+                    .all(|arg| arg.layout.is_primitive() && matches!(arg.kind, Kind::Constant(_) | Kind::Slot(_)))
+        };
+        matches!(self.kind, Kind::Constant(_) | Kind::Slot(_))
+            || self.layout.is_primitive() && self.as_call().is_some_and(is_arithmetic)
+    }
+
+    fn choose(&self, args: &[Arc<Node>], frame: &Frame) -> Result<Datum> {
+        if let [then, condition, otherwise] = args {
+            let chosen = condition.evaluate(frame)?.truth(frame.rows)?;
+            return match chosen.count_set_bits() {
+                0 => otherwise.evaluate(frame),
+                count if count == frame.rows => then.evaluate(frame),
+                _ if then.is_cheap() && otherwise.is_cheap() && self.layout.is_primitive() => Ok(Datum::rows(zip(
+                    &BooleanArray::from(chosen),
+                    &then.evaluate(frame)?,
+                    &otherwise.evaluate(frame)?,
+                )?)),
+                _ => {
+                    let (mut pieces, (these, others)) =
+                        (Pieces::new(self, frame.rows), split(&all_rows(frame), &chosen));
+                    pieces.set(&these, then.evaluate_at(frame, &these)?);
+                    pieces.set(&others, otherwise.evaluate_at(frame, &others)?);
+                    pieces.finish()
+                }
+            };
+        }
+        let (mut pieces, mut open) = (Pieces::new(self, frame.rows), all_rows(frame));
+        for branch in args.chunks(2) {
+            let chosen;
+            (chosen, open) = match branch.get(1) {
+                Some(condition) => split(&open, &condition.evaluate_at(frame, &open)?.truth(open.len())?),
+                None => (open, Vec::new()),
+            };
+            pieces.set(&chosen, branch[0].evaluate_at(frame, &chosen)?);
+        }
+        pieces.finish()
+    }
+
+    fn coalesce(&self, args: &[Arc<Node>], frame: &Frame) -> Result<Datum> {
+        let (mut pieces, mut open) = (Pieces::new(self, frame.rows), all_rows(frame));
+        for arg in args {
+            let mut value = arg.evaluate_at(frame, &open)?;
+            let nulls = value.array.logical_nulls().filter(|nulls| nulls.null_count() > 0);
+            if arg.layout != self.layout {
+                value.array = kernel::present(&value.array, &arg.ty)?;
+            }
+            let Some(nulls) = nulls else {
+                if open.len() == frame.rows {
+                    return Ok(value);
+                }
+                pieces.set(&open, value);
+                break;
+            };
+            if let [_, fallback] = args
+                && open.len() == frame.rows
+                && !value.is_scalar
+                && fallback.is_cheap()
+                && self.layout.is_primitive()
+            {
+                return Ok(Datum::rows(zip(
+                    &BooleanArray::from(nulls.into_inner()),
+                    &value,
+                    &fallback.evaluate(frame)?,
+                )?));
+            }
+            if !value.is_scalar {
+                pieces.set(&open, value);
+                open = split(&open, nulls.inner()).1;
+            }
+        }
+        pieces.finish()
+    }
+
+    fn apply(&self, frame: &Frame, rows: &UInt32Array, args: impl IntoIterator<Item = ArrayRef>) -> Result<ArrayRef> {
+        let Kind::Lambda { parameters, body } = &self.kind else { bail!(Internal, "this is not a lambda") };
+        let mut inner = frame.take(&self.slots, rows)?;
+        inner.values.extend(parameters.iter().copied().zip(args.into_iter().map(Datum::rows)));
+        body.evaluate(&inner)?.expand(rows.len())
+    }
+
+    fn map(&self, args: &[Arc<Node>], frame: &Frame) -> Result<Datum> {
+        let lists = kernel::compact(&args[0].evaluate(frame)?.expand(frame.rows)?)?;
+        let items = args[1].apply(frame, &kernel::parents(&lists), [lists.values().clone()])?;
+        Ok(Datum::rows(kernel::list_of(&self.layout, lists.offsets().lengths(), items, lists.nulls().cloned())?))
+    }
+
+    /// Takes the first item of every list, then the second, and so on.
+    fn fold(&self, args: &[Arc<Node>], frame: &Frame) -> Result<Datum> {
+        let lists = args[0].evaluate(frame)?.expand(frame.rows)?;
+        let lists = lists.as_list::<i32>();
+        let mut pieces = Pieces::new(self, frame.rows);
+        let mut open = (0..frame.rows as u32).filter(|row| lists.is_valid(*row as usize)).collect_vec();
+        let mut states = args[1].evaluate_at(frame, &open)?.expand(open.len())?;
+        for position in 0.. {
+            let goes_on =
+                BooleanBuffer::collect_bool(open.len(), |index| lists.value_length(open[index] as usize) > position);
+            if goes_on.count_set_bits() < open.len() {
+                pieces.set(&open, Datum::rows(states.clone()));
+                open = split(&open, &goes_on).0;
+                states = arrow::compute::filter(&states, &goes_on.into())?;
+            }
+            if open.is_empty() {
+                break;
+            }
+            let items = UInt32Array::from_iter_values(
+                open.iter().map(|row| (lists.offsets()[*row as usize] + position) as u32),
+            );
+            states = args[2].apply(frame, &open.clone().into(), [kernel::take(lists.values(), &items)?, states])?;
+        }
+        pieces.finish()
+    }
+}
+
+fn all_rows(frame: &Frame) -> Vec<u32> {
+    (0..frame.rows as u32).collect()
+}
+
+/// AND, or OR if `decisive` is true. An operand that may fail sees only the rows that those before it left open.
+fn connect(args: &[Arc<Node>], frame: &Frame, decisive: bool) -> Result<Datum> {
+    let mut so_far = BooleanArray::from(vec![!decisive; frame.rows]);
+    for arg in args {
+        let decided = if decisive { so_far.true_count() } else { so_far.false_count() };
+        if decided == frame.rows {
+            break;
+        }
+        let value = if arg.is_fragile && decided > 0 {
+            let open = so_far.iter().positions(|value| value != Some(decisive)).map(|row| row as u32).collect_vec();
+            let mut pieces = Pieces::new(arg, frame.rows);
+            pieces.set(&open, arg.evaluate_at(frame, &open)?);
+            pieces.finish()?
+        } else {
+            arg.evaluate(frame)?
+        };
+        so_far = if decisive { or_kleene } else { and_kleene }(&so_far, value.expand(frame.rows)?.as_boolean())?;
+    }
+    Ok(Datum::rows(Arc::new(so_far)))
+}

@@ -1,0 +1,167 @@
+//! Compiled trees as DataFusion expressions.
+//!
+//! Logic and comparisons become DataFusion's own, so that its optimiser can move them and a scan can read them.
+//! Any other subtree becomes one opaque function of the columns it reads.
+
+use crate::compile::{Kind, Node, Slot, Test};
+use crate::evaluate::Frame;
+use crate::kernel::{self, Datum};
+use crate::to_datafusion;
+use arrow::array::Array;
+use arrow::datatypes::DataType;
+use datafusion::common::{Result, ScalarValue};
+use datafusion::logical_expr::{
+    BinaryExpr, ColumnarValue, Expr, Operator, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
+    binary_expr, lit,
+};
+use itertools::Itertools;
+use std::hash::{Hash, Hasher};
+use std::{fmt, sync::Arc};
+use weir_yql::{Comparison, Function};
+
+/// Past these DataFusion plans slowly, or recurses too deeply.
+const MAX_DEPTH: usize = 8;
+pub const MAX_OPERANDS: usize = 32;
+
+const OPERATORS: [(Comparison, Operator); 6] = [
+    (Comparison::Eq, Operator::Eq),
+    (Comparison::Ne, Operator::NotEq),
+    (Comparison::Lt, Operator::Lt),
+    (Comparison::Le, Operator::LtEq),
+    (Comparison::Gt, Operator::Gt),
+    (Comparison::Ge, Operator::GtEq),
+];
+
+/// Gives the expression that reads a slot.
+pub type Inputs<'a> = &'a mut dyn FnMut(Slot) -> Result<Expr>;
+
+pub fn lower(node: &Arc<Node>, inputs: Inputs, depth: usize) -> Result<Expr> {
+    let (function, args) = match &node.kind {
+        Kind::Constant(value) if !node.layout.is_nested() => return Ok(lit(ScalarValue::try_from_array(value, 0)?)),
+        Kind::Slot(slot) => return inputs(*slot),
+        Kind::Call { function, args, .. } if !node.is_fragile && depth < MAX_DEPTH && args.len() <= MAX_OPERANDS => {
+            (*function, args)
+        }
+        _ => return opaque(node, inputs, node.is_fragile),
+    };
+    // Arrow orders floats totally, so that NaN equals NaN.
+    let compares_alike =
+        args.first().is_some_and(|arg| !(arg.layout.is_floating() || arg.layout.is_nested() || arg.layout.is_null()));
+    let mut operand = |index: usize| lower(&args[index], inputs, depth + 1);
+    Ok(match function {
+        Function::And | Function::Or => {
+            let operator = if function == Function::And { Operator::And } else { Operator::Or };
+            (1..args.len())
+                .try_fold(operand(0)?, |left, index| operand(index).map(|right| binary_expr(left, operator, right)))?
+        }
+        Function::IsNull => operand(0)?.is_null(),
+        Function::Not => match operand(0)? {
+            Expr::IsNull(value) => Expr::IsNotNull(value),
+            other => !other,
+        },
+        Function::Compare(comparison) if compares_alike => {
+            binary_expr(operand(0)?, OPERATORS[comparison as usize].1, operand(1)?)
+        }
+        Function::In { .. } if compares_alike && args[1].as_constant().is_some() => {
+            let lists = kernel::compact(&args[1].evaluate(&Frame::new(1)).map_err(to_datafusion)?.array)
+                .map_err(to_datafusion)?;
+            let items = lists.values();
+            if !(1..=MAX_OPERANDS).contains(&items.len()) || items.null_count() > 0 {
+                return opaque(node, inputs, false);
+            }
+            operand(0)?.in_list(
+                (0..items.len()).map(|row| ScalarValue::try_from_array(items, row).map(lit)).try_collect()?,
+                false,
+            )
+        }
+        _ => return opaque(node, inputs, false),
+    })
+}
+
+/// A `pinned` expression is neither moved nor copied by the optimiser.
+pub fn opaque(node: &Arc<Node>, inputs: Inputs, pinned: bool) -> Result<Expr> {
+    let mut args: Vec<_> = node.slots.iter().map(|slot| inputs(*slot)).try_collect()?;
+    args.extend(args.is_empty().then(|| lit(true)));
+    let name = node.as_call().map_or("Value".to_owned(), |(function, _)| format!("{function:?}"));
+    let signature = Signature::any(args.len(), if pinned { Volatility::Volatile } else { Volatility::Immutable });
+    Ok(ScalarUDF::new_from_impl(Fragment { node: node.clone(), name, signature }).call(args))
+}
+
+/// Reads one conjunct of a filter that was pushed down to a scan, as the name of a column and its test.
+pub fn column_test(expr: &Expr) -> Option<(&str, Test)> {
+    let value = |expr: &Expr| expr.as_literal().filter(|value| !value.is_null()).cloned();
+    let is = |value: bool| Some(Test::Compare(Comparison::Eq, ScalarValue::from(value).to_array().ok()?));
+    let (subject, test) = match expr {
+        Expr::Column(_) => (expr, is(true)?),
+        Expr::Not(subject) => (&**subject, is(false)?),
+        Expr::IsNull(subject) => (&**subject, Test::IsNull),
+        Expr::IsNotNull(subject) => (&**subject, Test::IsNotNull),
+        Expr::BinaryExpr(BinaryExpr { left, op, right }) => {
+            let (comparison, _) = OPERATORS.iter().find(|(_, operator)| operator == op)?;
+            (&**left, Test::Compare(*comparison, value(right)?.to_array().ok()?))
+        }
+        Expr::InList(list) if !list.negated => {
+            let items = list.list.iter().map(value).collect::<Option<Vec<_>>>()?;
+            (&*list.expr, Test::In(ScalarValue::iter_to_array(items).ok()?))
+        }
+        Expr::ScalarFunction(call) => {
+            (call.args.first()?, call.func.inner().downcast_ref::<Fragment>()?.node.as_test()?.1)
+        }
+        _ => return None,
+    };
+    Some((&subject.try_as_col()?.name, test))
+}
+
+/// A tree as a function of its slots.
+struct Fragment {
+    node: Arc<Node>,
+    name: String,
+    signature: Signature,
+}
+
+impl ScalarUDFImpl for Fragment {
+    fn name(&self) -> &str {
+        &self.name
+    }
+
+    fn signature(&self) -> &Signature {
+        &self.signature
+    }
+
+    fn return_type(&self, _: &[DataType]) -> Result<DataType> {
+        Ok(self.node.layout.clone())
+    }
+
+    fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
+        let mut frame = Frame::new(call.number_rows);
+        for (slot, arg) in self.node.slots.iter().zip(call.args) {
+            let value = match arg {
+                ColumnarValue::Array(array) => Datum::rows(array),
+                ColumnarValue::Scalar(value) => Datum::scalar(value.to_array()?),
+            };
+            frame.values.insert(*slot, value);
+        }
+        let value = self.node.evaluate(&frame).and_then(|value| value.expand(frame.rows));
+        Ok(ColumnarValue::Array(value.map_err(to_datafusion)?))
+    }
+}
+
+impl fmt::Debug for Fragment {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.name)
+    }
+}
+
+impl PartialEq for Fragment {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.node, &other.node)
+    }
+}
+
+impl Eq for Fragment {}
+
+impl Hash for Fragment {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        Arc::as_ptr(&self.node).hash(state);
+    }
+}

@@ -1,0 +1,146 @@
+//! Kernels on lists. They move positions, never values, and so serve items of any type.
+
+use super::cast::{digits, from_digits};
+use super::nested::{check_items, compact, item_field, just, list_of, rearrange, span, struct_of, take};
+use super::{Call, Datum, arithmetic, compare};
+use arrow::array::{Array, ArrayRef, AsArray, Float64Array, ListArray, UInt32Array, new_empty_array};
+use arrow::buffer::NullBuffer;
+use foldhash::HashSet;
+use itertools::Itertools;
+use weir_types::{Result, YqlType, bail};
+use weir_yql::{ListFn, TypeClass};
+
+pub fn run(call: &Call, function: ListFn) -> Result<ArrayRef> {
+    let lists = || compact(&call.array(0)?);
+    // The list of keys, if it is not the list itself.
+    let keys = |lists: &ListArray| if call.args.len() > 1 { compact(&call.array(1)?) } else { Ok(lists.clone()) };
+    let positions = |lists: &ListArray, row| span(lists, row).map(|item| item as u32);
+    match function {
+        ListFn::Make => make(call),
+        ListFn::Get => {
+            let (lists, mask, indices) =
+                (call.args[0].array.as_list::<i32>(), call.args[0].mask(), call.args[1].integers()?);
+            let item = |row| Some(span(lists, row & mask).nth(indices.get(row)?.try_into().ok()?)? as u32);
+            let items: UInt32Array = (0..call.rows).map(item).collect();
+            just(take(lists.values(), &items)?, call.ty, items.nulls().cloned())
+        }
+        ListFn::Length => {
+            let lists = call.args[0].array.as_list::<i32>();
+            call.each_integer(|row| lists.is_valid(row).then(|| lists.value_length(row).into()))
+        }
+        ListFn::Select => {
+            let lists = lists()?;
+            let marks = arrow::compute::cast(keys(&lists)?.values(), &arrow::datatypes::DataType::Boolean)?;
+            let marks = Datum::rows(marks).truth(lists.values().len())?;
+            rearrange(call.layout, &lists, lists.values(), |row, picked| {
+                picked.extend(positions(&lists, row).filter(|item| marks.value(*item as usize)))
+            })
+        }
+        ListFn::Sort { descending } => {
+            let lists = lists()?;
+            let keys = compare::keys(keys(&lists)?.values())?;
+            rearrange(call.layout, &lists, lists.values(), |row, picked| {
+                let (start, key) = (picked.len(), |item: &u32| keys.row(*item as usize));
+                picked.extend(positions(&lists, row));
+                picked[start..].sort_by(|a, b| if descending { key(b).cmp(&key(a)) } else { key(a).cmp(&key(b)) });
+            })
+        }
+        ListFn::Unique => {
+            let lists = lists()?;
+            let keys = compare::keys(keys(&lists)?.values())?;
+            let mut seen = HashSet::default();
+            rearrange(call.layout, &lists, lists.values(), |row, picked| {
+                seen.clear();
+                picked.extend(positions(&lists, row).filter(|item| seen.insert(keys.row(*item as usize))));
+            })
+        }
+        ListFn::Reverse => {
+            let lists = lists()?;
+            rearrange(call.layout, &lists, lists.values(), |row, picked| picked.extend(positions(&lists, row).rev()))
+        }
+        ListFn::Slice => {
+            let (lists, skipped, taken) = (lists()?, call.args[1].integers()?, call.args[2].integers()?);
+            rearrange(call.layout, &lists, lists.values(), |row, picked| {
+                picked.extend(
+                    positions(&lists, row)
+                        .skip(skipped.get(row).unwrap_or(0) as usize)
+                        .take(taken.get(row).unwrap_or(i64::MAX) as usize),
+                );
+            })
+        }
+        ListFn::Flatten => {
+            let outer = lists()?;
+            let inner = outer.values().as_list::<i32>();
+            rearrange(call.layout, &outer, inner.values(), |row, picked| {
+                picked.extend(span(&outer, row).flat_map(|list| positions(inner, list)))
+            })
+        }
+        ListFn::IndexOf => {
+            compare::positions(call).and_then(|found| call.each_integer(|row| found[row].map(i64::from)))
+        }
+        ListFn::Zip { longest } => zip(call, longest),
+        ListFn::Sum => arithmetic::list_sum(call),
+        ListFn::Range => range(call),
+        ListFn::Map | ListFn::Fold => bail!(Internal, "{function:?} has no kernel"),
+    }
+}
+
+fn make(call: &Call) -> Result<ArrayRef> {
+    let width = call.args.len();
+    check_items(width * call.rows)?;
+    let places =
+        (0..call.rows).flat_map(|row| call.args.iter().enumerate().map(move |(index, arg)| (index, row & arg.mask())));
+    let items = match width {
+        0 => new_empty_array(item_field(call.layout)?.data_type()),
+        _ => arrow::compute::interleave(&call.args.iter().map(|arg| &*arg.array).collect_vec(), &places.collect_vec())?,
+    };
+    list_of(call.layout, vec![width; call.rows], items, None)
+}
+
+fn zip(call: &Call, longest: bool) -> Result<ArrayRef> {
+    let all: Vec<_> = call.arrays()?.iter().map(compact).try_collect()?;
+    let nulls = all.iter().fold(None, |nulls, lists| NullBuffer::union(nulls.as_ref(), lists.nulls()));
+    let length = |row| {
+        let lengths = all.iter().map(|lists| span(lists, row).len());
+        if longest { lengths.max() } else { lengths.min() }.unwrap_or(0)
+    };
+    let lengths = (0..call.rows).map(length).collect_vec();
+    let members = all.iter().map(|lists| {
+        let padded = |(row, length): (usize, &usize)| {
+            span(lists, row).map(|item| Some(item as u32)).pad_using(*length, |_| None).take(*length)
+        };
+        take(lists.values(), &lengths.iter().enumerate().flat_map(padded).collect())
+    });
+    let items = struct_of(item_field(call.layout)?.data_type(), members.try_collect()?, None, lengths.iter().sum())?;
+    list_of(call.layout, lengths, items, nulls)
+}
+
+fn range(call: &Call) -> Result<ArrayRef> {
+    let item = call.ty.item().unwrap_or(YqlType::Null);
+    let nulls = call.arrays()?.iter().fold(None, |nulls, arg| NullBuffer::union(nulls.as_ref(), arg.nulls()));
+    if item.is_float() {
+        let args: Vec<_> = call.args.iter().map(Datum::reals).try_collect()?;
+        let bounds = (0..call.rows)
+            .map(|row| Some((args[0].get(row)?, args[1].get(row)?, args[2].get(row).filter(|step| *step != 0.0)?)));
+        let runs = bounds.map(|bounds| {
+            bounds.map_or((0.0, 0.0, 0), |(from, to, step)| (from, step, ((to - from) / step).ceil() as usize))
+        });
+        let runs = runs.collect_vec();
+        check_items(runs.iter().fold(0, |sum: usize, run| sum.saturating_add(run.2)))?;
+        let items =
+            runs.iter().flat_map(|(from, step, count)| (0..*count).map(move |index| from + step * index as f64));
+        let items = arrow::compute::cast(&Float64Array::from_iter_values(items), &item.arrow_type())?;
+        return list_of(call.layout, runs.iter().map(|run| run.2), items, nulls);
+    }
+    let args: Vec<_> = call.args.iter().map(|arg| digits(&arg.array).map(|digits| arg.cells(digits))).try_collect()?;
+    let unit = i128::from(item.unit_micros().unwrap_or(1));
+    let run = |row| {
+        let (from, to, step) =
+            (args[0].get(row)?, args[1].get(row)?, Some(args[2].get(row)? / unit).filter(|step| *step != 0)?);
+        Some((from, step, ((to - from + step - step.signum()) / step).clamp(0, u32::MAX.into())))
+    };
+    let runs = (0..call.rows).map(|row| run(row).unwrap_or_default()).collect_vec();
+    check_items(runs.iter().map(|run| run.2 as usize).sum())?;
+    let items = runs.iter().flat_map(|(from, step, count)| (0..*count).map(move |index| from + step * index));
+    list_of(call.layout, runs.iter().map(|run| run.2 as usize), from_digits(items.collect_vec().into(), &item)?, nulls)
+}

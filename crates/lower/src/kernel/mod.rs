@@ -1,0 +1,178 @@
+//! The kernels: one for each [`Function`], from arrays to an array.
+//!
+//! A kernel may meet NULL in any argument, whatever its type says: the members of a NULL struct are NULL too.
+
+mod arithmetic;
+mod basic;
+mod cast;
+mod compare;
+mod datum;
+mod like;
+mod list;
+mod math;
+mod nested;
+mod string;
+mod time;
+mod time_text;
+
+pub use cast::cast;
+use compare::plain_nans;
+pub use compare::plain_zeros;
+pub use datum::Datum;
+pub use nested::{compact, list_of, parents, present, take};
+
+use crate::compile::Node;
+use arrow::array::{ArrayRef, AsArray, BinaryViewBuilder, BooleanArray, Float64Array, Int64Array};
+use arrow::datatypes::DataType;
+use std::any::Any;
+use std::cell::OnceCell;
+use std::sync::{Arc, OnceLock};
+use weir_types::{Error, Result, YqlType, bail, error};
+use weir_yql::{Function, limits};
+
+/// What a call has worked out from an argument that is the same for the whole query.
+#[derive(Default)]
+pub struct Memo(OnceLock<Arc<dyn Any + Send + Sync>>);
+
+/// One call, over one batch.
+pub struct Call<'a> {
+    /// The result's type, without its `?`.
+    ty: &'a YqlType,
+    layout: &'a DataType,
+    nodes: &'a [Arc<Node>],
+    args: Vec<Datum>,
+    rows: usize,
+    memo: &'a Memo,
+    failure: OnceCell<Error>,
+}
+
+impl<'a> Call<'a> {
+    pub fn new(node: &'a Node, nodes: &'a [Arc<Node>], args: Vec<Datum>, rows: usize, memo: &'a Memo) -> Self {
+        Self { ty: node.ty.required(), layout: &node.layout, nodes, args, rows, memo, failure: OnceCell::new() }
+    }
+
+    pub fn run(self, function: Function) -> Result<ArrayRef> {
+        let result = match function {
+            Function::Not => Ok(Arc::new(arrow::compute::not(self.array(0)?.as_boolean())?) as ArrayRef),
+            Function::IsNull => Ok(Arc::new(arrow::compute::is_null(&self.array(0)?)?) as ArrayRef),
+            Function::Compare(comparison) => compare::compare(&self, comparison),
+            Function::Same => compare::same(&self),
+            Function::In { standard } => compare::is_in(&self, standard),
+            Function::Arithmetic(operator) => arithmetic::arithmetic(&self, operator),
+            Function::Checked(operator) => arithmetic::checked(&self, operator),
+            Function::Negate => arithmetic::negate(&self),
+            Function::Bits(operator) => arithmetic::bits(&self, operator),
+            Function::BitCast => arithmetic::bit_cast(&self.array(0)?, self.layout),
+            Function::Cast | Function::Convert => cast::call(&self, function == Function::Convert),
+            Function::Retype => self.array(0),
+            Function::Just => nested::just(self.array(0)?, &self.nodes[0].ty, None),
+            Function::Present => present(&self.array(0)?, &self.nodes[0].ty),
+            Function::Build => nested::struct_of(self.layout, self.arrays()?, None, self.rows),
+            Function::Member(index) => nested::member(&self.array(0)?, index),
+            Function::Basic(function) => basic::run(&self, function),
+            Function::String(function) => string::run(&self, function),
+            Function::Time(function) => time::run(&self, function),
+            Function::List(function) => list::run(&self, function),
+            Function::Math(function) => math::run(&self, function),
+            Function::And | Function::Or | Function::If | Function::Coalesce => {
+                bail!(Internal, "{function:?} has no kernel")
+            }
+        };
+        self.failure.into_inner().map_or(result, Err)
+    }
+
+    /// The type of an argument, without its `?`.
+    fn arg_type(&self, index: usize) -> &'a YqlType {
+        self.nodes[index].ty.required()
+    }
+
+    /// An argument, with a value for each row.
+    fn array(&self, index: usize) -> Result<ArrayRef> {
+        self.args[index].expand(self.rows)
+    }
+
+    fn arrays(&self) -> Result<Vec<ArrayRef>> {
+        self.args.iter().map(|arg| arg.expand(self.rows)).collect()
+    }
+
+    /// Lets a function of one row fail the whole call.
+    fn check<T>(&self, outcome: Result<T>) -> Option<T> {
+        outcome.map_err(|error| self.failure.set(error)).ok()
+    }
+
+    /// What `prepare` makes of the arguments from `first` on, kept for later batches if they never change.
+    fn prepared<T: Any + Send + Sync>(&self, first: usize, prepare: impl FnOnce() -> Result<T>) -> Result<Arc<T>> {
+        if let Some(known) = self.memo.0.get().and_then(|known| known.clone().downcast().ok()) {
+            return Ok(known);
+        }
+        let prepared = Arc::new(prepare()?);
+        if self.nodes[first..].iter().all(|node| node.is_settled()) {
+            self.memo.0.get_or_init(|| prepared.clone());
+        }
+        Ok(prepared)
+    }
+
+    fn each_bool(&self, row: impl FnMut(usize) -> Option<bool>) -> Result<ArrayRef> {
+        Ok(Arc::new((0..self.rows).map(row).collect::<BooleanArray>()))
+    }
+
+    fn each_real(&self, row: impl FnMut(usize) -> Option<f64>) -> Result<ArrayRef> {
+        Ok(Arc::new((0..self.rows).map(row).collect::<Float64Array>()))
+    }
+
+    /// Integers or counts of time; those outside the result's type are NULL.
+    fn each_integer(&self, row: impl FnMut(usize) -> Option<i64>) -> Result<ArrayRef> {
+        cast::from_counts(&(0..self.rows).map(row).collect::<Int64Array>(), self.ty)
+    }
+
+    /// Strings that are there to be copied.
+    fn each_slice<'s>(&self, mut row: impl FnMut(usize) -> Option<&'s [u8]>) -> Result<ArrayRef> {
+        let mut strings = BinaryViewBuilder::with_capacity(self.rows);
+        (0..self.rows).for_each(|index| strings.append_option(row(index)));
+        as_text(strings, self.layout)
+    }
+
+    /// Strings that are written to an empty buffer.
+    fn each_string(&self, mut row: impl FnMut(usize, &mut Vec<u8>) -> Option<()>) -> Result<ArrayRef> {
+        let (mut strings, mut buffer) = (BinaryViewBuilder::with_capacity(self.rows), Vec::new());
+        for index in 0..self.rows {
+            buffer.clear();
+            let is_valid = row(index, &mut buffer).is_some();
+            check_length(buffer.len())?;
+            strings.append_option(is_valid.then_some(&buffer));
+        }
+        as_text(strings, self.layout)
+    }
+
+    /// Lists of strings, which are given one at a time.
+    fn each_list(&self, mut row: impl FnMut(usize, &mut dyn FnMut(&[u8])) -> Option<()>) -> Result<ArrayRef> {
+        let (mut items, mut lengths, mut valid) = (BinaryViewBuilder::new(), Vec::new(), Vec::new());
+        for index in 0..self.rows {
+            let mut length = 0;
+            let outcome = row(index, &mut |item| {
+                items.append_value(item);
+                length += 1;
+            });
+            lengths.push(length);
+            valid.push(outcome.is_some());
+        }
+        list_of(self.layout, lengths, as_text(items, nested::item_field(self.layout)?.data_type())?, Some(valid.into()))
+    }
+}
+
+fn check_length(bytes: usize) -> Result<()> {
+    if bytes > limits::STRING_BYTES {
+        bail!(Query, "a computed string is longer than {} MB", limits::STRING_BYTES >> 20);
+    }
+    Ok(())
+}
+
+/// Strings in the layout of String or of Utf8.
+fn as_text(mut strings: BinaryViewBuilder, layout: &DataType) -> Result<ArrayRef> {
+    Ok(match layout {
+        DataType::Utf8View => Arc::new(
+            strings.finish().to_string_view().map_err(|_| error!(Query, "a computed Utf8 value is not valid UTF-8"))?,
+        ),
+        _ => Arc::new(strings.finish()),
+    })
+}

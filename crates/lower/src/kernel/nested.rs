@@ -1,0 +1,126 @@
+//! Taking apart and putting together arrays of lists, structs and nested optionals.
+
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, ListArray, StructArray, UInt32Array, new_null_array};
+use arrow::buffer::{NullBuffer, OffsetBuffer};
+use arrow::datatypes::{DataType, Field, FieldRef};
+use std::{iter, ops::Range, sync::Arc};
+use weir_types::{Result, YqlType, bail};
+use weir_yql::limits;
+
+pub fn take(array: &ArrayRef, rows: &UInt32Array) -> Result<ArrayRef> {
+    if array.is_empty() {
+        return Ok(new_null_array(array.data_type(), rows.len()));
+    }
+    // Repeating a list repeats its items, so the size is checked before any are copied.
+    if let Some(lists) = array.as_list_opt::<i32>() {
+        check_items(rows.iter().flatten().map(|row| lists.value_length(row as usize) as usize).sum())?;
+    }
+    Ok(arrow::compute::take(array, rows, None)?)
+}
+
+pub fn check_items(count: usize) -> Result<()> {
+    if count > limits::LIST_ITEMS {
+        bail!(Query, "the lists computed for one batch of rows have more than {} items", limits::LIST_ITEMS);
+    }
+    Ok(())
+}
+
+/// The array with NULL also where `nulls` has it.
+pub fn with_nulls(array: ArrayRef, nulls: Option<&NullBuffer>) -> Result<ArrayRef> {
+    match nulls.filter(|nulls| nulls.null_count() > 0 && !array.data_type().is_null()) {
+        Some(nulls) => Ok(arrow::compute::nullif(&array, &BooleanArray::from(!nulls.inner()))?),
+        None => Ok(array),
+    }
+}
+
+pub fn member(array: &ArrayRef, index: usize) -> Result<ArrayRef> {
+    with_nulls(array.as_struct().column(index).clone(), array.nulls())
+}
+
+pub fn struct_of(
+    layout: &DataType,
+    members: Vec<ArrayRef>,
+    nulls: Option<NullBuffer>,
+    rows: usize,
+) -> Result<ArrayRef> {
+    let DataType::Struct(fields) = layout else { bail!(Internal, "{layout} is not a struct") };
+    Ok(Arc::new(StructArray::try_new_with_length(fields.clone(), members, nulls, rows)?))
+}
+
+/// Values of `ty` as values of `ty?`, which are NULL where `nulls` says.
+pub fn just(array: ArrayRef, ty: &YqlType, nulls: Option<NullBuffer>) -> Result<ArrayRef> {
+    if !ty.is_nullable() {
+        return with_nulls(array, nulls.as_ref());
+    }
+    let (layout, rows) = (YqlType::Optional(Box::new(ty.clone())).arrow_type(), array.len());
+    struct_of(&layout, vec![array], nulls, rows)
+}
+
+/// Values of `ty` without their outermost `?`.
+pub fn present(array: &ArrayRef, ty: &YqlType) -> Result<ArrayRef> {
+    if matches!(ty, YqlType::Optional(item) if item.is_nullable()) { member(array, 0) } else { Ok(array.clone()) }
+}
+
+pub fn item_field(layout: &DataType) -> Result<&FieldRef> {
+    let DataType::List(field) = layout else { bail!(Internal, "{layout} is not a list") };
+    Ok(field)
+}
+
+pub fn list_of(
+    layout: &DataType,
+    lengths: impl IntoIterator<Item = usize>,
+    items: ArrayRef,
+    nulls: Option<NullBuffer>,
+) -> Result<ArrayRef> {
+    check_items(items.len())?;
+    Ok(Arc::new(ListArray::try_new(item_field(layout)?.clone(), OffsetBuffer::from_lengths(lengths), items, nulls)?))
+}
+
+/// The positions of a list's items; none if it is NULL.
+pub fn span(lists: &ListArray, row: usize) -> Range<usize> {
+    let start = lists.offsets()[row] as usize;
+    start..if lists.is_valid(row) { lists.offsets()[row + 1] as usize } else { start }
+}
+
+/// The same lists, with no items that belong to none of them.
+pub fn compact(array: &ArrayRef) -> Result<ListArray> {
+    let lists = array.as_list::<i32>();
+    let spans = || (0..lists.len()).map(|row| span(lists, row));
+    let (first, count) = (lists.offsets()[0] as usize, spans().map(|span| span.len()).sum());
+    let items = match lists.offsets()[lists.len()] as usize - first {
+        _ if count == lists.values().len() => return Ok(lists.clone()),
+        stored if stored == count => lists.values().slice(first, count),
+        _ => take(lists.values(), &spans().flatten().map(|item| item as u32).collect())?,
+    };
+    let field = Arc::new(Field::new_list_field(items.data_type().clone(), true));
+    Ok(ListArray::try_new(
+        field,
+        OffsetBuffer::from_lengths(spans().map(|span| span.len())),
+        items,
+        lists.nulls().cloned(),
+    )?)
+}
+
+/// For each item of compact lists, the row of its list.
+pub fn parents(lists: &ListArray) -> UInt32Array {
+    let rows = lists.offsets().lengths().enumerate().flat_map(|(row, length)| iter::repeat_n(row as u32, length));
+    rows.collect::<Vec<_>>().into()
+}
+
+/// Lists of the items whose positions `pick` appends, for each row that is not NULL in `lists`.
+pub fn rearrange(
+    layout: &DataType,
+    lists: &ListArray,
+    items: &ArrayRef,
+    mut pick: impl FnMut(usize, &mut Vec<u32>),
+) -> Result<ArrayRef> {
+    let (mut picked, mut lengths) = (Vec::new(), Vec::with_capacity(lists.len()));
+    for row in 0..lists.len() {
+        let before = picked.len();
+        if lists.is_valid(row) {
+            pick(row, &mut picked);
+        }
+        lengths.push(picked.len() - before);
+    }
+    list_of(layout, lengths, take(items, &picked.into())?, lists.nulls().cloned())
+}

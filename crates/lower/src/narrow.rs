@@ -1,0 +1,93 @@
+//! Comparisons with constants, moved into the type of the other side.
+//!
+//! The checker widens both sides of a comparison. Where one is a constant, narrowing it instead gives the same answers.
+
+use crate::compile::{Node, values_array};
+use crate::kernel::{self, Datum};
+use arrow::array::{Array, ArrayRef};
+use arrow::compute::filter;
+use itertools::Itertools;
+use std::{cmp::Ordering, sync::Arc};
+use weir_types::YqlType;
+use weir_yql::{Comparison, Function, TypeClass, Value};
+
+/// What was widened for a comparison, if widening keeps values apart and in order.
+fn widened(node: &Node) -> Option<&Arc<Node>> {
+    let (Function::Cast, [inner]) = node.as_call()? else { return None };
+    let (from, to) = (inner.ty.required(), node.ty.required());
+    let keeps_order = match (from, to) {
+        (YqlType::Utf8, YqlType::String) | (YqlType::Float, YqlType::Double) => true,
+        (_, YqlType::Double) => from.is_integer(),
+        _ if from.is_time() => {
+            to.is_time() && !from.is_zoned() && !to.is_zoned() && from.unit_micros() >= to.unit_micros()
+        }
+        _ if from.is_interval() => to.is_interval(),
+        _ => (from.is_integer() && to.is_integer()) || (from.is_integer() || from.is_decimal()) && to.is_decimal(),
+    };
+    let holds_all = || match (from.range(), to.range()) {
+        (Some(own), Some(other)) => {
+            let scale = |ty: &YqlType| if let YqlType::Decimal { scale, .. } = ty { u32::from(*scale) } else { 0 };
+            let step = scale(to).checked_sub(scale(from)).map(|digits| 10i128.pow(digits));
+            step.is_some_and(|step| {
+                [own.start(), own.end()].iter().all(|end| other.contains(&end.saturating_mul(step)))
+            })
+        }
+        _ => true,
+    };
+    (keeps_order && holds_all()).then_some(inner)
+}
+
+/// Constants in the type of `narrow`, and how each then stands to what it was. NULL is one that has no such value.
+fn narrowed(values: &ArrayRef, wide: &YqlType, narrow: &YqlType) -> Option<(ArrayRef, Vec<Option<Ordering>>)> {
+    let (wide, narrow) = (wide.required(), narrow.required());
+    if wide.is_float() {
+        // Past 2^53 a Double stands for several integers, and NaN has no place in the order.
+        let (reals, limit) =
+            (Datum::rows(values.clone()).reals().ok()?, if narrow.is_float() { f64::MAX } else { 2f64.powi(53) });
+        (0..values.len()).all(|row| reals.get(row).is_none_or(|real| real.abs() < limit)).then_some(())?;
+    }
+    let converted = kernel::cast(values, wide, narrow).ok()?;
+    let restored = kernel::cast(&converted, narrow, wide).ok()?;
+    let (restored, values) = (kernel::plain_zeros(&restored), kernel::plain_zeros(values));
+    let compare = arrow::array::make_comparator(&restored, &values, Default::default()).ok()?;
+    let orderings = (0..values.len()).map(|row| converted.is_valid(row).then(|| compare(row, row))).collect();
+    Some((converted, orderings))
+}
+
+/// Turns `CAST(column) < constant` into `column < constant`, which is cheaper and which a scan can prune by.
+pub fn narrow_comparison(comparison: Comparison, left: &Node, right: &Node) -> Option<(Comparison, Vec<Arc<Node>>)> {
+    use Comparison::*;
+    let (inner, value) = (widened(left)?, right.as_constant().filter(|value| value.is_valid(0))?);
+    let (narrow, orderings) = narrowed(value, &right.ty, &inner.ty)?;
+    let never = || {
+        let least = *inner.ty.required().range().filter(|_| !inner.ty.required().is_decimal())?.start();
+        let least = values_array([&Value::Int(least)].into_iter(), &inner.ty).ok()?;
+        Some((if comparison == Eq { Lt } else { Ge }, least))
+    };
+    let (comparison, narrow) = match (orderings[0], comparison) {
+        (Some(Ordering::Equal), _) => (comparison, narrow),
+        (_, Eq | Ne) => never()?,
+        (Some(Ordering::Less), Lt | Le) => (Le, narrow),
+        (Some(Ordering::Less), Gt | Ge) => (Gt, narrow),
+        (Some(Ordering::Greater), Lt | Le) => (Lt, narrow),
+        (Some(Ordering::Greater), Gt | Ge) => (Ge, narrow),
+        (None, _) => return None,
+    };
+    Some((comparison, vec![inner.clone(), Node::constant(narrow, inner.ty.clone())]))
+}
+
+/// The same for IN. Items that the narrow type cannot hold are dropped.
+pub fn narrow_items(value: &Node, list: &Node) -> Option<Vec<Arc<Node>>> {
+    let (inner, lists) = (widened(value)?, kernel::compact(list.as_constant().filter(|list| list.is_valid(0))?).ok()?);
+    let (narrow, orderings) = narrowed(lists.values(), &value.ty, &inner.ty)?;
+    let keep = orderings
+        .iter()
+        .enumerate()
+        .map(|(row, ordering)| *ordering == Some(Ordering::Equal) || lists.values().is_null(row));
+    let items = filter(&narrow, &keep.collect_vec().into()).ok()?;
+    // With no items left, a NULL value would give false where it gave NULL.
+    let items =
+        Some(items).filter(|items| !items.is_empty() || !value.ty.is_nullable() || lists.values().is_empty())?;
+    let ty = YqlType::List(Box::new(inner.ty.clone().nullable()));
+    Some(vec![inner.clone(), Node::constant(kernel::list_of(&ty.arrow_type(), [items.len()], items, None).ok()?, ty)])
+}
