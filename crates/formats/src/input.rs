@@ -15,6 +15,7 @@ mod json;
 mod ledger;
 mod names;
 mod options;
+mod parameters;
 mod parquet;
 mod pipeline;
 mod records;
@@ -24,6 +25,9 @@ mod text_input;
 
 pub use contract::{Context, Input, MAX_RECORD_BYTES, Progress, Rejected, Sink, Source, Summary, Target};
 pub use options::{BinaryStrings, DateOrder, Escapes, InputFormat, ReadOptions};
+pub use parameters::{
+    Batching, MAX_PARAMETER_BYTES, ParameterFormat, ParameterOptions, ParameterReader, ParameterSets, key_prefix,
+};
 
 use convert::Rules;
 use feed::{Feed, Step};

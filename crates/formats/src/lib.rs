@@ -9,6 +9,9 @@ mod output;
 mod scan;
 
 pub use input::{
+    Batching, MAX_PARAMETER_BYTES, ParameterFormat, ParameterOptions, ParameterReader, ParameterSets, key_prefix,
+};
+pub use input::{
     BinaryStrings, Context, DateOrder, Escapes, Input, InputFormat, MAX_RECORD_BYTES, Progress, ReadOptions, Rejected,
     Sink, Source, Summary, Target, create_table_text, infer, read, read_inferring,
 };

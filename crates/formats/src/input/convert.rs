@@ -11,7 +11,7 @@ mod times;
 
 pub(super) use numbers::{plain_number, survives_as_float};
 pub(super) use problem::{Problem, quote};
-pub(super) use rules::Rules;
+pub(super) use rules::{Rules, owned};
 
 use super::cell::{Cell, Kind};
 use crate::scan::window;

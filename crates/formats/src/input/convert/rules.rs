@@ -130,7 +130,7 @@ pub(super) fn in_range(ty: &YqlType, count: i128) -> Result<Value<'static>, Prob
     }
 }
 
-fn owned(value: Value<'_>) -> Value<'static> {
+pub(crate) fn owned(value: Value<'_>) -> Value<'static> {
     match value {
         Value::Bool(value) => Value::Bool(value),
         Value::Integer(count) => Value::Integer(count),

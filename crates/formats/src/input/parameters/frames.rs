@@ -1,0 +1,150 @@
+//! Cutting an input into frames as it arrives: lines, CSV records, or the whole of it.
+
+use super::datum::Misfit;
+use super::{MAX_PARAMETER_BYTES, ParameterFormat, ParameterOptions};
+use crate::Source;
+use crate::input::cell::{Kind, PADDING};
+use crate::input::csv::Dialect;
+use std::fs::File;
+use std::io::{self, Read, Seek, SeekFrom};
+use weir_types::{Error, Result, bail, error};
+
+const READ_BYTES: usize = 256 << 10;
+const BYTE_ORDER_MARK: &[u8] = b"\xEF\xBB\xBF";
+
+pub(super) struct Frames {
+    reader: Box<dyn Read + Send>,
+    /// Its first `filled` bytes are input, of which those before `start` are used up.
+    buffer: Vec<u8>,
+    start: usize,
+    filled: usize,
+    /// How far past `start` no line ends.
+    searched: usize,
+    next_line: u64,
+    is_at_end: bool,
+    format: ParameterFormat,
+    newline_delimited: bool,
+    sets: usize,
+}
+
+pub(super) struct Frame<'a> {
+    /// Without its line end.
+    pub bytes: &'a [u8],
+    pub line: u64,
+    pub is_whole_input: bool,
+    dialect: Option<Dialect>,
+}
+
+/// The unescaped text of a CSV field, and whether it was quoted.
+pub(super) type Field = (Vec<u8>, Kind);
+
+impl Frames {
+    pub fn new(source: Source, options: &ParameterOptions) -> Result<Self> {
+        let reader: Box<dyn Read + Send> = match source {
+            Source::Stream(stream) => stream,
+            Source::Path(path) => Box::new(File::open(&path).map_err(|error| Error::io(path.display(), error))?),
+            Source::File { mut file, offset } => Box::new(file.seek(SeekFrom::Start(offset)).map(|_| file)?),
+        };
+        let ParameterOptions { format, newline_delimited, .. } = *options;
+        let (buffer, start, filled, searched, is_at_end, sets) = Default::default();
+        Ok(Self { reader, buffer, start, filled, searched, next_line: 1, is_at_end, format, newline_delimited, sets })
+    }
+
+    pub fn is_unframed(&self) -> bool {
+        !self.newline_delimited
+    }
+
+    /// Counts a set of values, and gives the number so far.
+    pub fn count_set(&mut self) -> usize {
+        self.sets += 1;
+        self.sets
+    }
+
+    /// Whether no more input will arrive. Frames may still be waiting.
+    pub fn has_ended(&self) -> bool {
+        self.is_at_end
+    }
+
+    /// Reads once. A stream that has nothing for a while gives nothing.
+    pub fn fill(&mut self) -> Result<()> {
+        if self.start > 0 {
+            self.buffer.copy_within(self.start..self.filled, 0);
+            self.filled -= std::mem::take(&mut self.start);
+        }
+        if self.filled > MAX_PARAMETER_BYTES {
+            bail!(BadRequest, "one set of parameters is over the limit of {} MiB", MAX_PARAMETER_BYTES >> 20);
+        }
+        self.buffer.resize(self.buffer.len().max(self.filled + READ_BYTES), 0);
+        match self.reader.read(&mut self.buffer[self.filled..][..READ_BYTES]) {
+            Ok(0) => self.is_at_end = true,
+            Ok(length) => self.filled += length,
+            Err(error) if matches!(error.kind(), io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted) => {}
+            Err(error) => return Err(error.into()),
+        }
+        Ok(())
+    }
+
+    /// The next frame that has arrived whole.
+    pub fn next(&mut self) -> Option<Frame<'_>> {
+        if self.is_unframed() && !self.is_at_end {
+            return None;
+        }
+        let (line, is_raw) = (self.next_line, self.format == ParameterFormat::Raw);
+        let dialect = self.format.delimiter().map(|delimiter| Dialect {
+            delimiter,
+            newline: b'\n',
+            padded: false,
+            backslash: false,
+        });
+        let rest = &self.buffer[self.start..self.filled];
+        let is_whole_input = self.is_unframed() && line == 1 && (dialect.is_none() || rest.is_empty());
+        let newline = match dialect {
+            _ if is_whole_input => None,
+            Some(dialect) => dialect.split_record(rest, 0, &mut Vec::new()),
+            None => memchr::memchr(b'\n', &rest[self.searched..]).map(|found| self.searched + found),
+        };
+        let mut bytes = match newline {
+            Some(newline) => &rest[..newline],
+            None if self.is_at_end && (is_whole_input || !rest.is_empty()) => rest,
+            None => {
+                self.searched = rest.len();
+                return None;
+            }
+        };
+        (self.start, self.searched) = (self.filled.min(self.start + bytes.len() + 1), 0);
+        self.next_line += 1 + dialect.map_or(0, |_| memchr::memchr_iter(b'\n', bytes).count() as u64);
+        if line == 1 && !is_raw {
+            bytes = bytes.strip_prefix(BYTE_ORDER_MARK).unwrap_or(bytes);
+        }
+        Some(Frame { bytes, line, is_whole_input, dialect })
+    }
+}
+
+impl Frame<'_> {
+    pub fn fields(&self) -> Result<Vec<Field>, Misfit> {
+        let (record, mut cells) = ([self.bytes, b"\n", &[0; PADDING]].concat(), Vec::new());
+        let dialect = self.dialect.expect("only CSV and TSV have fields");
+        dialect.split_record(&record, 0, &mut cells).ok_or_else(|| Misfit::new("a quoted field is not closed"))?;
+        let field = |cell: &crate::input::cell::Cell| {
+            let mut text = Vec::new();
+            cell.push_text(&record, &mut text)
+                .map_err(|_| Misfit::new("a quote inside a quoted field must be doubled"))?;
+            Ok((text, if cell.kind() == Kind::Bare { Kind::Bare } else { Kind::Quoted }))
+        };
+        cells.iter().map(field).collect()
+    }
+
+    pub fn only_field(&self) -> Result<Field, Misfit> {
+        let [field] = <[Field; 1]>::try_from(self.fields()?)
+            .map_err(|fields| Misfit::new(format!("expected 1 field, got {}", fields.len())))?;
+        Ok(field)
+    }
+
+    pub fn names(&self) -> Result<Vec<String>> {
+        let fields = self.fields().map_err(|misfit| misfit.into_error(None))?;
+        let name = |(text, _): Field| {
+            Ok(String::from_utf8(text).map_err(|_| error!(BadRequest, "the header is not UTF-8"))?.trim().into())
+        };
+        fields.into_iter().map(name).collect()
+    }
+}
