@@ -29,6 +29,12 @@ pub enum Dialect {
 }
 
 pub fn compile(text: &str, catalog: &dyn Catalog, dialect: Dialect) -> Result<Script> {
-    let script = syntax::parse(text, dialect).and_then(|statements| check::script(&statements, catalog, dialect));
+    compile_after(text, catalog, dialect, 0)
+}
+
+/// The rest of a script whose first `ended` transactions have run, and show in `catalog`.
+pub fn compile_after(text: &str, catalog: &dyn Catalog, dialect: Dialect, ended: usize) -> Result<Script> {
+    let script =
+        syntax::parse(text, dialect).and_then(|statements| check::script(&statements, catalog, dialect, ended));
     script.map_err(|fault| fault.into_error(text))
 }

@@ -80,7 +80,12 @@ const SWITCHES: [(&str, Switch); 15] = [
     ("CoalesceJoinKeysOnQualifiedAll", |_, _| ()),
 ];
 
-pub(crate) fn script(statements: &[ast::Statement], catalog: &dyn Catalog, dialect: Dialect) -> Result<Script> {
+pub(crate) fn script(
+    statements: &[ast::Statement],
+    catalog: &dyn Catalog,
+    dialect: Dialect,
+    mut ended: usize,
+) -> Result<Script> {
     let ansi = dialect == Dialect::Query;
     let mut checker = Checker {
         catalog,
@@ -92,8 +97,33 @@ pub(crate) fn script(statements: &[ast::Statement], catalog: &dyn Catalog, diale
         last_id: 0,
         nesting: 0,
     };
-    let checked = statements.iter().filter_map(|statement| checker.statement(statement).transpose());
-    Ok(Script { statements: checked.collect::<Result<_>>()?, parameters: checker.parameters })
+    let (mut checked, mut committed, mut open) = (Vec::new(), checker.overlay.clone(), None);
+    for statement in statements {
+        match statement {
+            ast::Statement::Boundary(..) if ended > 0 => ended -= 1,
+            ast::Statement::Boundary(ast::Boundary::Begin, span) if open.is_some() => {
+                fail!(*span, "a transaction is already open; end it with COMMIT or ROLLBACK")
+            }
+            ast::Statement::Boundary(boundary, span) => {
+                open = (*boundary == ast::Boundary::Begin).then_some(*span);
+                if *boundary == ast::Boundary::Rollback {
+                    checker.overlay.clone_from(&committed);
+                } else {
+                    committed.clone_from(&checker.overlay);
+                }
+                checked.extend(checker.statement(statement)?);
+            }
+            // A name for a table that has since been dropped is missed only if it is used again.
+            ast::Statement::Bind(_) if ended > 0 => _ = checker.statement(statement),
+            ast::Statement::Pragma { .. } | ast::Statement::Declare { .. } => _ = checker.statement(statement)?,
+            _ if ended > 0 => {}
+            _ => checked.extend(checker.statement(statement)?),
+        }
+    }
+    if let Some(span) = open {
+        fail!(span, "this transaction has no COMMIT or ROLLBACK; a transaction cannot outlast its script");
+    }
+    Ok(Script { statements: checked, parameters: checker.parameters })
 }
 
 impl Checker<'_> {
@@ -102,6 +132,8 @@ impl Checker<'_> {
             ast::Statement::Pragma { name, values } => return self.pragma(name, values).map(|()| None),
             ast::Statement::Declare { name, ty } => return self.declare(name, ty).map(|()| None),
             ast::Statement::Bind(binding) => return self.bind_global(binding).map(|()| None),
+            ast::Statement::Boundary(ast::Boundary::Rollback, _) => Statement::Rollback,
+            ast::Statement::Boundary(..) => Statement::Commit,
             ast::Statement::Select(query) => {
                 let relation = self.query(query, true)?;
                 Statement::Select { columns: relation.columns(), relation }

@@ -12,10 +12,25 @@ pub struct Script {
 
 #[derive(Debug, Clone)]
 pub enum Statement {
-    Select { relation: Relation, columns: Vec<Column> },
+    Select {
+        relation: Relation,
+        columns: Vec<Column>,
+    },
     CreateTable(CreateTable),
-    DropTable { path: String, if_exists: bool },
+    DropTable {
+        path: String,
+        if_exists: bool,
+    },
     Write(Write),
+    /// Ends a transaction; the next statement begins another. `BEGIN` is one too.
+    Commit,
+    Rollback,
+}
+
+impl Statement {
+    pub fn ends_transaction(&self) -> bool {
+        matches!(self, Self::Commit | Self::Rollback)
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]

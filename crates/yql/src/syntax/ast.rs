@@ -13,6 +13,7 @@ pub struct Name {
 
 #[derive(Debug)]
 pub enum Statement {
+    Boundary(Boundary, Span),
     Pragma {
         name: Name,
         values: Vec<Name>,
@@ -306,4 +307,12 @@ impl From<Expr> for Aliased {
     fn from(expr: Expr) -> Self {
         Self { expr, alias: None }
     }
+}
+
+/// A statement that ends one transaction of a script, and so begins the next.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Boundary {
+    Begin,
+    Commit,
+    Rollback,
 }

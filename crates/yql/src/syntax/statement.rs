@@ -6,10 +6,13 @@ use super::{Parser, Result, fail, suggestion};
 use crate::WriteMode;
 
 #[rustfmt::skip]
-const UNSUPPORTED: [&str; 23] = [
-    "ALTER TABLE", "ALTER", "ANALYZE", "BACKUP", "BATCH", "BEGIN", "COMMIT", "DEFINE", "DISCARD", "DO", "EVALUATE",
-    "EXPLAIN", "EXPORT", "GRANT", "IMPORT", "PROCESS", "REDUCE", "RESTORE", "REVOKE", "ROLLBACK", "SHOW", "TRUNCATE", "USE",
+const UNSUPPORTED: [&str; 20] = [
+    "ALTER TABLE", "ALTER", "ANALYZE", "BACKUP", "BATCH", "DEFINE", "DISCARD", "DO", "EVALUATE",
+    "EXPLAIN", "EXPORT", "GRANT", "IMPORT", "PROCESS", "REDUCE", "RESTORE", "REVOKE", "SHOW", "TRUNCATE", "USE",
 ];
+
+const BOUNDARIES: [(&str, Boundary); 3] =
+    [("BEGIN", Boundary::Begin), ("COMMIT", Boundary::Commit), ("ROLLBACK", Boundary::Rollback)];
 
 impl Parser<'_> {
     pub(super) fn script(&mut self) -> Result<Vec<Statement>> {
@@ -52,6 +55,9 @@ impl Parser<'_> {
             Ok(Statement::CreateTable(self.create_table()?))
         } else if self.eat("DROP TABLE") {
             Ok(Statement::DropTable { if_exists: self.eat("IF EXISTS"), path: self.table_path()? })
+        } else if let (span, Some(boundary)) = (self.span(), self.choose(&BOUNDARIES)) {
+            self.eat("TRANSACTION");
+            Ok(Statement::Boundary(boundary, span))
         } else if self.eat("DECLARE") {
             let name = self.binding_name()?;
             self.expect("AS")?;
