@@ -46,6 +46,8 @@ pub enum Test {
 pub enum Slot {
     Column(ColumnId),
     Variable(VariableId),
+    /// A parameter that has a value for each row.
+    Parameter(usize),
     /// A position in [`Compiler::subqueries`].
     Subquery(usize),
 }
@@ -166,11 +168,24 @@ pub struct Compiler<'b> {
     bindings: &'b Bindings,
     shared: HashMap<VariableId, Arc<Node>>,
     pub subqueries: Vec<Relation>,
+    /// The parameters that are columns, and not constants.
+    varying: Vec<usize>,
+    pub has_folded_random: bool,
 }
 
 impl<'b> Compiler<'b> {
     pub fn new(bindings: &'b Bindings) -> Self {
-        Self { bindings, shared: HashMap::default(), subqueries: Vec::new() }
+        Self {
+            bindings,
+            shared: HashMap::default(),
+            subqueries: Vec::new(),
+            varying: Vec::new(),
+            has_folded_random: false,
+        }
+    }
+
+    pub fn with_varying(self, varying: Vec<usize>) -> Self {
+        Self { varying, ..self }
     }
 
     pub fn compile(&mut self, expr: &Expr) -> Result<Arc<Node>> {
@@ -183,6 +198,7 @@ impl<'b> Compiler<'b> {
             ExprKind::Literal(value) => Kind::Constant(values_array([value].into_iter(), &ty)?),
             ExprKind::Column(id) => Kind::Slot(Slot::Column(*id)),
             ExprKind::Variable(id) => Kind::Slot(Slot::Variable(*id)),
+            ExprKind::Parameter(index) if self.varying.contains(index) => Kind::Slot(Slot::Parameter(*index)),
             ExprKind::Parameter(index) => {
                 let value = self.bindings.parameters.get(*index).cloned();
                 Kind::Constant(
@@ -223,7 +239,9 @@ impl<'b> Compiler<'b> {
                 Kind::Constant(kernel::list_of(&ty.arrow_type(), [items.len()], items, None)?)
             }
             ExprKind::Call(function, args) => {
-                let args = args.iter().map(|arg| self.compile(arg)).try_collect()?;
+                let args: Vec<_> = args.iter().map(|arg| self.compile(arg)).try_collect()?;
+                let reads_a_row = |arg: &Arc<Node>| arg.slots.iter().any(|slot| !matches!(slot, Slot::Variable(_)));
+                self.has_folded_random |= function.is_random() && !args.iter().any(reads_a_row);
                 return Ok(simplified_call(*function, args, ty));
             }
         };

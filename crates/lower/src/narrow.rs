@@ -12,7 +12,7 @@ use weir_types::YqlType;
 use weir_yql::{Comparison, Function, TypeClass, Value};
 
 /// What was widened for a comparison, if widening keeps values apart and in order.
-fn widened(node: &Node) -> Option<&Arc<Node>> {
+pub fn widened(node: &Node) -> Option<&Arc<Node>> {
     let (Function::Cast, [inner]) = node.as_call()? else { return None };
     let (from, to) = (inner.ty.required(), node.ty.required());
     let keeps_order = match (from, to) {

@@ -211,7 +211,7 @@ impl Planner<'_> {
                 }
                 Ok(self.subqueries[&index].clone())
             }
-            Slot::Variable(_) => internal_err!("{slot:?} is outside its lambda"),
+            Slot::Variable(_) | Slot::Parameter(_) => internal_err!("{slot:?} is outside its lambda"),
         }
     }
 
