@@ -1,1 +1,63 @@
-fn main() {}
+//! The `weir` command, which also answers to `ydb`. It is always a client of a server.
+//!
+//! Results go to standard output and everything else to standard error. Every failure exits 1.
+
+mod allocator;
+mod args;
+mod config;
+mod database;
+mod failure;
+mod import;
+mod inputs;
+mod parameter_flags;
+mod prompt;
+mod query;
+mod read_flags;
+mod report;
+mod scheme;
+mod table_read;
+
+use args::{Args, Command, Scripting, Table, TableQuery, Tools};
+use clap::Parser;
+use database::Database;
+use failure::{Failure, print};
+use std::process::ExitCode;
+use weir_server::Role;
+use weir_server::protocol;
+
+fn main() -> ExitCode {
+    match Args::try_parse().map_err(Failure::Arguments).and_then(run) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(failure) => failure.report(),
+    }
+}
+
+fn run(args: Args) -> Result<(), Failure> {
+    let database = || Database::chosen_by(&args.global);
+    if !matches!(args.command, Command::Serve { .. }) {
+        failure::exit_on_interrupt()?;
+    }
+    match args.command {
+        Command::Sql(script) => script.run(&database()?, false),
+        Command::Yql(script) | Command::Scripting(Scripting::Yql(script)) => script.run(&database()?, true),
+        Command::Table(Table::Query(query)) => match *query {
+            TableQuery::Execute(query) => query.run(&database()?, protocol::Mode::Run),
+            TableQuery::Explain(query) => query.run(&database()?),
+        },
+        Command::Table(Table::Read(read)) => read.run(&database()?),
+        Command::Config(config) => config.run(&args.global),
+        Command::Table(Table::Drop { path }) => {
+            database()?.run(&protocol::Command::DropTable { path }, &mut ()).map(drop)
+        }
+        Command::Scheme(scheme) => scheme.run(&database()?),
+        Command::Import(import) => import.run(&database()?),
+        Command::Tools(Tools::Infer(infer)) => infer.run(&database()?),
+        Command::Serve { background } => {
+            Database::local(&args.global)?.serve(if background { Role::Background } else { Role::Foreground })
+        }
+        Command::Stop => Database::local(&args.global)?.stop(),
+        Command::Version { semantic, .. } => {
+            print(&format!("{}{}\n", if semantic { "" } else { "Weir " }, env!("CARGO_PKG_VERSION")))
+        }
+    }
+}

@@ -1,1 +1,19 @@
-//! Sessions, statements and imports.
+//! Everything that a caller can do with a database, behind one [`Session`].
+//!
+//! A session's calls block, and belong on a thread with [`STACK_BYTES`] of stack. The work itself
+//! is spread over the engine's own threads. Nothing here knows how a call arrived.
+
+mod cancel;
+mod catalog;
+mod engine;
+mod import;
+mod memory;
+mod query;
+mod scheme;
+
+pub use cancel::Cancel;
+pub use engine::{Engine, STACK_BYTES, Session};
+pub use import::{ImportObserver, ImportOptions, InferOptions};
+pub use memory::{MIN_MEMORY_LIMIT_BYTES, default_memory_limit_bytes};
+pub use query::{Access, Mode, QueryOptions, Report, ResultSink, Rows, TableAccess, TableRange};
+pub use scheme::{Entry, EntryKind, PartitionDescription, PathDescription, TableDescription};

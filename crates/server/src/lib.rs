@@ -1,1 +1,14 @@
-//! The server and its protocol.
+//! The server, and the client that reaches it.
+//!
+//! The command line is always a client. [`local::Directory`] finds or starts the server of a data
+//! directory, [`client::run`] sends it one [`protocol::Command`], and [`serve`] is the other end.
+
+mod cli_service;
+pub mod client;
+mod codec;
+mod lifecycle;
+pub mod local;
+pub mod protocol;
+mod serve;
+
+pub use serve::{Role, serve};

@@ -1,0 +1,153 @@
+//! The tree of commands, and the flags that come before any of them.
+
+use crate::config::{Config, Connection, ConnectionFlags, Location};
+use crate::failure::Failure;
+use crate::table_read::TableRead;
+use crate::{import, query, scheme};
+use bytesize::ByteSize;
+use clap::{Parser, Subcommand};
+use std::path::PathBuf;
+use std::time::Duration;
+
+/// Moves data in, through and out of a database.
+#[derive(Parser)]
+#[command(name = "weir", version, max_term_width = 110)]
+pub struct Args {
+    #[command(flatten)]
+    pub global: Global,
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Database")]
+pub struct Global {
+    /// The directory of the local database [default: `weir` in the user's data directory]
+    #[arg(long, global = true, env = "WEIR_DATA", value_name = "DIR")]
+    pub data: Option<PathBuf>,
+    /// How much memory the server may use, such as 512MiB [default: half of the machine's]
+    #[arg(long, global = true, env = "WEIR_MEMORY_LIMIT", value_name = "SIZE")]
+    pub memory_limit: Option<ByteSize>,
+    /// How long an idle background server stays [default: 5m]
+    #[arg(long, global = true, env = "WEIR_IDLE_EXIT", value_name = "TIME", value_parser = humantime::parse_duration)]
+    pub idle_exit: Option<Duration>,
+    /// Take connection settings from this profile instead of the active one
+    #[arg(short, long, value_name = "NAME")]
+    profile: Option<String>,
+    /// Where profiles are kept [default: weir/config.yaml in the user's configuration directory]
+    #[arg(long, value_name = "FILE")]
+    pub profile_file: Option<PathBuf>,
+    /// Answer yes to every question
+    #[arg(short = 'y', long)]
+    pub assume_yes: bool,
+    /// Make `config info` say where each setting comes from
+    #[arg(short, long, action = clap::ArgAction::Count)]
+    pub verbose: u8,
+    /// Weir always talks to the one server that it is given
+    #[arg(long, hide = true)]
+    no_discovery: bool,
+    #[command(flatten)]
+    flags: ConnectionFlags,
+}
+
+impl Global {
+    pub fn connection(&self) -> Result<Connection, Failure> {
+        Connection::gather(&self.flags, self.profile.as_deref(), &Location::new(self.profile_file.as_deref()).read()?)
+    }
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Run a script of YQL statements as one transaction
+    #[command(after_help = "Example:\n  weir sql -s 'select city, count(*) as n from trips group by city'")]
+    Sql(query::Script),
+    /// Run a script with the defaults of YDB's older services
+    #[command(after_help = "Example:\n  weir yql -f report.sql --format csv")]
+    Yql(query::Script),
+    /// Another name for `yql`
+    #[command(subcommand)]
+    Scripting(Scripting),
+    /// Query, read or drop a table
+    #[command(subcommand)]
+    Table(Table),
+    /// List and describe tables
+    #[command(subcommand)]
+    Scheme(scheme::Scheme),
+    /// Load files into a table
+    #[command(subcommand)]
+    Import(import::Import),
+    /// Derive a table from a file
+    #[command(subcommand)]
+    Tools(Tools),
+    /// Manage connection profiles
+    #[command(subcommand)]
+    Config(Config),
+    /// Run the server in the foreground, taking over from a background one
+    #[command(after_help = "Example:\n  weir serve --data ./db --memory-limit 2GiB")]
+    Serve {
+        #[arg(long, hide = true)]
+        background: bool,
+    },
+    /// Stop the server, cancelling running commands, and wait until its directory is free
+    Stop,
+    /// Print the version
+    Version {
+        /// Print only the number
+        #[arg(long)]
+        semantic: bool,
+        /// Weir never looks for a newer version
+        #[arg(long, hide = true)]
+        disable_checks: bool,
+    },
+}
+
+#[derive(Subcommand)]
+pub enum Scripting {
+    /// Run a script with the defaults of YDB's older services
+    Yql(query::Script),
+}
+
+#[derive(Subcommand)]
+pub enum Table {
+    /// Run queries
+    #[command(subcommand)]
+    Query(Box<TableQuery>),
+    /// Print a table's rows, or a range of them
+    #[command(after_help = "Example:\n  weir table read trips --from '[100]' --limit 10")]
+    Read(TableRead),
+    /// Drop a table
+    Drop { path: String },
+}
+
+#[derive(Subcommand)]
+pub enum TableQuery {
+    /// Run a query
+    #[command(visible_alias = "exec")]
+    #[command(
+        after_help = "Example:\n  weir table query execute -t scan --format json-unicode -q 'select * from trips'"
+    )]
+    Execute(query::TableQuery),
+    /// Print the plan of a query
+    Explain(query::Explain),
+}
+
+#[derive(Subcommand)]
+pub enum Tools {
+    /// Print the CREATE TABLE statement that fits a file
+    #[command(after_help = "Example:\n  weir tools infer csv -p trips trips.csv")]
+    Infer(import::Infer),
+}
+
+/// A time such as `5s`; a bare number counts milliseconds, as in YDB.
+pub fn milliseconds_or_duration(text: &str) -> Result<Duration, humantime::DurationError> {
+    text.parse().map(Duration::from_millis).or_else(|_| humantime::parse_duration(text))
+}
+
+/// A parser for a flag whose values are these names.
+pub fn one_of<T: Copy + Send + Sync + 'static>(
+    named: &'static [(&'static str, T)],
+) -> impl clap::builder::TypedValueParser<Value = T> {
+    use clap::builder::{PossibleValuesParser, TypedValueParser};
+    PossibleValuesParser::new(named.iter().map(|(name, _)| name))
+        .map(|given| named.iter().find(|(name, _)| *name == given).expect("clap has checked the name").1)
+}

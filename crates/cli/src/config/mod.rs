@@ -1,0 +1,205 @@
+//! `config profile` and `config info`. A secret is printed only when a flag asks for it.
+
+mod connection;
+mod file;
+mod profile;
+
+pub use connection::{Connection, ConnectionFlags};
+pub use file::Location;
+
+use crate::args::Global;
+use crate::failure::{Failure, note, print};
+use crate::prompt;
+use clap::Subcommand;
+use profile::Profile;
+use std::io::{self, IsTerminal};
+
+#[derive(Subcommand)]
+pub enum Config {
+    /// Keep connection settings under names
+    #[command(subcommand)]
+    Profile(Box<ProfileCommand>),
+    /// Print the connection settings that a command would use
+    Info(Secrets),
+}
+
+#[derive(Subcommand)]
+pub enum ProfileCommand {
+    /// Make a profile from flags, and from what `get` prints if that is piped in
+    #[command(after_help = "Example:\n  weir config profile get db1 | weir config profile create db2 --user user1")]
+    Create(Definition),
+    /// Change some settings of a profile
+    Update {
+        #[command(flatten)]
+        definition: Definition,
+        #[command(flatten)]
+        unset: Unset,
+    },
+    /// Make a profile, whether or not it exists
+    Replace(Definition),
+    /// Delete a profile
+    #[command(visible_alias = "remove")]
+    Delete {
+        name: String,
+        /// Do not ask, and accept a name that does not exist
+        #[arg(short, long)]
+        force: bool,
+    },
+    /// Use a profile whenever none is named
+    #[command(visible_alias = "set")]
+    Activate { name: String },
+    /// Use no profile unless one is named
+    #[command(visible_alias = "unset")]
+    Deactivate,
+    /// List the profiles
+    List {
+        /// Print their settings too
+        #[arg(long)]
+        with_content: bool,
+        #[command(flatten)]
+        secrets: Secrets,
+    },
+    /// Print a profile's settings
+    Get {
+        name: String,
+        #[command(flatten)]
+        secrets: Secrets,
+    },
+}
+
+#[derive(clap::Args)]
+pub struct Secrets {
+    /// Print passwords and tokens
+    #[arg(long)]
+    show_secrets: bool,
+}
+
+#[derive(clap::Args)]
+pub struct Definition {
+    #[arg(value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    name: String,
+    #[command(flatten)]
+    flags: ConnectionFlags,
+}
+
+#[derive(clap::Args)]
+pub struct Unset {
+    /// Remove the endpoint
+    #[arg(long, conflicts_with = "endpoint")]
+    no_endpoint: bool,
+    /// Remove the database
+    #[arg(long, conflicts_with = "database")]
+    no_database: bool,
+    /// Remove the way to log in
+    #[arg(long)]
+    no_auth: bool,
+    /// Remove the IAM endpoint
+    #[arg(long, conflicts_with = "iam_endpoint")]
+    no_iam_endpoint: bool,
+}
+
+impl Config {
+    pub fn run(self, global: &Global) -> Result<(), Failure> {
+        match self {
+            Self::Info(secrets) => print(&global.connection()?.describe(global.verbose > 0, secrets.show_secrets)?),
+            Self::Profile(command) => command.run(global),
+        }
+    }
+}
+
+impl ProfileCommand {
+    fn run(self, global: &Global) -> Result<(), Failure> {
+        let location = Location::new(global.profile_file.as_deref());
+        match self {
+            Self::Create(definition) => {
+                let (name, profile) = (&definition.name, definition.profile(true)?);
+                location.change(|profiles| match profiles.get(name) {
+                    Ok(_) => {
+                        Err(Failure::Misuse(format!("Profile \"{name}\" already exists; use `update` or `replace`.")))
+                    }
+                    Err(_) => Ok(profiles.put(name, profile)),
+                })
+            }
+            Self::Replace(definition) => {
+                let profile = definition.profile(true)?;
+                location.change(|profiles| Ok(profiles.put(&definition.name, profile)))
+            }
+            Self::Update { definition, unset } => {
+                let changes = definition.profile(false)?;
+                location.change(|profiles| {
+                    let kept = unset.apply(profiles.get(&definition.name)?.clone());
+                    Ok(profiles.put(&definition.name, changes.or(kept)))
+                })
+            }
+            Self::Delete { name, force } => {
+                if !force {
+                    location.read()?.get(&name)?;
+                    if !global.assume_yes && !prompt::confirm(&format!("Delete profile \"{name}\"?"))? {
+                        return Ok(());
+                    }
+                }
+                location.change(|profiles| profiles.delete(&name))
+            }
+            Self::Activate { name } => print(&location.change(|profiles| {
+                profiles.get(&name)?;
+                let news = if profiles.active() == Some(&name) { "is already active" } else { "was activated" };
+                profiles.set_active(Some(&name));
+                Ok(format!("Profile \"{name}\" {news}.\n"))
+            })?),
+            Self::Deactivate => print(&location.change(|profiles| {
+                let news = profiles.active().map(|name| format!("Profile \"{name}\" was deactivated.\n"));
+                profiles.set_active(None);
+                Ok(news.unwrap_or("No profile is active.\n".into()))
+            })?),
+            Self::Get { name, secrets } => print(&location.read()?.get(&name)?.describe(secrets.show_secrets)),
+            Self::List { with_content, secrets } => {
+                let profiles = location.read()?;
+                let entry = |(name, profile): (&str, &Profile)| {
+                    let mark = if profiles.active() == Some(name) { " (active)" } else { "" };
+                    let content = with_content.then(|| format!(":\n{}", profile.describe(secrets.show_secrets)));
+                    format!("{name}{mark}{}", content.unwrap_or("\n".into()))
+                };
+                print(&profiles.all().into_iter().map(entry).collect::<String>())
+            }
+        }
+    }
+}
+
+impl Definition {
+    /// The flags, over whatever is piped in. On a terminal, a new profile with no flags is asked for.
+    fn profile(&self, is_new: bool) -> Result<Profile, Failure> {
+        let mut given = self.flags.to_profile()?;
+        if io::stdin().is_terminal() {
+            if is_new && given == Profile::default() {
+                for (setting, question) in
+                    [("endpoint", "Endpoint (none for the local database):"), ("database", "Database:")]
+                {
+                    Some(prompt::ask(question)?)
+                        .iter()
+                        .filter(|answer| !answer.is_empty())
+                        .try_for_each(|answer| given.set(setting, answer))?;
+                }
+            }
+            return Ok(given);
+        }
+        let text =
+            io::read_to_string(io::stdin()).map_err(|error| Failure::Misuse(format!("cannot read stdin: {error}")))?;
+        let (piped, masked) = Profile::parse(&text)?;
+        if let Some(secret) = masked {
+            note(&format!(
+                "The {secret} was masked in the input, so it is left out. `get --show-secrets` passes it on."
+            ));
+        }
+        Ok(given.or(piped))
+    }
+}
+
+impl Unset {
+    fn apply(&self, mut profile: Profile) -> Profile {
+        let settings =
+            [("endpoint", self.no_endpoint), ("database", self.no_database), ("iam-endpoint", self.no_iam_endpoint)];
+        profile.settings.retain(|name, _| !settings.contains(&(name, true)));
+        profile.authentication.take_if(|_| self.no_auth);
+        profile
+    }
+}

@@ -1,0 +1,69 @@
+//! How a command ends badly, in the forms that YDB's command line uses.
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+use weir_types::{Error, ErrorKind, Position};
+
+pub enum Failure {
+    /// What the argument parser has to say, which may be the help that was asked for.
+    Arguments(clap::Error),
+    Misuse(String),
+    Refused(Error),
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self::Refused(error)
+    }
+}
+
+impl Failure {
+    /// A failure to write the report is dropped, since there is nowhere left to tell of it.
+    pub fn report(self) -> ExitCode {
+        match self {
+            Self::Arguments(error) if !error.use_stderr() => {
+                let _ = error.print();
+                return ExitCode::SUCCESS;
+            }
+            Self::Arguments(error) => {
+                let text = error.to_string();
+                Self::Misuse(text.replace("\nFor more information, try '--help'.", "").trim_end().into()).report();
+            }
+            Self::Misuse(message) => note(&format!("{message}\nTry \"--help\" option for more info.")),
+            Self::Refused(Error { kind, message, position }) => {
+                let place = position.map(|Position { line, column }| format!(":{line}:{column}")).unwrap_or_default();
+                note(&format!("Status: {}\nIssues: \n<main>{place}: Error: {message}", kind.status()));
+            }
+        }
+        ExitCode::FAILURE
+    }
+}
+
+/// Writes a line to standard error, whether or not anyone is there to read it.
+pub fn note(line: &str) {
+    let _ = writeln!(io::stderr(), "{line}");
+}
+
+pub fn print(text: &str) -> Result<(), Failure> {
+    Ok(write_stdout(text.as_bytes())?)
+}
+
+/// Exits quietly when the reader has left, as `head` does. Whatever was to be committed already is.
+pub fn write_stdout(bytes: &[u8]) -> weir_types::Result<()> {
+    let mut stdout = io::stdout();
+    match stdout.write_all(bytes).and_then(|()| stdout.flush()) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => std::process::exit(0),
+        written => written.map_err(|error| Error::io("cannot write the output", error)),
+    }
+}
+
+/// Makes Ctrl+C end the process at once. The server cancels a command whose client has left.
+pub fn exit_on_interrupt() -> Result<(), Failure> {
+    let exit = || {
+        let _ = rustix::io::write(rustix::stdio::stderr(), b"<INTERRUPTED>\n");
+        signal_hook::low_level::exit(1)
+    };
+    // SAFETY: the handler only calls `write` and `_exit`, which are async-signal-safe.
+    let registered = unsafe { signal_hook::low_level::register(signal_hook::consts::SIGINT, exit) };
+    registered.map(drop).map_err(|error| Error::new(ErrorKind::Internal, error.to_string()).into())
+}

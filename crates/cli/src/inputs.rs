@@ -1,0 +1,131 @@
+//! The files that a command reads: in command-line order, a directory in name order, or standard input.
+
+use crate::failure::{Failure, note};
+use clap::{Arg, ArgAction, ArgMatches, FromArgMatches, value_parser};
+use std::fs::{File, Metadata};
+use std::io::{self, IsTerminal};
+use std::os::fd::AsFd;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use walkdir::{DirEntry, WalkDir};
+use weir_server::client::OpenInput;
+use weir_server::local::Handle;
+use weir_server::protocol::InputName;
+use weir_types::error;
+
+/// What Hadoop and Spark leave beside their output.
+const MARKER_FILES: [&str; 3] = ["_SUCCESS", "_metadata", "_common_metadata"];
+
+/// The values of `-i` and the bare arguments. Their order decides which duplicate key wins, and
+/// clap's derive would keep the two apart.
+pub struct Paths(Vec<PathBuf>);
+
+impl clap::Args for Paths {
+    fn augment_args(command: clap::Command) -> clap::Command {
+        let paths = |id| Arg::new(id).value_name("FILE").value_parser(value_parser!(PathBuf)).action(ArgAction::Append);
+        command
+            .arg(paths("files").help("Files or directories, plain, gzip or zstd [default: standard input]"))
+            .arg(paths("input-file").short('i').long("input-file").help("The same as naming a FILE"))
+    }
+
+    fn augment_args_for_update(command: clap::Command) -> clap::Command {
+        Self::augment_args(command)
+    }
+}
+
+impl FromArgMatches for Paths {
+    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
+        let placed = |id| matches.indices_of(id).into_iter().flatten().zip(matches.get_many(id).into_iter().flatten());
+        let mut paths: Vec<(usize, &PathBuf)> = placed("files").chain(placed("input-file")).collect();
+        paths.sort();
+        Ok(Self(paths.into_iter().map(|(_, path)| path.clone()).collect()))
+    }
+
+    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
+        Self::from_arg_matches(matches).map(|paths| *self = paths)
+    }
+}
+
+impl FromIterator<PathBuf> for Paths {
+    fn from_iter<T: IntoIterator<Item = PathBuf>>(paths: T) -> Self {
+        Self(paths.into_iter().collect())
+    }
+}
+
+#[derive(Default)]
+pub struct Inputs(Vec<Input>);
+
+struct Input {
+    /// `None` is standard input.
+    path: Option<PathBuf>,
+    metadata: Metadata,
+}
+
+impl Paths {
+    /// Fails on a missing file before anything is read.
+    pub fn resolve(&self) -> Result<Inputs, Failure> {
+        let stdin = [PathBuf::from("-")];
+        let mut inputs = Vec::new();
+        for path in if self.0.is_empty() { &stdin[..] } else { &self.0 } {
+            let found = add(path, &mut inputs);
+            found.map_err(|error| Failure::Misuse(format!("cannot read {}: {error}", path.display())))?;
+        }
+        Ok(Inputs(inputs))
+    }
+}
+
+fn add(path: &Path, inputs: &mut Vec<Input>) -> io::Result<()> {
+    if path == "-" || path == "/dev/stdin" {
+        if io::stdin().is_terminal() {
+            note("Reading from the terminal; Ctrl+D ends the input.");
+        }
+        inputs.push(Input { path: None, metadata: File::from(io::stdin().as_fd().try_clone_to_owned()?).metadata()? });
+        return Ok(());
+    }
+    let before = inputs.len();
+    for entry in WalkDir::new(path).follow_links(true).sort_by_file_name().into_iter().filter_entry(is_data) {
+        let entry = entry?;
+        if !entry.file_type().is_dir() {
+            inputs.push(Input { metadata: entry.path().metadata()?, path: Some(entry.into_path()) });
+        }
+    }
+    if inputs.len() == before { Err(io::Error::other("the directory has no files")) } else { Ok(()) }
+}
+
+fn is_data(entry: &DirEntry) -> bool {
+    let name = entry.file_name().to_string_lossy();
+    entry.depth() == 0 || !(name.starts_with('.') || MARKER_FILES.contains(&&*name))
+}
+
+impl Inputs {
+    pub fn names(&self) -> Vec<InputName> {
+        let name = |input: &Input| match &input.path {
+            Some(path) => {
+                InputName { name: path.display().to_string(), handle: Handle::of_path(path, &input.metadata) }
+            }
+            None => InputName { name: "stdin".into(), handle: Handle::of_descriptor(io::stdin().as_fd()) },
+        };
+        self.0.iter().map(name).collect()
+    }
+
+    /// `None` if any input is a stream.
+    pub fn total_bytes(&self) -> Option<u64> {
+        self.0.iter().map(|input| input.metadata.is_file().then_some(input.metadata.len())).sum()
+    }
+
+    pub fn include(&self, path: &Path) -> bool {
+        let identity = |metadata: &Metadata| (metadata.dev(), metadata.ino());
+        let is_input = |file: Metadata| self.0.iter().any(|input| identity(&input.metadata) == identity(&file));
+        path.metadata().is_ok_and(|file| file.is_file() && is_input(file))
+    }
+
+    pub fn opener(&self, index: usize) -> weir_types::Result<OpenInput> {
+        let input =
+            self.0.get(index).ok_or_else(|| error!(Internal, "the server asked for an input that was not named"))?;
+        let path = input.path.clone();
+        Ok(Box::new(move || match path {
+            Some(path) => Ok(Box::new(File::open(path)?)),
+            None => Ok(Box::new(io::stdin())),
+        }))
+    }
+}

@@ -1,0 +1,16 @@
+//! Questions to the user, asked on standard error and answered on standard input.
+
+use crate::failure::Failure;
+use std::io::{self, Write};
+
+pub fn ask(question: &str) -> Result<String, Failure> {
+    let _ = write!(io::stderr(), "{question} ");
+    match io::stdin().lines().next() {
+        Some(Ok(answer)) => Ok(answer.trim().into()),
+        _ => Err(Failure::Misuse("\nThere was no answer. --force or --assume-yes skips a confirmation.".into())),
+    }
+}
+
+pub fn confirm(question: &str) -> Result<bool, Failure> {
+    Ok(matches!(ask(&format!("{question} (y/n)"))?.to_lowercase().as_str(), "y" | "yes"))
+}

@@ -1,0 +1,8 @@
+//! Tests of the real binary, each with a database and a server of its own.
+
+mod examples;
+mod pipes;
+mod sandbox;
+mod server;
+mod transactions;
+mod transcripts;

@@ -1,0 +1,81 @@
+//! Runs the `console` blocks of the manual and of `tests/golden`, and compares what they print.
+//!
+//! A line that starts with `$ ` is a shell command, continued after `\`, `|` or on lines that start
+//! with `> `. The lines after it are its standard output. A command may fail only if it ends in
+//! `2>&1`, and in a golden script its exit status is then shown. The blocks of a page share a
+//! directory and a database. With `WEIR_REGENERATE=1`, pages are rewritten for review as a diff.
+
+use crate::sandbox::{Sandbox, repository};
+use regex::Regex;
+use std::fmt::Write;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
+
+static TIMINGS: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"Elapsed: [\d.]+ s").unwrap());
+
+#[test]
+fn golden_scripts_print_what_they_show() {
+    check_pages(pages_in("crates/cli/tests/golden"), true);
+}
+
+#[test]
+fn the_manual_prints_what_it_shows() {
+    check_pages(pages_in("docs").chain([repository().join("README.md")]), false);
+}
+
+fn pages_in(folder: &str) -> impl Iterator<Item = PathBuf> + use<> {
+    let paths = fs::read_dir(repository().join(folder)).unwrap().map(|entry| entry.unwrap().path());
+    paths.filter(|path| path.extension().is_some_and(|extension| extension == "md"))
+}
+
+fn check_pages(pages: impl Iterator<Item = PathBuf>, show_status: bool) {
+    let differences: Vec<_> = pages.map(|page| difference(&page, show_status)).collect();
+    assert!(!differences.is_empty());
+    let differences: Vec<_> = differences.into_iter().flatten().collect();
+    assert!(differences.is_empty(), "{}\nRun with WEIR_REGENERATE=1 to see it all as a diff.", differences.join("\n"));
+}
+
+fn difference(page: &Path, show_status: bool) -> Option<String> {
+    let written = fs::read_to_string(page).unwrap();
+    let replayed = replay(&written, show_status);
+    let untimed = |line| TIMINGS.replace(line, "");
+    let mut pairs = written.lines().chain(["<end>"]).zip(replayed.lines().chain(["<end>"])).zip(1..);
+    let ((expected, got), line) = pairs.find(|((a, b), _)| untimed(a.trim_end()) != untimed(b.trim_end()))?;
+    if std::env::var_os("WEIR_REGENERATE").is_some() {
+        fs::write(page, &replayed).unwrap();
+    }
+    Some(format!("{}:{line}\n  expected: {expected}\n  got:      {got}", page.display()))
+}
+
+/// The page, with each command's real output.
+fn replay(page: &str, show_status: bool) -> String {
+    let sandbox = Sandbox::new();
+    let (mut replayed, mut in_block) = (String::new(), false);
+    let mut lines = page.lines().peekable();
+    while let Some(line) = lines.next() {
+        if !in_block || line == "```" {
+            in_block = line == "```console";
+            writeln!(replayed, "{line}").unwrap();
+        } else if let Some(first) = line.strip_prefix("$ ") {
+            let mut command = first.to_owned();
+            writeln!(replayed, "{line}").unwrap();
+            while let Some(more) = lines.next_if(|next| command.ends_with(['\\', '|']) || next.starts_with("> ")) {
+                write!(command, "\n{}", more.strip_prefix("> ").unwrap_or(more)).unwrap();
+                writeln!(replayed, "{more}").unwrap();
+            }
+            replayed += &printed_by(&sandbox, &command, show_status);
+        }
+    }
+    replayed
+}
+
+fn printed_by(sandbox: &Sandbox, command: &str, show_status: bool) -> String {
+    let output = sandbox.shell(command);
+    let mut text: String = String::from_utf8_lossy(&output.stdout).lines().map(|line| format!("{line}\n")).collect();
+    let may_fail = command.ends_with("2>&1");
+    if !output.status.success() && (show_status || !may_fail) {
+        writeln!(text, "{}[{}]", String::from_utf8_lossy(&output.stderr), output.status).unwrap();
+    }
+    text
+}

@@ -1,0 +1,72 @@
+//! An open database, and the sessions that use it.
+
+use crate::Cancel;
+use crate::memory::Memory;
+use datafusion::execution::SessionState;
+use datafusion::execution::runtime_env::RuntimeEnvBuilder;
+use parking_lot::Mutex;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
+use tokio::runtime::Runtime;
+use weir_files::OsDisk;
+use weir_store::Store;
+use weir_types::Result;
+
+/// Enough for the deepest query that the compiler accepts. Only the part in use costs memory.
+pub const STACK_BYTES: usize = 64 << 20;
+
+pub struct Engine {
+    pub(crate) store: Store,
+    pub(crate) memory: Memory,
+    pub(crate) cores: usize,
+    pub(crate) runtime: Runtime,
+    pub(crate) temp_dir: PathBuf,
+    /// Held by a script that runs again after a conflict, so that the losers do not meet again.
+    pub(crate) retrying: Mutex<()>,
+    planner: OnceLock<Result<SessionState>>,
+}
+
+/// One caller's use of the engine.
+pub struct Session<'a> {
+    pub(crate) engine: &'a Engine,
+    pub(crate) cancel: Cancel,
+}
+
+impl Engine {
+    /// The caller makes sure that no other process has `store_dir` open.
+    pub fn open(store_dir: &Path, temp_dir: &Path, memory_limit_bytes: u64) -> Result<Self> {
+        let memory = Memory::divide(memory_limit_bytes);
+        let cores = std::thread::available_parallelism()?.get();
+        let mut runtime = tokio::runtime::Builder::new_multi_thread();
+        runtime.worker_threads(cores).thread_name("query").thread_stack_size(STACK_BYTES).enable_time();
+        Ok(Self {
+            store: Store::open(Arc::new(OsDisk), store_dir, weir_store::Options::with_memory(memory.store_bytes))?,
+            memory,
+            cores,
+            runtime: runtime.build()?,
+            temp_dir: temp_dir.into(),
+            retrying: Mutex::new(()),
+            planner: OnceLock::new(),
+        })
+    }
+
+    pub fn session(&self, cancel: Cancel) -> Session<'_> {
+        Session { engine: self, cancel }
+    }
+
+    pub fn close(&self) -> Result<()> {
+        self.store.close()
+    }
+
+    /// Built on first use, since imports and simple queries need none of it.
+    pub(crate) fn planner(&self) -> Result<&SessionState> {
+        let built = self.planner.get_or_init(|| {
+            let resources = RuntimeEnvBuilder::new()
+                .with_memory_pool(self.memory.work.clone())
+                .with_temp_file_path(&self.temp_dir)
+                .with_max_temp_directory_size(u64::MAX);
+            Ok(weir_lower::session_state(resources.build_arc().map_err(weir_lower::from_datafusion)?, self.cores))
+        });
+        built.as_ref().map_err(Clone::clone)
+    }
+}

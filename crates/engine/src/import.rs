@@ -1,0 +1,190 @@
+//! Loading files into a table: `formats` reads on every core, and each chunk goes straight to the
+//! store's loader on the thread that read it. Nothing is visible before the commit.
+
+use crate::Session;
+use crate::catalog::{self, column_ids};
+use crate::memory::ImportShare;
+use arrow::array::RecordBatch;
+use parking_lot::RwLock;
+use serde::{Deserialize, Serialize};
+use std::num::NonZeroUsize;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use weir_formats::{Context, Input, Progress, ReadOptions, Rejected, Sink, Summary, Target};
+use weir_store::{KeyRange, Loader, Transaction, WriteMode};
+use weir_types::{Result, bail, error};
+use weir_yql::normalize_path;
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ImportOptions {
+    pub table: String,
+    pub read: ReadOptions,
+    /// Derives the table from the input, with this primary key; an empty one keeps every row.
+    pub create: Option<Vec<String>>,
+    /// Replaces the table's rows or, with `create`, the table.
+    pub overwrite: bool,
+    pub threads: Option<NonZeroUsize>,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct InferOptions {
+    pub table: String,
+    pub read: ReadOptions,
+    pub primary_key: Vec<String>,
+    /// `None` reads every row.
+    pub sample_rows: Option<u64>,
+}
+
+/// Whoever asked for an import. An error from any method ends it.
+pub trait ImportObserver: Sync {
+    fn progress(&self) -> &Progress;
+
+    fn rejected(&self, record: &Rejected) -> Result<()>;
+
+    /// The import starts over, and will report its bad records anew.
+    fn forget_rejected(&self) -> Result<()>;
+
+    fn about_to_commit(&self) -> Result<()>;
+}
+
+impl Session<'_> {
+    pub fn import(
+        &self,
+        options: &ImportOptions,
+        inputs: impl Iterator<Item = Result<Input>> + Send,
+        observer: &dyn ImportObserver,
+    ) -> Result<Summary> {
+        if options.read.commit_interval.is_some() && (options.overwrite || options.create.is_some()) {
+            bail!(BadRequest, "--commit-interval cannot be combined with --overwrite or --create, which commit once");
+        }
+        let path = normalize_path("", &options.table)?;
+        let import =
+            Import { session: self, path, options, observer, load: RwLock::default(), committed_rows: 0.into() };
+        let share = self.engine.memory.import_share(options.threads.map_or(self.engine.cores, NonZeroUsize::get));
+        let context = self.read_context(&share, observer.progress());
+        let read = match &options.create {
+            Some(key) => {
+                import.make_room(&mut self.engine.store.begin())?;
+                weir_formats::read_inferring(inputs, &options.read, key, context, &import)
+            }
+            None => weir_formats::read(inputs, &options.read, &import.start_on_existing()?, context, &import),
+        };
+        read.and_then(|summary| import.commit().map(|()| summary)).map_err(|mut error| {
+            if let rows @ 1.. = import.committed_rows.load(Relaxed) {
+                error.message += &format!("\nThe first {rows} rows were committed before this, and stay in the table.");
+            }
+            error
+        })
+    }
+
+    /// The `CREATE TABLE` statement for the inputs.
+    pub fn infer(&self, options: &InferOptions, inputs: impl Iterator<Item = Result<Input>> + Send) -> Result<String> {
+        let (share, progress) = (self.engine.memory.import_share(self.engine.cores), Progress::default());
+        let context = self.read_context(&share, &progress);
+        let target = weir_formats::infer(inputs, &options.read, &options.primary_key, options.sample_rows, context)?;
+        Ok(weir_formats::create_table_text(&options.table, &target))
+    }
+
+    fn read_context<'a>(&'a self, share: &ImportShare, progress: &'a Progress) -> Context<'a> {
+        let ImportShare { threads, chunk_bytes, .. } = *share;
+        Context { threads, chunk_bytes, spool_dir: &self.engine.temp_dir, cancel: self.cancel.flag(), progress }
+    }
+}
+
+struct Import<'a> {
+    session: &'a Session<'a>,
+    path: String,
+    options: &'a ImportOptions,
+    observer: &'a dyn ImportObserver,
+    load: RwLock<Option<Load>>,
+    committed_rows: AtomicU64,
+}
+
+/// The rows since the last commit.
+struct Load {
+    loader: Loader,
+    rows: AtomicU64,
+    /// Only a new table needs a transaction before the commit. One that stays open pins its snapshot.
+    creating: Option<Transaction>,
+}
+
+impl Import<'_> {
+    fn start_on_existing(&self) -> Result<Target> {
+        let transaction = self.session.engine.store.begin();
+        let table = catalog::existing_table(&transaction, &self.path)
+            .map_err(|error| error!(Scheme, "{error}; add --create to derive it from the input"))?;
+        let loader = transaction.loader(table.id, WriteMode::Upsert)?;
+        *self.load.write() = Some(Load { loader, rows: 0.into(), creating: None });
+        let (columns, key) = (catalog::declared_columns(&table), catalog::key_positions(&table));
+        let required = (0..columns.len()).filter(|at| key.contains(at) || !columns[*at].ty.is_nullable()).collect();
+        Ok(Target { columns, required })
+    }
+
+    /// Frees the path for a new table.
+    fn make_room(&self, transaction: &mut Transaction) -> Result<()> {
+        match transaction.table(&self.path) {
+            None => Ok(()),
+            Some(table) if self.options.overwrite => transaction.drop_table(table.id),
+            Some(_) => bail!(
+                Scheme,
+                "table `{}` already exists; leave out --create to add rows to it, or add --overwrite to replace it",
+                self.path
+            ),
+        }
+    }
+
+    fn commit(&self) -> Result<()> {
+        let Some(Load { loader, rows, creating }) = self.load.write().take() else {
+            bail!(BadRequest, "the input has no columns to make a table of");
+        };
+        self.observer.about_to_commit()?;
+        self.session.cancel.check()?;
+        let (table, is_new) = (loader.table().id, creating.is_some());
+        let mut transaction = creating.unwrap_or_else(|| self.session.engine.store.begin());
+        if transaction.table(&self.path).is_none_or(|found| found.id != table) {
+            bail!(Aborted, "table `{}` was dropped during the import", self.path);
+        }
+        if self.options.overwrite && !is_new {
+            transaction.delete_range(table, KeyRange::all())?;
+        }
+        transaction.finish_load(loader)?;
+        transaction.commit()?.wait()?;
+        self.committed_rows.fetch_add(rows.into_inner(), Relaxed);
+        Ok(())
+    }
+}
+
+impl Sink for Import<'_> {
+    fn start(&self, target: &Target) -> Result<()> {
+        if self.load.write().take().is_some() {
+            self.observer.forget_rejected()?;
+        }
+        let mut transaction = self.session.engine.store.begin();
+        self.make_room(&mut transaction)?;
+        let table = transaction.create_table(&catalog::plain_spec(&self.path, &target.columns, &target.required))?;
+        let loader = transaction.loader(table.id, WriteMode::Upsert)?;
+        *self.load.write() = Some(Load { loader, rows: 0.into(), creating: Some(transaction) });
+        Ok(())
+    }
+
+    fn write(&self, ordinal: u64, columns: &[usize], batch: RecordBatch) -> Result<()> {
+        let load = self.load.read();
+        let Load { loader, rows, .. } = load.as_ref().expect("the columns are named before any row");
+        rows.fetch_add(batch.num_rows() as u64, Relaxed);
+        loader.stage(ordinal, &column_ids(loader.table(), columns), &batch)
+    }
+
+    fn reject(&self, record: &Rejected) -> Result<()> {
+        self.observer.rejected(record)
+    }
+
+    fn checkpoint(&self) -> Result<()> {
+        let table = self.load.read().as_ref().map(|load| load.loader.table().id);
+        self.commit()?;
+        let table = table.expect("a load was just committed");
+        let loader = self.session.engine.store.begin().loader(table, WriteMode::Upsert)?;
+        *self.load.write() = Some(Load { loader, rows: 0.into(), creating: None });
+        Ok(())
+    }
+}

@@ -1,0 +1,59 @@
+//! How the server's memory limit is divided.
+
+use datafusion::execution::memory_pool::{FairSpillPool, MemoryConsumer, MemoryPool, MemoryReservation};
+use std::sync::Arc;
+use sysinfo::{MemoryRefreshKind, RefreshKind, System};
+
+const MIB: usize = 1 << 20;
+pub const MIN_MEMORY_LIMIT_BYTES: u64 = 64_000_000;
+
+/// The store's cache, memtables and merges.
+const STORE_PERCENT: usize = 40;
+/// Sorts, joins, aggregations and imports. The rest is for code, batches in flight and the allocator.
+const WORK_PERCENT: usize = 40;
+
+const MIN_CHUNK_BYTES: usize = MIB;
+const MAX_CHUNK_BYTES: usize = 8 * MIB;
+/// A chunk of input is held beside its columns, its sort keys and its encoded segment.
+const CHUNK_COPIES: usize = 6;
+
+/// Half of the machine's memory, or of the container's.
+pub fn default_memory_limit_bytes() -> u64 {
+    let system =
+        System::new_with_specifics(RefreshKind::nothing().with_memory(MemoryRefreshKind::nothing().with_ram()));
+    let total = system.cgroup_limits().map_or(system.total_memory(), |container| container.total_memory);
+    (total / 2).max(MIN_MEMORY_LIMIT_BYTES)
+}
+
+pub struct Memory {
+    pub store_bytes: usize,
+    work_bytes: usize,
+    pub work: Arc<dyn MemoryPool>,
+}
+
+/// What one import may use, for as long as this is held.
+pub struct ImportShare {
+    pub threads: usize,
+    pub chunk_bytes: usize,
+    _reserved: MemoryReservation,
+}
+
+impl Memory {
+    pub fn divide(limit_bytes: u64) -> Self {
+        let limit_bytes = usize::try_from(limit_bytes).unwrap_or(usize::MAX);
+        let work_bytes = limit_bytes / 100 * WORK_PERCENT;
+        let work = Arc::new(FairSpillPool::new(work_bytes));
+        Self { store_bytes: limit_bytes / 100 * STORE_PERCENT, work_bytes, work }
+    }
+
+    /// Takes at most half of what is free, with smaller chunks and then fewer threads. It never
+    /// waits: the import may be the only reader of a query that holds the memory.
+    pub fn import_share(&self, threads: usize) -> ImportShare {
+        let chunks_bytes = self.work_bytes.saturating_sub(self.work.reserved()) / 2 / CHUNK_COPIES;
+        let chunk_bytes = (chunks_bytes / threads).clamp(MIN_CHUNK_BYTES, MAX_CHUNK_BYTES);
+        let threads = (chunks_bytes / chunk_bytes).clamp(1, threads);
+        let _reserved = MemoryConsumer::new("import").register(&self.work);
+        _reserved.grow(threads * chunk_bytes * CHUNK_COPIES);
+        ImportShare { threads, chunk_bytes, _reserved }
+    }
+}

@@ -1,0 +1,286 @@
+//! The executions of one script, and the transactions of each.
+//!
+//! The script is compiled again only if the catalog changes. Commits are applied one after another and
+//! waited for together, so they share a sync. After a failure, all that came before it is made durable
+//! and its results are given; nothing after it takes effect.
+
+use super::held::HeldResults;
+use super::relation::{Run, Shortcut};
+use super::report::{Recorder, Report};
+use super::{Access, Mode, QueryOptions, ResultSink, Rows};
+use crate::Session;
+use crate::catalog::Tables;
+use arrow::array::{ArrayRef, make_array, new_null_array};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+use tokio_util::task::AbortOnDropHandle;
+use weir_formats::{Input, ParameterOptions, ParameterReader, ParameterSets};
+use weir_lower::Bindings;
+use weir_store::{Durability, Transaction};
+use weir_types::{Column, Error, ErrorKind, Result, bail, error};
+use weir_yql::{Dialect, Script, Statement};
+
+const MAX_ATTEMPTS: usize = 100;
+/// How long a commit waits for later ones to share its sync, while there are more to run.
+const SYNC_INTERVAL: Duration = Duration::from_millis(50);
+
+pub struct Executor<'a> {
+    session: &'a Session<'a>,
+    text: &'a str,
+    options: QueryOptions,
+    compiled: Arc<Compiled>,
+    sink: &'a mut dyn ResultSink,
+    recorder: Recorder,
+    /// What has been committed but not yet waited for, with its results.
+    unsynced: Vec<Durability>,
+    held: HeldResults,
+    synced_at: Instant,
+}
+
+struct Compiled {
+    script: Script,
+    catalog_version: Option<u64>,
+    /// The script's first transactions, which had ended and were left out.
+    skipped: usize,
+}
+
+impl Compiled {
+    fn new(text: &str, options: QueryOptions, transaction: &Transaction, skipped: usize) -> Result<Arc<Self>> {
+        let dialect = if options.legacy { Dialect::Legacy } else { Dialect::Query };
+        let script = weir_yql::compile_after(text, &Tables(transaction), dialect, skipped)?;
+        for statement in script.statements.iter().filter(|statement| !statement.ends_transaction()) {
+            match (options.access, statement) {
+                (Access::ReadOnly, Statement::Select { .. }) | (Access::Any, _) => {}
+                (Access::ReadOnly, _) => {
+                    bail!(Query, "a read only transaction can only SELECT; run changes with `weir sql`")
+                }
+                (Access::SchemaOnly, Statement::Select { .. } | Statement::Write(_)) => {
+                    bail!(Query, "a scheme query cannot read or write rows; run those statements with `weir sql`")
+                }
+                (Access::SchemaOnly, _) => {}
+            }
+        }
+        Ok(Arc::new(Self { script, catalog_version: transaction.catalog_version(), skipped }))
+    }
+
+    /// The statements of the script's transaction with this number, with the COMMIT or ROLLBACK that ends it.
+    fn transaction(&self, number: usize) -> Option<&[Statement]> {
+        self.script.statements.split_inclusive(Statement::ends_transaction).nth(number - self.skipped)
+    }
+}
+
+fn only_reads(statements: &[Statement]) -> bool {
+    statements.iter().all(|statement| matches!(statement, Statement::Select { .. }) || statement.ends_transaction())
+}
+
+impl<'a> Executor<'a> {
+    pub fn new(
+        session: &'a Session<'a>,
+        text: &'a str,
+        options: QueryOptions,
+        sink: &'a mut dyn ResultSink,
+    ) -> Result<Self> {
+        let recorder = Recorder::new(options.mode);
+        let compiled = Compiled::new(text, options, &session.engine.store.begin(), 0)?;
+        recorder.note_compiled();
+        let held = HeldResults::new(&session.engine.temp_dir, sink.joins_result_sets());
+        Ok(Self {
+            session,
+            text,
+            options,
+            compiled,
+            sink,
+            recorder,
+            unsynced: Vec::new(),
+            held,
+            synced_at: Instant::now(),
+        })
+    }
+
+    pub fn run(mut self, parameters: &ParameterOptions, input: Option<Input>) -> Result<Report> {
+        let declared = &self.compiled.script.parameters;
+        if self.options.mode.only_plans() {
+            let values = example_values(declared, parameters)?;
+            self.explain(&Bindings::new(values))?;
+            return Ok(self.recorder.finish());
+        }
+        let mut reader = ParameterReader::new(declared, parameters, input)?;
+        let is_needed =
+            |executor: &Self| !(executor.sink.is_closed() && only_reads(&executor.compiled.script.statements));
+        while is_needed(&self)
+            && let Some(sets) = reader.next(self.session.cancel.flag())?
+        {
+            let executed = self.execute_all(&reader, &sets);
+            let released = self.release();
+            // A failure to sync matters more than the line that failed after it.
+            match released {
+                Err(error) if error.kind != ErrorKind::Cancelled || executed.is_ok() => return Err(error),
+                _ => executed?,
+            }
+        }
+        Ok(self.recorder.finish())
+    }
+
+    fn explain(&mut self, bindings: &Bindings) -> Result<()> {
+        let run = Run::new(self.session, self.session.engine.store.begin(), bindings, &self.recorder);
+        run.statements(&self.compiled.script.statements, &mut Discard)
+    }
+
+    fn execute_all(&mut self, reader: &ParameterReader, sets: &ParameterSets) -> Result<()> {
+        let count = sets.lines.len();
+        let shortcuts = if count > 1 && self.options.mode == Mode::Run {
+            self.shortcuts(reader.fixed(), sets)?
+        } else {
+            Vec::new()
+        };
+        if let ([Statement::Select { columns, .. }], [shortcut]) =
+            (&self.compiled.script.statements[..], &shortcuts[..])
+            && self.sink.joins_result_sets()
+        {
+            self.recorder.note_executions(count);
+            return self.sink.result_set(columns, Rows::of(self.session, vec![shortcut.rows.clone()]));
+        }
+        self.synced_at = Instant::now();
+        for (set, &lines) in sets.lines.iter().enumerate() {
+            let mut varying = sets.arrays.iter().map(|array| array.slice(set, 1));
+            let values = reader.fixed().iter().filter_map(|fixed| fixed.clone().or_else(|| varying.next()));
+            let bindings = Bindings::new(values.collect());
+            self.timed(|executor| executor.execute(&bindings, &shortcuts, set))
+                .map_err(|error| reader.locate(error, lines))?;
+            // Once a timeout has cancelled the session, results that are still held cannot be given.
+            let is_at_risk = self.options.timeout.is_some() && self.held.mark() > 0;
+            if self.synced_at.elapsed() > SYNC_INTERVAL || self.held.is_full() || is_at_risk {
+                self.release()?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Evaluates, for all the sets at once, each statement that reads no table or, if nothing writes, reads by key.
+    fn shortcuts(&mut self, fixed: &[Option<ArrayRef>], sets: &ParameterSets) -> Result<Vec<Shortcut>> {
+        let transaction = self.begin(0)?;
+        let (bindings, statements) = (Bindings::new(Vec::new()), &self.compiled.script.statements);
+        let run = Run::new(self.session, transaction, &bindings, &self.recorder);
+        let relations = statements.iter().filter_map(|statement| match statement {
+            Statement::Select { relation, .. } => Some(relation),
+            Statement::Write(write) => Some(&write.input),
+            _ => None,
+        });
+        // If some set fails, they run one by one, which finds the first that does.
+        let shortcuts =
+            relations.filter_map(|relation| run.shortcut(relation, fixed, sets, only_reads(statements)).ok()?);
+        let shortcuts: Vec<_> = shortcuts.collect();
+        run.durability().wait()?;
+        // The statements of one transaction must all read one snapshot.
+        Ok(if only_reads(statements) && shortcuts.len() < statements.len() { Vec::new() } else { shortcuts })
+    }
+
+    fn timed(&mut self, work: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
+        let Some(timeout) = self.options.timeout else { return work(self) };
+        let (cancel, deadline) = (self.session.cancel.clone(), Instant::now() + timeout);
+        let _timer = AbortOnDropHandle::new(self.session.engine.runtime.spawn(async move {
+            tokio::time::sleep_until(deadline.into()).await;
+            cancel.cancel(error!(Timeout, "the query ran past its --timeout"));
+        }));
+        work(self)
+    }
+
+    /// One execution: each of the script's transactions in turn.
+    fn execute(&mut self, bindings: &Bindings, shortcuts: &[Shortcut], set: usize) -> Result<()> {
+        self.recorder.note_executions(1);
+        let (engine, mut changes_committed) = (self.session.engine, false);
+        for number in 0.. {
+            let (mut attempts, mut turn) = (1, None);
+            let outcome = loop {
+                let mark = self.held.mark();
+                match self.attempt(number, bindings, shortcuts, set).inspect_err(|_| self.held.forget_since(mark)) {
+                    Err(error) if error.kind == ErrorKind::Aborted && attempts < MAX_ATTEMPTS => attempts += 1,
+                    outcome => break outcome,
+                }
+                turn.get_or_insert_with(|| engine.retrying.lock());
+            };
+            changes_committed |= outcome.map_err(|mut error: Error| {
+                if changes_committed {
+                    error.message += "\nWhat the script committed before this transaction stays committed.";
+                }
+                error
+            })?;
+            if self.compiled.transaction(number + 1).is_none() {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether it committed changes.
+    fn attempt(&mut self, number: usize, bindings: &Bindings, shortcuts: &[Shortcut], set: usize) -> Result<bool> {
+        let transaction = self.begin(number)?;
+        let compiled = self.compiled.clone();
+        let statements = compiled.transaction(number).unwrap_or_default();
+        let streams = only_reads(statements) && self.options.mode != Mode::Analyze;
+        if streams {
+            self.release()?;
+        }
+        let run = Run::new(self.session, transaction, bindings, &self.recorder).with_shortcuts(shortcuts, set);
+        if streams {
+            return run.statements(statements, &mut Streamed { sink: self.sink, run: &run }).map(|()| false);
+        }
+        match self.options.mode {
+            Mode::Analyze => run.statements(statements, &mut Discard)?,
+            _ => run.statements(statements, &mut self.held)?,
+        }
+        let commits = !matches!(statements.last(), Some(Statement::Rollback));
+        self.unsynced.push(if commits { run.commit()? } else { run.durability() });
+        Ok(commits)
+    }
+
+    /// A transaction, with the script compiled for the catalog that it sees.
+    fn begin(&mut self, number: usize) -> Result<Transaction> {
+        let transaction = self.session.engine.store.begin();
+        if self.compiled.catalog_version != transaction.catalog_version() || self.compiled.skipped > number {
+            self.compiled = Compiled::new(self.text, self.options, &transaction, number)?;
+        }
+        Ok(transaction)
+    }
+
+    fn release(&mut self) -> Result<()> {
+        self.unsynced.drain(..).try_for_each(|commit| commit.wait())?;
+        self.synced_at = Instant::now();
+        let released = self.held.release(self.session, self.sink);
+        released.map_err(|error| error.context("the changes are committed, but their results were cut off"))
+    }
+}
+
+/// Values to plan with: those given, and zeros for the rest.
+fn example_values(declared: &[Column], parameters: &ParameterOptions) -> Result<Vec<ArrayRef>> {
+    let optional: Vec<_> =
+        declared.iter().map(|column| Column::new(&column.name, column.ty.clone().nullable())).collect();
+    let reader = ParameterReader::new(&optional, parameters, None)?;
+    let value = |(given, column): (&Option<ArrayRef>, &Column)| match given {
+        Some(value) if value.is_valid(0) || column.ty.is_nullable() => Ok(value.clone()),
+        _ => Ok(make_array(new_null_array(&column.ty.arrow_type(), 1).to_data().into_builder().nulls(None).build()?)),
+    };
+    reader.fixed().iter().zip(declared).map(value).collect()
+}
+
+/// Passes results on as soon as everything that they were read from is durable.
+struct Streamed<'a> {
+    sink: &'a mut dyn ResultSink,
+    run: &'a Run<'a>,
+}
+
+impl ResultSink for Streamed<'_> {
+    fn result_set(&mut self, columns: &[Column], rows: Rows) -> Result<()> {
+        self.run.durability().wait()?;
+        self.sink.result_set(columns, rows)
+    }
+}
+
+/// Has the rows computed, for the sake of their measurements.
+struct Discard;
+
+impl ResultSink for Discard {
+    fn result_set(&mut self, _: &[Column], mut rows: Rows) -> Result<()> {
+        rows.try_for_each(|batch| batch.map(drop))
+    }
+}

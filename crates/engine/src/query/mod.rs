@@ -1,0 +1,93 @@
+//! Running a script, once for each set of parameters.
+//!
+//! A transaction that only reads streams its results. One that writes holds them back until its commit
+//! is durable, so it can be run again, unseen, if it conflicts with another.
+
+mod change;
+mod executor;
+mod held;
+mod relation;
+mod report;
+mod rows;
+mod table_range;
+mod table_scan;
+
+pub use report::{Report, TableAccess};
+pub use rows::Rows;
+pub use table_range::TableRange;
+
+use crate::Session;
+use executor::Executor;
+use serde::{Deserialize, Serialize};
+use std::time::Duration;
+use weir_formats::{Input, ParameterOptions};
+use weir_types::{Column, Result};
+
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct QueryOptions {
+    /// Takes the pragma defaults of YDB's older services.
+    pub legacy: bool,
+    pub access: Access,
+    pub mode: Mode,
+    /// For each execution. A wait for parameters does not count.
+    pub timeout: Option<Duration>,
+}
+
+/// Which statements a script may have.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub enum Access {
+    #[default]
+    Any,
+    ReadOnly,
+    SchemaOnly,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub enum Mode {
+    #[default]
+    Run,
+    /// Runs, and reports the plans of the last execution with their measurements.
+    Profile,
+    /// As `Profile`, but gives no rows.
+    Analyze,
+    /// Reports the plans, and changes nothing.
+    Explain,
+    /// As `Explain`, before the optimiser.
+    ExplainUnoptimized,
+}
+
+impl Mode {
+    fn only_plans(self) -> bool {
+        matches!(self, Self::Explain | Self::ExplainUnoptimized)
+    }
+}
+
+pub trait ResultSink {
+    /// Takes one result set. Dropping `rows` early ends the work behind them.
+    fn result_set(&mut self, columns: &[Column], rows: Rows) -> Result<()>;
+
+    /// Whether consecutive result sets with the same columns may be given as one.
+    fn joins_result_sets(&self) -> bool {
+        false
+    }
+
+    /// Whether nobody is left to take results.
+    fn is_closed(&self) -> bool {
+        false
+    }
+}
+
+impl Session<'_> {
+    /// Parameters that `parameters` gives no value are read from `input`.
+    pub fn execute(
+        &self,
+        text: &str,
+        options: QueryOptions,
+        parameters: &ParameterOptions,
+        input: Option<Input>,
+        sink: &mut dyn ResultSink,
+    ) -> Result<Report> {
+        Executor::new(self, text, options, sink)?.run(parameters, input)
+    }
+}

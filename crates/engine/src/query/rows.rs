@@ -1,0 +1,97 @@
+//! A result set as it is produced. Nothing runs far ahead of the reader, so memory stays flat.
+
+use crate::{Cancel, Session};
+use arrow::array::RecordBatch;
+use futures::stream::{self, BoxStream, Stream};
+use futures::{FutureExt, StreamExt, TryStreamExt};
+use std::sync::Arc;
+use tokio::runtime::Handle;
+use tokio_util::task::AbortOnDropHandle;
+use weir_types::{Result, error};
+
+/// Gathering batches into a piece stops at this size, however few rows they have.
+const MAX_PIECE_BYTES: usize = 16 << 20;
+/// Up to this many values are quicker to handle here than on another thread.
+const FEW_VALUES: usize = 4096;
+
+/// A blocking iterator over the batches of a result, or over what was made of them.
+pub struct Rows<T = RecordBatch> {
+    items: BoxStream<'static, Result<T>>,
+    workers: Workers,
+    cancel: Cancel,
+}
+
+impl Rows {
+    pub(crate) fn new(session: &Session<'_>, batches: BoxStream<'static, Result<RecordBatch>>) -> Self {
+        let items = batches.try_filter(|batch| std::future::ready(batch.num_rows() > 0)).boxed();
+        Self { items, workers: Workers::of(session), cancel: session.cancel.clone() }
+    }
+
+    pub(crate) fn of(session: &Session<'_>, batches: Vec<RecordBatch>) -> Self {
+        Self::new(session, stream::iter(batches).map(Ok).boxed())
+    }
+
+    /// Gathers batches into pieces of about `rows_per_piece` rows, and converts those on every core, keeping their order.
+    pub fn map_pieces<T: Send + 'static>(
+        self,
+        rows_per_piece: usize,
+        convert: impl Fn(&[RecordBatch]) -> Result<T> + Send + Sync + 'static,
+    ) -> Rows<T> {
+        let pieces = stream::try_unfold(self.items.fuse(), move |mut batches| async move {
+            let (mut piece, mut rows, mut bytes) = (Vec::new(), 0, 0);
+            while rows < rows_per_piece && bytes < MAX_PIECE_BYTES {
+                let Some(batch) = batches.try_next().await? else { break };
+                rows += batch.num_rows();
+                bytes += batch.get_array_memory_size();
+                piece.push(batch);
+            }
+            Ok((!piece.is_empty()).then_some((piece, batches)))
+        });
+        let is_small = |piece: &Vec<RecordBatch>| {
+            piece.iter().map(|batch| batch.num_rows() * batch.num_columns()).sum::<usize>() <= FEW_VALUES
+        };
+        let items = self.workers.map_in_order(pieces, is_small, move |piece| convert(&piece));
+        Rows { items, workers: self.workers, cancel: self.cancel }
+    }
+}
+
+impl<T> Iterator for Rows<T> {
+    type Item = Result<T>;
+
+    fn next(&mut self) -> Option<Result<T>> {
+        self.workers.runtime.block_on(self.cancel.guard(self.items.try_next())).flatten().transpose()
+    }
+}
+
+/// The engine's threads.
+#[derive(Clone)]
+pub(super) struct Workers {
+    runtime: Handle,
+    /// Enough to keep every core busy while the reader deals with one result.
+    tasks_ahead: usize,
+}
+
+impl Workers {
+    pub fn of(session: &Session<'_>) -> Self {
+        Self { runtime: session.engine.runtime.handle().clone(), tasks_ahead: session.engine.cores + 2 }
+    }
+
+    /// Does `work` for several inputs at once. Small ones are done by whoever polls the stream.
+    pub fn map_in_order<Input: Send + 'static, T: Send + 'static>(
+        &self,
+        inputs: impl Stream<Item = Result<Input>> + Send + 'static,
+        is_small: impl Fn(&Input) -> bool + Send + 'static,
+        work: impl Fn(Input) -> Result<T> + Send + Sync + 'static,
+    ) -> BoxStream<'static, Result<T>> {
+        let (runtime, work) = (self.runtime.clone(), Arc::new(work));
+        let start = move |input: Result<Input>| match input {
+            Ok(input) if !is_small(&input) => {
+                let work = work.clone();
+                let task = AbortOnDropHandle::new(runtime.spawn(async move { work(input) }));
+                task.map(|joined| joined.map_err(|panic| error!(Internal, "{panic}"))?).left_future()
+            }
+            input => std::future::ready(input.and_then(&*work)).right_future(),
+        };
+        inputs.map(start).buffered(self.tasks_ahead).boxed()
+    }
+}

@@ -1,0 +1,57 @@
+//! A command's inputs: opened here if the client could hand them over, and else streamed by it.
+
+use super::link::Link;
+use crate::local::{Handle, Opened};
+use crate::protocol::{InputName, Reply, Upload};
+use bytes::{Buf, Bytes};
+use std::io::{self, Read, Seek};
+use std::sync::Arc;
+use std::time::Duration;
+use weir_formats::{Input, Source};
+use weir_types::{Result, error};
+
+const PATIENCE: Duration = Duration::from_millis(20);
+
+/// Opens each input only when its turn comes.
+pub fn open(names: Vec<InputName>, link: &Arc<Link>) -> impl Iterator<Item = Result<Input>> + Send {
+    names.into_iter().enumerate().map(|(index, InputName { name, handle })| {
+        let source = match handle.as_ref().and_then(Handle::open_for_reading) {
+            Some(Opened::Pipe(pipe)) => Source::Stream(Box::new(pipe)),
+            Some(Opened::File(mut file)) => match (file.stream_position()?, handle) {
+                // By path, a reader that must come back to 10,000 files need not keep them all open.
+                (0, Some(handle)) => Source::Path(handle.into_path()),
+                (offset, _) => Source::File { file, offset },
+            },
+            None => Source::Stream(Box::new(Uploaded {
+                link: link.clone(),
+                unasked: Some(index),
+                piece: Bytes::new(),
+                ended: false,
+            })),
+        };
+        Ok(Input { name, source })
+    })
+}
+
+struct Uploaded {
+    link: Arc<Link>,
+    unasked: Option<usize>,
+    piece: Bytes,
+    ended: bool,
+}
+
+impl Read for Uploaded {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if let Some(index) = self.unasked.take() {
+            self.link.send(Reply::SendInput(index))?;
+        }
+        while self.piece.is_empty() && !self.ended {
+            match self.link.receive(PATIENCE)?.ok_or(io::ErrorKind::WouldBlock)? {
+                Upload::Input(piece) => self.piece = piece,
+                Upload::InputEnd(ending) => self.ended = ending.map(|()| true)?,
+                _ => return Err(error!(BadRequest, "the client broke off an input").into()),
+            }
+        }
+        (&mut self.piece).reader().read(buffer)
+    }
+}

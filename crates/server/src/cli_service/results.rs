@@ -1,0 +1,86 @@
+//! Results in the format that the command asked for, encoded on every core.
+
+use super::link::Link;
+use crate::local::PipeEnd;
+use crate::protocol::{Output, PIECE_BYTES, Reply};
+use bytes::Bytes;
+use std::io::{self, Write};
+use weir_engine::{ResultSink, Rows};
+use weir_formats::{Encoder, OutputFormat, Writer};
+use weir_types::{Column, Result};
+
+pub struct Printer<'a> {
+    format: OutputFormat,
+    writer: Writer<Destination<'a>>,
+    reader_left: bool,
+}
+
+struct Destination<'a> {
+    link: &'a Link,
+    pipe: Option<PipeEnd>,
+    reader_left: bool,
+}
+
+impl<'a> Printer<'a> {
+    pub fn new(output: Output, link: &'a Link) -> Self {
+        let pipe = output.handle.and_then(|handle| handle.open_for_writing());
+        let destination = Destination { link, pipe, reader_left: false };
+        Self {
+            format: output.format,
+            writer: Writer::new(destination, output.format, output.terminal_width),
+            reader_left: false,
+        }
+    }
+
+    fn print(&mut self, columns: &[Column], rows: Rows) -> Result<()> {
+        let encoder = Encoder::new(self.format, columns)?;
+        self.writer.begin(&encoder)?;
+        for piece in rows.map_pieces(self.format.rows_per_piece(), move |batches| encoder.encode(batches)) {
+            self.writer.write(piece?)?;
+        }
+        self.writer.end()
+    }
+}
+
+impl ResultSink for Printer<'_> {
+    /// A closed pipe, as in `| head`, is no error.
+    fn result_set(&mut self, columns: &[Column], rows: Rows) -> Result<()> {
+        if self.is_closed() {
+            return Ok(());
+        }
+        let printed = self.print(columns, rows);
+        self.reader_left = self.writer.get_mut().reader_left;
+        printed.or_else(|error| if self.reader_left { Ok(()) } else { Err(error) })
+    }
+
+    fn joins_result_sets(&self) -> bool {
+        use OutputFormat::*;
+        matches!(self.format, JsonUnicode | JsonBase64 | Csv | Tsv)
+    }
+
+    fn is_closed(&self) -> bool {
+        self.reader_left
+    }
+}
+
+impl Write for Destination<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let Some(pipe) = &mut self.pipe else {
+            let piece = &bytes[..bytes.len().min(PIECE_BYTES)];
+            self.link.send(Reply::Output(Bytes::copy_from_slice(piece)))?;
+            return Ok(piece.len());
+        };
+        loop {
+            match pipe.write(bytes) {
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => self.link.cancel.check()?,
+                written => {
+                    return written.inspect_err(|error| self.reader_left = error.kind() == io::ErrorKind::BrokenPipe);
+                }
+            }
+        }
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}

@@ -1,0 +1,198 @@
+//! The messages of `weir.Cli/Run`, the gRPC call behind every command.
+//!
+//! The call streams both ways. The client sends a [`Request`], then answers the server's questions
+//! with [`Upload`]s; the server's last [`Reply`] is `Done`, `Failed` or `Restart`. A server reads the
+//! envelope of any version's request, and refuses a command with an option that it does not know.
+
+use crate::local::Handle;
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+use std::time::{Duration, SystemTime};
+use weir_engine::MIN_MEMORY_LIMIT_BYTES;
+pub use weir_engine::{
+    Access, Entry, EntryKind, ImportOptions, InferOptions, Mode, PathDescription, QueryOptions, Report,
+    TableDescription, TableRange,
+};
+use weir_formats::{OutputFormat, ParameterOptions, Summary};
+use weir_types::{Error, Result, bail};
+
+pub(crate) const RUN_PATH: &str = "/weir.Cli/Run";
+
+/// The largest message either way. It bounds the text of a query and the list of an import's files.
+pub(crate) const MAX_MESSAGE_BYTES: usize = 256 << 20;
+
+/// Bytes that may be in flight on a connection before the sender must wait.
+pub(crate) const WINDOW_BYTES: u32 = 4 << 20;
+
+/// Streamed inputs and outputs travel in pieces of at most this size.
+pub(crate) const PIECE_BYTES: usize = 256 << 10;
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Request {
+    pub build: Build,
+    pub settings: Settings,
+    /// A [`Command`], left as JSON until the server has decided to run it.
+    pub command: Box<serde_json::value::RawValue>,
+}
+
+/// Which binary a process runs.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Build {
+    version: String,
+    modified: SystemTime,
+}
+
+impl Build {
+    pub fn current() -> Self {
+        // A binary that was deleted while it ran is older than any other.
+        let modified = std::env::current_exe().and_then(|binary| binary.metadata()?.modified());
+        Self { version: env!("CARGO_PKG_VERSION").into(), modified: modified.unwrap_or(SystemTime::UNIX_EPOCH) }
+    }
+
+    pub fn supersedes(&self, running: &Self) -> bool {
+        self.version != running.version || self.modified > running.modified
+    }
+}
+
+/// The server's flags. `None` takes whatever the running server has, or the default.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub struct Settings {
+    pub memory_limit_bytes: Option<u64>,
+    pub idle_exit: Option<Duration>,
+}
+
+impl Settings {
+    pub fn checked(self) -> Result<Self> {
+        if self.memory_limit_bytes.is_some_and(|bytes| bytes < MIN_MEMORY_LIMIT_BYTES) {
+            bail!(BadRequest, "--memory-limit must be at least {}MB", MIN_MEMORY_LIMIT_BYTES / 1_000_000);
+        }
+        if self.idle_exit.is_some_and(|idle| idle < Duration::from_secs(1)) {
+            bail!(BadRequest, "--idle-exit must be at least 1s");
+        }
+        Ok(self)
+    }
+
+    pub(crate) fn or(self, fallback: Self) -> Self {
+        Self {
+            memory_limit_bytes: self.memory_limit_bytes.or(fallback.memory_limit_bytes),
+            idle_exit: self.idle_exit.or(fallback.idle_exit),
+        }
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub enum Command {
+    Query(Box<Query>),
+    ReadTable {
+        range: TableRange,
+        columns: Vec<String>,
+        ordered: bool,
+        output: Output,
+    },
+    CountRows {
+        range: TableRange,
+    },
+    Import {
+        options: ImportOptions,
+        inputs: Vec<InputName>,
+    },
+    Infer {
+        options: InferOptions,
+        inputs: Vec<InputName>,
+    },
+    List {
+        path: String,
+        recursive: bool,
+    },
+    Describe {
+        path: String,
+    },
+    DropTable {
+        path: String,
+    },
+    /// Cancel every running command, and exit.
+    Stop,
+    /// Exit once no command is running.
+    MakeWay,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Query {
+    pub text: String,
+    pub options: QueryOptions,
+    pub parameters: ParameterOptions,
+    /// Where more parameters come from, if any are needed.
+    pub input: Option<InputName>,
+    pub output: Output,
+}
+
+/// How results are written, and where.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Output {
+    pub format: OutputFormat,
+    pub terminal_width: Option<usize>,
+    /// A pipe that the server may write to itself, instead of sending [`Reply::Output`].
+    pub handle: Option<Handle>,
+}
+
+/// One input of a command. The server opens its handle if it can, and else asks for the bytes.
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct InputName {
+    pub name: String,
+    pub handle: Option<Handle>,
+}
+
+/// Client to server.
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Upload {
+    Request(Request),
+    #[serde(skip)]
+    Input(Bytes),
+    /// The input has ended, or could not be read further.
+    InputEnd(Result<()>),
+    /// The answer to [`Reply::AboutToCommit`].
+    Proceed,
+}
+
+/// Server to client.
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Reply {
+    #[serde(skip)]
+    Output(Bytes),
+    /// Asks for the bytes of the input with this index.
+    SendInput(usize),
+    Progress(Progress),
+    /// Records that an import set aside, as JSON lines.
+    Rejected(String),
+    /// The import starts over, and will send its rejected records anew.
+    ForgetRejected,
+    /// Asks the client to sync the rejected records, and to show that it is still alive: Ctrl+C
+    /// ends the producer of a pipe too, and the end of input that follows must not be committed.
+    AboutToCommit,
+    Done(Outcome),
+    Failed(Error),
+    /// Nothing ran, and the server is exiting: start one with these settings and ask again.
+    Restart(Settings),
+}
+
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub struct Progress {
+    pub rows: u64,
+    pub bytes: u64,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Outcome {
+    Finished,
+    Executed(Report),
+    Counted(u64),
+    Imported(Summary),
+    /// A `CREATE TABLE` statement.
+    Inferred(String),
+    Listed(Vec<Entry>),
+    Described(PathDescription),
+}
