@@ -1,0 +1,1 @@
+"""Times Weir beside its peers on seeded data, and checks that their answers agree."""

@@ -1,0 +1,44 @@
+"""The command line of `bench/run`."""
+
+import argparse
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+
+from .datasets import FORMATS
+from .jobs import JOBS, Bench
+from .shapes import SHAPES
+from .systems import ClickHouse, DuckDB, System, Weir
+
+PEERS: dict[str, Callable[[Path], System]] = {"clickhouse": ClickHouse, "duckdb": DuckDB}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="bench/run", description="Times Weir beside its peers.")
+    parser.add_argument("--weir", type=Path, required=True, help="the binary to time")
+    parser.add_argument("--folder", type=Path, required=True, help="where inputs and databases go")
+    every = {"jobs": list(JOBS), "shapes": [shape.name for shape in SHAPES], "formats": FORMATS, "peers": list(PEERS)}
+    for name, choices in every.items():
+        parser.add_argument(f"--{name}", nargs="+", choices=choices, default=choices)
+    parser.add_argument("--megabytes", type=int, default=250, help="the size of each input")
+    parser.add_argument("--runs", type=int, default=3, help="timings per case; the median is reported")
+    options = parser.parse_args()
+
+    folder = options.folder.resolve()
+    weir = Weir(options.weir.resolve(), folder / "run/weir")
+    weir.close()
+    shutil.rmtree(folder / "run", ignore_errors=True)
+    (folder / "run").mkdir(parents=True)
+    peers = [PEERS[name](folder / "run" / name) for name in options.peers]
+    shapes = [shape for shape in SHAPES if shape.name in options.shapes]
+    bench = Bench(folder, weir, peers, shapes, options.formats, options.megabytes, options.runs)
+    try:
+        for job in options.jobs:
+            JOBS[job](bench)
+    finally:
+        for system in bench.systems:
+            system.close()
+        shutil.rmtree(folder / "run")
+
+
+main()
