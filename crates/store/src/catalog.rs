@@ -3,9 +3,11 @@
 //! Tables and columns have ids that never change. Stored rows and segments name columns by id
 //! alone, and read an absent column as NULL.
 
+use crate::alter::Alteration;
+use crate::defaults::ColumnDefault;
+use crate::expiry::Ttl;
 use arrow::array::ArrayRef;
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
-use imbl::OrdMap;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
@@ -14,7 +16,6 @@ use std::time::SystemTime;
 use weir_types::{Column, Result, YqlType, bail, error};
 
 const MAX_COLUMNS: usize = 10_000;
-const MAX_PATH_BYTES: usize = 4096;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct TableId(pub u64);
@@ -40,6 +41,22 @@ pub struct Table {
     pub auto_partitioning: AutoPartitioning,
     /// Kept for `describe`; the store does not read them.
     pub settings: BTreeMap<String, String>,
+    pub indexes: Vec<Index>,
+    pub ttl: Option<Ttl>,
+    /// The id of a dropped column is never used again, since stored rows may still hold its values.
+    pub(crate) last_column: ColumnId,
+}
+
+/// A secondary index. Every commit keeps it exact.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Index {
+    /// Of the hidden table that holds the entries.
+    pub(crate) id: TableId,
+    pub name: String,
+    pub columns: Vec<ColumnId>,
+    /// Copied into the entries, so that reading them needs no lookup.
+    pub cover: Vec<ColumnId>,
+    pub is_unique: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -47,6 +64,9 @@ pub struct TableColumn {
     pub id: ColumnId,
     pub name: String,
     pub ty: YqlType,
+    /// Kept for `describe`.
+    pub family: Option<String>,
+    pub(crate) default: Option<ColumnDefault>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -64,6 +84,15 @@ impl Default for AutoPartitioning {
     }
 }
 
+impl AutoPartitioning {
+    pub(crate) fn checked(&self, path: &str) -> Result<Self> {
+        if self.partition_size_mb == 0 || self.min_partitions == 0 || self.max_partitions == 0 {
+            bail!(Scheme, "the partition size and partition counts of `{path}` must be at least 1");
+        }
+        Ok(self.clone())
+    }
+}
+
 /// A table to create.
 #[derive(Debug, Clone, Default)]
 pub struct TableSpec {
@@ -74,6 +103,8 @@ pub struct TableSpec {
     pub partitions: InitialPartitions,
     pub auto_partitioning: AutoPartitioning,
     pub settings: BTreeMap<String, String>,
+    /// The rest of the definition: defaults, indexes and TTL.
+    pub alterations: Vec<Alteration>,
 }
 
 #[derive(Debug, Clone, Default)]
@@ -86,54 +117,51 @@ pub enum InitialPartitions {
     AtKeys(Vec<Vec<ArrayRef>>),
 }
 
-/// A child of a directory.
-#[derive(Debug, Clone, PartialEq)]
-pub enum Entry {
-    Directory(String),
-    Table(Arc<Table>),
-}
-
 impl Table {
     pub(crate) fn define(id: TableId, spec: &TableSpec) -> Result<Self> {
         let path = &spec.path;
-        if path.len() > MAX_PATH_BYTES {
-            bail!(Scheme, "a table path may have at most {MAX_PATH_BYTES} bytes");
-        }
-        if path.split('/').any(|name| matches!(name, "" | "." | "..")) || path.contains(char::is_control) {
-            bail!(Scheme, "{path:?} is not a table path; use names joined by `/`, such as `sales/orders`");
-        }
-        if !(1..=MAX_COLUMNS).contains(&spec.columns.len()) {
-            bail!(Scheme, "table `{path}` has {} columns; it needs from 1 to {MAX_COLUMNS}", spec.columns.len());
-        }
-        if let Some(name) = spec.columns.iter().map(|column| &column.name).duplicates().next() {
-            bail!(Scheme, "table `{path}` declares column `{name}` twice");
+        if spec.columns.is_empty() {
+            bail!(Scheme, "table `{path}` needs at least one column");
         }
         if let Some(name) = spec.key.iter().duplicates().next() {
             bail!(Scheme, "the primary key of `{path}` names column `{name}` twice");
         }
-        if let Some(Column { name, ty }) = spec.columns.iter().find(|column| !is_storable(column.ty.required())) {
-            bail!(Scheme, "column `{name}` has type {ty}, which a table cannot store");
-        }
-        let auto = &spec.auto_partitioning;
-        if auto.partition_size_mb == 0 || auto.min_partitions == 0 || auto.max_partitions == 0 {
-            bail!(Scheme, "the partition size and partition counts of `{path}` must be at least 1");
-        }
-        let columns = (spec.columns.iter().zip(1..))
-            .map(|(column, id)| TableColumn { id: ColumnId(id), name: column.name.clone(), ty: column.ty.clone() })
-            .collect_vec();
-        let mut key: Vec<_> = spec.key.iter().map(|name| key_column(&columns, name)).try_collect()?;
-        if key.is_empty() {
-            key.push(ColumnId::ROW_NUMBER);
-        }
-        Ok(Self {
+        let mut table = Self {
             id,
             path: path.clone(),
-            columns,
-            key,
+            columns: Vec::new(),
+            key: vec![ColumnId::ROW_NUMBER],
             created: SystemTime::now().max(SystemTime::UNIX_EPOCH),
-            auto_partitioning: auto.clone(),
+            auto_partitioning: spec.auto_partitioning.checked(path)?,
             settings: spec.settings.clone(),
-        })
+            indexes: Vec::new(),
+            ttl: None,
+            last_column: ColumnId::ROW_NUMBER,
+        };
+        spec.columns.iter().try_for_each(|column| table.add_column(column))?;
+        if !spec.key.is_empty() {
+            table.key = spec.key.iter().map(|name| key_column(&table.columns, name, "a primary key")).try_collect()?;
+        }
+        Ok(table)
+    }
+
+    pub(crate) fn add_column(&mut self, Column { name, ty }: &Column) -> Result<()> {
+        if self.columns.len() == MAX_COLUMNS {
+            bail!(Scheme, "table `{}` may have at most {MAX_COLUMNS} columns", self.path);
+        } else if self.columns.iter().any(|column| column.name == *name) {
+            bail!(Scheme, "table `{}` cannot have column `{name}` twice", self.path);
+        } else if !is_storable(ty.required()) {
+            bail!(Scheme, "column `{name}` has type {ty}, which a table cannot store");
+        }
+        self.last_column.0 += 1;
+        self.columns.push(TableColumn {
+            id: self.last_column,
+            name: name.clone(),
+            ty: ty.clone(),
+            family: None,
+            default: None,
+        });
+        Ok(())
     }
 
     /// The last name of the path.
@@ -143,6 +171,11 @@ impl Table {
 
     pub fn is_keyless(&self) -> bool {
         self.key == [ColumnId::ROW_NUMBER]
+    }
+
+    /// True of a keyless table, and of the entries of its indexes.
+    fn has_row_number(&self) -> bool {
+        self.key.last() == Some(&ColumnId::ROW_NUMBER)
     }
 
     /// A declared column.
@@ -167,7 +200,7 @@ impl Table {
     pub(crate) fn data_type(&self, id: ColumnId) -> Result<DataType> {
         match self.column(id) {
             Some(column) => Ok(column.ty.arrow_type()),
-            None if id == ColumnId::ROW_NUMBER && self.is_keyless() => Ok(DataType::UInt64),
+            None if id == ColumnId::ROW_NUMBER && self.has_row_number() => Ok(DataType::UInt64),
             None => bail!(Scheme, "table `{}` has no column with id {}", self.path, id.0),
         }
     }
@@ -178,7 +211,7 @@ impl Table {
 
     /// Every column that a whole row has, the row number included, in order of id.
     pub(crate) fn stored_columns(&self) -> Vec<ColumnId> {
-        self.is_keyless().then_some(ColumnId::ROW_NUMBER).into_iter().chain(self.column_ids()).collect()
+        self.has_row_number().then_some(ColumnId::ROW_NUMBER).into_iter().chain(self.column_ids()).collect()
     }
 
     /// Checks that each array has the Arrow type of its column.
@@ -207,49 +240,15 @@ fn is_storable(ty: &YqlType) -> bool {
     !ty.is_nullable() && !data_type.is_nested() && !data_type.is_null()
 }
 
-fn key_column(columns: &[TableColumn], name: &str) -> Result<ColumnId> {
+/// `key` says what kind of key the column is wanted for.
+pub(crate) fn key_column(columns: &[TableColumn], name: &str, key: &str) -> Result<ColumnId> {
     let Some(column) = columns.iter().find(|column| column.name == name) else {
-        bail!(Scheme, "the primary key names `{name}`, which is not a column");
+        bail!(Scheme, "{key} names `{name}`, which is not a column");
     };
     match column.ty.required() {
         ty @ (YqlType::Float | YqlType::Double | YqlType::Json | YqlType::JsonDocument | YqlType::Yson) => {
-            bail!(Scheme, "column `{name}` has type {ty}, which cannot be part of a primary key")
+            bail!(Scheme, "column `{name}` has type {ty}, which cannot be part of {key}")
         }
         _ => Ok(column.id),
-    }
-}
-
-/// The tables by path. A directory exists while a table is under it.
-#[derive(Clone, Default)]
-pub(crate) struct Paths(pub OrdMap<String, Arc<Table>>);
-
-impl Paths {
-    fn under<'a>(&'a self, directory: &str) -> impl Iterator<Item = (&'a str, &'a Arc<Table>)> {
-        let prefix = if directory.is_empty() { String::new() } else { format!("{directory}/") };
-        self.0.range(prefix.clone()..).map_while(move |(path, table)| Some((path.strip_prefix(&prefix)?, table)))
-    }
-
-    pub fn list(&self, directory: &str) -> Option<Vec<Entry>> {
-        let entries = self.under(directory).map(|(rest, table)| match rest.split_once('/') {
-            Some((name, _)) => Entry::Directory(name.into()),
-            None => Entry::Table(table.clone()),
-        });
-        let entries = entries.dedup().collect_vec();
-        (directory.is_empty() || !entries.is_empty()).then_some(entries)
-    }
-
-    pub fn insert(&mut self, table: Arc<Table>) -> Result<()> {
-        let path = &table.path;
-        if self.0.contains_key(path) {
-            bail!(Scheme, "table `{path}` already exists");
-        }
-        if self.under(path).next().is_some() {
-            bail!(Scheme, "`{path}` is a directory, so a table cannot have that path");
-        }
-        if let Some(parent) = path.match_indices('/').map(|(at, _)| &path[..at]).find(|up| self.0.contains_key(*up)) {
-            bail!(Scheme, "`{parent}` is a table, so `{path}` cannot be inside it");
-        }
-        self.0.insert(path.clone(), table);
-        Ok(())
     }
 }

@@ -112,6 +112,13 @@ impl CellBuilder {
     }
 }
 
+/// An array of `rows` copies of a cell.
+pub fn repeated(data_type: &DataType, cell: &[u8], rows: usize) -> Result<ArrayRef> {
+    let mut one = CellBuilder::new(data_type, 1);
+    one.push(Some(cell));
+    Ok(arrow::compute::take(&one.finish()?, &arrow::array::UInt8Array::from_value(0, rows), None)?)
+}
+
 /// The memory that an array's own values need, whatever larger buffers they lie in.
 pub fn value_bytes(array: &ArrayRef) -> usize {
     match (array.data_type(), cell_width(array.data_type())) {

@@ -20,11 +20,19 @@ pub struct Columns {
     pub ids: Vec<ColumnId>,
     pub arrays: Vec<ArrayRef>,
     pub bytes: usize,
+    /// Those of `ids` that hold defaults, which only a new row takes.
+    pub generated: Vec<ColumnId>,
 }
 
 impl Columns {
     pub fn new(ids: Vec<ColumnId>, arrays: Vec<ArrayRef>) -> Self {
-        Self { bytes: arrays.iter().map(value_bytes).sum(), ids, arrays }
+        Self { bytes: arrays.iter().map(value_bytes).sum(), ids, arrays, generated: Vec::new() }
+    }
+
+    pub fn insert(&mut self, at: usize, id: ColumnId, array: ArrayRef) {
+        self.bytes += value_bytes(&array);
+        self.ids.insert(at, id);
+        self.arrays.insert(at, array);
     }
 
     /// The parts must have the same ids.
@@ -58,7 +66,7 @@ impl Shared {
     pub fn write_segments(
         &self,
         state: &TableState,
-        Columns { ids: columns, arrays, bytes }: &Columns,
+        Columns { ids: columns, arrays, bytes, .. }: &Columns,
         keys: Option<&Keys>,
         order: Option<Vec<u32>>,
     ) -> Result<Vec<Segment>> {

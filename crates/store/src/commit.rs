@@ -96,7 +96,8 @@ impl Shared {
         let (mut added, mut reshaped) = (Vec::new(), BTreeSet::new());
         for change in &changes {
             match change {
-                Change::CreateTable(_) | Change::Edit(_, Edit::Put(_)) => {}
+                Change::CreateTable(_) | Change::Link(..) | Change::Unlink(_) => {}
+                Change::Edit(_, Edit::Put(_) | Edit::Serials(_)) => {}
                 Change::DropTable(id) => _ = reshaped.insert(*id),
                 Change::Edit(id, edit) => {
                     reshaped.insert(*id);

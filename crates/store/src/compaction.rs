@@ -151,7 +151,9 @@ impl Shared {
         let lock = state.live.segments.lock();
         let Some(latest) = self.latest().tables.get(&table.id).cloned() else { return Ok(()) };
         let current: BTreeMap<_, _> = latest.segments.iter().map(|live| (live.segment.id, live)).collect();
-        if inputs.iter().all(|input| !current.contains_key(&input.segment.id)) {
+        // The outputs lack the default of any column that was added meanwhile.
+        let has_new_column = latest.table.last_column != table.last_column;
+        if has_new_column || inputs.iter().all(|input| !current.contains_key(&input.segment.id)) {
             return Ok(());
         }
         let key = table.typed(&table.key)?;

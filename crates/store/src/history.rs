@@ -43,7 +43,7 @@ impl KeySet {
         }
     }
 
-    fn disjoint_ranges(&self) -> Vec<KeyRange> {
+    pub fn disjoint_ranges(&self) -> Vec<KeyRange> {
         let ranges = self.keys.iter().map(|key| KeyRange::starting_with(key)).chain(self.ranges.iter().cloned());
         let joined = ranges.sorted_by(|left, right| left.start.cmp(&right.start)).coalesce(|left, right| {
             if left.ends_before(&right.start) {

@@ -105,21 +105,23 @@ pub fn decode(table: &Table, key: &[u8]) -> Result<Vec<ArrayRef>> {
     Ok(arrays)
 }
 
+/// A key or a prefix as `name = value, ...`, cut short if it is long.
+pub fn describe(table: &Table, key: &[u8]) -> Result<String> {
+    let mut text = Vec::new();
+    for (column, array) in table.key.iter().filter_map(|&id| table.column(id)).zip(decode(table, key)?) {
+        text.extend(if text.is_empty() { "" } else { ", " }.bytes().chain(column.name.bytes()).chain(*b" = "));
+        if array.is_null(0) {
+            text.extend(b"NULL");
+        } else {
+            Formatter::new(column.ty.required(), &array)?.push(&mut text, 0);
+        }
+    }
+    Ok(String::from_utf8_lossy(&text).chars().take(500).collect())
+}
+
 /// The error of an INSERT whose key is taken.
 pub fn conflict(table: &Table, key: &[u8]) -> Error {
-    let describe = || {
-        let mut text = Vec::new();
-        for (column, array) in table.key.iter().filter_map(|&id| table.column(id)).zip(decode(table, key)?) {
-            text.extend(if text.is_empty() { "" } else { ", " }.bytes().chain(column.name.bytes()).chain(*b" = "));
-            if array.is_null(0) {
-                text.extend(b"NULL");
-            } else {
-                Formatter::new(column.ty.required(), &array)?.push(&mut text, 0);
-            }
-        }
-        Ok::<_, Error>(String::from_utf8_lossy(&text).chars().take(500).collect::<String>())
-    };
-    match describe() {
+    match describe(table, key) {
         Ok(key) => error!(Precondition, "Conflict with existing key ({key}) in `{}`; UPSERT overwrites it", table.path),
         Err(error) => error,
     }

@@ -6,12 +6,18 @@
 //! every segment has a bitmap of its superseded rows; a key in the memtable hides that one row.
 //! So a scan reads each segment on its own, and merges only when key order is asked for.
 
+mod access;
+mod alter;
 mod catalog;
 mod cells;
 mod columns;
 mod commit;
 mod compaction;
+mod defaults;
+mod draft;
+mod expiry;
 mod history;
+mod indexes;
 mod key;
 mod loader;
 mod log;
@@ -19,6 +25,7 @@ mod lookup;
 mod maintenance;
 mod merge;
 mod partitions;
+mod paths;
 mod predicate;
 mod reader;
 mod row;
@@ -32,12 +39,15 @@ mod store;
 mod supersede;
 mod transaction;
 
-pub use catalog::{AutoPartitioning, ColumnId, Entry, InitialPartitions, Table, TableColumn, TableId, TableSpec};
+pub use alter::Alteration;
+pub use catalog::{AutoPartitioning, ColumnId, Index, InitialPartitions, Table, TableColumn, TableId, TableSpec};
 pub use commit::Durability;
+pub use expiry::{Ttl, TtlUnit};
 pub use key::KeyRange;
 pub use loader::{Loader, WriteMode};
 pub use merge::OrderedScan;
 pub use partitions::{PartitionStatistics, TableStatistics};
+pub use paths::{Entry, View};
 pub use predicate::{Comparison, Predicate};
 pub use reader::Reader;
 pub use scan::{Scan, ScanUnit, UnitBatches};

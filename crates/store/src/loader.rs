@@ -3,7 +3,7 @@
 //! A large batch is sorted and written as segments on the thread that brings it. Small batches wait
 //! until their neighbours make a large one; a load that stays small goes to the memtable instead.
 
-use crate::catalog::{ColumnId, Table};
+use crate::catalog::{ColumnId, Table, TableColumn};
 use crate::columns::Columns;
 use crate::key::{Key, Keys, conflict};
 use crate::row;
@@ -13,6 +13,7 @@ use crate::state::{ENTRY_OVERHEAD_BYTES, TableState};
 use crate::step::Step;
 use crate::store::Shared;
 use arrow::array::{Array, ArrayRef, RecordBatch, UInt64Array};
+use arrow::compute::interleave;
 use itertools::Itertools;
 use parking_lot::Mutex;
 use std::collections::BTreeMap;
@@ -25,11 +26,11 @@ const ARRAY_OVERHEAD_BYTES: usize = 256;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum WriteMode {
-    /// Fails if the key exists or repeats. Omitted columns are NULL.
+    /// Fails if the key exists or repeats. Omitted columns take their defaults, or NULL.
     Insert,
-    /// Omitted columns keep the values they have at commit.
+    /// Omitted columns keep the values they have at commit. A new row takes their defaults, or NULL.
     Upsert,
-    /// Omitted columns become NULL.
+    /// Omitted columns take their defaults, or NULL.
     Replace,
     /// Only the key columns matter.
     Delete,
@@ -56,6 +57,9 @@ struct Parts {
     staged: BTreeMap<u64, Staged>,
     /// A failed write may have taken other callers' rows with it, so the load cannot finish.
     failure: Option<Error>,
+    /// Chunks that came before their turn to draw Serial values, and whose turn it is.
+    early: BTreeMap<u64, Columns>,
+    next_to_draw: u64,
 }
 
 /// The columns, in order of id, of the chunks from the ordinal `first` on.
@@ -66,6 +70,7 @@ struct Waiting {
 
 struct Staged {
     columns: Vec<ColumnId>,
+    given: Option<Vec<ColumnId>>,
     segments: Vec<Segment>,
 }
 
@@ -95,15 +100,54 @@ impl Loader {
     /// chunks too: small chunks are only joined when their ordinals are consecutive. Chunks of 8 to 16 MB are best.
     pub fn stage(&self, ordinal: u64, columns: &[ColumnId], batch: &RecordBatch) -> Result<()> {
         let rows = self.accept(columns, batch)?;
-        let staged = if rows.bytes >= self.alone_bytes {
-            self.write(rows).map(|staged| drop(self.parts.lock().staged.insert(ordinal, staged)))
+        let has_serial = self.mode != WriteMode::Delete && self.table().columns.iter().any(TableColumn::is_serial);
+        let ready = if has_serial {
+            self.in_turn(ordinal, rows)
         } else {
-            self.hold(ordinal, rows)
+            self.with_defaults(rows).map(|rows| vec![(ordinal, rows)])
         };
+        let staged = ready.and_then(|ready| ready.into_iter().try_for_each(|(ordinal, rows)| self.take(ordinal, rows)));
         staged.inspect_err(|error| self.parts.lock().failure = Some(error.clone()))
     }
 
-    fn accept(&self, columns: &[ColumnId], batch: &RecordBatch) -> Result<Columns> {
+    fn take(&self, ordinal: u64, rows: Columns) -> Result<()> {
+        if rows.bytes < self.alone_bytes {
+            return self.hold(ordinal, rows);
+        }
+        self.write(rows).map(|staged| drop(self.parts.lock().staged.insert(ordinal, staged)))
+    }
+
+    /// The chunks that can now draw Serial values in input order. Order gives way before memory does.
+    fn in_turn(&self, ordinal: u64, rows: Columns) -> Result<Vec<(u64, Columns)>> {
+        let Parts { early, next_to_draw, .. } = &mut *self.parts.lock();
+        early.insert(ordinal, rows.compacted()?);
+        let is_full = early.values().map(|rows| rows.bytes).sum::<usize>() > self.shared.options.merge_bytes;
+        let mut ready = Vec::new();
+        while let Some(first) = early.first_entry().filter(|first| is_full || *first.key() <= *next_to_draw) {
+            let (ordinal, rows) = first.remove_entry();
+            *next_to_draw = (ordinal + 1).max(*next_to_draw);
+            ready.push((ordinal, self.with_defaults(rows)?));
+        }
+        Ok(ready)
+    }
+
+    pub(crate) fn with_defaults(&self, mut rows: Columns) -> Result<Columns> {
+        if self.mode != WriteMode::Delete {
+            self.state.add_defaults(&mut rows)?;
+        }
+        Ok(rows)
+    }
+
+    /// The values of a column with a default, with that in place of each NULL.
+    pub fn default_for_nulls(&self, column: &TableColumn, values: &ArrayRef) -> Result<ArrayRef> {
+        let defaults = self.state.defaults(column, values.null_count())?;
+        let mut drawn = 0..;
+        let pick = |row| if values.is_null(row) { (1, drawn.next().unwrap_or_default()) } else { (0, row) };
+        Ok(interleave(&[values, &defaults], &(0..values.len()).map(pick).collect_vec())?)
+    }
+
+    /// Checks a chunk, and puts its columns in order of id.
+    pub(crate) fn accept(&self, columns: &[ColumnId], batch: &RecordBatch) -> Result<Columns> {
         let table = self.table();
         table.check_types(columns, batch.columns())?;
         let mut given = columns.iter().copied().zip(batch.columns().iter().cloned()).collect_vec();
@@ -113,7 +157,8 @@ impl Loader {
         }
         let is_given = |given: &[(ColumnId, ArrayRef)], id| given.binary_search_by_key(&id, |(id, _)| *id).is_ok();
         let appends = table.is_keyless() && !is_given(&given, ColumnId::ROW_NUMBER);
-        if let Some(column) = table.key.iter().filter(|&&id| !is_given(&given, id)).find_map(|&id| table.column(id)) {
+        let mut omitted_key = table.key.iter().filter(|&&id| !is_given(&given, id)).filter_map(|&id| table.column(id));
+        if let Some(column) = omitted_key.find(|column| self.mode == WriteMode::Delete || !column.has_default()) {
             bail!(BadRequest, "a write to `{}` needs the key column `{}`", table.path, column.name);
         }
         if self.mode == WriteMode::Delete {
@@ -125,14 +170,18 @@ impl Loader {
             let may_omit = self.mode == WriteMode::Upsert && !appends;
             for column in table.columns.iter().filter(|column| !column.ty.is_nullable()) {
                 let array = given.binary_search_by_key(&column.id, |(id, _)| *id).map(|index| &given[index].1);
-                if array.map_or(!may_omit, |array| array.null_count() > 0) {
+                if array.map_or(!may_omit && !column.has_default(), |array| array.null_count() > 0) {
                     return Err(table.null_refused(column));
                 }
             }
         }
         if given.is_empty() {
             let column = &table.columns[0];
-            given.push((column.id, arrow::array::new_null_array(&column.ty.arrow_type(), batch.num_rows())));
+            let nulls = || Ok(arrow::array::new_null_array(&column.ty.arrow_type(), batch.num_rows()));
+            given.push((
+                column.id,
+                if column.has_default() { self.state.defaults(column, batch.num_rows()) } else { nulls() }?,
+            ));
         }
         let (ids, arrays) = given.into_iter().unzip();
         Ok(Columns::new(ids, arrays))
@@ -167,10 +216,11 @@ impl Loader {
         self.table().is_keyless() && columns[0] != ColumnId::ROW_NUMBER
     }
 
-    /// Whether the rows omit columns that must be filled from the rows they replace.
-    fn is_partial(&self, columns: &[ColumnId]) -> bool {
+    /// The columns that the writer gave, if the others must be filled from the rows that these replace.
+    pub(crate) fn given(&self, Columns { ids, generated, .. }: &Columns) -> Option<Vec<ColumnId>> {
         let stored = self.table().columns.len() + usize::from(self.table().is_keyless());
-        self.mode == WriteMode::Upsert && !self.appends(columns) && columns.len() < stored
+        let is_partial = self.mode == WriteMode::Upsert && !self.appends(ids) && ids.len() - generated.len() < stored;
+        is_partial.then(|| ids.iter().copied().filter(|id| !generated.contains(id)).collect())
     }
 
     /// The keys, and the rows to keep in key order unless they all are already.
@@ -187,11 +237,13 @@ impl Loader {
         self.shared.maintenance.note_busy();
         let (keys, order) = (!self.appends(&columns.ids)).then(|| self.sort(&columns)).transpose()?.unzip();
         let segments = self.shared.write_segments(&self.state, &columns, keys.as_ref(), order.flatten())?;
-        Ok(Staged { columns: columns.ids, segments })
+        Ok(Staged { given: self.given(&columns), columns: columns.ids, segments })
     }
 
     /// `target` is the table as the transaction that takes the steps has it.
     pub(crate) fn finish(self, target: &TableState) -> Result<Vec<Step>> {
+        let early = std::mem::take(&mut self.parts.lock().early);
+        early.into_iter().try_for_each(|(ordinal, rows)| self.take(ordinal, self.with_defaults(rows)?))?;
         let Parts { waiting, mut staged, failure, .. } = std::mem::take(&mut *self.parts.lock());
         if let Some(error) = failure {
             return Err(error);
@@ -205,8 +257,8 @@ impl Loader {
         for (last, run) in runs {
             staged.insert(last, self.write(run.columns)?);
         }
-        let groups = staged.into_values().chunk_by(|staged| staged.columns.clone());
-        let steps = groups.into_iter().map(|(columns, group)| {
+        let groups = staged.into_values().chunk_by(|staged| (staged.columns.clone(), staged.given.clone()));
+        let steps = groups.into_iter().map(|((columns, given), group)| {
             let mut segments = group.flat_map(|staged| staged.segments).collect_vec();
             if self.appends(&columns) {
                 let mut next = reserve_row_numbers(target, segments.iter().map(Segment::rows).sum());
@@ -215,19 +267,17 @@ impl Loader {
                     next += segment.rows() as u64;
                 }
             }
-            let given = self.is_partial(&columns).then_some(columns);
             Step::Segments { mode: self.mode, given, segments: segments.into_iter().map(Arc::new).collect() }
         });
         Ok(steps.collect())
     }
 
     fn memtable_step(&self, target: &TableState, mut columns: Columns) -> Result<Step> {
-        let given = self.is_partial(&columns.ids).then(|| columns.ids.clone());
+        let given = self.given(&columns);
         if self.appends(&columns.ids) {
             let first = reserve_row_numbers(target, columns.rows());
             let numbers = UInt64Array::from_iter_values(first..first + columns.rows() as u64);
-            columns.ids.insert(0, ColumnId::ROW_NUMBER);
-            columns.arrays.insert(0, Arc::new(numbers));
+            columns.insert(0, ColumnId::ROW_NUMBER, Arc::new(numbers));
         }
         let (keys, order) = self.sort(&columns)?;
         let order = order.unwrap_or_else(|| (0..columns.rows() as u32).collect());
@@ -256,7 +306,9 @@ fn join_runs(waiting: BTreeMap<u64, Waiting>, adjacent: impl Fn(u64, u64) -> boo
     let mut runs: Vec<(u64, u64, Vec<Columns>)> = Vec::new();
     for (ordinal, Waiting { first, columns }) in waiting {
         match runs.last_mut() {
-            Some((_, last, run)) if adjacent(*last, first) && run[0].ids == columns.ids => {
+            Some((_, last, run))
+                if adjacent(*last, first) && run[0].ids == columns.ids && run[0].generated == columns.generated =>
+            {
                 *last = ordinal;
                 run.push(columns);
             }

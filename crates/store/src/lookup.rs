@@ -112,6 +112,9 @@ impl Reader {
                 return Ok(segment.rows() as u32);
             }
             let block = segment.block_of(bound);
+            if segment.fences[block] == *bound {
+                return Ok((block * BLOCK_ROWS) as u32);
+            }
             let stored = self.block_keys(segment, key, block)?;
             let (Ok(row) | Err(row)) = stored.search(0..stored.len(), bound);
             Ok((block * BLOCK_ROWS + row) as u32)

@@ -1,4 +1,4 @@
-//! Background work: flushing memtables, splitting partitions and compacting, and when to do each.
+//! Background work: flushing memtables, splitting partitions, compacting and expiring rows, and when to do each.
 
 use crate::catalog::TableId;
 use crate::columns::Columns;
@@ -15,7 +15,7 @@ use parking_lot::{Condvar, Mutex};
 use roaring::RoaringBitmap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 use weir_files::BLOCK_ROWS;
 use weir_types::{Error, ErrorKind, Result};
 
@@ -28,6 +28,9 @@ const SLOWEST_RETRY: Duration = Duration::from_secs(300);
 const REST_FACTOR: u32 = 4;
 /// A scan that meets so many memtable entries asks for a flush: it reads segments much faster.
 const SLOW_SCAN_ENTRIES: usize = 2048;
+/// Passes over the tables with a TTL are this far apart, and at least so many times their own length.
+const EXPIRY_PERIOD: Duration = Duration::from_secs(10);
+const EXPIRY_REST_FACTOR: u32 = 20;
 
 #[derive(Default)]
 pub struct Maintenance {
@@ -71,7 +74,7 @@ impl Maintenance {
     }
 
     /// Sleeps, unless or until the store is closed, which is an error.
-    fn rest(&self, time: Duration) -> Result<()> {
+    pub fn rest(&self, time: Duration) -> Result<()> {
         let mut signals = self.signals.lock();
         self.changed.wait_while_for(&mut signals, |signals| !signals.is_stopped && !time.is_zero(), time);
         if signals.is_stopped { Err(Error::cancelled()) } else { Ok(()) }
@@ -82,18 +85,28 @@ impl Shared {
     pub fn maintain_until_closed(self: &Arc<Self>) {
         let maintenance = &self.maintenance;
         let mut retry = FIRST_RETRY;
+        let mut next_expiry = Instant::now();
         while maintenance.rest(Duration::ZERO).is_ok() {
+            let started = Instant::now();
+            if started >= next_expiry {
+                if let Err(error) = self.expire(SystemTime::now())
+                    && error.kind != ErrorKind::Cancelled
+                {
+                    tracing::warn!("cannot delete expired rows: {error}");
+                }
+                next_expiry = Instant::now() + EXPIRY_PERIOD.max(started.elapsed() * EXPIRY_REST_FACTOR);
+            }
             let idle = maintenance.is_idle();
             match self.run_next_job(idle, true) {
                 Ok(true) => retry = FIRST_RETRY,
                 Ok(false) => {
                     let mut signals = maintenance.signals.lock();
                     let is_asleep = |signals: &mut Signals| !signals.is_woken && !signals.is_stopped;
-                    if idle {
-                        maintenance.changed.wait_while(&mut signals, is_asleep);
-                    } else {
-                        maintenance.changed.wait_while_for(&mut signals, is_asleep, IDLE_AFTER);
-                    }
+                    maintenance.changed.wait_while_for(
+                        &mut signals,
+                        is_asleep,
+                        if idle { EXPIRY_PERIOD } else { IDLE_AFTER },
+                    );
                     signals.is_woken = false;
                 }
                 Err(error) => {

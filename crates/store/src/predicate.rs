@@ -1,7 +1,7 @@
 //! Conditions that let a scan skip keys and blocks. They never filter: the caller applies them again.
 
 use crate::catalog::{ColumnId, Table};
-use crate::key::{KeyRange, Keys};
+use crate::key::{Key, KeyRange, Keys};
 use arrow::array::{Array, ArrayRef};
 use itertools::Itertools;
 use std::slice;
@@ -37,6 +37,11 @@ impl Predicate {
         match self {
             Self::Compare(column, ..) | Self::In(column, _) | Self::IsNull(column) | Self::IsNotNull(column) => *column,
         }
+    }
+
+    /// Whether it can be expected to rule out much of an index on its column.
+    pub(crate) fn is_selective(&self) -> bool {
+        !matches!(self, Self::IsNotNull(_) | Self::Compare(_, Comparison::NotEq, _))
     }
 
     pub(crate) fn check(&self, table: &Table) -> Result<()> {
@@ -80,27 +85,39 @@ fn encoded_values(values: &ArrayRef) -> Vec<Vec<u8>> {
     (0..values.len()).filter(|&row| values.is_valid(row)).map(|row| keys.key(row).to_vec()).sorted().dedup().collect()
 }
 
+/// The ascending keys that the predicates allow, if they list values for every key column.
+pub(crate) fn listed_keys(table: &Table, predicates: &[Predicate]) -> Option<Vec<Key>> {
+    let (keys, columns) = listed_prefixes(table, predicates);
+    (columns == table.key.len()).then(|| keys.into_iter().map(Key::from).collect())
+}
+
 /// Ascending, disjoint ranges that hold every key that can satisfy all the predicates.
 pub(crate) fn key_ranges(table: &Table, predicates: &[Predicate]) -> Vec<KeyRange> {
+    let (prefixes, columns) = listed_prefixes(table, predicates);
+    let on_next = predicates.iter().filter(|predicate| table.key.get(columns) == Some(&predicate.column()));
+    let bounds = on_next.filter(|predicate| matches!(predicate, Predicate::Compare(..) | Predicate::IsNotNull(_)));
+    let narrowed = |prefix: &Vec<u8>| {
+        let ranges = bounds.clone().map(|predicate| predicate.range_after(prefix));
+        ranges.fold(KeyRange::starting_with(prefix), |all, range| all.intersection(&range))
+    };
+    prefixes.iter().map(narrowed).collect()
+}
+
+/// The ascending prefixes that the predicates list, and how many key columns those span.
+fn listed_prefixes(table: &Table, predicates: &[Predicate]) -> (Vec<Vec<u8>>, usize) {
     let mut prefixes = vec![Vec::new()];
-    for &column in &table.key {
-        let on_column = || predicates.iter().filter(move |predicate| predicate.column() == column);
-        match on_column().filter_map(Predicate::points).min_by_key(Vec::len) {
-            Some(points) if prefixes.len() == 1 || prefixes.len() * points.len() <= MAX_PREFIXES => {
+    for (columns, &column) in table.key.iter().enumerate() {
+        let on_column = predicates.iter().filter(|predicate| predicate.column() == column);
+        match on_column.filter_map(Predicate::points).min_by_key(Vec::len) {
+            Some(points) if columns == 0 => prefixes = points,
+            Some(points) if prefixes.len().min(points.len()) <= 1 || prefixes.len() * points.len() <= MAX_PREFIXES => {
                 let pairs = prefixes.iter().cartesian_product(&points);
                 prefixes = pairs.map(|(prefix, point)| [&prefix[..], point].concat()).collect();
             }
-            Some(_) => break,
-            None => {
-                let narrowed = |prefix: &Vec<u8>| {
-                    let ranges = on_column().map(|predicate| predicate.range_after(prefix));
-                    ranges.fold(KeyRange::starting_with(prefix), |all, range| all.intersection(&range))
-                };
-                return prefixes.iter().map(narrowed).collect();
-            }
+            _ => return (prefixes, columns),
         }
     }
-    prefixes.iter().map(|prefix| KeyRange::starting_with(prefix)).collect()
+    (prefixes, table.key.len())
 }
 
 /// A predicate made ready to test against the statistics of blocks.

@@ -1,6 +1,7 @@
 //! Reads the columns and keys of segments, through the cache.
 
 use crate::catalog::{ColumnId, TypedColumn};
+use crate::cells::repeated;
 use crate::segment::{self, Segment};
 use arrow::array::{ArrayRef, UInt64Array};
 use itertools::Itertools;
@@ -58,7 +59,7 @@ impl Reader {
     ) -> Result<Vec<Vec<ArrayRef>>> {
         let mut decoded = self.file(segment).blocks(&by_number(columns), blocks, keep)?;
         for (arrays, &block) in decoded.iter_mut().zip(blocks) {
-            number_rows(segment, columns, segment.block_rows(block), arrays);
+            add_unstored(segment, columns, segment.block_rows(block), arrays)?;
         }
         Ok(decoded)
     }
@@ -70,7 +71,7 @@ impl Reader {
             return Ok(self.blocks(segment, columns, &[block], false)?.swap_remove(0));
         }
         let mut arrays = self.file(segment).rows(&by_number(columns), rows.start as usize..rows.end as usize)?;
-        number_rows(segment, columns, rows, &mut arrays);
+        add_unstored(segment, columns, rows, &mut arrays)?;
         Ok(arrays)
     }
 
@@ -78,6 +79,9 @@ impl Reader {
     pub(crate) fn page(&self, segment: &Segment, column: &TypedColumn, row: u32) -> Result<(Range<u32>, ArrayRef)> {
         if let (ColumnId::ROW_NUMBER, Some(first)) = (column.0, segment.first_row_number) {
             return Ok((row..row + 1, row_numbers(first, row..row + 1)));
+        }
+        if let Some(cell) = segment.fill(column.0) {
+            return Ok((row..row + 1, repeated(&column.1, cell, 1)?));
         }
         let (start, array) = self.file(segment).page(&(column.0.0, column.1.clone()), row as usize)?;
         Ok((start as u32..(start + array.len()) as u32, array))
@@ -88,12 +92,16 @@ fn by_number(columns: &[TypedColumn]) -> Vec<weir_files::WantedColumn> {
     columns.iter().map(|(id, data_type)| (id.0, data_type.clone())).collect_vec()
 }
 
-/// Fills in the row number where the file does not hold it.
-fn number_rows(segment: &Segment, columns: &[TypedColumn], rows: Range<u32>, arrays: &mut [ArrayRef]) {
-    let Some(first) = segment.first_row_number else { return };
-    for index in columns.iter().positions(|(id, _)| *id == ColumnId::ROW_NUMBER) {
-        arrays[index] = row_numbers(first, rows.clone());
+/// Fills in what the file does not hold: the row number, and columns added with a default.
+fn add_unstored(segment: &Segment, columns: &[TypedColumn], rows: Range<u32>, arrays: &mut [ArrayRef]) -> Result<()> {
+    for ((id, data_type), array) in columns.iter().zip(arrays) {
+        if let (ColumnId::ROW_NUMBER, Some(first)) = (*id, segment.first_row_number) {
+            *array = row_numbers(first, rows.clone());
+        } else if let Some(cell) = segment.fill(*id) {
+            *array = repeated(data_type, cell, rows.len())?;
+        }
     }
+    Ok(())
 }
 
 fn row_numbers(first: u64, rows: Range<u32>) -> ArrayRef {

@@ -22,9 +22,15 @@ pub fn encode(
     rows.map(move |row| pack(&mut buffer, columns.iter().filter_map(|(id, cells)| Some((*id, cells.get(row)?)))))
 }
 
-/// One row with the values of two that have no column in common.
-pub fn join(left: &[u8], right: &[u8]) -> Row {
-    pack(&mut Vec::new(), cells(left).merge_by(cells(right), |left, right| left.0 <= right.0))
+/// The values that `new` has in the ascending columns `given`, and those of `rest`, which has none of them.
+pub fn join(new: &[u8], given: &[ColumnId], rest: &[u8]) -> Row {
+    let new = cells(new).filter(|(id, _)| given.binary_search(id).is_ok());
+    pack(&mut Vec::new(), new.merge_by(cells(rest), |left, right| left.0 <= right.0))
+}
+
+/// The row with a value for a column that comes after all of its own.
+pub fn extend(row: &[u8], column: ColumnId, cell: &[u8]) -> Row {
+    pack(&mut Vec::new(), cells(row).chain([(column, cell)]))
 }
 
 fn pack<'a>(buffer: &mut Vec<u8>, cells: impl Iterator<Item = (ColumnId, &'a [u8])>) -> Row {

@@ -1,19 +1,21 @@
 //! Scans: choosing the rows of each segment, and reading them as independent units.
 
 use crate::catalog::{ColumnId, Table, TypedColumn};
-use crate::key::{Key, KeyRange};
+use crate::key::{Key, KeyRange, Keys};
 use crate::lookup::Place;
 use crate::predicate::{self, BlockTest, Predicate};
 use crate::reader::Reader;
 use crate::row::Row;
 use crate::segment::{Segment, row_set};
+use crate::sort::sort_unique;
 use crate::state::TableState;
-use arrow::array::{ArrayRef, BooleanArray, BooleanBufferBuilder, RecordBatch, RecordBatchOptions};
-use arrow::compute::FilterBuilder;
+use arrow::array::{ArrayRef, BooleanArray, BooleanBufferBuilder, RecordBatch, RecordBatchOptions, UInt32Array};
+use arrow::compute::{FilterBuilder, concat, take};
 use arrow::datatypes::SchemaRef;
 use itertools::Itertools;
 use roaring::RoaringBitmap;
 use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
 use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
@@ -34,6 +36,8 @@ pub struct Scan {
     pub columns: Vec<ColumnId>,
     pub predicates: Vec<Predicate>,
     pub range: KeyRange,
+    /// Finds the rows through this index, whether or not that is quickest.
+    pub index: Option<String>,
 }
 
 impl Scan {
@@ -42,14 +46,14 @@ impl Scan {
         Self { columns: columns.into(), ..Self::default() }
     }
 
-    pub(crate) fn key_ranges(&self, table: &Table) -> Result<Vec<KeyRange>> {
-        self.predicates.iter().try_for_each(|predicate| predicate.check(table))?;
+    pub(crate) fn key_ranges(&self, table: &Table) -> Vec<KeyRange> {
         let ranges = predicate::key_ranges(table, &self.predicates);
-        Ok(ranges.iter().map(|range| range.intersection(&self.range)).filter(|range| !range.is_empty()).collect())
+        ranges.iter().map(|range| range.intersection(&self.range)).filter(|range| !range.is_empty()).collect()
     }
 }
 
 /// The live rows that a scan has to read.
+#[derive(Clone)]
 pub(crate) struct Selection {
     pub table: Arc<Table>,
     /// In order of first key.
@@ -91,71 +95,100 @@ impl Selection {
         Ok(Self { table: state.table.clone(), segments, memtable, memtable_entries: entries.len() })
     }
 
-    pub fn into_units(self, reader: &Reader, columns: &[ColumnId]) -> Result<Vec<ScanUnit>> {
+    pub fn rows(&self) -> u64 {
+        self.segments.iter().map(|(_, rows)| rows.len()).sum::<u64>() + self.memtable.len() as u64
+    }
+
+    /// With `in_order`, the units taken one after another give the rows in key order.
+    pub fn into_units(self, reader: &Reader, columns: &[ColumnId], in_order: bool) -> Result<Vec<ScanUnit>> {
         let projection = Arc::new(Projection::new(&self.table, columns)?);
-        let (mut sources, mut costs) = (Vec::new(), Vec::new());
-        for stretch in self.into_stretches(reader)? {
-            let Source::Segment { segment, rows, .. } = stretch else {
-                sources.push(stretch);
-                costs.push(0);
-                continue;
-            };
-            let block_bytes = reader.row_bytes(&segment, columns)? * BLOCK_ROWS;
-            let unit_rows = ((UNIT_BYTES / block_bytes.max(1)).clamp(1, UNIT_BLOCKS) * BLOCK_ROWS) as u32;
-            for start in (0..segment.rows() as u32).step_by(unit_rows as usize) {
-                let part = row_set(start..start + unit_rows) & &rows;
-                if !part.is_empty() {
-                    costs.push((blocks_of(&part).count() * block_bytes).min(segment.plain_bytes as usize));
-                    sources.push(Source::Segment { segment: segment.clone(), rows: part, keep: true });
+        let mut parts = Vec::new();
+        for (segment, rows) in &self.segments {
+            let block_bytes = reader.row_bytes(segment, columns)? * BLOCK_ROWS;
+            let unit_blocks = (UNIT_BYTES / block_bytes.max(1)).clamp(1, UNIT_BLOCKS);
+            for block in (0..segment.blocks()).step_by(unit_blocks) {
+                let rows = row_set((block * BLOCK_ROWS) as u32..((block + unit_blocks) * BLOCK_ROWS) as u32) & rows;
+                if !rows.is_empty() {
+                    let cost = (blocks_of(&rows).count() * block_bytes).min(segment.plain_bytes as usize);
+                    let source = Source::Segment { segment: segment.clone(), rows, keep: true };
+                    parts.push((&segment.fences[block], source, cost));
                 }
             }
         }
+        let (mut sources, costs): (Vec<_>, Vec<_>) = if in_order && self.has_overlap() {
+            self.interleaved(reader, parts)?.into_iter().unzip()
+        } else {
+            parts.extend(
+                self.memtable.chunks(BLOCK_ROWS).map(|entries| (&entries[0].0, Source::of_entries(entries), 0)),
+            );
+            if in_order {
+                parts.sort_by_key(|(start, ..)| *start);
+            } else if let Some((start, _)) = self.memtable.first() {
+                let (before, count) =
+                    (parts.iter().take_while(|part| part.0 < start).count(), self.memtable.len().div_ceil(BLOCK_ROWS));
+                parts[before..].rotate_right(count);
+            }
+            parts.into_iter().map(|(_, source, cost)| (source, cost)).unzip()
+        };
         // A scan that would push its own blocks out of the cache keeps only its start there.
         let capacity = reader.cache().capacity_bytes();
         if costs.iter().sum::<usize>() > capacity / 10 * 9 {
             let mut spent = 0;
             for (source, cost) in sources.iter_mut().zip(costs) {
                 spent += cost;
-                if let Source::Segment { keep, .. } = source {
-                    *keep = spent <= capacity / 2;
-                }
+                source.set_keep(spent <= capacity / 2);
             }
         }
         Ok(sources.into_iter().map(|source| ScanUnit { projection: projection.clone(), source }).collect())
     }
 
-    /// The segments and the memtable, by first key. A keyless table's small appends gather around its
-    /// large ones, so there each is first cut where another starts, which restores the order of insertion.
-    fn into_stretches(self, reader: &Reader) -> Result<Vec<Source>> {
+    fn has_overlap(&self) -> bool {
+        let segments = self.segments.iter().map(|(segment, _)| (segment.first_key(), &segment.last_key));
+        let memtable = self.memtable.first().zip(self.memtable.last()).map(|(first, last)| (&first.0, &last.0));
+        segments.chain(memtable).sorted().tuple_windows().any(|(left, right)| left.1 >= right.0)
+    }
+
+    /// Cuts each part wherever another starts, and joins the pieces that then span the same keys.
+    fn interleaved(&self, reader: &Reader, parts: Vec<(&Key, Source, usize)>) -> Result<Vec<(Source, usize)>> {
         let key = self.table.typed(&self.table.key)?;
-        let starts = self.segments.iter().filter(|_| self.table.is_keyless());
-        let cuts = starts.map(|(segment, _)| segment.first_key().clone()).collect_vec();
-        let cuts_through = |key: &Key| cuts.partition_point(|cut| cut <= key);
-        let mut stretches = Vec::new();
-        for (segment, mut rows) in self.segments {
-            for cut in cuts[cuts_through(segment.first_key())..cuts_through(&segment.last_key)].iter().rev() {
-                let after = reader.rows_in(&segment, &key, &KeyRange { start: cut.clone(), end: None })?;
-                let later = row_set(after.clone()) & &rows;
-                rows.remove_range(after);
-                if let Some(first) = later.min() {
-                    let source = Source::Segment { segment: segment.clone(), rows: later, keep: true };
-                    stretches.push((reader.key_at(&segment, &key, first)?, source));
+        let in_memtable = self.memtable.iter().step_by(BLOCK_ROWS).map(|(key, _)| key);
+        let cuts = parts.iter().map(|(start, ..)| *start).chain(in_memtable).sorted().dedup().collect_vec();
+        let span_of = |key: &Key| cuts.partition_point(|cut| *cut <= key);
+        let mut spans = BTreeMap::<usize, (Vec<Source>, usize)>::new();
+        for (start, source, cost) in parts {
+            let Source::Segment { segment, mut rows, keep } = source else { continue };
+            let mut span = span_of(start);
+            spans.entry(span).or_default().1 += cost;
+            while !rows.is_empty() {
+                let before = KeyRange { start: Key::default(), end: cuts.get(span).copied().cloned() };
+                let piece = row_set(reader.rows_in(&segment, &key, &before)?) & &rows;
+                rows -= &piece;
+                if !piece.is_empty() {
+                    spans.entry(span).or_default().0.push(Source::Segment {
+                        segment: segment.clone(),
+                        rows: piece,
+                        keep,
+                    });
                 }
+                span += 1;
             }
-            stretches.push((segment.first_key().clone(), Source::Segment { segment, rows, keep: true }));
         }
-        let uncut = self.memtable.chunk_by(|left, right| cuts_through(&left.0) == cuts_through(&right.0));
-        for chunk in uncut.flat_map(|entries| entries.chunks(BLOCK_ROWS)) {
-            stretches.push((chunk[0].0.clone(), Source::Memtable(chunk.iter().map(|(_, row)| row.clone()).collect())));
+        for entries in self.memtable.chunk_by(|left, right| span_of(&left.0) == span_of(&right.0)) {
+            spans.entry(span_of(&entries[0].0)).or_default().0.push(Source::of_entries(entries));
         }
-        stretches.sort_by(|left, right| left.0.cmp(&right.0));
-        Ok(stretches.into_iter().map(|(_, source)| source).collect())
+        let spans = spans.into_values().filter(|(pieces, _)| !pieces.is_empty());
+        Ok(spans
+            .map(|(pieces, cost)| {
+                (pieces.into_iter().exactly_one().unwrap_or_else(|all| Source::Interleaved(all.collect())), cost)
+            })
+            .collect())
     }
 }
 
 /// Removes the blocks whose statistics rule a predicate out.
 fn prune(reader: &Reader, segment: &Segment, tests: &[BlockTest], rows: &mut RoaringBitmap) -> Result<()> {
-    for test in tests.iter().filter(|test| test.predicate.column() != ColumnId::ROW_NUMBER) {
+    let is_stored = |column| column != ColumnId::ROW_NUMBER && segment.fill(column).is_none();
+    for test in tests.iter().filter(|test| is_stored(test.predicate.column())) {
         let index = reader.index(segment)?;
         for block in 0..segment.blocks() {
             if !test.may_match(&index.statistics(test.predicate.column().0, block)) {
@@ -212,8 +245,77 @@ pub struct ScanUnit {
 
 #[derive(Clone, Serialize, Deserialize)]
 enum Source {
-    Segment { segment: Arc<Segment>, rows: RoaringBitmap, keep: bool },
+    Segment {
+        segment: Arc<Segment>,
+        rows: RoaringBitmap,
+        keep: bool,
+    },
     Memtable(Vec<Row>),
+    /// Rows of a keyless table that have to be put back in order of row number.
+    Interleaved(Vec<Source>),
+}
+
+impl Source {
+    fn of_entries(entries: &[(Key, Row)]) -> Self {
+        Self::Memtable(entries.iter().map(|(_, row)| row.clone()).collect())
+    }
+
+    fn set_keep(&mut self, in_cache: bool) {
+        match self {
+            Self::Segment { keep, .. } => *keep = in_cache,
+            Self::Memtable(_) => {}
+            Self::Interleaved(sources) => sources.iter_mut().for_each(|source| source.set_keep(in_cache)),
+        }
+    }
+
+    fn rows(&self) -> u64 {
+        match self {
+            Self::Segment { rows, .. } => rows.len(),
+            Self::Memtable(rows) => rows.len() as u64,
+            Self::Interleaved(sources) => sources.iter().map(Self::rows).sum(),
+        }
+    }
+
+    /// The arrays of each batch, and its number of rows.
+    fn read(&self, reader: &Reader, columns: &[TypedColumn]) -> Result<Vec<(Vec<ArrayRef>, usize)>> {
+        let places = match self {
+            Self::Memtable(rows) => rows.iter().map(|row| Some(Place::Memtable(row))).collect_vec(),
+            Self::Segment { segment, rows, .. } if rows.len() <= FEW_ROWS => {
+                rows.iter().map(|row| Some(Place::Segment(segment, row))).collect()
+            }
+            Self::Segment { segment, rows, keep } => {
+                let blocks = blocks_of(rows).collect_vec();
+                let decoded = reader.blocks(segment, columns, &blocks, *keep)?;
+                return blocks
+                    .into_iter()
+                    .zip(decoded)
+                    .map(|(block, arrays)| keep_rows(arrays, segment.block_rows(block), rows))
+                    .collect();
+            }
+            Self::Interleaved(sources) => return read_interleaved(reader, sources, columns),
+        };
+        Ok(vec![(reader.gather(&places, columns)?, places.len())])
+    }
+}
+
+fn read_interleaved(
+    reader: &Reader,
+    sources: &[Source],
+    columns: &[TypedColumn],
+) -> Result<Vec<(Vec<ArrayRef>, usize)>> {
+    let numbered = [columns, &[(ColumnId::ROW_NUMBER, YqlType::Uint64.arrow_type())]].concat();
+    let batches: Vec<_> = sources.iter().map(|source| source.read(reader, &numbered)).flatten_ok().try_collect()?;
+    let whole = |at: usize| concat(&batches.iter().map(|(arrays, _)| &*arrays[at]).collect_vec());
+    let numbers = Keys::encode(&[whole(columns.len())?]);
+    let order = sort_unique(&numbers).order.map(UInt32Array::from);
+    let in_order =
+        |at| whole(at).and_then(|array| order.as_ref().map_or(Ok(array.clone()), |order| take(&array, order, None)));
+    let arrays: Vec<_> = (0..columns.len()).map(in_order).try_collect()?;
+    let cut = |start: usize| {
+        let rows = BLOCK_ROWS.min(numbers.len() - start);
+        (arrays.iter().map(|array| array.slice(start, rows)).collect(), rows)
+    };
+    Ok((0..numbers.len()).step_by(BLOCK_ROWS).map(cut).collect())
 }
 
 #[derive(Serialize, Deserialize)]
@@ -236,10 +338,7 @@ impl Projection {
 impl ScanUnit {
     /// Exactly how many rows [`Self::read`] gives.
     pub fn rows(&self) -> u64 {
-        match &self.source {
-            Source::Segment { rows, .. } => rows.len(),
-            Source::Memtable(rows) => rows.len() as u64,
-        }
+        self.source.rows()
     }
 
     /// The rows in key order, in batches of at most 8192. Nothing is read before the first is asked for.
@@ -251,22 +350,11 @@ impl ScanUnit {
         let schema = arrow_schema(&self.projection.columns);
         let types = schema.fields().iter().map(|field| field.data_type().clone());
         let columns: Vec<TypedColumn> = self.projection.ids.iter().copied().zip(types).collect();
-        let places = match &self.source {
-            Source::Memtable(rows) => rows.iter().map(|row| Some(Place::Memtable(row))).collect_vec(),
-            Source::Segment { segment, rows, .. } if rows.len() <= FEW_ROWS => {
-                rows.iter().map(|row| Some(Place::Segment(segment, row))).collect()
-            }
-            Source::Segment { segment, rows, keep } => {
-                let blocks = blocks_of(rows).collect_vec();
-                let decoded = reader.blocks(segment, &columns, &blocks, *keep)?;
-                let cut = |(block, arrays)| {
-                    let (arrays, count) = keep_rows(arrays, segment.block_rows(block), rows)?;
-                    batch(schema.clone(), arrays, count)
-                };
-                return blocks.into_iter().zip(decoded).map(cut).collect();
-            }
-        };
-        Ok(vec![batch(schema, reader.gather(&places, &columns)?, places.len())?])
+        self.source
+            .read(reader, &columns)?
+            .into_iter()
+            .map(|(arrays, rows)| batch(schema.clone(), arrays, rows))
+            .collect()
     }
 }
 
@@ -275,6 +363,7 @@ impl fmt::Debug for ScanUnit {
         match &self.source {
             Source::Segment { segment, .. } => write!(f, "{} rows of segment {}", self.rows(), segment.id.0),
             Source::Memtable(_) => write!(f, "{} rows of the memtable", self.rows()),
+            Source::Interleaved(sources) => write!(f, "{} rows from {} places", self.rows(), sources.len()),
         }
     }
 }

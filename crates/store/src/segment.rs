@@ -3,6 +3,7 @@
 //! A file is deleted when the last reference to its segment goes, unless the log names it.
 //! So a rolled-back write cleans up after itself, and a running scan outlives a compaction.
 
+use crate::catalog::ColumnId;
 use crate::key::{Key, KeyRange, Keys};
 use crate::state::State;
 use arrow::array::ArrayRef;
@@ -28,7 +29,7 @@ const WAITING_FILE_JOBS: usize = 32;
 pub struct SegmentId(pub u64);
 
 /// An immutable file of rows with ascending, distinct keys.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Segment {
     pub id: SegmentId,
     pub layout: SegmentLayout,
@@ -39,8 +40,10 @@ pub struct Segment {
     pub last_key: Key,
     /// Set if the file has no key column, because its rows are numbered consecutively from here.
     pub first_row_number: Option<u64>,
+    /// Columns added since the file was written, and the cell that every row has in each.
+    pub fills: Vec<(ColumnId, Arc<[u8]>)>,
     #[serde(skip)]
-    file: OnceLock<SegmentFile>,
+    file: OnceLock<Arc<SegmentFile>>,
 }
 
 struct SegmentFile {
@@ -81,6 +84,10 @@ impl Segment {
         self.fences = (0..self.rows()).step_by(BLOCK_ROWS).map(key).collect();
         self.last_key = key(self.rows() - 1);
         self.first_row_number = Some(first);
+    }
+
+    pub fn fill(&self, column: ColumnId) -> Option<&[u8]> {
+        self.fills.iter().find(|(id, _)| *id == column).map(|(_, cell)| &**cell)
     }
 
     pub fn set_logged(&self, is_logged: bool) {
@@ -171,7 +178,7 @@ impl SegmentFiles {
     pub fn adopt(&self, state: &State, mut on_disk: BTreeSet<SegmentId>) {
         for live in state.tables.values().flat_map(|table| table.segments.iter()) {
             on_disk.remove(&live.segment.id);
-            live.segment.file.get_or_init(|| self.file(live.segment.id, true));
+            live.segment.file.get_or_init(|| Arc::new(self.file(live.segment.id, true)));
         }
         on_disk.into_iter().for_each(|id| drop(self.file(id, false)));
     }
@@ -193,8 +200,17 @@ impl SegmentFiles {
         let output = file.disk.create(&path).map_err(failed("create", &path))?;
         let layout = write_segment(&*output, rows, columns).map_err(failed("write", &path))?;
         self.in_background(move || _ = synced.set(output.sync().map_err(failed("sync", &path))));
-        let (fences, last_key) = Default::default();
-        Ok(Segment { id, layout, plain_bytes: 0, fences, last_key, first_row_number: None, file: file.into() })
+        let (fences, last_key, fills) = Default::default();
+        Ok(Segment {
+            id,
+            layout,
+            plain_bytes: 0,
+            fences,
+            last_key,
+            first_row_number: None,
+            fills,
+            file: Arc::new(file).into(),
+        })
     }
 
     /// Runs a job on a file thread, or here if there are none.

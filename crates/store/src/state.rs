@@ -3,10 +3,12 @@
 //! A state is immutable and cheap to copy. Applying a change reads no file, and recovery applies
 //! the logged changes with the very code that applied them first.
 
-use crate::catalog::{Paths, Table, TableId};
+use crate::catalog::{ColumnId, Table, TableId};
+use crate::defaults::Serials;
 use crate::key::{Key, KeyRange};
 use crate::partitions::Load;
-use crate::row::Row;
+use crate::paths::{Node, Paths};
+use crate::row::{self, Row};
 use crate::segment::{LiveSegment, Segment, SegmentId};
 use imbl::OrdMap;
 use itertools::Itertools;
@@ -28,6 +30,8 @@ pub enum Change {
     CreateTable(Arc<Table>),
     DropTable(TableId),
     Edit(TableId, Edit),
+    Link(String, Node),
+    Unlink(String),
 }
 
 /// A change to one table. Stored like [`Change`].
@@ -44,6 +48,10 @@ pub enum Edit {
     Supersede(Vec<(SegmentId, RoaringBitmap)>),
     Remove(Vec<SegmentId>),
     Partition(Vec<Key>),
+    Define(Arc<Table>),
+    /// Gives every row this cell, in a column that was just added.
+    Fill(ColumnId, Arc<[u8]>),
+    Serials(Serials),
 }
 
 /// A memtable entry.
@@ -58,12 +66,13 @@ pub struct Version {
 #[derive(Clone, Default)]
 pub struct State {
     pub commit: u64,
-    /// The last commit that created or dropped a table.
+    /// The last commit that changed a path or a definition.
     pub catalog_commit: u64,
     /// Above every id that a commit has named.
     pub next_id: u64,
     pub memtable_bytes: usize,
     pub paths: Paths,
+    /// With the hidden tables of indexes, which have no path.
     pub tables: OrdMap<TableId, Arc<TableState>>,
 }
 
@@ -78,6 +87,8 @@ pub struct TableState {
     pub segments: Arc<Segments>,
     /// The last commit that changed rows. Flushes and compactions do not.
     pub written_at: u64,
+    /// As last logged.
+    pub serials: Serials,
     pub live: Arc<Live>,
 }
 
@@ -89,6 +100,7 @@ pub struct Live {
     /// Held likewise for a change to the rows. Taken after `segments`.
     pub rows: Mutex<()>,
     pub next_row_number: AtomicU64,
+    pub serials: Mutex<Serials>,
     /// Segments that reads by key have searched in vain since the last compaction or load.
     pub wasted_searches: AtomicU64,
     /// What that count was when the background thread last heard of it.
@@ -102,18 +114,20 @@ pub struct Live {
 impl State {
     pub fn apply(&mut self, change: Change) -> Result<()> {
         let missing = || error!(Aborted, "the table was dropped while this transaction used it");
+        let overtaken = |error| Error { kind: ErrorKind::Aborted, ..error };
+        if !matches!(&change, Change::Edit(_, edit) if !matches!(edit, Edit::Define(_))) {
+            self.catalog_commit = self.commit;
+        }
         match change {
+            Change::Link(path, node) => self.paths.insert(&path, node).map_err(overtaken)?,
+            Change::Unlink(path) => self.paths.remove(&path).map_err(overtaken)?,
             Change::CreateTable(table) => {
-                self.paths.insert(table.clone()).map_err(|error| Error { kind: ErrorKind::Aborted, ..error })?;
                 self.next_id = self.next_id.max(table.id.0 + 1);
                 self.tables.insert(table.id, Arc::new(TableState::new(table, Vec::new())));
-                self.catalog_commit = self.commit;
             }
             Change::DropTable(id) => {
                 let state = self.tables.remove(&id).ok_or_else(missing)?;
-                self.paths.0.remove(&state.table.path);
                 self.memtable_bytes -= state.memtable_bytes;
-                self.catalog_commit = self.commit;
             }
             Change::Edit(id, edit) => {
                 self.next_id = edit.added().map(|segment| segment.id.0 + 1).fold(self.next_id, u64::max);
@@ -128,12 +142,8 @@ impl State {
 
     /// The changes that build this state from nothing.
     pub fn to_changes(&self) -> Vec<Change> {
-        let rebuild = |state: &Arc<TableState>| {
-            let entries = state.memtable.iter().map(|(key, version)| (key.clone(), version.clone())).collect();
-            let edits = [Edit::Add(state.segments.to_vec()), Edit::Put(entries)];
-            state.creation().into_iter().chain(edits.map(|edit| Change::Edit(state.table.id, edit)))
-        };
-        self.tables.values().flat_map(rebuild).collect()
+        let tables = self.tables.values().flat_map(|state| state.to_changes());
+        tables.chain(Paths::default().changes_to(&self.paths)).collect()
     }
 }
 
@@ -154,6 +164,7 @@ impl TableState {
             last_version: 0,
             segments: Arc::default(),
             written_at: 0,
+            serials: Serials::new(),
             live: Arc::default(),
         }
     }
@@ -163,8 +174,16 @@ impl TableState {
         Self { memtable: OrdMap::new(), memtable_bytes: 0, segments: Arc::default(), ..self.clone() }
     }
 
-    pub fn creation(&self) -> [Change; 2] {
-        [Change::CreateTable(self.table.clone()), Change::Edit(self.table.id, Edit::Partition(self.splits.to_vec()))]
+    /// The changes that build this table from nothing.
+    pub fn to_changes(&self) -> Vec<Change> {
+        let edits = [
+            Edit::Partition(self.splits.to_vec()),
+            Edit::Serials(self.serials.clone()),
+            Edit::Add(self.segments.to_vec()),
+            Edit::Put(self.memtable.iter().map(|(key, version)| (key.clone(), version.clone())).collect()),
+        ];
+        let edits = edits.map(|edit| Change::Edit(self.table.id, edit));
+        [Change::CreateTable(self.table.clone())].into_iter().chain(edits).collect()
     }
 
     pub fn memtable_range(&self, range: &KeyRange) -> impl Iterator<Item = (&Key, &Version)> {
@@ -212,6 +231,28 @@ impl TableState {
                 self.segments = Segments::new(kept.cloned());
             }
             Edit::Partition(splits) => self.splits = splits.into(),
+            Edit::Define(table) => self.table = table,
+            Edit::Fill(column, cell) => {
+                self.segments = Segments::new(self.segments.iter().cloned().map(|mut live| {
+                    Arc::make_mut(&mut live.segment).fills.push((column, cell.clone()));
+                    live
+                }));
+                let filled = self.memtable.iter().filter_map(|(key, Version { number, row })| {
+                    Some((
+                        key.clone(),
+                        Version { number: *number, row: Some(row::extend(row.as_ref()?, column, &cell)) },
+                    ))
+                });
+                self.apply(Edit::Put(filled.collect()));
+            }
+            Edit::Serials(serials) => {
+                let mut issued = self.live.serials.lock();
+                for (&column, &last) in &serials {
+                    let issued = issued.entry(column).or_default();
+                    *issued = last.max(*issued);
+                }
+                self.serials = serials;
+            }
         }
     }
 

@@ -12,6 +12,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::thread::{self, JoinHandle};
+use std::time::SystemTime;
 use weir_files::{Cache, Disk};
 use weir_types::{Error, Result, bail};
 
@@ -118,6 +119,11 @@ impl Store {
     /// Does now whatever the background thread would do on an idle store.
     pub fn maintain(&self) -> Result<()> {
         self.shared.maintain_now()
+    }
+
+    /// Deletes the rows whose TTL has passed at `now`, as the background thread does from time to time.
+    pub fn expire(&self, now: SystemTime) -> Result<()> {
+        self.shared.expire(now)
     }
 
     /// Writes every memtable to segments and starts a new log.

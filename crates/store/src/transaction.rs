@@ -4,21 +4,30 @@
 //! its own writes; the commit plays them on the latest state, so omitted columns are filled from
 //! there. A commit is refused if anything that the transaction read has changed since.
 
-use crate::catalog::{ColumnId, Entry, Paths, Table, TableId, TableSpec};
+use crate::access;
+use crate::alter::Alteration;
+use crate::catalog::{ColumnId, Table, TableId, TableSpec};
 use crate::commit::Durability;
+use crate::draft::{Draft, Indexed};
 use crate::history::KeySet;
 use crate::key::{Key, KeyRange, Keys};
 use crate::loader::{Loader, WriteMode};
 use crate::merge::OrderedScan;
 use crate::partitions::{self, TableStatistics};
+use crate::paths::{Entry, Node, PathReads, Paths, View};
+use crate::predicate;
 use crate::scan::{self, Scan, ScanUnit, Selection};
+use crate::sort::sort_unique;
 use crate::state::{Change, State, TableState};
-use crate::step::{Draft, Step};
+use crate::step::Step;
 use crate::store::Shared;
-use arrow::array::{ArrayRef, RecordBatch};
+use arrow::array::{ArrayRef, RecordBatch, UInt32Array, new_null_array};
+use arrow::compute::take;
 use itertools::Itertools;
+use parking_lot::Mutex;
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::SystemTime;
 use weir_types::{Result, bail, error};
 
 /// Dropping a transaction rolls it back. One that only reads never aborts.
@@ -26,6 +35,7 @@ pub struct Transaction {
     shared: Arc<Shared>,
     snapshot: Arc<State>,
     paths: Paths,
+    path_reads: Mutex<PathReads>,
     dropped: Vec<Arc<TableState>>,
     drafts: BTreeMap<TableId, Draft>,
     reads: BTreeMap<TableId, KeySet>,
@@ -43,48 +53,110 @@ impl Transaction {
     pub(crate) fn new(shared: Arc<Shared>) -> Self {
         let snapshot = shared.latest();
         let paths = snapshot.paths.clone();
-        Self { shared, snapshot, paths, dropped: Vec::new(), drafts: BTreeMap::new(), reads: BTreeMap::new() }
+        let (path_reads, dropped, drafts, reads) = Default::default();
+        Self { shared, snapshot, paths, path_reads, dropped, drafts, reads }
     }
 
+    /// The answer is a read, whether or not there is such a table. So are those of [`Self::view`] and [`Self::list`].
     pub fn table(&self, path: &str) -> Option<Arc<Table>> {
-        self.paths.0.get(path).cloned()
+        if let Node::Table(id) = self.node(path)? { self.definition(*id).ok() } else { None }
     }
 
-    /// Every table, in order of path.
+    pub fn view(&self, path: &str) -> Option<Arc<View>> {
+        if let Node::View(view) = self.node(path)? { Some(view.clone()) } else { None }
+    }
+
+    /// Every table, in order of path. This is not a read.
     pub fn tables(&self) -> Vec<Arc<Table>> {
-        self.paths.0.values().cloned().collect()
+        let table = |node: &Node| if let Node::Table(id) = node { self.definition(*id).ok() } else { None };
+        self.paths.0.values().filter_map(table).collect()
     }
 
-    /// The children of a directory, or `None` if there is no such directory. The root is `""`.
+    /// The children of a directory by name, or `None` if there is no such directory. The root is `""`.
     pub fn list(&self, directory: &str) -> Option<Vec<Entry>> {
-        self.paths.list(directory)
+        self.path_reads.lock().listed.insert(directory.into());
+        let entry = |(name, node): (&str, &Node)| match node {
+            Node::Directory => Some(Entry::Directory(name.into())),
+            Node::Table(id) => self.definition(*id).ok().map(Entry::Table),
+            Node::View(view) => Some(Entry::View(view.clone())),
+        };
+        self.paths.is_directory(directory).then(|| self.paths.children(directory).filter_map(entry).collect())
     }
 
-    /// Changes with every commit that creates or drops a table. `None` once this transaction has done so.
+    /// Changes with every commit that changes a path or a definition. `None` once this transaction has done so.
     pub fn catalog_version(&self) -> Option<u64> {
-        let changed = !self.dropped.is_empty() || self.drafts.values().any(Draft::is_new);
+        let changed = !self.paths.0.ptr_eq(&self.snapshot.paths.0) || self.drafts.values().any(Draft::is_altered);
         (!changed).then_some(self.snapshot.catalog_commit)
     }
 
     pub fn create_table(&mut self, spec: &TableSpec) -> Result<Arc<Table>> {
         let table = Arc::new(Table::define(TableId(self.shared.new_id()), spec)?);
         let splits = partitions::initial_splits(&table, &spec.partitions)?;
-        self.paths.insert(table.clone())?;
+        let paths = self.paths.clone();
+        self.paths.insert(&table.path, Node::Table(table.id))?;
         self.drafts.insert(table.id, Draft::of_new_table(TableState::new(table.clone(), splits)));
-        Ok(table)
+        let altered =
+            spec.alterations.iter().try_fold(table.clone(), |table, alteration| self.alter_table(table.id, alteration));
+        altered.inspect_err(|_| {
+            self.paths = paths;
+            self.drafts.remove(&table.id);
+        })
+    }
+
+    /// Gives the new definition. No alteration rewrites rows. An index is built here, while others go on
+    /// writing; they wait only for the commit, which catches up with them.
+    pub fn alter_table(&mut self, table: TableId, alteration: &Alteration) -> Result<Arc<Table>> {
+        let (old, shared) = (self.definition(table)?, self.shared.clone());
+        let altered = Arc::new(old.altered(alteration, || TableId(shared.new_id()))?);
+        let mut paths = self.paths.clone();
+        if let Alteration::Rename(path) = alteration {
+            paths.insert(path, Node::Table(table))?;
+            paths.remove(&old.path)?;
+        }
+        self.draft(table)?.define(&shared, altered.clone())?;
+        self.paths = paths;
+        Ok(altered)
     }
 
     pub fn drop_table(&mut self, table: TableId) -> Result<()> {
-        let path = self.state_of(table)?.table.path.clone();
-        self.paths.0.remove(&path);
+        self.unlink(&self.definition(table)?.path)?;
         self.drafts.remove(&table);
         self.dropped.extend(self.snapshot.tables.get(&table).cloned());
         Ok(())
     }
 
+    pub fn create_view(&mut self, path: &str, text: &str) -> Result<()> {
+        let view =
+            View { path: path.into(), text: text.into(), created: SystemTime::now().max(SystemTime::UNIX_EPOCH) };
+        self.paths.insert(path, Node::View(Arc::new(view)))
+    }
+
+    pub fn drop_view(&mut self, path: &str) -> Result<()> {
+        self.view(path).ok_or_else(|| error!(Scheme, "view `{path}` does not exist"))?;
+        self.unlink(path)
+    }
+
+    /// Creates its parents too. Whether it was missing.
+    pub fn create_directory(&mut self, path: &str) -> Result<bool> {
+        if path.is_empty() || self.node(path) == Some(&Node::Directory) {
+            return Ok(false);
+        }
+        self.paths.insert(path, Node::Directory).map(|()| true)
+    }
+
+    /// It must be empty.
+    pub fn remove_directory(&mut self, path: &str) -> Result<()> {
+        match self.node(path) {
+            Some(Node::Directory) => self.unlink(path),
+            Some(_) => bail!(Scheme, "`{path}` is not a directory"),
+            None if path.is_empty() => bail!(Scheme, "the database itself cannot be removed"),
+            None => bail!(Scheme, "directory `{path}` does not exist"),
+        }
+    }
+
     /// Exact row counts and approximate sizes, for the table and each partition.
     pub fn statistics(&mut self, table: TableId) -> Result<TableStatistics> {
-        let state = self.view(table)?;
+        let state = self.current(table)?.rows;
         self.reads.entry(table).or_default().add_ranges([KeyRange::all()]);
         partitions::statistics(&self.shared.reader, &state)
     }
@@ -97,7 +169,7 @@ impl Transaction {
 
     /// Reads rows by whole keys. `keys` has one array for each key column, all of one length.
     pub fn get(&mut self, table: TableId, columns: &[ColumnId], keys: &[ArrayRef]) -> Result<Found> {
-        let state = self.view(table)?;
+        let state = self.current(table)?.rows;
         state.table.check_types(&state.table.key, keys)?;
         let keys: Vec<Key> = Keys::encode(keys).to_vec();
         let places = state.find(&self.shared.reader, &keys)?;
@@ -110,15 +182,17 @@ impl Transaction {
     }
 
     /// Plans a scan as units that can run in any order, on any thread, after this transaction has ended.
-    /// Later writes do not show in them. In the order given they keep a keyless table's order of insertion,
-    /// as long as no row was updated.
+    /// Later writes do not show in them. In the order given they keep a keyless table's order of insertion.
+    /// An index is used if the predicates make that quicker.
     pub fn scan(&mut self, table: TableId, scan: &Scan) -> Result<Vec<ScanUnit>> {
-        self.select(table, scan)?.into_units(&self.shared.reader, &scan.columns)
+        let selection = self.select(table, scan, true)?;
+        let in_order = selection.table.is_keyless() && !scan.columns.is_empty();
+        selection.into_units(&self.shared.reader, &scan.columns, in_order)
     }
 
     /// Scans in ascending key order, NULL first.
     pub fn scan_ordered(&mut self, table: TableId, scan: &Scan) -> Result<OrderedScan> {
-        let selection = self.select(table, scan)?;
+        let selection = self.select(table, scan, false)?;
         OrderedScan::new(&self.shared.reader, selection, &scan.columns, self.shared.options.merge_bytes)
     }
 
@@ -132,9 +206,47 @@ impl Transaction {
         self.draft(table)?.write(&shared, mode, columns, batch)
     }
 
+    /// As [`Self::write`], and gives the columns `wanted` of the rows as they are now, or were before a deletion.
+    pub fn write_returning(
+        &mut self,
+        table: TableId,
+        mode: WriteMode,
+        columns: &[ColumnId],
+        batch: &RecordBatch,
+        wanted: &[ColumnId],
+    ) -> Result<RecordBatch> {
+        let (loader, definition) = (self.loader(table, mode)?, self.definition(table)?);
+        let rows = loader.with_defaults(loader.accept(columns, batch)?)?;
+        let pick = |ids: &[ColumnId]| {
+            let array = |(id, data_type)| match rows.ids.binary_search(&id) {
+                Ok(at) => rows.arrays[at].clone(),
+                Err(_) => new_null_array(&data_type, rows.rows()),
+            };
+            scan::batch(definition.schema(ids)?, definition.typed(ids)?.into_iter().map(array).collect(), rows.rows())
+        };
+        if mode == WriteMode::Delete {
+            let mut keys = pick(&definition.key)?.into_parts().1;
+            if let Some(distinct) = sort_unique(&Keys::encode(&keys)).order.map(UInt32Array::from) {
+                keys = keys.iter().map(|array| take(array, &distinct, None)).try_collect()?;
+            }
+            let deleted = self.get(table, wanted, &keys)?.rows;
+            return self.write(table, mode, columns, batch).map(|()| deleted);
+        }
+        let given = loader.given(&rows);
+        let written = given.as_ref().unwrap_or(&rows.ids);
+        self.write(table, mode, written, &pick(written)?)?;
+        match &given {
+            Some(given) if wanted.iter().any(|id| !given.contains(id)) => {
+                Ok(self.get(table, wanted, pick(&definition.key)?.columns())?.rows)
+            }
+            _ => pick(wanted),
+        }
+    }
+
     /// Reports now what [`Self::write`] would leave until later. After an error the transaction cannot commit.
+    /// Unique indexes are checked only here and at commit, so a write of many batches may pass values from row to row.
     pub fn check_writes(&mut self) -> Result<()> {
-        self.drafts.values_mut().try_for_each(|draft| draft.view(&self.shared).map(drop))
+        self.drafts.values_mut().try_for_each(|draft| draft.check(&self.shared))
     }
 
     /// Deletes whatever is in the range at commit, without reading it. [`KeyRange::all`] empties the table.
@@ -153,7 +265,11 @@ impl Transaction {
     /// Adds a loader's rows to this transaction, which need not be the one that started it.
     pub fn finish_load(&mut self, loader: Loader) -> Result<()> {
         let draft = self.draft(loader.table().id)?;
-        draft.push(loader.finish(draft.base()))
+        if draft.shape().table.columns != loader.table().columns {
+            bail!(Aborted, "table `{}` was altered during the import; run it again", loader.table().path);
+        }
+        draft.close_loader()?;
+        draft.push(loader.finish(draft.shape()))
     }
 
     /// Lets a reader wait until all that it has read so far is durable. Send no result before that.
@@ -169,10 +285,11 @@ impl Transaction {
         let read = self.durability();
         self.drafts.values_mut().try_for_each(Draft::close_loader)?;
         self.drafts.retain(|_, draft| !draft.is_empty());
-        if self.drafts.is_empty() && self.dropped.is_empty() {
+        let links = self.snapshot.paths.changes_to(&self.paths);
+        if self.drafts.is_empty() && links.is_empty() {
             return Ok(read);
         }
-        let Self { shared, snapshot, dropped, drafts, reads, .. } = self;
+        let Self { shared, snapshot, dropped, drafts, reads, path_reads, .. } = self;
         if drafts.values().any(Draft::adds_to_memtable) {
             shared.make_room()?;
         }
@@ -185,28 +302,61 @@ impl Transaction {
             tables.iter().filter(|(_, all)| *all).map(|(state, _)| state.live.segments.lock()).collect_vec();
         let _rows = tables.iter().map(|(state, _)| state.live.rows.lock()).collect_vec();
 
-        let validate = |latest: &State| shared.committer.validate(&snapshot, latest, &reads);
+        // Those locks keep the lists of indexes as they are. Only a flush or a compaction can be holding an index.
         let latest = shared.latest();
-        let current = |table: &Table| {
-            let gone = || error!(Aborted, "table `{}` was dropped while this transaction used it", table.path);
-            latest.tables.get(&table.id).ok_or_else(gone)
+        let reshaped =
+            tables.iter().filter(|(_, all)| *all).filter_map(|(state, _)| latest.tables.get(&state.table.id));
+        let indexes = reshaped.flat_map(|state| Indexed::of(&latest, state).indexes).collect_vec();
+        let _entries = indexes.iter().map(|index| index.live.segments.lock()).collect_vec();
+
+        let path_reads = path_reads.into_inner();
+        let validate = |latest: &State| {
+            path_reads.validate(&snapshot, latest).and_then(|()| shared.committer.validate(&snapshot, latest, &reads))
+        };
+        let latest = shared.latest();
+        let current = |table: &Table, is_unchanged: &dyn Fn(&Table) -> bool| match latest.tables.get(&table.id) {
+            Some(state) if state.table.path == table.path && is_unchanged(&state.table) => {
+                Ok(Indexed::of(&latest, state))
+            }
+            Some(_) => bail!(Aborted, "table `{}` was altered while this transaction used it; retry", table.path),
+            None => bail!(Aborted, "table `{}` was dropped while this transaction used it", table.path),
         };
         let (mut changes, mut written) = (Vec::new(), Vec::new());
         for state in &dropped {
-            changes.push(Change::DropTable(current(&state.table)?.table.id));
+            let Indexed { rows, indexes } = current(&state.table, &|_| true)?;
+            changes.extend(indexes.iter().chain([&rows]).map(|state| Change::DropTable(state.table.id)));
         }
-        for (id, draft) in drafts {
-            let base = if draft.is_new() { draft.base().clone() } else { current(&draft.base().table)?.clone() };
-            written.push((id, draft.written()));
+        for draft in drafts.into_values() {
+            let base = &draft.base().table;
+            let is_unchanged = |now: &Table| match draft.is_altered() {
+                true => *now == **base,
+                false => std::ptr::eq(now, &**base) || now.columns == base.columns,
+            };
+            let current = (!draft.is_new()).then(|| current(base, &is_unchanged)).transpose()?;
             // A stale read is the better explanation of a conflict, since a retry may cure it.
-            let planned = draft.into_changes(&shared, base);
+            let planned = draft.into_changes(&shared, current, &mut written);
             changes.extend(planned.or_else(|error| validate(&shared.latest()).and(Err(error)))?);
         }
+        changes.extend(links);
         shared.commit(changes, written, validate)
     }
 
+    fn node(&self, path: &str) -> Option<&Node> {
+        self.path_reads.lock().paths.insert(path.into());
+        self.paths.0.get(path)
+    }
+
+    fn unlink(&mut self, path: &str) -> Result<()> {
+        self.node(path);
+        self.paths.remove(path)
+    }
+
+    fn definition(&self, table: TableId) -> Result<Arc<Table>> {
+        Ok(self.state_of(table)?.table.clone())
+    }
+
     fn state_of(&self, table: TableId) -> Result<&Arc<TableState>> {
-        let state = self.drafts.get(&table).map(Draft::base).or_else(|| self.snapshot.tables.get(&table));
+        let state = self.drafts.get(&table).map(Draft::shape).or_else(|| self.snapshot.tables.get(&table));
         match state {
             Some(state) if !self.dropped.iter().any(|dropped| dropped.table.id == table) => Ok(state),
             _ => bail!(Scheme, "the table was dropped"),
@@ -215,23 +365,56 @@ impl Transaction {
 
     fn draft(&mut self, table: TableId) -> Result<&mut Draft> {
         let state = self.state_of(table)?.clone();
-        Ok(self.drafts.entry(table).or_insert_with(|| Draft::new(state)))
+        Ok(self.drafts.entry(table).or_insert_with(|| Draft::new(Indexed::of(&self.snapshot, &state))))
     }
 
     /// The table as this transaction sees it.
-    fn view(&mut self, table: TableId) -> Result<Arc<TableState>> {
+    fn current(&mut self, table: TableId) -> Result<Indexed> {
         match self.drafts.get_mut(&table) {
             Some(draft) => draft.view(&self.shared),
-            None => self.state_of(table).cloned(),
+            None => Ok(Indexed::of(&self.snapshot, self.state_of(table)?)),
         }
     }
 
-    fn select(&mut self, table: TableId, scan: &Scan) -> Result<Selection> {
-        let state = self.view(table)?;
-        let ranges = scan.key_ranges(&state.table)?;
-        self.reads.entry(table).or_default().add_ranges(ranges.iter().cloned());
-        let selection = Selection::new(&self.shared.reader, &state, &ranges, &scan.predicates)?;
-        self.shared.note_scan(&state, &selection);
-        Ok(selection)
+    /// With `any_order`, the selection may be of an index's entries.
+    fn select(&mut self, table: TableId, scan: &Scan, any_order: bool) -> Result<Selection> {
+        let Indexed { rows: state, indexes } = self.current(table)?;
+        scan.predicates.iter().try_for_each(|predicate| predicate.check(&state.table))?;
+        if let (None, Some(keys)) = (&scan.index, predicate::listed_keys(&state.table, &scan.predicates)) {
+            return self.rows_with(&state, [Ok(keys)], scan);
+        }
+        let (reader, ranges) = (&self.shared.reader.clone(), scan.key_ranges(&state.table));
+        let Some(entries) = access::choose(reader, &state, &indexes, scan, &ranges)? else {
+            self.reads.entry(table).or_default().add_ranges(ranges.iter().cloned());
+            let selection = Selection::new(reader, &state, &ranges, &scan.predicates)?;
+            self.shared.note_scan(&state, &selection);
+            return Ok(selection);
+        };
+        match self.snapshot.tables.get(&entries.selection.table.id) {
+            Some(index) => {
+                self.reads.entry(index.table.id).or_default().add_ranges(entries.ranges);
+                self.shared.note_scan(index, &entries.selection);
+                self.shared.note_lookups(index, &[]);
+            }
+            // No commit writes to an index that only this transaction has.
+            None => self.reads.entry(table).or_default().add_ranges(ranges),
+        }
+        if entries.cover && any_order {
+            return Ok(entries.selection);
+        }
+        self.rows_with(&state, access::keys_of(reader, &state, entries.selection)?, scan)
+    }
+
+    fn rows_with(
+        &mut self,
+        state: &TableState,
+        keys: impl IntoIterator<Item = Result<Vec<Key>>>,
+        scan: &Scan,
+    ) -> Result<Selection> {
+        let read = self.reads.entry(state.table.id).or_default();
+        access::rows_with(&self.shared.reader, state, keys, &scan.range, |keys| {
+            self.shared.note_lookups(state, &keys);
+            read.add_keys(keys);
+        })
     }
 }

@@ -9,7 +9,7 @@ use weir_types::text::parse_array;
 use weir_types::{Column, ErrorKind, YqlType};
 
 #[test]
-fn directories_are_implied_by_tables() {
+fn tables_create_their_directories() {
     let db = Db::new(tiny());
     for path in ["a/b/c", "a/b/d", "a/b-x", "a/e"] {
         create(&db.store, &spec(path, &["id"])).unwrap();
@@ -19,9 +19,10 @@ fn directories_are_implied_by_tables() {
     let name = |entry| match entry {
         Entry::Directory(name) => format!("{name}/"),
         Entry::Table(table) => table.name().into(),
+        Entry::View(view) => view.path.clone(),
     };
     assert_eq!(transaction.list("").unwrap().into_iter().map(name).collect::<Vec<_>>(), ["a/", "t"]);
-    assert_eq!(transaction.list("a").unwrap().into_iter().map(name).collect::<Vec<_>>(), ["b-x", "b/", "e"]);
+    assert_eq!(transaction.list("a").unwrap().into_iter().map(name).collect::<Vec<_>>(), ["b/", "b-x", "e"]);
     assert!(transaction.list("t").is_none() && transaction.list("z").is_none());
     for (path, reason) in
         [("a/b", "is a directory"), ("t/u", "is a table"), ("a/e", "exists"), ("a//b", "not a table path")]
@@ -208,6 +209,9 @@ fn a_keyless_table_keeps_duplicates_in_order_and_is_edited_by_row_number() {
     transaction.commit().unwrap().wait().unwrap();
     expected[450].2 = Some(-1);
     expected.remove(5);
+    assert_eq!(in_order(&db), expected);
+    db.store.flush().unwrap();
+    assert_eq!(in_order(&db), expected);
     assert_eq!(rows_of(db.store.begin().scan_ordered(db.table, &Scan::of(ALL)).unwrap()).unwrap(), expected);
     db.store.compact().unwrap();
     assert_eq!(in_order(&db), expected);
@@ -229,4 +233,29 @@ fn partitions_start_where_they_were_asked_to() {
     let ends: UInt32Array =
         partitions.iter().map(|part| part.end.first().map(|end| end.as_primitive::<UInt32Type>().value(0))).collect();
     assert_eq!(ends, UInt32Array::from(vec![Some(1 << 30), Some(2 << 30), Some(3 << 30), None]));
+}
+
+#[test]
+fn what_was_seen_of_the_catalog_must_hold_at_commit() {
+    type Use = fn(&mut weir_store::Transaction);
+    let cases: [(Use, Use, bool); 8] = [
+        (|own| assert!(own.table("d/u").is_none()), |other| drop(other.create_table(&spec("d/u", &[]))), true),
+        (|own| assert!(own.table("d/u").is_none()), |other| drop(other.create_table(&spec("d/w", &[]))), false),
+        (|own| drop(own.list("d")), |other| other.create_view("d/v", "").unwrap(), true),
+        (|own| drop(own.list("d")), |other| other.create_view("e/v", "").unwrap(), false),
+        (|own| drop(own.view("v")), |other| other.drop_view("v").unwrap(), true),
+        (|own| own.remove_directory("d").unwrap(), |other| other.create_view("d/v", "").unwrap(), true),
+        (|own| own.create_view("e/v", "").unwrap(), |other| other.create_view("e/w", "").unwrap(), false),
+        (|own| own.create_view("e/v", "").unwrap(), |other| other.create_view("e", "").unwrap(), true),
+    ];
+    for (index, (own, other, aborts)) in cases.into_iter().enumerate() {
+        let db = Db::new(tiny());
+        db.change(|transaction| transaction.create_directory("d").and(transaction.create_view("v", ""))).unwrap();
+        let mut transaction = db.writing(WriteMode::Upsert, &ALL, &rows(0..1, "a")).unwrap();
+        own(&mut transaction);
+        let mut overtaking = db.store.begin();
+        other(&mut overtaking);
+        overtaking.commit().unwrap().wait().unwrap();
+        assert_eq!(transaction.commit().err().map(|error| error.kind), aborts.then_some(ErrorKind::Aborted), "{index}");
+    }
 }

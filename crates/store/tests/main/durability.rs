@@ -40,13 +40,17 @@ fn script() -> Vec<Action> {
     vec![
         write(WriteMode::Insert, &ALL, rows(0..3, "first")),
         import(&ALL, rows(shuffled(80), "imported")),
+        Action::Commit(Write::ToggleIndex(0)),
         write(WriteMode::Upsert, &[ID, TAG], rows(1..4, "changed")),
         write(WriteMode::Delete, &[ID], rows(10..12, "")),
         Action::Flush,
+        Action::Commit(Write::DefaultN(Some(6))),
         import(&[ID, TAG], rows(60..100, "partial")),
         write(WriteMode::Replace, &ALL, rows(99..101, "late")),
         Action::Reopen,
         Action::Commit(Write::DeleteRange(20, 30)),
+        Action::Commit(Write::RenewN(Some(5))),
+        Action::Commit(Write::ToggleIndex(2)),
         Action::Compact,
         Action::Commit(Write::Truncate),
         write(WriteMode::Upsert, &ALL, rows(7..8, "last")),
@@ -89,12 +93,14 @@ fn power_loss_at_any_step_keeps_every_acknowledged_commit() {
             let db = Db::on(disk.reboot(loss), tiny()).unwrap();
             let recovered = db.dump();
             assert!(allowed.contains(&recovered), "step {step}, {loss:?}");
-            assert_eq!(segment_files(&db.disk).len(), db.segments(), "step {step}, {loss:?}");
+            if db.store.begin().table("t").unwrap().indexes.is_empty() {
+                assert_eq!(segment_files(&db.disk).len(), db.segments(), "step {step}, {loss:?}");
+            }
             // What a recovered store has shown or goes on to acknowledge, it may not take back.
             let after_another_loss = || Db::on(db.disk.reboot(Loss::Unsynced), tiny()).unwrap().dump();
             assert_eq!(after_another_loss(), recovered, "step {step}, {loss:?}");
             if loss == Loss::Nothing {
-                db.upsert(&rows([500], "after"));
+                db.write(WriteMode::Upsert, &[ID, TAG], &rows([500], "after")).unwrap();
                 assert_eq!(after_another_loss(), db.dump(), "step {step}");
             }
         }
@@ -146,7 +152,7 @@ fn after_any_one_failed_operation_the_store_goes_on() {
             }
         }
         disk.fail_once_at(usize::MAX);
-        db.upsert(&rows(500..501, "after"));
+        db.write(WriteMode::Upsert, &[ID, TAG], &rows([500], "after")).unwrap();
         assert_eq!(Db::on(disk.reboot(Loss::Unsynced), tiny()).unwrap().dump(), db.dump(), "step {step}");
     }
 }
@@ -316,6 +322,12 @@ fn a_version_1_database_still_opens() {
         db.dump(),
         [rows(0..20, "imported"), rows(30..80, "imported"), rows([80], "flushed"), rows([81], "logged")].concat()
     );
+    assert_eq!(db.store.begin().view("a/v").unwrap().text, "select 1");
     let keyless = db.store.begin().table("a/keyless").unwrap().id;
     assert_eq!(scan(&db.store, &mut db.store.begin(), keyless, &[]).unwrap(), rows([5; 60], "repeated"));
+    let serial = db.store.begin().table("serial").unwrap();
+    assert_eq!(serial.ttl.as_ref().map(|ttl| ttl.seconds), Some(60));
+    db.change(|transaction| transaction.write(serial.id, WriteMode::Insert, &[TAG], &batch(&[TAG], &rows([0], "new"))))
+        .unwrap();
+    assert_eq!(scan(&db.store, &mut db.store.begin(), serial.id, &[]).unwrap(), [row(1, "old", 7), row(2, "new", 7)]);
 }

@@ -6,21 +6,35 @@ use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 use std::collections::BTreeMap;
 use std::ops::Bound;
-use weir_store::{ColumnId, Comparison, KeyRange, Options, Predicate, Scan, Transaction, WriteMode};
-use weir_types::{ErrorKind, Result};
+use weir_store::{Alteration, ColumnId, Comparison, KeyRange, Options, Predicate, Scan, Transaction, WriteMode};
+use weir_types::{Column, ErrorKind, Result, YqlType};
 
 /// The table's rows. With `by_tag` its key is `(id, tag)`, otherwise `id`.
 #[derive(Clone, Default)]
 pub struct Model {
     by_tag: bool,
+    default_n: Option<i64>,
     rows: BTreeMap<(Option<i64>, Option<String>), Row>,
 }
 
 pub enum Write {
-    Rows { mode: WriteMode, columns: Vec<ColumnId>, rows: Vec<Row> },
-    Import { columns: Vec<ColumnId>, rows: Vec<Row>, chunk_rows: usize },
+    Rows {
+        mode: WriteMode,
+        columns: Vec<ColumnId>,
+        rows: Vec<Row>,
+    },
+    Import {
+        columns: Vec<ColumnId>,
+        rows: Vec<Row>,
+        chunk_rows: usize,
+    },
     DeleteRange(i64, i64),
     Truncate,
+    /// Adds this one of three indexes, or drops it if it is there.
+    ToggleIndex(usize),
+    DefaultN(Option<i64>),
+    /// Drops `n` and its indexes, and adds it again with this default.
+    RenewN(Option<i64>),
 }
 
 impl Model {
@@ -41,12 +55,18 @@ impl Model {
                 self.rows.clear();
                 return true;
             }
+            Write::ToggleIndex(_) => return true,
+            Write::DefaultN(default) | Write::RenewN(default) => {
+                self.default_n = *default;
+                self.rows.values_mut().filter(|_| matches!(write, Write::RenewN(_))).for_each(|row| row.2 = *default);
+                return true;
+            }
         };
         rows.iter().all(|row| {
             let key = (row.0, row.1.clone().filter(|_| self.by_tag));
             let old = self.rows.remove(&key);
             let allowed = mode != WriteMode::Insert || old.is_none();
-            let old = old.filter(|_| mode == WriteMode::Upsert).unwrap_or_default();
+            let old = old.filter(|_| mode == WriteMode::Upsert).unwrap_or((None, None, self.default_n));
             let tag = if columns.contains(&TAG) { row.1.clone() } else { old.1 };
             if mode != WriteMode::Delete {
                 self.rows.insert(key, (row.0, tag, if columns.contains(&N) { row.2 } else { old.2 }));
@@ -68,7 +88,10 @@ impl Write {
         let rows = (0..count).map(|_| random_row()).collect();
         let choices: [&[ColumnId]; 4] = [&ALL, &[N, ID, TAG], &[TAG, ID], if by_tag { &ALL } else { &[ID, N] }];
         let columns = choices.choose(rng).unwrap().to_vec();
-        let mode = match rng.random_range(0..40) {
+        let mode = match rng.random_range(0..47) {
+            40..45 => return Self::ToggleIndex(rng.random_range(0..3)),
+            45 => return Self::DefaultN(rng.random_bool(0.7).then_some(count)),
+            46 => return Self::RenewN(rng.random_bool(0.7).then_some(count)),
             0 => return Self::Truncate,
             1..4 => return Self::DeleteRange(first, first + count),
             4..12 => {
@@ -83,19 +106,37 @@ impl Write {
     }
 
     pub fn run(&self, db: &Db, transaction: &mut Transaction) -> Result<()> {
+        let table = transaction.table("t").unwrap();
+        let ids =
+            |columns: &[ColumnId]| columns.iter().map(|id| table.columns[id.0 as usize - 1].id).collect::<Vec<_>>();
+        let mut alter = |alteration| transaction.alter_table(db.table, &alteration).map(drop);
         match self {
-            Self::Rows { mode, columns, rows } => transaction.write(db.table, *mode, columns, &batch(columns, rows)),
+            Self::ToggleIndex(which) => alter(match (which, which.to_string()) {
+                (_, name) if table.indexes.iter().any(|index| index.name == name) => Alteration::DropIndex(name),
+                (0, name) => index(&name, &["n"], &[], false),
+                (1, name) => index(&name, &["tag"], &["n"], false),
+                (_, name) => index(&name, &["n", "tag", "id"], &[], true),
+            }),
+            Self::DefaultN(default) => alter(Alteration::SetDefault("n".into(), default.map(|n| ints([n])))),
+            Self::RenewN(default) => {
+                table.indexes.iter().try_for_each(|index| alter(Alteration::DropIndex(index.name.clone())))?;
+                alter(Alteration::DropColumn("n".into()))?;
+                let column = Column::new("n", YqlType::Int64.nullable());
+                alter(Alteration::AddColumn { column, default: default.map(|n| ints([n])) })
+            }
+            Self::Rows { mode, columns, rows } => {
+                transaction.write(db.table, *mode, &ids(columns), &batch(columns, rows))
+            }
             Self::Import { columns, rows, chunk_rows } => {
                 let loader = transaction.loader(db.table, WriteMode::Upsert)?;
                 let mut chunks: Vec<_> = rows.chunks(*chunk_rows).zip(0..).collect();
                 chunks.sort_by_key(|(_, ordinal)| ordinal % 3);
                 chunks
                     .iter()
-                    .try_for_each(|(chunk, ordinal)| loader.stage(*ordinal, columns, &batch(columns, chunk)))?;
+                    .try_for_each(|(chunk, ordinal)| loader.stage(*ordinal, &ids(columns), &batch(columns, chunk)))?;
                 transaction.finish_load(loader)
             }
             Self::DeleteRange(start, end) => {
-                let table = transaction.table("t").unwrap();
                 let range =
                     KeyRange::new(&table, Bound::Included(&[ints([*start])]), Bound::Excluded(&[ints([*end])]))?;
                 transaction.delete_range(db.table, range)
@@ -106,21 +147,24 @@ impl Write {
 }
 
 fn check(db: &Db, transaction: &mut Transaction, model: &Model, rng: &mut StdRng, ids: i64) {
-    let expected = model.rows();
-    assert_eq!(rows_of(transaction.scan_ordered(db.table, &Scan::of(ALL)).unwrap()).unwrap(), expected);
+    let (expected, table) = (model.rows(), transaction.table("t").unwrap());
+    let (all, column_n) = (table.column_ids(), table.columns[2].id);
+    check_indexes(&db.store, transaction, &table);
+    assert_eq!(rows_of(transaction.scan_ordered(db.table, &Scan::of(&all[..])).unwrap()).unwrap(), expected);
     assert_eq!(transaction.statistics(db.table).unwrap().rows, expected.len() as u64);
 
     let (id, n) = (rng.random_range(-ids / 2..ids / 2), rng.random_range(0..1000));
     type Condition<'a> = (Predicate, &'a dyn Fn(&Row) -> bool);
-    let conditions: [Condition; 9] = [
+    let conditions: [Condition; 10] = [
+        (Predicate::In(column_n, ints(n..n + 9)), &|row| row.2.is_some_and(|own| (n..n + 9).contains(&own))),
         (compare(ID, Comparison::Gt, id), &|row| row.0.is_some_and(|own| own > id)),
         (compare(ID, Comparison::LtEq, id), &|row| row.0.is_some_and(|own| own <= id)),
         (Predicate::In(ID, ints([id + 7, id, id + 1])), &|row| [id, id + 1, id + 7].map(Some).contains(&row.0)),
         (Predicate::IsNull(ID), &|row| row.0.is_none()),
         (Predicate::Compare(TAG, Comparison::Eq, text("red")), &|row| row.1.as_deref() == Some("red")),
         (Predicate::Compare(TAG, Comparison::Gt, text("a")), &|row| row.1.as_deref() > Some("a")),
-        (compare(N, Comparison::Lt, n), &|row| row.2.is_some_and(|own| own < n)),
-        (Predicate::IsNull(N), &|row| row.2.is_none()),
+        (compare(column_n, Comparison::Lt, n), &|row| row.2.is_some_and(|own| own < n)),
+        (Predicate::IsNull(column_n), &|row| row.2.is_none()),
         (Predicate::IsNotNull(TAG), &|row| row.1.is_some()),
     ];
     let count = rng.random_range(0..3);
@@ -134,7 +178,7 @@ fn check(db: &Db, transaction: &mut Transaction, model: &Model, rng: &mut StdRng
     let mut wanted: Vec<Row> = expected.sample(rng, 5).cloned().collect();
     wanted.push(row(id, "red", 0));
     let key = if model.by_tag { &[ID, TAG][..] } else { &[ID] };
-    let found = transaction.get(db.table, &ALL, batch(key, &wanted).columns()).unwrap();
+    let found = transaction.get(db.table, &all, batch(key, &wanted).columns()).unwrap();
     let stored = |row: &Row| model.rows.get(&(row.0, row.1.clone().filter(|_| model.by_tag))).cloned();
     let expected: (Vec<u32>, Vec<Row>) = (0..).zip(&wanted).filter_map(|(at, row)| Some((at, stored(row)?))).unzip();
     assert_eq!((found.key_indices, rows_of([Ok(found.rows)]).unwrap()), expected);

@@ -5,7 +5,9 @@ use arrow::datatypes::Int64Type;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use weir_files::{Disk, SimDisk};
-use weir_store::{ColumnId, Comparison, Options, Predicate, Scan, Store, TableId, TableSpec, Transaction, WriteMode};
+use weir_store::{
+    Alteration, ColumnId, Comparison, Options, Predicate, Scan, Store, TableId, TableSpec, Transaction, WriteMode,
+};
 use weir_types::{Column, Result, YqlType};
 
 pub const ID: ColumnId = ColumnId(1);
@@ -61,6 +63,24 @@ pub fn spec(path: &str, key: &[&str]) -> TableSpec {
     }
 }
 
+pub fn index(name: &str, columns: &[&str], cover: &[&str], is_unique: bool) -> Alteration {
+    let names = |names: &[&str]| names.iter().map(|name| name.to_string()).collect();
+    Alteration::AddIndex { name: name.into(), columns: names(columns), cover: names(cover), is_unique }
+}
+
+/// Checks that each index leads to exactly the rows that the table has.
+pub fn check_indexes(store: &Store, transaction: &mut Transaction, table: &weir_store::Table) {
+    let mut read = |scan: Scan| {
+        let units = transaction.scan(table.id, &scan).unwrap();
+        let mut rows = rows_of(units.iter().flat_map(|unit| unit.read(store.reader()))).unwrap();
+        rows.sort();
+        rows
+    };
+    let (columns, names) = (&table.column_ids()[..3], table.indexes.iter().map(|index| index.name.clone()));
+    let expected = read(Scan::of(columns));
+    names.for_each(|name| assert_eq!(read(Scan { index: Some(name), ..Scan::of(columns) }), expected));
+}
+
 pub fn ints(values: impl IntoIterator<Item = i64>) -> ArrayRef {
     Arc::new(Int64Array::from_iter_values(values))
 }
@@ -105,6 +125,12 @@ pub fn create(store: &Store, spec: &TableSpec) -> Result<TableId> {
     transaction.commit()?.wait().map(|()| table.id)
 }
 
+/// `ALL`, unless `n` was dropped and added again.
+pub fn first_columns(transaction: &Transaction, table: TableId) -> Vec<ColumnId> {
+    let table = transaction.tables().into_iter().find(|found| found.id == table);
+    table.map_or(ALL.into(), |table| table.column_ids()[..3].into())
+}
+
 /// In the order of the units.
 pub fn scan(
     store: &Store,
@@ -112,7 +138,8 @@ pub fn scan(
     table: TableId,
     predicates: &[Predicate],
 ) -> Result<Vec<Row>> {
-    let units = transaction.scan(table, &Scan { predicates: predicates.to_vec(), ..Scan::of(ALL) })?;
+    let columns = first_columns(transaction, table);
+    let units = transaction.scan(table, &Scan { predicates: predicates.to_vec(), ..Scan::of(columns) })?;
     let rows = rows_of(units.iter().flat_map(|unit| unit.read(store.reader())))?;
     assert_eq!(units.iter().map(|unit| unit.rows()).sum::<u64>(), rows.len() as u64);
     Ok(rows)
@@ -155,6 +182,16 @@ impl Db {
         self.writing(mode, columns, rows)?.commit()?.wait()
     }
 
+    pub fn change<T>(&self, change: impl FnOnce(&mut Transaction) -> Result<T>) -> Result<()> {
+        let mut transaction = self.store.begin();
+        change(&mut transaction)?;
+        transaction.commit()?.wait()
+    }
+
+    pub fn alter(&self, alteration: Alteration) -> Result<()> {
+        self.change(|transaction| transaction.alter_table(self.table, &alteration))
+    }
+
     pub fn upsert(&self, rows: &[Row]) {
         self.write(WriteMode::Upsert, &ALL, rows).unwrap();
     }
@@ -186,6 +223,10 @@ impl Db {
     }
 
     pub fn dump(&self) -> Vec<Row> {
+        let mut transaction = self.store.begin();
+        if let Some(table) = transaction.table("t").filter(|table| !table.indexes.is_empty()) {
+            check_indexes(&self.store, &mut transaction, &table);
+        }
         self.matching(&[]).unwrap()
     }
 

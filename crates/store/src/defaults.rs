@@ -1,0 +1,80 @@
+//! Values for the columns that a write omits: constants, and the counters of Serial columns.
+//!
+//! A counter lives in memory, and every commit to its table logs how far it has got.
+//! So a value that a commit stored is never issued again, whatever becomes of its row.
+
+use crate::catalog::{ColumnId, TableColumn};
+use crate::cells::repeated;
+use crate::columns::Columns;
+use crate::state::TableState;
+use arrow::array::{ArrayRef, Int64Array};
+use arrow::compute::cast;
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+use weir_types::{Result, YqlType, bail};
+
+/// The last value issued for each Serial column.
+pub type Serials = BTreeMap<ColumnId, i64>;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) enum ColumnDefault {
+    Cell(Vec<u8>),
+    Serial,
+}
+
+impl TableColumn {
+    pub fn is_serial(&self) -> bool {
+        self.default == Some(ColumnDefault::Serial)
+    }
+
+    /// Whether a write that omits the column gives it a value: a constant, or the next of a Serial.
+    pub fn has_default(&self) -> bool {
+        self.default.is_some()
+    }
+
+    /// The constant, as a one-row array.
+    pub fn default_value(&self) -> Result<Option<ArrayRef>> {
+        self.default_cell().map(|cell| repeated(&self.ty.arrow_type(), cell, 1)).transpose()
+    }
+
+    pub(crate) fn default_cell(&self) -> Option<&[u8]> {
+        if let Some(ColumnDefault::Cell(cell)) = &self.default { Some(cell) } else { None }
+    }
+}
+
+impl TableState {
+    /// Adds each column with a default that the rows lack. Ids are in order, before and after.
+    pub fn add_defaults(&self, columns: &mut Columns) -> Result<()> {
+        for column in self.table.columns.iter().filter(|column| column.has_default()) {
+            if let Err(at) = columns.ids.binary_search(&column.id) {
+                columns.insert(at, column.id, self.defaults(column, columns.rows())?);
+                columns.generated.extend((!self.table.key.contains(&column.id)).then_some(column.id));
+            }
+        }
+        Ok(())
+    }
+
+    pub fn defaults(&self, column: &TableColumn, rows: usize) -> Result<ArrayRef> {
+        if let Some(cell) = column.default_cell() {
+            return repeated(&column.ty.arrow_type(), cell, rows);
+        }
+        let most = match column.ty {
+            YqlType::Int16 => i16::MAX.into(),
+            YqlType::Int32 => i32::MAX.into(),
+            _ => i64::MAX,
+        };
+        let mut serials = self.live.serials.lock();
+        let last = serials.entry(column.id).or_default();
+        if most - *last < rows as i64 {
+            bail!(
+                Precondition,
+                "Serial column `{}` of `{}` has run out of values at {most}",
+                column.name,
+                self.table.path
+            );
+        }
+        let issued = std::mem::replace(last, *last + rows as i64)..*last;
+        drop(serials);
+        Ok(cast(&Int64Array::from_iter_values(issued.map(|before| before + 1)), &column.ty.arrow_type())?)
+    }
+}

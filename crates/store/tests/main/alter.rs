@@ -1,0 +1,158 @@
+//! Altered tables, defaults, Serial columns and TTL.
+
+use crate::support::*;
+use std::time::{Duration, SystemTime};
+use weir_files::{Loss, SimDisk};
+use weir_store::{Alteration, ColumnId, TableSpec, TtlUnit, WriteMode};
+use weir_types::text::parse_array;
+use weir_types::{Column, ErrorKind, Result, YqlType};
+
+fn with_serial(column: usize) -> Db {
+    let mut spec = spec("t", &["id"]);
+    spec.columns[column].ty = YqlType::Int64;
+    spec.alterations.push(Alteration::SetSerial(spec.columns[column].name.clone()));
+    Db::with(tiny(), &spec)
+}
+
+#[test]
+fn alterations_that_would_break_the_table_are_refused() {
+    let db = Db::with(tiny(), &TableSpec { alterations: vec![index("i", &["tag"], &[], false)], ..spec("t", &["id"]) });
+    db.write(WriteMode::Insert, &[ID], &rows(0..300, "")).unwrap();
+    let add = |name, ty| Alteration::AddColumn { column: Column::new(name, ty), default: None };
+    for (alteration, reason) in [
+        (add("n", YqlType::Bool.nullable()), "twice"),
+        (add("x", YqlType::Bool), "needs a DEFAULT"),
+        (Alteration::DropColumn("id".into()), "primary key"),
+        (Alteration::DropColumn("tag".into()), "index `i`"),
+        (Alteration::SetNotNull("n".into(), true), "holds NULL"),
+        (index("i", &["n"], &[], false), "already has"),
+        (index("j", &["n"], &["n"], false), "each column once"),
+        (Alteration::SetTtl { column: "n".into(), seconds: 1, unit: None }, "is Int64"),
+        (Alteration::Rename("t/u".into()), "is a table"),
+    ] {
+        let error = db.alter(alteration).unwrap_err();
+        assert!(error.message.contains(reason), "{error}");
+    }
+}
+
+#[test]
+fn a_write_that_meets_new_columns_aborts() {
+    let add = Alteration::AddColumn { column: Column::new("x", YqlType::Int64), default: Some(ints([1])) };
+    for alteration in [add, Alteration::SetNotNull("n".into(), true), Alteration::DropColumn("n".into())] {
+        let db = Db::new(tiny());
+        let small = db.writing(WriteMode::Upsert, &[ID], &rows(0..1, "")).unwrap();
+        let loader = db.store.begin().loader(db.table, WriteMode::Upsert).unwrap();
+        loader.stage(0, &[ID], &batch(&[ID], &rows(0..500, ""))).unwrap();
+        db.alter(alteration).unwrap();
+        assert_eq!(small.commit().err().unwrap().kind, ErrorKind::Aborted);
+        assert_eq!(db.store.begin().finish_load(loader).unwrap_err().kind, ErrorKind::Aborted);
+        assert!(segment_files(&db.disk).is_empty());
+    }
+}
+
+#[test]
+fn an_alteration_holds_for_rows_written_while_it_ran() {
+    let db = Db::new(tiny());
+    let mut strict = db.store.begin();
+    strict.alter_table(db.table, &Alteration::SetNotNull("n".into(), true)).unwrap();
+    let mut renewing = db.store.begin();
+    crate::model::Write::RenewN(Some(4)).run(&db, &mut renewing).unwrap();
+    db.write(WriteMode::Insert, &[ID, TAG], &rows(0..300, "a")).unwrap();
+    db.upsert(&rows([300], "a"));
+    assert_eq!(strict.commit().err().unwrap().kind, ErrorKind::Precondition);
+    renewing.commit().unwrap().wait().unwrap();
+    assert_eq!(db.dump(), (0..=300).map(|id| row(id, "a", 4)).collect::<Vec<_>>());
+}
+
+#[test]
+fn two_tables_can_swap_names() {
+    let db = Db::new(tiny());
+    let other = create(&db.store, &spec("u", &[])).unwrap();
+    let late = db.writing(WriteMode::Upsert, &ALL, &rows(0..1, "late")).unwrap();
+    db.change(|transaction| {
+        let renames = [(db.table, "spare"), (other, "t"), (db.table, "u")];
+        renames.iter().try_for_each(|(table, path)| {
+            transaction.alter_table(*table, &Alteration::Rename(path.to_string())).map(drop)
+        })
+    })
+    .unwrap();
+    assert_eq!(late.commit().err().unwrap().kind, ErrorKind::Aborted);
+    assert_eq!(db.reopened(tiny()).table, other);
+}
+
+#[test]
+fn serial_values_follow_the_input_however_it_is_staged() {
+    let db = with_serial(0);
+    db.loading(&[TAG, N], &rows(1..=300, "a"), 50).unwrap().commit().unwrap().wait().unwrap();
+    assert_eq!(db.dump(), rows(1..=300, "a"));
+}
+
+#[test]
+fn an_upsert_keeps_a_serial_value_that_it_omits() {
+    for count in [2, 300] {
+        let db = with_serial(2);
+        db.write(WriteMode::Upsert, &[ID, TAG], &rows(1..=count, "a")).unwrap();
+        db.write(WriteMode::Upsert, &[ID, TAG], &rows(1..=count + 1, "b")).unwrap();
+        assert_eq!(db.dump(), [rows(1..=count, "b"), vec![row(count + 1, "b", 2 * count + 1)]].concat());
+    }
+}
+
+#[test]
+fn power_loss_never_makes_a_serial_value_be_issued_again() {
+    let issue = |db: &Db| -> Result<i64> {
+        let mut transaction = db.store.begin();
+        let written =
+            transaction.write_returning(db.table, WriteMode::Insert, &[TAG], &batch(&[TAG], &rows([0], "")), &ALL);
+        let written = rows_of([written])?;
+        transaction.write(db.table, WriteMode::Delete, &[ID], &batch(&[ID], &written))?;
+        transaction.commit()?.wait().map(|()| written[0].0.unwrap())
+    };
+    for step in 0..30 {
+        let db = with_serial(0);
+        db.disk.fail_from(db.disk.steps() + step);
+        let last = (0..4).map_while(|_| issue(&db).ok().inspect(|_| drop(db.store.flush()))).last();
+        for disk in Loss::ALL.map(|loss| SimDisk::reboot(&db.disk, loss)) {
+            assert!(Some(issue(&Db::on(disk, tiny()).unwrap()).unwrap()) > last, "step {step}");
+        }
+    }
+}
+
+#[test]
+fn a_serial_fails_at_its_maximum() {
+    let columns = vec![Column::new("id", YqlType::Int16), Column::new("tag", YqlType::Utf8)];
+    let alterations = vec![Alteration::SetSerial("id".into())];
+    let db = Db::with(roomy(), &TableSpec { columns, alterations, ..spec("t", &["id"]) });
+    db.write(WriteMode::Insert, &[TAG], &rows(0..32_767, "")).unwrap();
+    assert!(
+        db.write(WriteMode::Insert, &[TAG], &rows([0], "")).unwrap_err().message.contains("run out of values at 32767")
+    );
+}
+
+#[test]
+fn rows_expire_by_each_kind_of_column() {
+    // The TTL is a day, and the clock shows noon on 3 January 1970.
+    let cases = [
+        (YqlType::Date, None, "1970-01-02", "1970-01-03"),
+        (YqlType::Datetime, None, "1970-01-02T12:00:00Z", "1970-01-02T12:00:01Z"),
+        (YqlType::Timestamp64, None, "1960-01-01T00:00:00Z", "1970-01-02T12:00:00.000001Z"),
+        (YqlType::Uint32, Some(TtlUnit::Seconds), "129600", "129601"),
+        (YqlType::Uint64, Some(TtlUnit::Nanoseconds), "0", "18446744073709551615"),
+        (YqlType::DyNumber, Some(TtlUnit::Milliseconds), "129599999", "129600000.5"),
+    ];
+    for (ty, unit, old, young) in cases {
+        let mut spec = spec("t", &["id"]);
+        spec.columns.push(Column::new("at", ty.clone().nullable()));
+        spec.alterations =
+            vec![Alteration::SetTtl { column: "at".into(), seconds: 86_400, unit }, index("i", &["at"], &[], false)];
+        let db = Db::with(tiny(), &spec);
+        for ids in [0..300, 300..303] {
+            let times = ids.clone().map(|id| [Some(old), Some(young), None][id as usize % 3].map(str::as_bytes));
+            let batch = batch_of(vec![ints(ids), parse_array(&ty, times).unwrap()]);
+            db.change(|transaction| transaction.write(db.table, WriteMode::Insert, &[ID, ColumnId(4)], &batch))
+                .unwrap();
+        }
+        let db = db.reopened(tiny());
+        db.store.expire(SystemTime::UNIX_EPOCH + Duration::from_secs(60 * 3600)).unwrap();
+        assert!(db.dump().iter().map(|row| row.0.unwrap()).eq((0..303).filter(|id| id % 3 > 0)), "{ty}");
+    }
+}
