@@ -88,6 +88,7 @@ fn children(transaction: &mut Transaction, directory: &str, recursive: bool) -> 
     for child in listed {
         match child {
             weir_store::Entry::Table(table) => entries.push(table_entry(transaction, &table, table.name().into())?),
+            weir_store::Entry::View(_) => {}
             weir_store::Entry::Directory(name) => {
                 entries.push(Entry { path: name.clone(), kind: EntryKind::Directory });
                 if recursive {
