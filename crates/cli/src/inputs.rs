@@ -82,6 +82,7 @@ fn add(path: &Path, inputs: &mut Vec<Input>) -> io::Result<()> {
         inputs.push(Input { path: None, metadata: File::from(io::stdin().as_fd().try_clone_to_owned()?).metadata()? });
         return Ok(());
     }
+    path.metadata()?;
     let before = inputs.len();
     for entry in WalkDir::new(path).follow_links(true).sort_by_file_name().into_iter().filter_entry(is_data) {
         let entry = entry?;

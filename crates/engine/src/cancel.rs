@@ -1,9 +1,11 @@
 //! The signal that ends a session's work early.
 
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::{self, RecvTimeoutError};
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 use tokio_util::sync::CancellationToken;
-use weir_types::{Error, ErrorKind, Result};
+use weir_types::{Error, ErrorKind, Result, error};
 
 /// Clones share the signal. Threads poll the flag, and futures wait on the token.
 #[derive(Clone, Default)]
@@ -43,5 +45,31 @@ impl Cancel {
 
     pub(crate) fn flag(&self) -> &AtomicBool {
         &self.0.flag
+    }
+}
+
+/// Cancels work that runs too long. It has a thread of its own, since that work may keep all the engine's busy.
+#[derive(Clone)]
+pub struct Watchdog(mpsc::Sender<Duration>);
+
+impl Watchdog {
+    pub fn new(cancel: Cancel) -> Self {
+        let (allowances, received) = mpsc::channel();
+        std::thread::spawn(move || {
+            let mut allowed = Ok(Duration::MAX);
+            while let Ok(time) = allowed {
+                allowed = received.recv_timeout(time);
+            }
+            if allowed == Err(RecvTimeoutError::Timeout) {
+                cancel.cancel(error!(Timeout, "the query ran past its --timeout"));
+            }
+        });
+        Self(allowances)
+    }
+
+    /// Replaces the time that is left.
+    pub fn allow(&self, time: Duration) {
+        // The thread is gone only if it has already cancelled.
+        let _ = self.0.send(time);
     }
 }

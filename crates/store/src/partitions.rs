@@ -42,6 +42,7 @@ pub struct PartitionStatistics {
 pub fn initial_splits(table: &Table, partitions: &InitialPartitions) -> Result<Vec<Key>> {
     let count = match partitions {
         InitialPartitions::One => return Ok(Vec::new()),
+        InitialPartitions::AtKeys(keys) if keys.is_empty() => return Ok(Vec::new()),
         InitialPartitions::Uniform(count) => *count,
         InitialPartitions::AtKeys(keys) => keys.len() as u64 + 1,
     };

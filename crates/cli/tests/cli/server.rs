@@ -149,6 +149,6 @@ fn serve_takes_over_from_a_background_server_and_ends_on_sigterm() {
 #[test]
 fn a_failed_start_says_why() {
     let sandbox = Sandbox::new();
-    assert_says(&sandbox.fail("touch file; weir --data file scheme ls"), "cannot create the data directory");
+    assert_says(&sandbox.fail("touch file; weir --data file scheme ls"), "work/file: Not a directory");
     assert_says(&sandbox.fail("mkdir db; touch db/store; weir --data db scheme ls"), "cannot open the database");
 }

@@ -44,7 +44,10 @@ fn sorts_groups_and_updates_larger_than_memory_spill() {
     sandbox.run("weir --memory-limit 64MB sql -s 'create table t (id Int64, text Utf8, primary key (id))'");
     sandbox.run(&format!("{rows} | weir import file csv -p t"));
     let sorted = "weir sql --format csv -s 'select text from t order by text'";
-    assert_eq!(sandbox.run(&format!("{sorted} > sorted; LC_ALL=C sort -cu sorted; wc -l < sorted")).trim(), "400000");
+    assert_eq!(
+        sandbox.run(&format!("{sorted} > sorted && LC_ALL=C sort -cu sorted && wc -l < sorted")).trim(),
+        "400000"
+    );
     assert_eq!(sandbox.sql("select count(*), max(n) from (select count(*) as n from t group by text)"), "400000,1");
     sandbox.sql("update t set text = text || '!'u where id > 10");
     assert_eq!(sandbox.sql("select count(*) from t where text like '%!'"), "399990");

@@ -9,15 +9,15 @@ use super::relation::{Run, Shortcut};
 use super::report::{Recorder, Report};
 use super::{Access, Mode, QueryOptions, ResultSink, Rows};
 use crate::Session;
+use crate::cancel::Watchdog;
 use crate::catalog::Tables;
 use arrow::array::{ArrayRef, make_array, new_null_array};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
-use tokio_util::task::AbortOnDropHandle;
 use weir_formats::{Input, ParameterOptions, ParameterReader, ParameterSets};
 use weir_lower::Bindings;
 use weir_store::{Durability, Transaction};
-use weir_types::{Column, Error, ErrorKind, Result, bail, error};
+use weir_types::{Column, Error, ErrorKind, Result, bail};
 use weir_yql::{Dialect, Script, Statement};
 
 const MAX_ATTEMPTS: usize = 100;
@@ -31,6 +31,7 @@ pub struct Executor<'a> {
     compiled: Arc<Compiled>,
     sink: &'a mut dyn ResultSink,
     recorder: Recorder,
+    watchdog: Option<Watchdog>,
     /// What has been committed but not yet waited for, with its results.
     unsynced: Vec<Durability>,
     held: HeldResults,
@@ -91,6 +92,7 @@ impl<'a> Executor<'a> {
             compiled,
             sink,
             recorder,
+            watchdog: options.timeout.map(|_| Watchdog::new(session.cancel.clone())),
             unsynced: Vec::new(),
             held,
             synced_at: Instant::now(),
@@ -176,13 +178,11 @@ impl<'a> Executor<'a> {
     }
 
     fn timed(&mut self, work: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
-        let Some(timeout) = self.options.timeout else { return work(self) };
-        let (cancel, deadline) = (self.session.cancel.clone(), Instant::now() + timeout);
-        let _timer = AbortOnDropHandle::new(self.session.engine.runtime.spawn(async move {
-            tokio::time::sleep_until(deadline.into()).await;
-            cancel.cancel(error!(Timeout, "the query ran past its --timeout"));
-        }));
-        work(self)
+        let Some((watchdog, timeout)) = self.watchdog.clone().zip(self.options.timeout) else { return work(self) };
+        watchdog.allow(timeout);
+        let outcome = work(self);
+        watchdog.allow(Duration::MAX);
+        outcome
     }
 
     /// One execution: each of the script's transactions in turn.

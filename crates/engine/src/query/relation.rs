@@ -11,7 +11,10 @@ use crate::Session;
 use crate::catalog::{column_ids, existing_table};
 use arrow::array::{ArrayRef, RecordBatch};
 use arrow::compute::concat_batches;
-use datafusion::physical_plan::execute_stream;
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::physical_plan::coop::CooperativeExec;
+use datafusion::physical_plan::unnest::UnnestExec;
+use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use parking_lot::Mutex;
@@ -148,11 +151,25 @@ impl<'a> Run<'a> {
         }
         let planner = engine.planner()?;
         let plan = engine.runtime.block_on(self.session.cancel.guard(planner.create_physical_plan(&logical)))?;
-        let (plan, context) = (plan.map_err(from_datafusion)?, planner.task_ctx());
+        let (plan, context) = (plan.and_then(with_yields).map_err(from_datafusion)?, planner.task_ctx());
         self.recorder.note_plan(&plan);
         let batches = stream::once(async { execute_stream(plan, context) }).try_flatten();
         Ok(batches.map_err(from_datafusion).boxed())
     }
+}
+
+/// DataFusion lets go of a thread, and so can be cancelled, only as often as it reads input. Joins and FLATTEN
+/// can run for hours on a single batch of that, so they count their output as well.
+fn with_yields(plan: Arc<dyn ExecutionPlan>) -> datafusion::common::Result<Arc<dyn ExecutionPlan>> {
+    let wrapped = plan.transform_up(|node| {
+        let multiplies_rows = node.children().len() == 2 || node.is::<UnnestExec>();
+        Ok(if multiplies_rows {
+            Transformed::yes(Arc::new(CooperativeExec::new(node)) as _)
+        } else {
+            Transformed::no(node)
+        })
+    });
+    Ok(wrapped?.data)
 }
 
 impl Session<'_> {

@@ -19,7 +19,9 @@ fn shared_examples_pass() {
         database.execute(text("setup")).unwrap();
         let rows = database.execute(text("query")).map(|mut results| {
             let (columns, rows) = results.remove(0);
-            let object = |row: Vec<Value>| columns.iter().zip(row).map(|(column, value)| (&column.name, as_printed(value, &column.ty))).collect();
+            let object = |row: Vec<Value>| {
+                columns.iter().zip(row).map(|(column, value)| (&column.name, as_printed(value, &column.ty))).collect()
+            };
             rows.into_iter().map(object).collect::<Vec<Value>>()
         });
         if rows.as_ref().ok() != case["rows"].as_array() {

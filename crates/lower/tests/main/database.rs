@@ -47,7 +47,9 @@ impl Database {
                     let (schema, batches) = self.tables.get_mut(&write.table).unwrap();
                     let columns = schema.columns.iter().enumerate().map(|(index, column)| {
                         let given = write.columns.iter().position(|target| *target == index);
-                        given.map_or(new_null_array(&column.ty.arrow_type(), rows.num_rows()), |at| rows.column(at).clone())
+                        given.map_or(new_null_array(&column.ty.arrow_type(), rows.num_rows()), |at| {
+                            rows.column(at).clone()
+                        })
                     });
                     batches.push(RecordBatch::try_new(arrow_schema(&schema.columns), columns.collect())?);
                 }
@@ -60,7 +62,8 @@ impl Database {
     pub fn plan(&self, relation: &Relation, bindings: &Bindings) -> Result<LogicalPlan> {
         logical_plan(relation, bindings, &|path| {
             let (schema, batches) = &self.tables[path];
-            let table = MemTable::try_new(arrow_schema(&schema.columns), vec![batches.clone()]).map_err(from_datafusion)?;
+            let table =
+                MemTable::try_new(arrow_schema(&schema.columns), vec![batches.clone()]).map_err(from_datafusion)?;
             Ok(Arc::new(table) as Arc<dyn TableProvider>)
         })
     }
@@ -95,7 +98,8 @@ impl Database {
 }
 
 fn to_rows(batch: &RecordBatch, columns: &[Column]) -> Rows {
-    let row = |row| batch.columns().iter().zip(columns).map(|(array, column)| to_json(array, row, &column.ty)).collect();
+    let row =
+        |row| batch.columns().iter().zip(columns).map(|(array, column)| to_json(array, row, &column.ty)).collect();
     (0..batch.num_rows()).map(row).collect()
 }
 
@@ -108,7 +112,9 @@ pub fn to_json(array: &ArrayRef, row: usize, ty: &YqlType) -> Value {
         (YqlType::Optional(item), _) if item.is_nullable() => vec![member(0, item)].into(),
         (YqlType::Optional(item), _) => to_json(array, row, item),
         (YqlType::Tuple(items), _) => items.iter().enumerate().map(|(index, ty)| member(index, ty)).collect(),
-        (YqlType::Struct(members), _) => members.iter().enumerate().map(|(index, own)| (&own.name, member(index, &own.ty))).collect(),
+        (YqlType::Struct(members), _) => {
+            members.iter().enumerate().map(|(index, own)| (&own.name, member(index, &own.ty))).collect()
+        }
         (_, Some(item)) => {
             let items = array.as_list::<i32>().value(row);
             (0..items.len()).map(|index| to_json(&items, index, &item)).collect()

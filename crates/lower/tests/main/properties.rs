@@ -20,7 +20,8 @@ fn numbers() -> Database {
 #[test]
 fn long_chains_and_lists_run() {
     let mut database = numbers();
-    let count = |database: &mut Database, filter: String| single(database, &format!("SELECT COUNT(*) FROM t WHERE {filter}"));
+    let count =
+        |database: &mut Database, filter: String| single(database, &format!("SELECT COUNT(*) FROM t WHERE {filter}"));
     assert_eq!(count(&mut database, (90..5000).map(|n| format!("n = {n}")).join(" OR ")), json!(10));
     assert_eq!(count(&mut database, (90..5000).map(|n| format!("n != {n}")).join(" AND ")), json!(90));
     assert_eq!(count(&mut database, format!("n IN ({})", (95..20_000).join(","))), json!(5));
@@ -32,7 +33,10 @@ fn doubling_takes_linear_time() {
     let mut database = numbers();
     let names = (0..62).map(|n| format!("$v{} = $v{n} + $v{n};", n + 1)).join("");
     assert_eq!(single(&mut database, &format!("$v0 = 1l; {names} SELECT $v62")), json!(1i64 << 62));
-    assert_eq!(single(&mut database, &format!("$f = ($v0) -> {{ {names} RETURN $v62 }}; SELECT $f(n) FROM t WHERE n = 1")), json!(1i64 << 62));
+    assert_eq!(
+        single(&mut database, &format!("$f = ($v0) -> {{ {names} RETURN $v62 }}; SELECT $f(n) FROM t WHERE n = 1")),
+        json!(1i64 << 62)
+    );
     let nested = (0..60).fold("t".to_owned(), |inner, _| format!("(SELECT n + n AS n FROM {inner})"));
     assert_eq!(single(&mut database, &format!("SELECT n FROM {nested} WHERE n = 1l << 60 LIMIT 1")), json!(1i64 << 60));
 }
@@ -56,7 +60,9 @@ fn no_call_panics_or_fails_internally() {
     ];
     let manual = weir_yql::manual();
     let functions = manual.lines().filter_map(|line| line.strip_prefix("| `")?.split('`').next()).skip(6);
-    let calls = functions.flat_map(|name| ["(#1)", "(#1, #2)", "(#1, #2, #3)", "(#2)(#1)"].map(|args| (name.to_owned(), args.to_owned())));
+    let calls = functions.flat_map(|name| {
+        ["(#1)", "(#1, #2)", "(#1, #2, #3)", "(#2)(#1)"].map(|args| (name.to_owned(), args.to_owned()))
+    });
     let operators = ["+", "-", "*", "/", "%", "<<", "||", "??", "=", "<", "IN", "IS DISTINCT FROM", "AND"];
     let operators = operators.map(|operator| (String::new(), format!("(#1) {operator} #2")));
     let (mut state, bindings) = (7u64, weir_lower::Bindings::new(vec![]));
@@ -68,14 +74,23 @@ fn no_call_panics_or_fails_internally() {
         for _ in 0..25 {
             // Every other value is a column, so that kernels see arrays as well as scalars.
             let (column, first) = (pick(), pick());
-            let args = form.replace("#1", if first.len() % 2 == 0 { "c" } else { column }).replace("#2", first).replace("#3", pick());
+            let args = form
+                .replace("#1", if first.len() % 2 == 0 { "c" } else { column })
+                .replace("#2", first)
+                .replace("#3", pick());
             let query = format!("SELECT {name}{args} FROM (VALUES ({column}), ({column})) AS t(c)");
-            let outcome = weir_yql::compile(&query, &Database::default(), weir_yql::Dialect::Query).and_then(|script| {
-                let weir_yql::Statement::Select { relation, .. } = &script.statements[0] else { panic!("{query}") };
-                let run = || weir_lower::Direct::new(relation, &bindings)?.map(|direct| direct.evaluate(None)).transpose();
-                std::panic::catch_unwind(std::panic::AssertUnwindSafe(run)).unwrap_or_else(|_| panic!("{query}"))
-            });
-            assert!(outcome.as_ref().err().is_none_or(|error| error.kind != ErrorKind::Internal), "{query}: {outcome:?}");
+            let outcome =
+                weir_yql::compile(&query, &Database::default(), weir_yql::Dialect::Query).and_then(|script| {
+                    let weir_yql::Statement::Select { relation, .. } = &script.statements[0] else { panic!("{query}") };
+                    let run = || {
+                        weir_lower::Direct::new(relation, &bindings)?.map(|direct| direct.evaluate(None)).transpose()
+                    };
+                    std::panic::catch_unwind(std::panic::AssertUnwindSafe(run)).unwrap_or_else(|_| panic!("{query}"))
+                });
+            assert!(
+                outcome.as_ref().err().is_none_or(|error| error.kind != ErrorKind::Internal),
+                "{query}: {outcome:?}"
+            );
         }
     }
 }
