@@ -49,7 +49,7 @@ fn run(args: Args) -> Result<(), Failure> {
         Command::Table(Table::Drop { path }) => {
             database()?.run(&protocol::Command::DropTable { path }, &mut ()).map(drop)
         }
-        Command::Scheme(scheme) => scheme.run(&database()?),
+        Command::Scheme(scheme) => scheme.run(&database()?, args.global.assume_yes),
         Command::Import(import) => import.run(&database()?),
         Command::Tools(Tools::Infer(infer)) => infer.run(&database()?),
         Command::Serve { background } => {

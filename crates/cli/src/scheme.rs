@@ -1,7 +1,8 @@
-//! `scheme ls` and `scheme describe`.
+//! `scheme ls`, `describe`, `mkdir` and `rmdir`.
 
 use crate::database::Database;
-use crate::failure::{Failure, print};
+use crate::failure::{Failure, note, print};
+use crate::prompt::confirm;
 use bytesize::ByteSize;
 use clap::{Subcommand, ValueEnum};
 use comfy_table::Table;
@@ -15,9 +16,32 @@ pub enum Scheme {
     /// List a directory
     #[command(after_help = "Example:\n  weir scheme ls -lR")]
     Ls(List),
-    /// Show a table's columns, key and settings
+    /// Show a table's columns, key, indexes and settings, or a view's query
     #[command(after_help = "Example:\n  weir scheme describe trips --stats")]
     Describe(Describe),
+    /// Create a directory and its parents
+    #[command(after_help = "Example:\n  weir scheme mkdir sales/2031")]
+    Mkdir { path: String },
+    /// Remove a directory
+    #[command(after_help = "Example:\n  weir scheme rmdir -rf sales")]
+    Rmdir(Remove),
+}
+
+#[derive(clap::Args)]
+pub struct Remove {
+    path: String,
+    /// Remove all that it holds too, after asking once
+    #[arg(short, long)]
+    recursive: bool,
+    /// Never ask
+    #[arg(short, long, group = "asking")]
+    force: bool,
+    /// Ask before each removal
+    #[arg(short = 'i', group = "asking")]
+    ask_always: bool,
+    /// Ask once
+    #[arg(short = 'I', group = "asking")]
+    ask_once: bool,
 }
 
 #[derive(clap::Args)]
@@ -58,18 +82,72 @@ enum Format {
 }
 
 impl Scheme {
-    pub fn run(self, database: &Database) -> Result<(), Failure> {
-        let command = match &self {
-            Self::Ls(list) => Command::List { path: list.path.clone(), recursive: list.recursive },
-            Self::Describe(describe) => Command::Describe { path: describe.path.clone() },
-        };
-        let text = match (self, database.run(&command, &mut ())?) {
-            (Self::Ls(list), Outcome::Listed(entries)) => list.render(&entries),
-            (Self::Describe(describe), Outcome::Described(description)) => describe.render(&description),
-            _ => unreachable!("the server answers each command with its own outcome"),
+    pub fn run(self, database: &Database, assume_yes: bool) -> Result<(), Failure> {
+        let text = match self {
+            Self::Ls(list) => list.render(&listed(database, &list.path, list.recursive)?),
+            Self::Describe(describe) => describe.render(&described(database, &describe.path)?),
+            Self::Rmdir(remove) => return remove.run(database, assume_yes),
+            Self::Mkdir { path } => {
+                if let Outcome::Unchanged = database.run(&Command::MakeDirectory { path: path.clone() }, &mut ())? {
+                    note(&format!("Warning: directory `{path}` already exists"));
+                }
+                return Ok(());
+            }
         };
         print(&if text.is_empty() { text } else { text + "\n" })
     }
+}
+
+fn listed(database: &Database, path: &str, recursive: bool) -> Result<Vec<Entry>, Failure> {
+    match database.run(&Command::List { path: path.into(), recursive }, &mut ())? {
+        Outcome::Listed(entries) => Ok(entries),
+        _ => unreachable!("the server answers each command with its own outcome"),
+    }
+}
+
+fn described(database: &Database, path: &str) -> Result<PathDescription, Failure> {
+    match database.run(&Command::Describe { path: path.into() }, &mut ())? {
+        Outcome::Described(description) => Ok(description),
+        _ => unreachable!("the server answers each command with its own outcome"),
+    }
+}
+
+impl Remove {
+    fn run(self, database: &Database, assume_yes: bool) -> Result<(), Failure> {
+        let Self { path, recursive, force, ask_always, ask_once } = self;
+        let asks = !force && !assume_yes && (recursive || ask_always || ask_once);
+        // What is no directory is refused without a question.
+        if asks && let PathDescription::Directory { .. } = described(database, &path)? {
+            if ask_always && recursive {
+                return remove_asking(database, Entry { path, kind: EntryKind::Directory }).map(drop);
+            }
+            let contents = if recursive { " and all that it holds" } else { "" };
+            if !confirm(&format!("Remove directory `{path}`{contents}?"))? {
+                return Ok(());
+            }
+        }
+        database.run(&Command::RemoveDirectory { path, recursive }, &mut ()).map(drop)
+    }
+}
+
+/// Whether it is gone. A directory is asked about last, and only if nothing in it was kept.
+fn remove_asking(database: &Database, entry: Entry) -> Result<bool, Failure> {
+    let (path, mut is_empty) = (entry.path.clone(), true);
+    let command = match entry.kind {
+        EntryKind::Table { .. } => Command::DropTable { path },
+        EntryKind::View { .. } => Command::DropView { path },
+        EntryKind::Directory => {
+            for child in listed(database, &path, false)? {
+                is_empty &= remove_asking(
+                    database,
+                    Entry { path: format!("{}/{}", path.trim_end_matches('/'), child.path), ..child },
+                )?;
+            }
+            Command::RemoveDirectory { path, recursive: false }
+        }
+    };
+    let is_wanted = is_empty && confirm(&format!("Remove {} `{}`?", type_name(&entry), entry.path))?;
+    is_wanted.then(|| database.run(&command, &mut ())).transpose().map(|removed| removed.is_some())
 }
 
 impl List {
@@ -92,6 +170,15 @@ impl Describe {
             (PathDescription::Directory { name, entries }, Format::Json) => {
                 json!({"type": "dir", "name": name, "children": entries_json(entries)}).to_string()
             }
+            (PathDescription::View { name, text }, Format::Pretty) => {
+                format!(
+                    "<view> {name}\n\nQuery text:\n{}",
+                    text.lines().map(|line| printable(&line.replace('\t', "    "))).join("\n")
+                )
+            }
+            (PathDescription::View { name, text }, Format::Json) => {
+                json!({"type": "view", "name": name, "query": text}).to_string()
+            }
             (PathDescription::Table(table), Format::Pretty) => self.table_text(table),
             (PathDescription::Table(table), Format::Json) => table_json(table).to_string(),
         }
@@ -100,13 +187,40 @@ impl Describe {
     fn table_text(&self, table: &TableDescription) -> String {
         let columns = table.columns.iter().enumerate().map(|(position, column)| {
             let key = table.key.iter().position(|&key| key == position).map(|index| format!("K{index}"));
-            [printable(&column.name), column.ty.to_string(), String::new(), key.unwrap_or_default()]
+            [
+                printable(&column.name),
+                column.ty.to_string(),
+                column.family.as_deref().map(printable).unwrap_or_default(),
+                key.unwrap_or_default(),
+            ]
         });
         let mut sections = vec![
             format!("<table> {}", table.name),
             format!("Columns:\n{}", boxed(["Name", "Type", "Family", "Key"], columns)),
-            format!("Settings:\n{}", table.settings.iter().map(|(name, value)| format!("{name} = {value}")).join("\n")),
         ];
+        let mut section = |title: &str, lines: Vec<String>| {
+            sections.extend(
+                (!lines.is_empty())
+                    .then(|| format!("{title}:\n{}", lines.iter().map(|line| printable(line)).join("\n"))),
+            );
+        };
+        let defaults = table.columns.iter().filter_map(|column| match &column.default {
+            Some(value) => Some(format!("{} = {value}", column.name)),
+            None => column.is_serial.then(|| format!("{} is Serial", column.name)),
+        });
+        section("Defaults", defaults.collect());
+        let indexes = table.indexes.iter().map(|index| {
+            let unique = if index.unique { " UNIQUE" } else { "" };
+            let cover =
+                if index.cover.is_empty() { String::new() } else { format!(" COVER ({})", index.cover.join(", ")) };
+            format!("{} GLOBAL{unique} ON ({}){cover}", index.name, index.columns.join(", "))
+        });
+        section("Indexes", indexes.collect());
+        section(
+            "Column families",
+            table.families.iter().map(|(name, settings)| format!("{name} ({settings})")).collect(),
+        );
+        section("Settings", table.settings.iter().map(|(name, value)| format!("{name} = {value}")).collect());
         let partitions = &table.partitions;
         if self.stats {
             sections.push(format!(
@@ -129,11 +243,23 @@ impl Describe {
 }
 
 fn table_json(table: &TableDescription) -> serde_json::Value {
+    let columns = table.columns.iter().map(|column| {
+        let mut fields = json!({"name": column.name, "type": column.ty.to_string()});
+        let given = [
+            ("default", json!(column.default)),
+            ("family", json!(column.family)),
+            ("serial", json!(column.is_serial.then_some(true))),
+        ];
+        given.into_iter().filter(|(_, value)| !value.is_null()).for_each(|(name, value)| fields[name] = value);
+        fields
+    });
     json!({
         "type": "table",
         "name": table.name,
-        "columns": table.columns.iter().map(|c| json!({"name": c.name, "type": c.ty.to_string()})).collect_vec(),
+        "columns": columns.collect_vec(),
         "primary_key": table.key.iter().map(|&position| &table.columns[position].name).collect_vec(),
+        "indexes": table.indexes,
+        "families": table.families.iter().cloned().collect::<serde_json::Value>(),
         "settings": table.settings.iter().cloned().collect::<serde_json::Value>(),
         "partitions": table.partitions,
     })
@@ -143,6 +269,7 @@ fn type_name(entry: &Entry) -> &'static str {
     match entry.kind {
         EntryKind::Directory => "dir",
         EntryKind::Table { .. } => "table",
+        EntryKind::View { .. } => "view",
     }
 }
 
@@ -154,6 +281,7 @@ fn entries_table(entries: &[Entry]) -> String {
     let rows = entries.iter().map(|entry| {
         let (bytes, created) = match entry.kind {
             EntryKind::Directory => Default::default(),
+            EntryKind::View { created } => (String::new(), humantime::format_rfc3339_seconds(created).to_string()),
             EntryKind::Table { bytes, created } => {
                 (size(bytes), humantime::format_rfc3339_seconds(created).to_string())
             }

@@ -1,9 +1,9 @@
 //! Between the store's tables, whose columns have ids, and the compiler's, whose columns have positions.
 
 use std::sync::Arc;
-use weir_store::{AutoPartitioning, ColumnId, InitialPartitions, Table, TableSpec, Transaction};
+use weir_store::{ColumnId, Table, TableSpec, Transaction};
 use weir_types::{Column, Result, error};
-use weir_yql::{CreateTable, TableSchema};
+use weir_yql::TableSchema;
 
 /// The tables that a transaction sees.
 pub struct Tables<'a>(pub &'a Transaction);
@@ -13,13 +13,29 @@ impl weir_yql::Catalog for Tables<'_> {
         self.0.table(path).map(|table| Arc::new(schema_of(&table)))
     }
 
+    fn view(&self, path: &str) -> Option<String> {
+        self.0.view(path).map(|view| view.text.clone())
+    }
+
     fn paths(&self) -> Vec<String> {
         self.0.tables().iter().map(|table| table.path.clone()).collect()
     }
 }
 
 pub fn existing_table(transaction: &Transaction, path: &str) -> Result<Arc<Table>> {
-    transaction.table(path).ok_or_else(|| error!(Scheme, "table `{path}` does not exist"))
+    transaction.table(path).ok_or_else(|| match transaction.view(path) {
+        Some(_) => error!(Scheme, "`{path}` is a view, not a table"),
+        None => error!(Scheme, "table `{path}` does not exist"),
+    })
+}
+
+/// The table that a plan's scan reads, and the index that `VIEW` asked for.
+pub fn scanned_table(transaction: &Transaction, path: &str) -> Result<(Arc<Table>, Option<String>)> {
+    existing_table(transaction, path).map(|table| (table, None)).or_else(|error| {
+        let (table, index) =
+            path.rsplit_once('/').and_then(|(path, index)| Some((transaction.table(path)?, index))).ok_or(error)?;
+        Ok((table, Some(index.into())))
+    })
 }
 
 pub fn declared_columns(table: &Table) -> Vec<Column> {
@@ -32,7 +48,17 @@ pub fn key_positions(table: &Table) -> Vec<usize> {
 }
 
 pub fn schema_of(table: &Table) -> TableSchema {
-    TableSchema::new(declared_columns(table), key_positions(table))
+    TableSchema {
+        defaulted: table
+            .columns
+            .iter()
+            .filter(|column| column.has_default())
+            .map(|column| column.name.clone())
+            .collect(),
+        indexes: table.indexes.iter().map(|index| index.name.clone()).collect(),
+        families: crate::alter::families(table).into_keys().collect(),
+        ..TableSchema::new(declared_columns(table), key_positions(table))
+    }
 }
 
 /// The position after the declared columns is the row number's.
@@ -47,24 +73,4 @@ pub fn column_ids(table: &Table, positions: &[usize]) -> Vec<ColumnId> {
 pub fn plain_spec(path: &str, columns: &[Column], key: &[usize]) -> TableSpec {
     let key = key.iter().map(|&position| columns[position].name.clone()).collect();
     TableSpec { path: path.into(), columns: columns.to_vec(), key, ..TableSpec::default() }
-}
-
-pub fn spec_of(create: &CreateTable) -> Result<TableSpec> {
-    let (given, default) = (&create.partitioning, AutoPartitioning::default());
-    let split_keys = given.split_keys.iter().map(|prefix| {
-        let values = prefix.iter().zip(&create.key);
-        values.map(|(value, &at)| weir_lower::values_array([value].into_iter(), &create.columns[at].ty)).collect()
-    });
-    let min_partitions = given.min_partitions.unwrap_or(default.min_partitions);
-    Ok(TableSpec {
-        partitions: InitialPartitions::AtKeys(split_keys.collect::<Result<_>>()?),
-        auto_partitioning: AutoPartitioning {
-            by_size: given.by_size.unwrap_or(default.by_size),
-            by_load: given.by_load.unwrap_or(default.by_load),
-            partition_size_mb: given.partition_size_mb.unwrap_or(default.partition_size_mb),
-            min_partitions,
-            max_partitions: given.max_partitions.unwrap_or(default.max_partitions.max(min_partitions)),
-        },
-        ..plain_spec(&create.path, &create.columns, &create.key)
-    })
 }

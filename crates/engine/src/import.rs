@@ -117,7 +117,9 @@ impl Import<'_> {
         let loader = transaction.loader(table.id, WriteMode::Upsert)?;
         *self.load.write() = Some(Load { loader, rows: 0.into(), creating: None });
         let (columns, key) = (catalog::declared_columns(&table), catalog::key_positions(&table));
-        let required = (0..columns.len()).filter(|at| key.contains(at) || !columns[*at].ty.is_nullable()).collect();
+        let is_required =
+            |at: &usize| (key.contains(at) || !columns[*at].ty.is_nullable()) && !table.columns[*at].has_default();
+        let required = (0..columns.len()).filter(is_required).collect();
         Ok(Target { columns, required })
     }
 
@@ -143,7 +145,7 @@ impl Import<'_> {
         let (table, is_new) = (loader.table().id, creating.is_some());
         let mut transaction = creating.unwrap_or_else(|| self.session.engine.store.begin());
         if transaction.table(&self.path).is_none_or(|found| found.id != table) {
-            bail!(Aborted, "table `{}` was dropped during the import", self.path);
+            bail!(Aborted, "table `{}` was dropped or renamed during the import", self.path);
         }
         if self.options.overwrite && !is_new {
             transaction.delete_range(table, KeyRange::all())?;
@@ -180,10 +182,13 @@ impl Sink for Import<'_> {
     }
 
     fn checkpoint(&self) -> Result<()> {
-        let table = self.load.read().as_ref().map(|load| load.loader.table().id);
+        let table = self.load.read().as_ref().map(|load| load.loader.table().clone());
         self.commit()?;
         let table = table.expect("a load was just committed");
-        let loader = self.session.engine.store.begin().loader(table, WriteMode::Upsert)?;
+        let loader = self.session.engine.store.begin().loader(table.id, WriteMode::Upsert)?;
+        if loader.table().columns != table.columns {
+            bail!(Aborted, "table `{}` was altered during the import", self.path);
+        }
         *self.load.write() = Some(Load { loader, rows: 0.into(), creating: None });
         Ok(())
     }

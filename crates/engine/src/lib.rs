@@ -3,6 +3,7 @@
 //! A session's calls block, and belong on a thread with [`STACK_BYTES`] of stack. The work itself
 //! is spread over the engine's own threads. Nothing here knows how a call arrived.
 
+mod alter;
 mod cancel;
 mod catalog;
 mod engine;
@@ -16,4 +17,6 @@ pub use engine::{Engine, STACK_BYTES, Session};
 pub use import::{ImportObserver, ImportOptions, InferOptions};
 pub use memory::{MIN_MEMORY_LIMIT_BYTES, default_memory_limit_bytes};
 pub use query::{Access, Mode, QueryOptions, Report, ResultSink, Rows, TableAccess, TableRange};
-pub use scheme::{Entry, EntryKind, PartitionDescription, PathDescription, TableDescription};
+pub use scheme::{
+    ColumnDescription, Entry, EntryKind, IndexDescription, PartitionDescription, PathDescription, TableDescription,
+};

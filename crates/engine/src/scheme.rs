@@ -1,13 +1,13 @@
-//! Listing, describing and dropping what the catalog holds.
+//! Listing, describing, creating and removing what the catalog holds.
 
-use crate::Session;
-use crate::catalog::{declared_columns, existing_table, key_positions};
+use crate::catalog::{existing_table, key_positions};
+use crate::{Session, alter};
 use arrow::array::ArrayRef;
 use serde::{Deserialize, Serialize};
 use std::time::SystemTime;
-use weir_store::{Table, Transaction};
-use weir_types::text::Formatter;
-use weir_types::{Column, Result, error};
+use weir_store::{ColumnId, Table, Transaction, View};
+use weir_types::text::{Formatter, push_interval};
+use weir_types::{Result, YqlType, error};
 use weir_yql::normalize_path;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -21,24 +21,47 @@ pub struct Entry {
 pub enum EntryKind {
     Directory,
     Table { bytes: u64, created: SystemTime },
+    View { created: SystemTime },
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub enum PathDescription {
     Directory { name: String, entries: Vec<Entry> },
     Table(TableDescription),
+    View { name: String, text: String },
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct TableDescription {
     pub name: String,
-    pub columns: Vec<Column>,
+    pub columns: Vec<ColumnDescription>,
+    pub indexes: Vec<IndexDescription>,
+    /// Names, and settings as in `FAMILY name (...)`.
+    pub families: Vec<(String, String)>,
     /// Positions in `columns`; empty for a table without a key.
     pub key: Vec<usize>,
     pub created: SystemTime,
     /// Names and values, as in `WITH (...)`.
     pub settings: Vec<(String, String)>,
     pub partitions: Vec<PartitionDescription>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct ColumnDescription {
+    pub name: String,
+    pub ty: YqlType,
+    pub family: Option<String>,
+    /// The text of the value.
+    pub default: Option<String>,
+    pub is_serial: bool,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct IndexDescription {
+    pub name: String,
+    pub columns: Vec<String>,
+    pub cover: Vec<String>,
+    pub unique: bool,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -52,27 +75,55 @@ pub struct PartitionDescription {
 impl Session<'_> {
     pub fn list(&self, path: &str, recursive: bool) -> Result<Vec<Entry>> {
         let path = normalize_path("", path)?;
-        self.read_catalog(|transaction| match transaction.table(&path) {
-            Some(table) => Ok(vec![table_entry(transaction, &table, table.name().into())?]),
-            None => children(transaction, &path, recursive),
+        self.read_catalog(|transaction| match (transaction.table(&path), transaction.view(&path)) {
+            (Some(table), _) => Ok(vec![table_entry(transaction, &table)?]),
+            (_, Some(view)) => Ok(vec![view_entry(&view)]),
+            _ => children(transaction, &path, recursive),
         })
     }
 
     pub fn describe(&self, path: &str) -> Result<PathDescription> {
         let path = normalize_path("", path)?;
-        self.read_catalog(|transaction| match transaction.table(&path) {
-            Some(table) => Ok(PathDescription::Table(describe_table(transaction, &table)?)),
-            None => {
-                let name = path.rsplit('/').find(|name| !name.is_empty()).unwrap_or("local").into();
-                Ok(PathDescription::Directory { name, entries: children(transaction, &path, false)? })
-            }
+        let name = if path.is_empty() { "local" } else { last_name(&path) }.into();
+        self.read_catalog(|transaction| match (transaction.table(&path), transaction.view(&path)) {
+            (Some(table), _) => Ok(PathDescription::Table(describe_table(transaction, &table)?)),
+            (_, Some(view)) => Ok(PathDescription::View { name, text: view.text.clone() }),
+            _ => Ok(PathDescription::Directory { name, entries: children(transaction, &path, false)? }),
         })
     }
 
     pub fn drop_table(&self, path: &str) -> Result<()> {
+        self.change_catalog(path, |transaction, path| transaction.drop_table(existing_table(transaction, path)?.id))
+    }
+
+    pub fn drop_view(&self, path: &str) -> Result<()> {
+        self.change_catalog(path, Transaction::drop_view)
+    }
+
+    /// Creates its parents too. Whether it was missing.
+    pub fn make_directory(&self, path: &str) -> Result<bool> {
+        self.change_catalog(path, Transaction::create_directory)
+    }
+
+    /// With `recursive` it takes everything inside with it, in one commit. The root is then emptied, and stays.
+    pub fn remove_directory(&self, path: &str, recursive: bool) -> Result<()> {
+        self.change_catalog(path, |transaction, path| {
+            if recursive && transaction.list(path).is_some() {
+                empty_directory(transaction, path)?;
+                if path.is_empty() {
+                    return Ok(());
+                }
+            } else if !path.is_empty() && transaction.list(path).is_some_and(|children| !children.is_empty()) {
+                return Err(error!(Scheme, "directory `{path}` is not empty; -r removes it with all that it holds"));
+            }
+            transaction.remove_directory(path)
+        })
+    }
+
+    fn change_catalog<T>(&self, path: &str, change: impl FnOnce(&mut Transaction, &str) -> Result<T>) -> Result<T> {
         let mut transaction = self.engine.store.begin();
-        transaction.drop_table(existing_table(&transaction, &normalize_path("", path)?)?.id)?;
-        transaction.commit()?.wait()
+        let outcome = change(&mut transaction, &normalize_path("", path)?)?;
+        transaction.commit()?.wait().map(|()| outcome)
     }
 
     fn read_catalog<T>(&self, read: impl FnOnce(&mut Transaction) -> Result<T>) -> Result<T> {
@@ -87,8 +138,8 @@ fn children(transaction: &mut Transaction, directory: &str, recursive: bool) -> 
     let mut entries = Vec::new();
     for child in listed {
         match child {
-            weir_store::Entry::Table(table) => entries.push(table_entry(transaction, &table, table.name().into())?),
-            weir_store::Entry::View(_) => {}
+            weir_store::Entry::Table(table) => entries.push(table_entry(transaction, &table)?),
+            weir_store::Entry::View(view) => entries.push(view_entry(&view)),
             weir_store::Entry::Directory(name) => {
                 entries.push(Entry { path: name.clone(), kind: EntryKind::Directory });
                 if recursive {
@@ -103,24 +154,64 @@ fn children(transaction: &mut Transaction, directory: &str, recursive: bool) -> 
     Ok(entries)
 }
 
-fn table_entry(transaction: &mut Transaction, table: &Table, path: String) -> Result<Entry> {
-    Ok(Entry {
-        path,
-        kind: EntryKind::Table { bytes: transaction.statistics(table.id)?.bytes, created: table.created },
+fn empty_directory(transaction: &mut Transaction, directory: &str) -> Result<()> {
+    transaction.list(directory).into_iter().flatten().try_for_each(|child| match child {
+        weir_store::Entry::Table(table) => transaction.drop_table(table.id),
+        weir_store::Entry::View(view) => transaction.drop_view(&view.path),
+        weir_store::Entry::Directory(name) => {
+            let path = normalize_path(directory, &name)?;
+            empty_directory(transaction, &path).and_then(|()| transaction.remove_directory(&path))
+        }
     })
 }
 
+fn last_name(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or_default()
+}
+
+fn table_entry(transaction: &mut Transaction, table: &Table) -> Result<Entry> {
+    let kind = EntryKind::Table { bytes: transaction.statistics(table.id)?.bytes, created: table.created };
+    Ok(Entry { path: table.name().into(), kind })
+}
+
+fn view_entry(view: &View) -> Entry {
+    Entry { path: last_name(&view.path).into(), kind: EntryKind::View { created: view.created } }
+}
+
+/// The text of a one-row array.
+fn value_text(ty: &YqlType, value: &ArrayRef) -> Result<String> {
+    if value.is_null(0) {
+        return Ok("NULL".to_owned());
+    }
+    let mut text = Vec::new();
+    Formatter::new(ty.required(), value)?.push(&mut text, 0);
+    Ok(String::from_utf8_lossy(&text).into_owned())
+}
+
+fn ttl_text(table: &Table) -> Option<String> {
+    let (ttl, mut interval) = (table.ttl.as_ref()?, Vec::new());
+    push_interval(&mut interval, ttl.seconds as i64 * weir_types::text::MICROS_PER_SECOND);
+    let unit = ttl.unit.map(|unit| format!(" AS {unit:?}").to_uppercase()).unwrap_or_default();
+    Some(format!("Interval(\"{}\") ON {}{unit}", String::from_utf8_lossy(&interval), table.column(ttl.column)?.name))
+}
+
 fn describe_table(transaction: &mut Transaction, table: &Table) -> Result<TableDescription> {
-    let (columns, key) = (declared_columns(table), key_positions(table));
+    let key = key_positions(table);
     let key_text = |(index, value): (usize, &ArrayRef)| {
-        if value.is_null(0) {
-            return Ok("NULL".to_owned());
-        }
-        let ty = key.get(index).map_or(&weir_types::YqlType::Uint64, |&position| columns[position].ty.required());
-        let mut text = Vec::new();
-        Formatter::new(ty, value)?.push(&mut text, 0);
-        Ok(String::from_utf8_lossy(&text).into_owned())
+        value_text(key.get(index).map_or(&YqlType::Uint64, |&position| &table.columns[position].ty), value)
     };
+    let columns = table.columns.iter().map(|column| {
+        let default = column.default_value()?.map(|value| value_text(&column.ty, &value)).transpose()?;
+        let (name, ty, family) = (column.name.clone(), column.ty.clone(), column.family.clone());
+        Ok(ColumnDescription { name, ty, family, default, is_serial: column.is_serial() })
+    });
+    let names = |ids: &[ColumnId]| ids.iter().filter_map(|&id| Some(table.column(id)?.name.clone())).collect();
+    let indexes = table.indexes.iter().map(|index| IndexDescription {
+        name: index.name.clone(),
+        columns: names(&index.columns),
+        cover: names(&index.cover),
+        unique: index.is_unique,
+    });
     let partitions = transaction.statistics(table.id)?.partitions.into_iter().map(|partition| {
         let start = partition.start.iter().enumerate().map(key_text).collect::<Result<_>>()?;
         Ok(PartitionDescription { start, rows: partition.rows, bytes: partition.bytes })
@@ -138,9 +229,14 @@ fn describe_table(transaction: &mut Transaction, table: &Table) -> Result<TableD
     Ok(TableDescription {
         name: table.name().into(),
         created: table.created,
-        settings: settings.chain(table.settings.clone()).collect(),
+        settings: settings
+            .chain(alter::recorded_settings(table))
+            .chain(ttl_text(table).map(|ttl| ("TTL".into(), ttl)))
+            .collect(),
         partitions: partitions.collect::<Result<_>>()?,
-        columns,
+        columns: columns.collect::<Result<_>>()?,
+        indexes: indexes.collect(),
+        families: alter::families(table).into_iter().collect(),
         key,
     })
 }

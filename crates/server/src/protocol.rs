@@ -111,6 +111,16 @@ pub enum Command {
     DropTable {
         path: String,
     },
+    DropView {
+        path: String,
+    },
+    MakeDirectory {
+        path: String,
+    },
+    RemoveDirectory {
+        path: String,
+        recursive: bool,
+    },
     /// Cancel every running command, and exit.
     Stop,
     /// Exit once no command is running.
@@ -188,6 +198,8 @@ pub struct Progress {
 #[derive(Serialize, Deserialize)]
 pub enum Outcome {
     Finished,
+    /// There was nothing to do.
+    Unchanged,
     Executed(Report),
     Counted(u64),
     Imported(Summary),

@@ -32,8 +32,20 @@ pub enum WriteMode {
     Upsert,
     /// Omitted columns take their defaults, or NULL.
     Replace,
+    /// As `Upsert`, for rows that the transaction has found to exist. So it draws no Serial values.
+    Update,
     /// Only the key columns matter.
     Delete,
+}
+
+impl WriteMode {
+    fn takes_defaults(self) -> bool {
+        !matches!(self, Self::Update | Self::Delete)
+    }
+
+    fn keeps_omitted(self) -> bool {
+        matches!(self, Self::Upsert | Self::Update)
+    }
 }
 
 /// A bulk write in progress. Dropped unfinished, it deletes its files.
@@ -100,7 +112,7 @@ impl Loader {
     /// chunks too: small chunks are only joined when their ordinals are consecutive. Chunks of 8 to 16 MB are best.
     pub fn stage(&self, ordinal: u64, columns: &[ColumnId], batch: &RecordBatch) -> Result<()> {
         let rows = self.accept(columns, batch)?;
-        let has_serial = self.mode != WriteMode::Delete && self.table().columns.iter().any(TableColumn::is_serial);
+        let has_serial = self.mode.takes_defaults() && self.table().columns.iter().any(TableColumn::is_serial);
         let ready = if has_serial {
             self.in_turn(ordinal, rows)
         } else {
@@ -132,7 +144,7 @@ impl Loader {
     }
 
     pub(crate) fn with_defaults(&self, mut rows: Columns) -> Result<Columns> {
-        if self.mode != WriteMode::Delete {
+        if self.mode.takes_defaults() {
             self.state.add_defaults(&mut rows)?;
         }
         Ok(rows)
@@ -158,7 +170,7 @@ impl Loader {
         let is_given = |given: &[(ColumnId, ArrayRef)], id| given.binary_search_by_key(&id, |(id, _)| *id).is_ok();
         let appends = table.is_keyless() && !is_given(&given, ColumnId::ROW_NUMBER);
         let mut omitted_key = table.key.iter().filter(|&&id| !is_given(&given, id)).filter_map(|&id| table.column(id));
-        if let Some(column) = omitted_key.find(|column| self.mode == WriteMode::Delete || !column.has_default()) {
+        if let Some(column) = omitted_key.find(|column| !(self.mode.takes_defaults() && column.has_default())) {
             bail!(BadRequest, "a write to `{}` needs the key column `{}`", table.path, column.name);
         }
         if self.mode == WriteMode::Delete {
@@ -167,7 +179,7 @@ impl Loader {
             }
             given.retain(|(id, _)| table.key.contains(id));
         } else if batch.num_rows() > 0 {
-            let may_omit = self.mode == WriteMode::Upsert && !appends;
+            let may_omit = self.mode.keeps_omitted() && !appends;
             for column in table.columns.iter().filter(|column| !column.ty.is_nullable()) {
                 let array = given.binary_search_by_key(&column.id, |(id, _)| *id).map(|index| &given[index].1);
                 if array.map_or(!may_omit && !column.has_default(), |array| array.null_count() > 0) {
@@ -219,7 +231,7 @@ impl Loader {
     /// The columns that the writer gave, if the others must be filled from the rows that these replace.
     pub(crate) fn given(&self, Columns { ids, generated, .. }: &Columns) -> Option<Vec<ColumnId>> {
         let stored = self.table().columns.len() + usize::from(self.table().is_keyless());
-        let is_partial = self.mode == WriteMode::Upsert && !self.appends(ids) && ids.len() - generated.len() < stored;
+        let is_partial = self.mode.keeps_omitted() && !self.appends(ids) && ids.len() - generated.len() < stored;
         is_partial.then(|| ids.iter().copied().filter(|id| !generated.contains(id)).collect())
     }
 

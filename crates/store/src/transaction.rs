@@ -185,14 +185,19 @@ impl Transaction {
     /// Later writes do not show in them. In the order given they keep a keyless table's order of insertion.
     /// An index is used if the predicates make that quicker.
     pub fn scan(&mut self, table: TableId, scan: &Scan) -> Result<Vec<ScanUnit>> {
-        let selection = self.select(table, scan, true)?;
+        self.scan_naming_index(table, scan).map(|(units, _)| units)
+    }
+
+    /// As [`Self::scan`], and says which index it went through.
+    pub fn scan_naming_index(&mut self, table: TableId, scan: &Scan) -> Result<(Vec<ScanUnit>, Option<String>)> {
+        let (selection, index) = self.select(table, scan, true)?;
         let in_order = selection.table.is_keyless() && !scan.columns.is_empty();
-        selection.into_units(&self.shared.reader, &scan.columns, in_order)
+        Ok((selection.into_units(&self.shared.reader, &scan.columns, in_order)?, index))
     }
 
     /// Scans in ascending key order, NULL first.
     pub fn scan_ordered(&mut self, table: TableId, scan: &Scan) -> Result<OrderedScan> {
-        let selection = self.select(table, scan, false)?;
+        let (selection, _) = self.select(table, scan, false)?;
         OrderedScan::new(&self.shared.reader, selection, &scan.columns, self.shared.options.merge_bytes)
     }
 
@@ -377,19 +382,20 @@ impl Transaction {
     }
 
     /// With `any_order`, the selection may be of an index's entries.
-    fn select(&mut self, table: TableId, scan: &Scan, any_order: bool) -> Result<Selection> {
+    fn select(&mut self, table: TableId, scan: &Scan, any_order: bool) -> Result<(Selection, Option<String>)> {
         let Indexed { rows: state, indexes } = self.current(table)?;
         scan.predicates.iter().try_for_each(|predicate| predicate.check(&state.table))?;
         if let (None, Some(keys)) = (&scan.index, predicate::listed_keys(&state.table, &scan.predicates)) {
-            return self.rows_with(&state, [Ok(keys)], scan);
+            return Ok((self.rows_with(&state, [Ok(keys)], scan)?, None));
         }
         let (reader, ranges) = (&self.shared.reader.clone(), scan.key_ranges(&state.table));
         let Some(entries) = access::choose(reader, &state, &indexes, scan, &ranges)? else {
             self.reads.entry(table).or_default().add_ranges(ranges.iter().cloned());
             let selection = Selection::new(reader, &state, &ranges, &scan.predicates)?;
             self.shared.note_scan(&state, &selection);
-            return Ok(selection);
+            return Ok((selection, None));
         };
+        let name = Some(entries.selection.table.name().to_owned());
         match self.snapshot.tables.get(&entries.selection.table.id) {
             Some(index) => {
                 self.reads.entry(index.table.id).or_default().add_ranges(entries.ranges);
@@ -400,9 +406,9 @@ impl Transaction {
             None => self.reads.entry(table).or_default().add_ranges(ranges),
         }
         if entries.cover && any_order {
-            return Ok(entries.selection);
+            return Ok((entries.selection, name));
         }
-        self.rows_with(&state, access::keys_of(reader, &state, entries.selection)?, scan)
+        Ok((self.rows_with(&state, access::keys_of(reader, &state, entries.selection)?, scan)?, name))
     }
 
     fn rows_with(

@@ -1,5 +1,6 @@
-//! What the compiler knows of a database: table schemas, by path.
+//! What the compiler knows of a database: table schemas and views, by path.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use weir_types::{Column, Result, YqlType, bail};
 
@@ -12,16 +13,25 @@ pub trait Catalog {
     /// The table at a normalised path.
     fn table(&self, path: &str) -> Option<Arc<TableSchema>>;
 
+    /// The text of the view at a normalised path.
+    fn view(&self, _path: &str) -> Option<String> {
+        None
+    }
+
     /// The path of every table. Called only to suggest one in an error.
     fn paths(&self) -> Vec<String>;
 }
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct TableSchema {
     /// In declared order, then the row number if the table has no declared key.
     pub columns: Vec<Column>,
     /// Positions in `columns`, in key order.
     pub key: Vec<usize>,
+    /// The names of the columns that have a DEFAULT or are Serial.
+    pub defaulted: BTreeSet<String>,
+    pub indexes: BTreeSet<String>,
+    pub families: BTreeSet<String>,
 }
 
 impl TableSchema {
@@ -31,7 +41,7 @@ impl TableSchema {
             key.push(columns.len());
             columns.push(Column::new(ROW_NUMBER_COLUMN, YqlType::Uint64));
         }
-        Self { columns, key }
+        Self { columns, key, ..Self::default() }
     }
 
     pub fn is_keyless(&self) -> bool {

@@ -8,7 +8,7 @@ use super::report::Recorder;
 use super::rows::{Rows, Workers};
 use super::table_scan::{self, StoredTable};
 use crate::Session;
-use crate::catalog::{column_ids, existing_table};
+use crate::catalog::{column_ids, scanned_table};
 use arrow::array::{ArrayRef, RecordBatch};
 use arrow::compute::concat_batches;
 use datafusion::common::tree_node::{Transformed, TreeNode};
@@ -99,7 +99,7 @@ impl<'a> Run<'a> {
             Some(_) if !may_read => return Ok(None),
             Some(lookup) => {
                 let mut transaction = self.transaction.lock();
-                let table = existing_table(&transaction, &lookup.path)?;
+                let (table, _) = scanned_table(&transaction, &lookup.path)?;
                 let found = transaction.get(table.id, &column_ids(&table, &lookup.columns), &lookup.keys)?;
                 self.recorder.note_access(&table.path, |access| access.read += found.key_indices.len() as u64);
                 per_set.evaluate(Some((&found.rows, found.key_indices)))?
@@ -114,16 +114,16 @@ impl<'a> Run<'a> {
             return Ok(Some(stream::once(async move { direct.evaluate(None) }).boxed()));
         };
         let mut transaction = self.transaction.lock();
-        let table = existing_table(&transaction, &scan.path)?;
+        let (table, index) = scanned_table(&transaction, &scan.path)?;
         let predicates = scan.tests.iter().map(|(at, test)| table_scan::predicate(&table, *at, test.clone())).collect();
-        let request = Scan { predicates, ..Scan::of(column_ids(&table, &scan.columns)) };
-        let units = transaction.scan(table.id, &request)?;
+        let request = Scan { predicates, index, ..Scan::of(column_ids(&table, &scan.columns)) };
+        let (units, index) = transaction.scan_naming_index(table.id, &request)?;
         let rows = units.iter().map(ScanUnit::rows).sum();
         if !direct.is_row_wise() && rows > FEW_ROWS {
             return Ok(None);
         }
         self.recorder.note_access(&table.path, |access| access.read += rows);
-        self.recorder.note_step(|| format!("Direct\n  {}", table_scan::describe(&table, &request, rows)));
+        self.recorder.note_step(|| format!("Direct\n  {}", table_scan::describe(&table, &request, index, rows)));
         if direct.is_row_wise() {
             let (offset, count) = direct.limit();
             return Ok(Some(limited(
@@ -141,9 +141,9 @@ impl<'a> Run<'a> {
     fn planned(&self, relation: &Relation) -> Result<Batches> {
         let engine = self.session.engine;
         let logical = weir_lower::logical_plan(relation, self.bindings, &|path| {
-            let table = existing_table(&self.transaction.lock(), path)?;
+            let (table, index) = scanned_table(&self.transaction.lock(), path)?;
             let (transaction, reader) = (Arc::downgrade(&self.transaction), engine.store.reader().clone());
-            Ok(Arc::new(StoredTable::new(table, transaction, reader, self.recorder.clone())))
+            Ok(Arc::new(StoredTable::new(table, index, transaction, reader, self.recorder.clone())))
         })?;
         if self.recorder.mode == Mode::ExplainUnoptimized {
             self.recorder.note_step(|| logical.display_indent().to_string());

@@ -31,6 +31,12 @@ impl Rows {
         Self::new(session, stream::iter(batches).map(Ok).boxed())
     }
 
+    /// Converts one batch after another, on the reader's thread.
+    pub(crate) fn try_map(self, mut convert: impl FnMut(RecordBatch) -> Result<RecordBatch> + Send + 'static) -> Self {
+        let converted = self.items.map(move |batch| convert(batch?));
+        Self { items: converted.try_filter(|batch| std::future::ready(batch.num_rows() > 0)).boxed(), ..self }
+    }
+
     /// Gathers batches into pieces of about `rows_per_piece` rows, and converts those on every core, keeping their order.
     pub fn map_pieces<T: Send + 'static>(
         self,

@@ -47,17 +47,19 @@ pub fn predicate(table: &Table, position: usize, test: Test) -> Predicate {
 }
 
 /// A scan's line in a plan.
-pub fn describe(table: &Table, scan: &Scan, rows: u64) -> String {
+pub fn describe(table: &Table, scan: &Scan, index: Option<String>, rows: u64) -> String {
     let names = |ids: &mut dyn Iterator<Item = ColumnId>| {
         ids.filter_map(|id| Some(&table.column(id)?.name)).unique().join(", ")
     };
     let (columns, tested) =
         (names(&mut scan.columns.iter().copied()), names(&mut scan.predicates.iter().map(Predicate::column)));
-    format!("TableScan: {}, columns=[{columns}], pruned_by=[{tested}], rows={rows}", table.path)
+    let index = index.map(|name| format!(", index={name}")).unwrap_or_default();
+    format!("TableScan: {}{index}, columns=[{columns}], pruned_by=[{tested}], rows={rows}", table.path)
 }
 
 pub struct StoredTable {
     table: Arc<Table>,
+    index: Option<String>,
     schema: SchemaRef,
     transaction: Weak<Mutex<Transaction>>,
     reader: Reader,
@@ -65,8 +67,21 @@ pub struct StoredTable {
 }
 
 impl StoredTable {
-    pub fn new(table: Arc<Table>, transaction: Weak<Mutex<Transaction>>, reader: Reader, recorder: Recorder) -> Self {
-        Self { schema: weir_types::arrow_schema(&schema_of(&table).columns), table, transaction, reader, recorder }
+    pub fn new(
+        table: Arc<Table>,
+        index: Option<String>,
+        transaction: Weak<Mutex<Transaction>>,
+        reader: Reader,
+        recorder: Recorder,
+    ) -> Self {
+        Self {
+            schema: weir_types::arrow_schema(&schema_of(&table).columns),
+            table,
+            index,
+            transaction,
+            reader,
+            recorder,
+        }
     }
 }
 
@@ -102,9 +117,9 @@ impl TableProvider for StoredTable {
         let predicates = (filters.iter().filter_map(column_test))
             .map(|(name, test)| Ok(predicate(&self.table, self.schema.index_of(name)?, test)))
             .collect::<Result<_>>()?;
-        let scan = Scan { columns: column_ids(&self.table, &positions), predicates, ..Scan::default() };
+        let scan = Scan { predicates, index: self.index.clone(), ..Scan::of(column_ids(&self.table, &positions)) };
         let transaction = self.transaction.upgrade().expect("scans are planned while their transaction is open");
-        let units = transaction.lock().scan(self.table.id, &scan).map_err(to_datafusion)?;
+        let (units, index) = transaction.lock().scan_naming_index(self.table.id, &scan).map_err(to_datafusion)?;
         let rows = units.iter().map(ScanUnit::rows).sum();
         self.recorder.note_access(&self.table.path, |access| access.read += rows);
 
@@ -122,7 +137,7 @@ impl TableProvider for StoredTable {
         );
         let properties = Arc::new(properties.with_scheduling_type(SchedulingType::Cooperative));
         Ok(Arc::new(TableScan {
-            description: describe(&self.table, &scan, rows),
+            description: describe(&self.table, &scan, index, rows),
             shares,
             reader: self.reader.clone(),
             properties,

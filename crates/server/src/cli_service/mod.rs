@@ -134,6 +134,14 @@ fn run(session: &Session<'_>, command: Command, link: &Arc<Link>) -> Result<Outc
             session.drop_table(&path)?;
             Outcome::Finished
         }
+        Command::DropView { path } => session.drop_view(&path).map(|()| Outcome::Finished)?,
+        Command::MakeDirectory { path } => match session.make_directory(&path)? {
+            true => Outcome::Finished,
+            false => Outcome::Unchanged,
+        },
+        Command::RemoveDirectory { path, recursive } => {
+            session.remove_directory(&path, recursive).map(|()| Outcome::Finished)?
+        }
         Command::Stop | Command::MakeWay => unreachable!("these concern the server, and never reach a session"),
     })
 }

@@ -1,18 +1,20 @@
-//! CREATE TABLE and DROP TABLE, whose effect the rest of the script sees.
+//! CREATE TABLE, DROP TABLE and table settings, whose effect the rest of the script sees.
 
+use super::alter::set_family;
 use super::convert::assign;
 use super::types::{TypeClass, is_comparable};
 use super::write::positions;
-use super::{Arg, Checker};
+use super::{Arg, Checker, Object};
 use crate::syntax::{Result, ast, fail, fault, suggestion};
-use crate::{CreateTable, Partitioning, Statement, TableSchema, Value};
+use crate::{Alteration, CreateTable, Partitioning, Statement, TableSchema, Value};
 use itertools::Itertools;
 use std::sync::Arc;
 use weir_types::{Column, ErrorKind, YqlType};
 
 const MAX_PARTITIONS: u64 = 10_000;
 
-const SETTINGS: [&str; 11] = [
+const SETTINGS: [&str; 12] = [
+    "TTL",
     "STORE",
     "AUTO_PARTITIONING_BY_SIZE",
     "AUTO_PARTITIONING_BY_LOAD",
@@ -27,20 +29,48 @@ const SETTINGS: [&str; 11] = [
 ];
 
 impl Checker<'_> {
-    pub(super) fn drop_table(&mut self, name: &ast::Name, if_exists: bool) -> Result<Statement> {
-        let path = if if_exists { self.path(name)? } else { self.table(name)?.0 };
-        self.names.note_drop(&path);
-        self.overlay.insert(path.clone(), None);
-        Ok(Statement::DropTable { path, if_exists })
+    /// `None` if IF EXISTS or IF NOT EXISTS leaves nothing to do.
+    pub(super) fn schema_statement(&mut self, statement: &ast::Schema) -> Result<Option<Statement>> {
+        match statement {
+            ast::Schema::CreateTable(table) => Ok(self.create_table(table)?.map(Statement::CreateTable)),
+            ast::Schema::AlterTable { path, alterations } => self.alter_table(path, alterations).map(Some),
+            ast::Schema::DropTable { path, if_exists: true } if self.find(&self.path(path)?).is_none() => Ok(None),
+            ast::Schema::DropTable { path, .. } => Ok(Some(self.drop_table(self.table(path)?.0))),
+            ast::Schema::CreateView { path, if_not_exists, settings, query, text } => {
+                self.create_view(path, *if_not_exists, settings, (query, text))
+            }
+            ast::Schema::DropView { path, if_exists } => self.drop_view(path, *if_exists),
+        }
     }
 
-    pub(super) fn create_table(&mut self, table: &ast::CreateTable) -> Result<CreateTable> {
-        let path = self.path(&table.path)?;
-        if path.is_empty() {
-            fail!(table.path.span, "this path is the database itself");
-        }
-        let columns = declared_columns(table)?;
-        let declared = TableSchema { columns: columns.clone(), key: vec![] };
+    fn drop_table(&mut self, path: String) -> Statement {
+        self.names.note_drop(&path);
+        self.overlay.insert(path.clone(), None);
+        self.temporaries.retain(|temporary| *temporary != path);
+        Statement::DropTable { path }
+    }
+
+    /// A TEMP table goes before its transaction commits, so no one else sees it and no crash leaves it behind.
+    pub(super) fn drop_temporaries(&mut self) -> Vec<Statement> {
+        std::mem::take(&mut self.temporaries).into_iter().map(|path| self.drop_table(path)).collect()
+    }
+
+    /// A path at which there is no table or view.
+    pub(super) fn free_path(&self, name: &ast::Name) -> Result<String> {
+        let path = self.path(name)?;
+        let kind = match self.find(&path) {
+            None if path.is_empty() => fail!(name.span, "this path is the database itself"),
+            None => return Ok(path),
+            Some(Object::Table(_)) => "table",
+            Some(Object::View(_)) => "view",
+        };
+        Err(name.span.fault(ErrorKind::Scheme, format!("{kind} `{path}` already exists")))
+    }
+
+    fn create_table(&mut self, table: &ast::CreateTable) -> Result<Option<CreateTable>> {
+        let query = table.query.as_ref().map(|query| self.query(query, table.key.is_empty())).transpose()?;
+        let columns = declared_columns(table, query.as_ref().map(crate::Relation::columns))?;
+        let declared = TableSchema::new(columns.clone(), Vec::new());
         let key = positions(&declared, &table.key)?;
         for (name, index) in table.key.iter().zip(&key) {
             let ty = columns[*index].ty.required();
@@ -53,69 +83,121 @@ impl Checker<'_> {
                 fail!(name.span, "PARTITION BY HASH takes only key columns");
             }
         }
-        check_families(table)?;
-        let partitioning = self.settings(table, &key.iter().map(|index| &columns[*index]).collect_vec())?;
-        if self.find_table(&path).is_none() {
-            self.overlay.insert(path.clone(), Some(Arc::new(TableSchema::new(columns.clone(), key.clone()))));
-        } else if !table.if_not_exists {
-            return Err(table.path.span.fault(ErrorKind::Scheme, format!("table `{path}` already exists")));
+        let mut schema = TableSchema::new(columns.clone(), key.clone());
+        let (partitioning, alterations) = self.definition(table, &mut schema)?;
+        if table.if_not_exists && matches!(self.find(&self.path(&table.path)?), Some(Object::Table(_))) {
+            return Ok(None);
         }
-        Ok(CreateTable { path, if_not_exists: table.if_not_exists, columns, key, partitioning })
+        let path = self.free_path(&table.path)?;
+        self.overlay.insert(path.clone(), Some(Object::Table(Arc::new(schema))));
+        self.temporaries.extend(table.is_temporary.then(|| path.clone()));
+        let rows = query.map(|input| {
+            let (table, columns) = (path.clone(), (0..columns.len()).collect());
+            Box::new(crate::Write {
+                table,
+                mode: crate::WriteMode::Insert,
+                columns,
+                input,
+                whole_rows: None,
+                returning: None,
+            })
+        });
+        Ok(Some(CreateTable { path, columns, key, partitioning, alterations, rows }))
     }
 
-    fn settings(&mut self, table: &ast::CreateTable, key: &[&Column]) -> Result<Partitioning> {
-        if let Some((name, _)) = table.settings.iter().duplicates_by(|(name, _)| name.text.to_uppercase()).next() {
+    /// All that a new table has besides its columns and key.
+    fn definition(
+        &mut self,
+        table: &ast::CreateTable,
+        schema: &mut TableSchema,
+    ) -> Result<(Partitioning, Vec<Alteration>)> {
+        let settings = table.alterations.iter().filter_map(|part| match part {
+            ast::Alteration::Set(name, _) | ast::Alteration::Ttl { name, .. } => Some(name),
+            _ => None,
+        });
+        if let Some(name) = settings.duplicates_by(|name| name.text.to_uppercase()).next() {
             fail!(name.span, "{} is set twice", name.text);
         }
-        let mut partitioning = Partitioning::default();
-        for (name, value) in &table.settings {
-            let enabled = || choice(value, &["DISABLED", "ENABLED"]).map(|index| Some(index == 1));
-            match &*name.text.to_uppercase() {
-                "STORE" => {
-                    let is_column_table = choice(value, &["ROW", "COLUMN"])? == 1;
-                    if let Some(column) = key.iter().find(|column| is_column_table && column.ty.is_nullable()) {
-                        fail!(value.span, "with STORE = COLUMN, key column `{}` must be NOT NULL", column.name);
-                    }
+        let (mut partitioning, mut alterations) = (Partitioning::default(), Vec::new());
+        for part in &table.alterations {
+            match part {
+                ast::Alteration::Set(name, value) => {
+                    alterations.extend(self.setting(schema, &mut partitioning, name, value)?)
                 }
-                "AUTO_PARTITIONING_BY_SIZE" => partitioning.by_size = enabled()?,
-                "AUTO_PARTITIONING_BY_LOAD" => partitioning.by_load = enabled()?,
-                "KEY_BLOOM_FILTER" => drop(enabled()?),
-                "AUTO_PARTITIONING_PARTITION_SIZE_MB" => {
-                    partitioning.partition_size_mb = Some(self.count(value, u32::MAX.into())?)
-                }
-                "AUTO_PARTITIONING_MIN_PARTITIONS_COUNT" | "PARTITION_COUNT" => {
-                    partitioning.min_partitions = Some(self.count(value, MAX_PARTITIONS)?);
-                }
-                "AUTO_PARTITIONING_MAX_PARTITIONS_COUNT" => {
-                    partitioning.max_partitions = Some(self.count(value, u32::MAX.into())?)
-                }
-                "UNIFORM_PARTITIONS" | "PARTITION_AT_KEYS" if !partitioning.split_keys.is_empty() => {
-                    fail!(name.span, "give UNIFORM_PARTITIONS or PARTITION_AT_KEYS, not both")
-                }
-                "UNIFORM_PARTITIONS" => {
-                    let keys: i128 = match key.first().map(|column| column.ty.required()) {
-                        Some(YqlType::Uint32) => 1 << 32,
-                        Some(YqlType::Uint64) => 1 << 64,
-                        _ => fail!(name.span, "UNIFORM_PARTITIONS needs a key whose first column is Uint32 or Uint64"),
-                    };
-                    let count = i128::from(self.count(value, MAX_PARTITIONS)?);
-                    partitioning.split_keys = (1..count).map(|index| vec![Value::Int(keys * index / count)]).collect();
-                }
-                "PARTITION_AT_KEYS" => partitioning.split_keys = self.split_keys(value, key)?,
-                "READ_REPLICAS_SETTINGS" => {
-                    let text = Arg::new(self.expr(value)?, value.span).text()?;
-                    let count = text.strip_prefix("PER_AZ:").or(text.strip_prefix("ANY_AZ:"));
-                    if count.is_none_or(|count| count.trim().parse::<u32>().is_err()) {
-                        fail!(value.span, "expected \"PER_AZ:count\" or \"ANY_AZ:count\"");
-                    }
-                }
-                _ => fail!(name.span, "unknown table setting `{}`{}", name.text, suggestion(&name.text, SETTINGS)),
+                _ => self.alteration(schema, part, &mut alterations)?,
             }
         }
-        if partitioning.min_partitions.zip(partitioning.max_partitions).is_some_and(|(least, most)| least > most) {
-            fail!(table.path.span, "the minimum count of partitions is above the maximum");
+        for ast::ColumnDefinition { name, ty, is_serial, family, default, .. } in &table.columns {
+            let column = Column::new(&name.text, ty.clone());
+            if let Some(value) = self.default(schema, &column, default.as_ref())? {
+                alterations.push(Alteration::SetDefault(column, Some(value)));
+            } else if *is_serial {
+                schema.defaulted.insert(column.name.clone());
+                alterations.push(Alteration::SetSerial(column.name));
+            }
+            alterations.extend(family.as_ref().map(|family| set_family(schema, name, family)).transpose()?);
         }
-        Ok(partitioning)
+        Ok((partitioning, alterations))
+    }
+
+    /// Puts a setting in `partitioning`, or else gives it back.
+    pub(super) fn setting(
+        &mut self,
+        schema: &TableSchema,
+        partitioning: &mut Partitioning,
+        name: &ast::Name,
+        value: &ast::Expr,
+    ) -> Result<Option<Alteration>> {
+        let key = schema.key.iter().filter_map(|&index| schema.declared().get(index)).collect_vec();
+        let (setting, switches, stores) = (setting_name(name)?, ["DISABLED", "ENABLED"], ["ROW", "COLUMN"]);
+        let enabled = || choice(value, &switches).map(|index| Some(index == 1));
+        let recorded = |text: &str| Ok(Some(Alteration::Set(setting.into(), text.into())));
+        match setting {
+            "STORE" => {
+                let store = stores[choice(value, &stores)?];
+                if let Some(column) = key.iter().find(|column| store == "COLUMN" && column.ty.is_nullable()) {
+                    fail!(value.span, "with STORE = COLUMN, key column `{}` must be NOT NULL", column.name);
+                }
+                return recorded(store);
+            }
+            "KEY_BLOOM_FILTER" => return recorded(switches[choice(value, &switches)?]),
+            "READ_REPLICAS_SETTINGS" => {
+                let text = Arg::new(self.expr(value)?, value.span).text()?;
+                let count = text.strip_prefix("PER_AZ:").or(text.strip_prefix("ANY_AZ:"));
+                if count.is_none_or(|count| count.trim().parse::<u32>().is_err()) {
+                    fail!(value.span, "expected \"PER_AZ:count\" or \"ANY_AZ:count\"");
+                }
+                return recorded(&format!("{text:?}"));
+            }
+            "AUTO_PARTITIONING_BY_SIZE" => partitioning.by_size = enabled()?,
+            "AUTO_PARTITIONING_BY_LOAD" => partitioning.by_load = enabled()?,
+            "AUTO_PARTITIONING_PARTITION_SIZE_MB" => {
+                partitioning.partition_size_mb = Some(self.count(value, u32::MAX.into())?)
+            }
+            "AUTO_PARTITIONING_MIN_PARTITIONS_COUNT" | "PARTITION_COUNT" => {
+                partitioning.min_partitions = Some(self.count(value, MAX_PARTITIONS)?);
+            }
+            "AUTO_PARTITIONING_MAX_PARTITIONS_COUNT" => {
+                partitioning.max_partitions = Some(self.count(value, u32::MAX.into())?)
+            }
+            _ if !partitioning.split_keys.is_empty() => {
+                fail!(name.span, "give UNIFORM_PARTITIONS or PARTITION_AT_KEYS, not both")
+            }
+            "UNIFORM_PARTITIONS" => {
+                let keys: i128 = match key.first().map(|column| column.ty.required()) {
+                    Some(YqlType::Uint32) => 1 << 32,
+                    Some(YqlType::Uint64) => 1 << 64,
+                    _ => fail!(name.span, "UNIFORM_PARTITIONS needs a key whose first column is Uint32 or Uint64"),
+                };
+                let count = i128::from(self.count(value, MAX_PARTITIONS)?);
+                partitioning.split_keys = (1..count).map(|index| vec![Value::Int(keys * index / count)]).collect();
+            }
+            _ => partitioning.split_keys = self.split_keys(value, &key)?,
+        }
+        if partitioning.min_partitions.zip(partitioning.max_partitions).is_some_and(|(least, most)| least > most) {
+            fail!(value.span, "the minimum count of partitions is above the maximum");
+        }
+        Ok(None)
     }
 
     fn count(&mut self, value: &ast::Expr, most: u64) -> Result<u64> {
@@ -153,43 +235,47 @@ impl Checker<'_> {
     }
 }
 
-fn declared_columns(table: &ast::CreateTable) -> Result<Vec<Column>> {
-    if let Some(column) = table.columns.iter().duplicates_by(|column| &column.name.text).next() {
-        fail!(column.name.span, "column `{}` is declared twice", column.name.text);
+/// The columns that the statement lists, or else those of its query.
+fn declared_columns(table: &ast::CreateTable, selected: Option<Vec<Column>>) -> Result<Vec<Column>> {
+    let mut columns = table.columns.iter().map(|column| (column.name.clone(), column.ty.clone())).collect_vec();
+    if let Some((query, selected)) = table.query.as_ref().zip(selected) {
+        if let Some((name, _)) = columns.first() {
+            fail!(name.span, "with AS, the query gives the columns; list only the key and indexes here");
+        }
+        columns
+            .extend(selected.into_iter().map(|column| (ast::Name { text: column.name, span: query.span }, column.ty)));
     }
-    if !(1..=crate::limits::TYPE_SIZE as usize).contains(&table.columns.len()) {
+    if let Some((name, _)) = columns.iter().duplicates_by(|(name, _)| &name.text).next() {
+        fail!(name.span, "column `{}` is declared twice", name.text);
+    }
+    if !(1..=crate::limits::TYPE_SIZE as usize).contains(&columns.len()) {
         fail!(table.path.span, "a table has from 1 to {} columns", crate::limits::TYPE_SIZE);
     }
-    let declare = |ast::ColumnDefinition { name, ty, .. }: &ast::ColumnDefinition| {
-        if name.text.starts_with("__ydb_") {
-            fail!(name.span, "the name of a column cannot start with `__ydb_`");
-        }
-        if !ty.required().is_primitive() || ty.required().is_zoned() {
-            fail!(name.span, "a column cannot hold {}", ty.required());
-        }
-        Ok(Column::new(&name.text, ty.clone()))
-    };
-    table.columns.iter().map(declare).collect()
+    columns.iter().map(|(name, ty)| declared_column(name, ty)).collect()
 }
 
-fn check_families(table: &ast::CreateTable) -> Result<()> {
-    for family in table.columns.iter().filter_map(|column| column.family.as_ref()) {
-        if family.text != "default" && table.families.iter().all(|(name, _)| name.text != family.text) {
-            fail!(family.span, "family `{}` is not declared", family.text);
-        }
+pub(super) fn declared_column(name: &ast::Name, ty: &YqlType) -> Result<Column> {
+    if name.text.starts_with("__ydb_") {
+        fail!(name.span, "the name of a column cannot start with `__ydb_`");
     }
-    for (name, value) in table.families.iter().flat_map(|(_, settings)| settings) {
-        match &*name.text.to_uppercase() {
-            "COMPRESSION" => drop(choice(value, &["off", "lz4", "zstd"])?),
-            "DATA" | "COMPRESSION_LEVEL" | "CACHE_MODE" => {}
-            _ => fail!(name.span, "unknown family setting `{}`", name.text),
-        }
+    if !ty.required().is_primitive() || ty.required().is_zoned() {
+        fail!(name.span, "a column cannot hold {}, as `{}` would", ty.required(), name.text);
     }
-    Ok(())
+    Ok(Column::new(&name.text, ty.clone()))
+}
+
+pub(super) fn setting_name(name: &ast::Name) -> Result<&'static str> {
+    let known = SETTINGS.into_iter().find(|known| known.eq_ignore_ascii_case(&name.text));
+    known.ok_or_else(|| fault!(name.span, "unknown table setting `{}`{}", name.text, suggestion(&name.text, SETTINGS)))
+}
+
+/// Whether a setting stays as the table was created.
+pub(super) fn is_fixed(name: &ast::Name) -> bool {
+    matches!(setting_name(name), Ok("STORE" | "UNIFORM_PARTITIONS" | "PARTITION_AT_KEYS" | "PARTITION_COUNT"))
 }
 
 /// Which of the words a setting is, quoted or not.
-fn choice(value: &ast::Expr, words: &[&str]) -> Result<usize> {
+pub(super) fn choice(value: &ast::Expr, words: &[&str]) -> Result<usize> {
     let given = match &value.kind {
         ast::ExprKind::Name(word) => word.as_bytes(),
         ast::ExprKind::Text(word) => word,

@@ -4,6 +4,7 @@
 //! of which only values reach the plan.
 
 mod aggregate;
+mod alter;
 mod call;
 mod compare;
 mod convert;
@@ -16,6 +17,7 @@ mod query;
 mod scope;
 mod source;
 mod types;
+mod view;
 mod write;
 
 pub(crate) use aggregate::Aggregation;
@@ -33,14 +35,23 @@ use weir_types::{Column, ErrorKind, YqlType};
 
 pub(crate) struct Checker<'c> {
     catalog: &'c dyn Catalog,
-    /// Tables that earlier statements of the script create (`Some`) or drop (`None`).
-    overlay: HashMap<String, Option<Arc<TableSchema>>>,
+    /// What earlier statements of the script create (`Some`) or drop (`None`).
+    overlay: HashMap<String, Option<Object>>,
+    /// The TEMP tables of the present transaction.
+    temporaries: Vec<String>,
+    open_views: Vec<String>,
     pub pragmas: Pragmas,
     parameters: Vec<Column>,
     names: names::Names,
     scope: scope::Scope,
     last_id: u32,
     nesting: u32,
+}
+
+#[derive(Clone, PartialEq)]
+enum Object {
+    Table(Arc<TableSchema>),
+    View(Arc<str>),
 }
 
 #[derive(Default)]
@@ -55,6 +66,13 @@ pub(crate) struct Pragmas {
     pub ansi_rank: bool,
     pub yson_lenient: bool,
     pub yson_auto_convert: bool,
+}
+
+impl Pragmas {
+    fn of(dialect: Dialect) -> Self {
+        let ansi = dialect == Dialect::Query;
+        Self { ansi_in: ansi, ansi_current_row: ansi, ..Self::default() }
+    }
 }
 
 type Switch = fn(&mut Pragmas, bool);
@@ -86,11 +104,12 @@ pub(crate) fn script(
     dialect: Dialect,
     mut ended: usize,
 ) -> Result<Script> {
-    let ansi = dialect == Dialect::Query;
     let mut checker = Checker {
         catalog,
         overlay: HashMap::new(),
-        pragmas: Pragmas { ansi_in: ansi, ansi_current_row: ansi, ..Pragmas::default() },
+        temporaries: Vec::new(),
+        open_views: Vec::new(),
+        pragmas: Pragmas::of(dialect),
         parameters: Vec::new(),
         names: names::Names::default(),
         scope: scope::Scope::default(),
@@ -105,6 +124,7 @@ pub(crate) fn script(
                 fail!(*span, "a transaction is already open; end it with COMMIT or ROLLBACK")
             }
             ast::Statement::Boundary(boundary, span) => {
+                checked.extend(checker.drop_temporaries());
                 open = (*boundary == ast::Boundary::Begin).then_some(*span);
                 if *boundary == ast::Boundary::Rollback {
                     checker.overlay.clone_from(&committed);
@@ -123,6 +143,7 @@ pub(crate) fn script(
     if let Some(span) = open {
         fail!(span, "this transaction has no COMMIT or ROLLBACK; a transaction cannot outlast its script");
     }
+    checked.extend(checker.drop_temporaries());
     Ok(Script { statements: checked, parameters: checker.parameters })
 }
 
@@ -138,13 +159,12 @@ impl Checker<'_> {
                 let relation = self.query(query, true)?;
                 Statement::Select { columns: relation.columns(), relation }
             }
-            ast::Statement::CreateTable(table) => Statement::CreateTable(self.create_table(table)?),
-            ast::Statement::DropTable { path, if_exists } => self.drop_table(path, *if_exists)?,
-            ast::Statement::Write { mode, table, columns, rows } => {
-                Statement::Write(self.write(*mode, table, columns, rows)?)
+            ast::Statement::Schema(statement) => return self.schema_statement(statement),
+            ast::Statement::Write { mode, table, columns, rows, returning } => {
+                Statement::Write(self.write(*mode, table, columns, rows, returning)?)
             }
-            ast::Statement::Change { table, set, filter } => {
-                Statement::Write(self.change(table, set, filter.as_ref())?)
+            ast::Statement::Change { table, set, filter, returning } => {
+                Statement::Write(self.change(table, set, filter.as_ref(), returning)?)
             }
         }))
     }
@@ -180,13 +200,18 @@ impl Checker<'_> {
         path.map_err(|error| name.span.fault(error.kind, error.message))
     }
 
-    fn find_table(&self, path: &str) -> Option<Arc<TableSchema>> {
-        self.overlay.get(path).cloned().unwrap_or_else(|| self.catalog.table(path))
+    fn find(&self, path: &str) -> Option<Object> {
+        let view = || self.catalog.view(path).map(|text| Object::View(text.into()));
+        self.overlay.get(path).cloned().unwrap_or_else(|| self.catalog.table(path).map(Object::Table).or_else(view))
     }
 
     fn table(&self, name: &ast::Name) -> Result<(String, Arc<TableSchema>)> {
         let path = self.path(name)?;
-        let Some(schema) = self.find_table(&path) else {
+        let found = self.find(&path);
+        if let Some(Object::View(_)) = found {
+            return Err(name.span.fault(ErrorKind::Scheme, format!("`{path}` is a view, not a table")));
+        }
+        let Some(Object::Table(schema)) = found else {
             let known = self.catalog.paths().into_iter().chain(self.overlay.keys().cloned());
             let hint = suggestion(&path, known.filter(|known| self.overlay.get(known) != Some(&None)));
             return Err(name.span.fault(ErrorKind::Scheme, format!("table `{path}` does not exist{hint}")));

@@ -62,6 +62,13 @@ impl Names {
         }
     }
 
+    /// Takes over what the checking of a view has read and spent.
+    pub fn absorb(&mut self, view: Self, span: Span) -> Result<()> {
+        self.read.extend(view.read.into_iter().chain(view.read_by_globals));
+        self.steps += view.steps + 100;
+        self.count_step(span)
+    }
+
     pub fn in_lambda(&self) -> bool {
         self.calls_open > 0
     }
@@ -100,7 +107,7 @@ impl Names {
         };
         let reads_tables = matches!(term, Term::Table(_)) || matches!(term, Term::Value(value) if value.has_subquery());
         if reads_tables && *number < self.stale {
-            fail!(span, "a table was dropped after `${name}` was defined; define it again");
+            fail!(span, "a table was dropped or altered after `${name}` was defined; define it again");
         }
         Ok(term.clone())
     }

@@ -29,15 +29,14 @@ impl Checker<'_> {
             let columns = ScopeColumn::all(&relation.fields, alias);
             (relation, columns)
         };
-        let read = |checker: &mut Self, name: &ast::Name| {
-            checker.table(name).map(|(path, schema)| checker.scan(path, schema, alias.unwrap_or(&name.text)))
-        };
+        let read = |checker: &mut Self, name: &ast::Name| checker.read(name, source.index.as_ref(), alias);
         let mut rows = match &source.kind {
             ast::SourceKind::Table(name) => read(self, name)?,
             ast::SourceKind::Rows(ast::Rows::Query(query)) => rows_of(self.query(query, false)?),
             ast::SourceKind::Rows(ast::Rows::Values(rows)) => rows_of(self.values(rows)?),
             ast::SourceKind::AsTable(list) => rows_of(self.list_as_table(list)?),
             ast::SourceKind::Binding(binding) => match self.term(binding)? {
+                Term::Table(_) if source.index.is_some() => fail!(source.span, "VIEW needs a table, not a subquery"),
                 // Fresh columns, since one query may read the same name twice.
                 Term::Table(relation) => {
                     let outputs = relation.fields.iter().map(|field| (field.name.clone(), field.expr())).collect();

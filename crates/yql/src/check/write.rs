@@ -41,6 +41,7 @@ impl Checker<'_> {
         table: &ast::Name,
         names: &[ast::Name],
         rows: &ast::Rows,
+        returning: &ast::Returning,
     ) -> Result<Write> {
         let (path, schema) = self.table(table)?;
         if schema.is_keyless() && mode != WriteMode::Insert {
@@ -56,9 +57,11 @@ impl Checker<'_> {
         };
         for (index, column) in schema.declared().iter().enumerate() {
             let (is_key, name) = (schema.key.contains(&index), &column.name);
+            let takes_default =
+                schema.defaulted.contains(name) && !matches!(mode, WriteMode::Update | WriteMode::Delete);
             if mode == WriteMode::Delete && !is_key {
                 cells.remove(&index);
-            } else if cells.contains_key(&index) {
+            } else if cells.contains_key(&index) || takes_default {
             } else if is_key {
                 fail!(table.span, "key column `{name}` needs a value");
             } else if !column.ty.is_nullable() && mode != WriteMode::Update {
@@ -68,7 +71,7 @@ impl Checker<'_> {
             }
         }
         let input = if mode == WriteMode::Update { self.existing(input, &cells, &path, &schema) } else { input };
-        self.finish_write(path, &schema, mode, (input, cells), table.span)
+        self.finish_write(path, &schema, mode, (input, cells), table.span, returning)
     }
 
     fn value_cells(
@@ -136,6 +139,7 @@ impl Checker<'_> {
         table: &ast::Name,
         set: &[ast::Setting],
         filter: Option<&ast::Expr>,
+        returning: &ast::Returning,
     ) -> Result<Write> {
         let (path, schema) = self.table(table)?;
         let (mut input, columns) = self.scan(path.clone(), schema.clone(), &table.text);
@@ -147,12 +151,25 @@ impl Checker<'_> {
             }
             cells.insert(target, assign(&self.expr(value)?, &schema.columns[target], value.span)?);
         }
+        let value = |(index, field): (usize, &crate::Field)| {
+            (index, cells.get(&index).cloned().unwrap_or_else(|| field.expr()))
+        };
+        let whole: Cells = input.fields.iter().enumerate().map(value).collect();
         if let Some(predicate) = filter {
             input = self.restrict(input, predicate)?;
         }
         self.scope = Scope::default();
-        let mode = if set.is_empty() { WriteMode::Delete } else { WriteMode::Update };
-        self.finish_write(path, &schema, mode, (input, cells), table.span)
+        if set.is_empty() {
+            return self.finish_write(path, &schema, WriteMode::Delete, (input, cells), table.span, returning);
+        }
+        let is_partial = filter.is_some() && cells.len() < whole.len();
+        let write =
+            self.finish_write(path.clone(), &schema, WriteMode::Update, (input.clone(), whole), table.span, returning)?;
+        if !is_partial {
+            return Ok(write);
+        }
+        let partial = self.finish_write(path, &schema, WriteMode::Update, (input, cells), table.span, returning)?;
+        Ok(Write { whole_rows: Some(write.input), ..partial })
     }
 
     fn finish_write(
@@ -162,9 +179,22 @@ impl Checker<'_> {
         mode: WriteMode,
         (input, cells): (Relation, Cells),
         span: Span,
+        returning: &ast::Returning,
     ) -> Result<Write> {
+        let returning = match returning {
+            None => None,
+            Some(names) if names.is_empty() => Some((0..schema.declared().len()).collect()),
+            Some(names) => Some(positions(schema, names)?),
+        };
         let columns = cells.keys().copied().collect();
         let outputs = cells.into_iter().map(|(index, value)| (schema.columns[index].name.clone(), value)).collect();
-        Ok(Write { table, mode, columns, input: checked(self.project(input, outputs), span)? })
+        Ok(Write {
+            table,
+            mode,
+            columns,
+            input: checked(self.project(input, outputs), span)?,
+            whole_rows: None,
+            returning,
+        })
     }
 }

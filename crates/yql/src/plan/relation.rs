@@ -36,7 +36,7 @@ pub struct RelationNode {
 
 #[derive(Debug)]
 pub enum Step {
-    /// One field for each column of the schema.
+    /// One field for each column of the schema. For `table VIEW index`, the path is `table/index`.
     Scan {
         path: String,
         schema: Arc<TableSchema>,

@@ -17,9 +17,19 @@ pub enum Statement {
         columns: Vec<Column>,
     },
     CreateTable(CreateTable),
+    AlterTable {
+        path: String,
+        alterations: Vec<Alteration>,
+    },
     DropTable {
         path: String,
-        if_exists: bool,
+    },
+    CreateView {
+        path: String,
+        text: String,
+    },
+    DropView {
+        path: String,
     },
     Write(Write),
     /// Ends a transaction; the next statement begins another. `BEGIN` is one too.
@@ -33,15 +43,64 @@ impl Statement {
     }
 }
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone)]
 pub struct CreateTable {
     pub path: String,
-    pub if_not_exists: bool,
     /// The declared columns only.
     pub columns: Vec<Column>,
     /// Positions in `columns`. Empty if no key was declared.
     pub key: Vec<usize>,
     pub partitioning: Partitioning,
+    /// The rest of the definition.
+    pub alterations: Vec<Alteration>,
+    /// From `AS SELECT`.
+    pub rows: Option<Box<Write>>,
+}
+
+/// A change to a table's definition. Columns go by name, and a value has its column's type.
+#[derive(Debug, Clone)]
+pub enum Alteration {
+    /// With its default.
+    AddColumn(Column, Option<Value>),
+    DropColumn(String),
+    SetNotNull(String, bool),
+    SetDefault(Column, Option<Value>),
+    SetSerial(String),
+    SetFamily {
+        column: String,
+        family: String,
+    },
+    /// Declares a family if it is new, and gives it these settings.
+    Family(String, Vec<(String, String)>),
+    AddIndex {
+        name: String,
+        columns: Vec<String>,
+        cover: Vec<String>,
+        is_unique: bool,
+    },
+    DropIndex(String),
+    RenameIndex {
+        from: String,
+        to: String,
+    },
+    SetTtl {
+        column: String,
+        seconds: u64,
+        unit: Option<TtlUnit>,
+    },
+    Partitioning(Partitioning),
+    /// A setting that is only recorded. Its name is in capitals, here and in `Reset`.
+    Set(String, String),
+    Reset(String),
+    Rename(String),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum TtlUnit {
+    Seconds,
+    Milliseconds,
+    Microseconds,
+    Nanoseconds,
 }
 
 /// The partitioning settings of a table. `None` is a setting that was not given.
@@ -64,10 +123,14 @@ pub struct Write {
     /// For each column of `input`, its position in the table's schema, ascending. It has that column's type,
     /// but may hold NULL even if the column is NOT NULL: the store refuses those rows.
     ///
-    /// The whole key is present, except the row number in an `Insert`. `Insert` and `Replace` have every declared
-    /// column, with NULL for those that the query left out. `Delete` has only the key.
+    /// The whole key is present, but for columns with a default and the row number of an `Insert`.
+    /// `Delete` has only the key.
     pub columns: Vec<usize>,
     pub input: Relation,
+    /// Of an UPDATE, the same rows with every column of the schema. They are slower to read and quicker to write.
+    pub whole_rows: Option<Relation>,
+    /// Positions in the table's schema.
+    pub returning: Option<Vec<usize>>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

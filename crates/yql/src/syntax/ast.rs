@@ -1,7 +1,7 @@
 //! The syntax tree: the script as written, with a span on everything that an error can point at.
 
 use super::Span;
-use crate::{Comparison, JoinKind, Value, WriteMode};
+use crate::{Comparison, JoinKind, TtlUnit, Value, WriteMode};
 use std::sync::Arc;
 use weir_types::YqlType;
 
@@ -24,23 +24,21 @@ pub enum Statement {
     },
     Bind(Binding),
     Select(Box<Query>),
-    CreateTable(CreateTable),
-    DropTable {
-        path: Name,
-        if_exists: bool,
-    },
+    Schema(Schema),
     /// With rows to write: `INTO t (columns) rows`, `UPDATE t ON rows` or `DELETE FROM t ON rows`.
     Write {
         mode: WriteMode,
         table: Name,
         columns: Vec<Name>,
         rows: Rows,
+        returning: Returning,
     },
     /// UPDATE, or DELETE if nothing is set.
     Change {
         table: Name,
         set: Vec<(Name, Expr)>,
         filter: Option<Expr>,
+        returning: Returning,
     },
 }
 
@@ -63,15 +61,45 @@ pub struct Row {
     pub span: Span,
 }
 
+/// The columns after RETURNING; none for `*`.
+pub type Returning = Option<Vec<Name>>;
+
+#[derive(Debug)]
+pub enum Schema {
+    CreateTable(Box<CreateTable>),
+    AlterTable {
+        path: Name,
+        alterations: Vec<Alteration>,
+    },
+    DropTable {
+        path: Name,
+        if_exists: bool,
+    },
+    /// `text` is a script that means the same as `query` does here.
+    CreateView {
+        path: Name,
+        if_not_exists: bool,
+        settings: Vec<Setting>,
+        query: Box<Query>,
+        text: String,
+    },
+    DropView {
+        path: Name,
+        if_exists: bool,
+    },
+}
+
 #[derive(Debug)]
 pub struct CreateTable {
     pub path: Name,
+    pub is_temporary: bool,
     pub if_not_exists: bool,
     pub columns: Vec<ColumnDefinition>,
     pub key: Vec<Name>,
-    pub families: Vec<(Name, Vec<Setting>)>,
     pub hash_columns: Vec<Name>,
-    pub settings: Vec<Setting>,
+    /// Its indexes, families and settings.
+    pub alterations: Vec<Alteration>,
+    pub query: Option<Box<Query>>,
 }
 
 #[derive(Debug)]
@@ -79,7 +107,28 @@ pub struct ColumnDefinition {
     pub name: Name,
     /// Optional, unless declared NOT NULL.
     pub ty: YqlType,
+    pub is_serial: bool,
+    pub is_key: bool,
     pub family: Option<Name>,
+    pub default: Option<Expr>,
+}
+
+#[derive(Debug)]
+pub enum Alteration {
+    AddColumn(ColumnDefinition),
+    DropColumn(Name),
+    NotNull(Name, bool),
+    Default(Name, Option<Expr>),
+    Family { column: Name, family: Name },
+    AddFamily(Name, Vec<Setting>),
+    AlterFamily(Name, Setting),
+    AddIndex { name: Name, columns: Vec<Name>, cover: Vec<Name>, is_unique: bool },
+    DropIndex(Name),
+    RenameIndex { from: Name, to: Name },
+    Set(Name, Expr),
+    Ttl { name: Name, after: Expr, column: Name, unit: Option<TtlUnit> },
+    Reset(Name),
+    Rename(Name),
 }
 
 pub type Setting = (Name, Expr);
@@ -150,6 +199,8 @@ pub struct Group {
 #[derive(Debug)]
 pub struct Source {
     pub kind: SourceKind,
+    /// `VIEW index`
+    pub index: Option<Name>,
     pub alias: Option<Name>,
     pub column_names: Vec<Name>,
     pub flatten: Option<Flatten>,

@@ -168,7 +168,7 @@ impl Parser<'_> {
         }
     }
 
-    fn unary(&mut self) -> Result<Expr> {
+    pub(super) fn unary(&mut self) -> Result<Expr> {
         let start = self.span();
         let prefixes = [("-", Unary::Minus), ("+", Unary::Plus), ("~", Unary::BitNot), ("NOT", Unary::Not)];
         let kind = match self.choose(&prefixes) {

@@ -9,6 +9,7 @@ mod lexer;
 mod literal;
 mod primary;
 mod query;
+mod schema;
 mod statement;
 mod types;
 
@@ -31,6 +32,7 @@ const RESERVED: [&str; 19] = [
 pub fn parse(text: &str, dialect: Dialect) -> Result<Vec<ast::Statement>> {
     let mut parser = Parser::new(text)?;
     parser.optional_as = dialect == Dialect::Query;
+    parser.is_legacy = dialect == Dialect::Legacy;
     parser.script()
 }
 
@@ -50,6 +52,8 @@ struct Parser<'t> {
     at: usize,
     ansi: bool,
     optional_as: bool,
+    is_legacy: bool,
+    preamble: Vec<schema::Preamble>,
     /// Rules that have been entered and not left.
     nesting: u32,
     /// The height of the tallest tree finished within the current rule.
@@ -62,7 +66,17 @@ impl<'t> Parser<'t> {
             fail!(Span::default(), "the query is longer than {} MB", limits::TEXT_BYTES >> 20);
         }
         let ansi = lexer::is_ansi(text);
-        Ok(Self { text, tokens: lexer::tokenize(text, ansi)?, at: 0, ansi, optional_as: true, nesting: 0, height: 0 })
+        Ok(Self {
+            text,
+            tokens: lexer::tokenize(text, ansi)?,
+            at: 0,
+            ansi,
+            optional_as: true,
+            is_legacy: false,
+            preamble: Vec::new(),
+            nesting: 0,
+            height: 0,
+        })
     }
 
     fn nested<T>(&mut self, rule: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {

@@ -179,11 +179,13 @@ impl Parser<'_> {
             SourceKind::Table(self.table_path()?)
         };
         let span = self.since(start);
-        self.refuse(&["VIEW", "WITH"])?;
+        let is_path = matches!(kind, SourceKind::Table(_) | SourceKind::Binding(_));
+        let index = if is_path { self.after("VIEW", Self::name)? } else { None };
+        self.refuse(&["WITH"])?;
         let alias = self.alias()?;
         let column_names = if alias.is_some() && self.sees("(") { self.parenthesized(Self::name)? } else { Vec::new() };
         self.refuse(&["SAMPLE", "TABLESAMPLE", "MATCH_RECOGNIZE"])?;
-        Ok(Source { kind, alias, column_names, flatten: self.after("FLATTEN", Self::flatten)?, any, span })
+        Ok(Source { kind, index, alias, column_names, flatten: self.after("FLATTEN", Self::flatten)?, any, span })
     }
 
     pub(super) fn table_path(&mut self) -> Result<Name> {

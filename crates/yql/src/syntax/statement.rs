@@ -1,4 +1,4 @@
-//! Statements.
+//! Statements, but for those about the schema.
 
 use super::ast::*;
 use super::lexer::Kind;
@@ -6,8 +6,8 @@ use super::{Parser, Result, fail, suggestion};
 use crate::WriteMode;
 
 #[rustfmt::skip]
-const UNSUPPORTED: [&str; 20] = [
-    "ALTER TABLE", "ALTER", "ANALYZE", "BACKUP", "BATCH", "DEFINE", "DISCARD", "DO", "EVALUATE",
+const UNSUPPORTED: [&str; 17] = [
+    "ANALYZE", "BACKUP", "DEFINE", "DISCARD", "DO", "EVALUATE",
     "EXPLAIN", "EXPORT", "GRANT", "IMPORT", "PROCESS", "REDUCE", "RESTORE", "REVOKE", "SHOW", "TRUNCATE", "USE",
 ];
 
@@ -22,8 +22,9 @@ impl Parser<'_> {
             if self.kind() == Kind::End {
                 return Ok(statements);
             }
-            statements.push(self.statement()?);
-            self.refuse(&["RETURNING"])?;
+            let (start, statement) = (self.at, self.statement()?);
+            self.note_preamble(start, &statement);
+            statements.push(statement);
             if self.kind() != Kind::End && !self.sees(";") {
                 return Err(self.expected("`;` or the end of the query"));
             }
@@ -51,10 +52,17 @@ impl Parser<'_> {
         } else if self.eat("DELETE") {
             self.expect("FROM")?;
             self.change(WriteMode::Delete)
-        } else if self.eat("CREATE TABLE") {
-            Ok(Statement::CreateTable(self.create_table()?))
-        } else if self.eat("DROP TABLE") {
-            Ok(Statement::DropTable { if_exists: self.eat("IF EXISTS"), path: self.table_path()? })
+        } else if let Some(mode) =
+            self.choose(&[("BATCH UPDATE", WriteMode::Update), ("BATCH DELETE FROM", WriteMode::Delete)])
+        {
+            // BATCH asks for no limit on size, and allows a partial result. Every write here has the first, and is atomic.
+            let start = self.span();
+            match self.change(mode)? {
+                change @ Statement::Change { returning: None, .. } => Ok(change),
+                _ => fail!(self.since(start), "BATCH takes neither ON nor RETURNING"),
+            }
+        } else if let Some(statement) = self.schema_statement()? {
+            Ok(statement)
         } else if let (span, Some(boundary)) = (self.span(), self.choose(&BOUNDARIES)) {
             self.eat("TRANSACTION");
             Ok(Statement::Boundary(boundary, span))
@@ -66,14 +74,16 @@ impl Parser<'_> {
             self.pragma()
         } else if self.sees("WITH") {
             fail!(self.span(), "YQL has no WITH; name a subquery as in `$name = SELECT ...;`");
-        } else if self.sees_any(&["CREATE", "DROP"]) && self.token(1).kind == Kind::Word {
+        } else if self.sees_any(&["CREATE", "ALTER", "DROP"]) && self.token(1).kind == Kind::Word {
             let statement = format!("{} {}", self.source(0), self.source(1)).to_uppercase();
             Err(self.span().to(self.token(1).span).unsupported(statement))
         } else {
             self.refuse(&UNSUPPORTED)?;
             let mut fault = self.expected("a statement");
-            let known =
-                ["SELECT", "INSERT", "UPSERT", "REPLACE", "UPDATE", "DELETE", "CREATE", "DROP", "DECLARE", "PRAGMA"];
+            let known = [
+                "SELECT", "INSERT", "UPSERT", "REPLACE", "UPDATE", "DELETE", "CREATE", "ALTER", "DROP", "DECLARE",
+                "PRAGMA",
+            ];
             fault.message += &suggestion(self.source(0), known);
             Err(fault)
         }
@@ -100,7 +110,7 @@ impl Parser<'_> {
         let has_columns =
             self.sees("(") && !["SELECT", "("].iter().any(|next| self.source(1).eq_ignore_ascii_case(next));
         let columns = if has_columns { self.parenthesized(Self::name)? } else { Vec::new() };
-        Ok(Statement::Write { mode, table, columns, rows: self.rows()? })
+        Ok(Statement::Write { mode, table, columns, rows: self.rows()?, returning: self.returning()? })
     }
 
     fn change(&mut self, mode: WriteMode) -> Result<Statement> {
@@ -113,86 +123,21 @@ impl Parser<'_> {
             self.expect("SET")?;
             set = self.commas(Self::setting)?;
         }
-        Ok(Statement::Change { table, set, filter: self.after("WHERE", Self::expr)? })
+        Ok(Statement::Change { table, set, filter: self.after("WHERE", Self::expr)?, returning: self.returning()? })
     }
 
-    fn setting(&mut self) -> Result<Setting> {
+    fn returning(&mut self) -> Result<Returning> {
+        let names =
+            self.after("RETURNING", |parser| if parser.eat("*") { Ok(Vec::new()) } else { parser.commas(Self::name) })?;
+        if names.is_some() && self.kind() != Kind::End && !self.sees(";") {
+            fail!(self.span(), "RETURNING takes `*` or the names of columns, and no expressions");
+        }
+        Ok(names)
+    }
+
+    pub(super) fn setting(&mut self) -> Result<Setting> {
         let name = self.name()?;
         self.expect("=")?;
         Ok((name, self.expr()?))
-    }
-
-    fn table_setting(&mut self) -> Result<Setting> {
-        self.refuse(&["TTL"])?;
-        if !self.sees("PARTITION_AT_KEYS") {
-            return self.setting();
-        }
-        let name = self.name()?;
-        self.expect("=")?;
-        let (start, keys) = (self.span(), self.parenthesized(Self::expr)?);
-        Ok((name, self.node(start, ExprKind::Tuple(keys))))
-    }
-
-    fn create_table(&mut self) -> Result<CreateTable> {
-        let mut table = CreateTable {
-            if_not_exists: self.eat("IF NOT EXISTS"),
-            path: self.table_path()?,
-            columns: Vec::new(),
-            key: Vec::new(),
-            families: Vec::new(),
-            hash_columns: Vec::new(),
-            settings: Vec::new(),
-        };
-        if !self.sees("AS") {
-            self.parenthesized(|parser| parser.table_entry(&mut table))?;
-        }
-        if self.eat("PARTITION BY HASH") {
-            table.hash_columns = self.parenthesized(Self::name)?;
-        }
-        if self.eat("WITH") {
-            table.settings = self.parenthesized(Self::table_setting)?;
-        }
-        if self.sees("AS") {
-            return Err(self.span().unsupported("CREATE TABLE AS"));
-        }
-        Ok(table)
-    }
-
-    fn table_entry(&mut self, table: &mut CreateTable) -> Result<()> {
-        let start = self.span();
-        // `index` and `family` are also good names for a column, which its type then follows.
-        let next_is = |words: &[&str]| words.iter().any(|word| self.source(2).eq_ignore_ascii_case(word));
-        if self.sees("INDEX") && next_is(&["GLOBAL", "LOCAL", "ON"]) || self.sees("CHANGEFEED") && next_is(&["WITH"]) {
-            return self.refuse(&["INDEX", "CHANGEFEED"]);
-        }
-        if self.sees("FAMILY") && next_is(&["("]) && (self.source(3) == ")" || self.source(4) == "=") {
-            self.advance();
-            let name = self.name()?;
-            self.advance();
-            table.families.push((name, self.until(")", Self::setting)?));
-            return Ok(());
-        }
-        let mut set_key = |key| match std::mem::replace(&mut table.key, key).is_empty() {
-            true => Ok(()),
-            false => fail!(start, "the table already has a primary key; list all its columns in one PRIMARY KEY (...)"),
-        };
-        if self.eat("PRIMARY KEY") {
-            return set_key(self.parenthesized(Self::name)?);
-        }
-        let name = self.name()?;
-        let mut column = ColumnDefinition { name, ty: self.ty()?.nullable(), family: None };
-        loop {
-            self.refuse(&["DEFAULT", "UNIQUE", "REFERENCES", "CHECK"])?;
-            if self.eat("NOT NULL") {
-                column.ty = column.ty.required().clone();
-            } else if self.eat("PRIMARY KEY") {
-                set_key(vec![column.name.clone()])?;
-            } else if self.eat("FAMILY") {
-                column.family = Some(self.name()?);
-            } else if !self.eat("NULL") {
-                table.columns.push(column);
-                return Ok(());
-            }
-        }
     }
 }

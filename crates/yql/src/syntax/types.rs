@@ -88,8 +88,9 @@ impl Parser<'_> {
             "emptylist" => EmptyList,
             "emptydict" => EmptyDict,
             "variant" | "enum" | "tagged" | "callable" | "resource" | "stream" | "tzdate32" | "tzdatetime64"
-            | "tztimestamp64" | "serial" | "serial2" | "serial4" | "serial8" | "smallserial" | "bigserial" => {
-                return Err(span.unsupported(format!("the type {name}")));
+            | "tztimestamp64" => return Err(span.unsupported(format!("the type {name}"))),
+            "serial" | "serial2" | "serial4" | "serial8" | "smallserial" | "bigserial" => {
+                fail!(span, "only a column of a table can be {name}")
             }
             _ => {
                 let alias =

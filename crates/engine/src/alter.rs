@@ -1,0 +1,126 @@
+//! The compiler's table definitions and alterations, in the store's terms.
+
+use crate::catalog::plain_spec;
+use itertools::Itertools;
+use std::collections::BTreeMap;
+use weir_store::{Alteration as Stored, AutoPartitioning, InitialPartitions, Table, TableSpec, Transaction, TtlUnit};
+use weir_types::{Column, Result, bail};
+use weir_yql::{Alteration, CreateTable, Partitioning, Value};
+
+/// Among a table's settings, `FAMILY/name/` declares a family, and each of its own is `FAMILY/name/SETTING`.
+const FAMILY: &str = "FAMILY/";
+
+pub fn create_table(transaction: &mut Transaction, create: &CreateTable) -> Result<()> {
+    let split_keys = create.partitioning.split_keys.iter().map(|prefix| {
+        prefix.iter().zip(&create.key).map(|(value, &at)| array_of(&create.columns[at], value)).collect()
+    });
+    let spec = TableSpec {
+        partitions: match create.partitioning.split_keys.len() {
+            0 => InitialPartitions::One,
+            _ => InitialPartitions::AtKeys(split_keys.collect::<Result<_>>()?),
+        },
+        auto_partitioning: merged(&AutoPartitioning::default(), &create.partitioning)?,
+        ..plain_spec(&create.path, &create.columns, &create.key)
+    };
+    let table = transaction.create_table(&spec)?;
+    alter_table(transaction, table, &create.alterations)
+}
+
+pub fn alter_table(
+    transaction: &mut Transaction,
+    mut table: std::sync::Arc<Table>,
+    alterations: &[Alteration],
+) -> Result<()> {
+    for alteration in alterations {
+        for stored in stored(&table, alteration.clone())? {
+            table = transaction.alter_table(table.id, &stored)?;
+        }
+    }
+    Ok(())
+}
+
+fn stored(table: &Table, alteration: Alteration) -> Result<Vec<Stored>> {
+    let default = |column: &Column, value: Option<Value>| value.map(|value| array_of(column, &value)).transpose();
+    Ok(vec![match alteration {
+        Alteration::AddColumn(column, value) => Stored::AddColumn { default: default(&column, value)?, column },
+        Alteration::DropColumn(name) => Stored::DropColumn(name),
+        Alteration::SetNotNull(name, is_required) => Stored::SetNotNull(name, is_required),
+        Alteration::SetDefault(column, value) => Stored::SetDefault(column.name.clone(), default(&column, value)?),
+        Alteration::SetSerial(name) => Stored::SetSerial(name),
+        Alteration::SetFamily { column, family } => Stored::SetFamily { column, family },
+        Alteration::Family(family, settings) => {
+            let set = |(name, value)| Stored::SetSetting(format!("{FAMILY}{family}/{name}"), Some(value));
+            return Ok(settings.into_iter().chain([Default::default()]).map(set).collect());
+        }
+        Alteration::AddIndex { name, columns, cover, is_unique } => {
+            Stored::AddIndex { name, columns, cover, is_unique }
+        }
+        Alteration::DropIndex(name) => Stored::DropIndex(name),
+        Alteration::RenameIndex { from, to } => Stored::RenameIndex { from, to },
+        Alteration::SetTtl { column, seconds, unit } => Stored::SetTtl { column, seconds, unit: unit.map(ttl_unit) },
+        Alteration::Partitioning(given) => Stored::SetAutoPartitioning(merged(&table.auto_partitioning, &given)?),
+        Alteration::Set(name, value) => Stored::SetSetting(name, Some(value)),
+        Alteration::Reset(name) => reset(table, name)?,
+        Alteration::Rename(path) => Stored::Rename(path),
+    }])
+}
+
+fn reset(table: &Table, name: String) -> Result<Stored> {
+    let (mut given, default) = (Partitioning::default(), AutoPartitioning::default());
+    match name.strip_prefix("AUTO_PARTITIONING_") {
+        None if name == "TTL" => return Ok(Stored::ResetTtl),
+        None => return Ok(Stored::SetSetting(name, None)),
+        Some("BY_SIZE") => given.by_size = Some(default.by_size),
+        Some("BY_LOAD") => given.by_load = Some(default.by_load),
+        Some("PARTITION_SIZE_MB") => given.partition_size_mb = Some(default.partition_size_mb),
+        Some("MIN_PARTITIONS_COUNT") => given.min_partitions = Some(default.min_partitions),
+        Some(_) => given.max_partitions = Some(default.max_partitions.max(table.auto_partitioning.min_partitions)),
+    }
+    Ok(Stored::SetAutoPartitioning(merged(&table.auto_partitioning, &given)?))
+}
+
+fn merged(old: &AutoPartitioning, given: &Partitioning) -> Result<AutoPartitioning> {
+    let min_partitions = given.min_partitions.unwrap_or(old.min_partitions);
+    let max_partitions = given.max_partitions.unwrap_or(old.max_partitions.max(min_partitions));
+    if max_partitions < min_partitions {
+        bail!(Scheme, "the maximum count of partitions is below the minimum, {min_partitions}");
+    }
+    Ok(AutoPartitioning {
+        by_size: given.by_size.unwrap_or(old.by_size),
+        by_load: given.by_load.unwrap_or(old.by_load),
+        partition_size_mb: given.partition_size_mb.unwrap_or(old.partition_size_mb),
+        min_partitions,
+        max_partitions,
+    })
+}
+
+fn array_of(column: &Column, value: &Value) -> Result<arrow::array::ArrayRef> {
+    weir_lower::values_array([value].into_iter(), &column.ty)
+}
+
+fn ttl_unit(unit: weir_yql::TtlUnit) -> TtlUnit {
+    match unit {
+        weir_yql::TtlUnit::Seconds => TtlUnit::Seconds,
+        weir_yql::TtlUnit::Milliseconds => TtlUnit::Milliseconds,
+        weir_yql::TtlUnit::Microseconds => TtlUnit::Microseconds,
+        weir_yql::TtlUnit::Nanoseconds => TtlUnit::Nanoseconds,
+    }
+}
+
+/// Each declared family, with its settings as they were written.
+pub fn families(table: &Table) -> BTreeMap<String, String> {
+    let settings = table.settings.iter().filter_map(|(key, value)| {
+        let (family, name) = key.strip_prefix(FAMILY)?.rsplit_once('/')?;
+        Some((family.to_owned(), (!name.is_empty()).then(|| format!("{name} = {value}"))))
+    });
+    settings
+        .into_group_map()
+        .into_iter()
+        .map(|(family, settings)| (family, settings.iter().flatten().join(", ")))
+        .collect()
+}
+
+/// The settings that are only recorded.
+pub fn recorded_settings(table: &Table) -> impl Iterator<Item = (String, String)> {
+    table.settings.clone().into_iter().filter(|(name, _)| !name.starts_with(FAMILY))
+}

@@ -1,0 +1,102 @@
+//! What a path in FROM stands for: a table, one of its indexes, or a view.
+//!
+//! A view is the text of a script, checked anew wherever it is read.
+
+use super::scope::{Scope, ScopeColumn};
+use super::source::Rows;
+use super::{Checker, Object, Pragmas};
+use crate::syntax::{Result, Span, ast, fail, parse, suggestion};
+use crate::{Dialect, Relation, Statement, Value};
+use std::mem;
+use weir_types::ErrorKind;
+
+const MAX_VIEW_DEPTH: usize = 32;
+
+impl Checker<'_> {
+    pub(super) fn read(&mut self, name: &ast::Name, index: Option<&ast::Name>, alias: Option<&str>) -> Result<Rows> {
+        let (path, alias) = (self.path(name)?, alias.unwrap_or(&name.text));
+        if let (None, Some(Object::View(text))) = (index, self.find(&path)) {
+            let relation = self.expand_view(&path, &text, name.span)?;
+            let columns = ScopeColumn::all(&relation.fields, Some(alias));
+            return Ok((relation, columns));
+        }
+        let (path, schema) = self.table(name)?;
+        let Some(index) = index else { return Ok(self.scan(path, schema, alias)) };
+        if !schema.indexes.contains(&index.text) {
+            let hint = suggestion(&index.text, &schema.indexes);
+            return Err(index
+                .span
+                .fault(ErrorKind::Scheme, format!("table `{path}` has no index `{}`{hint}", index.text)));
+        }
+        self.names.note_read(&path);
+        Ok(self.scan(format!("{path}/{}", index.text), schema, alias))
+    }
+
+    pub(super) fn create_view(
+        &mut self,
+        name: &ast::Name,
+        if_not_exists: bool,
+        settings: &[ast::Setting],
+        (query, text): (&ast::Query, &str),
+    ) -> Result<Option<Statement>> {
+        for (name, value) in settings {
+            if !name.text.eq_ignore_ascii_case("security_invoker") {
+                fail!(name.span, "unknown view setting `{}`; there is only security_invoker", name.text);
+            } else if self.expr(value)?.as_literal() != Some(&Value::Bool(true)) {
+                return Err(value.span.unsupported("a view without security_invoker = TRUE"));
+            }
+        }
+        if if_not_exists && matches!(self.find(&self.path(name)?), Some(Object::View(_))) {
+            return Ok(None);
+        }
+        let path = self.free_path(name)?;
+        self.overlay.insert(path.clone(), Some(Object::View(text.into())));
+        // As it stands, so that an error points into it; then as it will be read.
+        self.open_views.push(path.clone());
+        self.query(query, false)?;
+        self.open_views.pop();
+        if self.expand_view(&path, text, name.span).is_err() {
+            fail!(query.span, "a view cannot depend on a parameter, or on a table that this script has since changed");
+        }
+        Ok(Some(Statement::CreateView { path, text: text.into() }))
+    }
+
+    pub(super) fn drop_view(&mut self, name: &ast::Name, if_exists: bool) -> Result<Option<Statement>> {
+        let path = self.path(name)?;
+        match self.find(&path) {
+            Some(Object::View(_)) => self.overlay.insert(path.clone(), None),
+            None if if_exists => return Ok(None),
+            None => return Err(name.span.fault(ErrorKind::Scheme, format!("view `{path}` does not exist"))),
+            Some(Object::Table(_)) => {
+                return Err(name.span.fault(ErrorKind::Scheme, format!("`{path}` is a table, not a view")));
+            }
+        };
+        Ok(Some(Statement::DropView { path }))
+    }
+
+    /// Its faults are reported at `span`.
+    fn expand_view(&mut self, path: &str, text: &str, span: Span) -> Result<Relation> {
+        if self.open_views.iter().any(|open| open == path) {
+            return Err(span.fault(ErrorKind::Scheme, format!("view `{path}` would read itself")));
+        } else if self.open_views.len() == MAX_VIEW_DEPTH {
+            fail!(span, "views are nested more than {MAX_VIEW_DEPTH} deep");
+        }
+        let pragmas = mem::replace(&mut self.pragmas, Pragmas::of(Dialect::Query));
+        let (names, scope) = (mem::take(&mut self.names), mem::replace(&mut self.scope, Scope::default()));
+        self.open_views.push(path.into());
+        let relation = parse(text, Dialect::Query).and_then(|statements| {
+            let Some((ast::Statement::Select(query), preamble)) = statements.split_last() else {
+                fail!(span, "it has no query")
+            };
+            preamble.iter().try_for_each(|statement| self.statement(statement).map(drop))?;
+            self.query(query, false)
+        });
+        self.open_views.pop();
+        let inner = mem::replace(&mut self.names, names);
+        (self.pragmas, self.scope) = (pragmas, scope);
+        let relation =
+            relation.map_err(|fault| span.fault(fault.kind, format!("in view `{path}`: {}", fault.message)))?;
+        self.names.absorb(inner, span)?;
+        Ok(relation)
+    }
+}
