@@ -2,10 +2,11 @@
 //!
 //! Whatever reads no row is computed here, once. If that fails, the failure is kept for the first row that needs it.
 
+use crate::Direct;
 use crate::evaluate::Frame;
 use crate::kernel::{self, Datum, Memo};
-use crate::narrow::{narrow_comparison, narrow_items};
-use arrow::array::{Array, ArrayRef, new_null_array};
+use crate::narrow::{member_lists, narrow_comparison, narrow_items};
+use arrow::array::{Array, ArrayRef, AsArray, new_null_array};
 use arrow::compute::{concat, filter, is_not_null};
 use arrow::datatypes::DataType;
 use foldhash::HashMap;
@@ -205,6 +206,15 @@ impl<'b> Compiler<'b> {
                     value.ok_or_else(|| error!(BadRequest, "declared parameter {} has no value", index + 1))?,
                 )
             }
+            ExprKind::Subquery(relation) if relation.is_constant => {
+                let rows = Direct::compile(relation, self)
+                    .and_then(|direct| direct.map(|direct| direct.evaluate(None)).transpose());
+                match rows {
+                    Ok(Some(rows)) if rows.num_rows() > 0 => Kind::Constant(rows.column(0).slice(0, 1)),
+                    Ok(_) => Kind::Constant(new_null_array(&ty.arrow_type(), 1)),
+                    Err(error) => Kind::Failure(error),
+                }
+            }
             ExprKind::Subquery(relation) => {
                 let known = self.subqueries.iter().position(|known| known == relation);
                 self.subqueries.extend(known.is_none().then(|| relation.clone()));
@@ -292,7 +302,30 @@ fn simplified_call(function: Function, args: Vec<Arc<Node>>, ty: YqlType) -> Arc
             Some((comparison, args)) => Node::call(Function::Compare(comparison), args, ty),
             None => Node::call(function, args, ty),
         },
-        (Function::In { .. }, [value, list]) => Node::call(function, narrow_items(value, list).unwrap_or(args), ty),
+        (Function::In { .. }, [value, list]) => {
+            // A tuple is in a list only if each member is in its column of it, which a scan can prune by.
+            let mut tests = member_lists(value, list)
+                .into_iter()
+                .map(|args| simplified_call(function, args, ty.clone().nullable()))
+                .collect_vec();
+            tests.push(Node::call(function, narrow_items(value, list).unwrap_or(args), ty.clone()));
+            connect(Function::And, tests, ty)
+        }
+        (Function::And | Function::Or, _) => connect(function, args, ty),
         _ => Node::call(function, args, ty),
     }
+}
+
+/// AND or OR, as one flat list without the constants that make no difference.
+fn connect(function: Function, args: Vec<Arc<Node>>, ty: YqlType) -> Arc<Node> {
+    let mut operands = Vec::new();
+    for arg in &args {
+        match (arg.as_constant().and_then(|value| value.as_boolean().iter().next()?), arg.as_call()) {
+            (Some(value), _) if value == (function == Function::And) => {}
+            (Some(_), _) if !operands.iter().any(|operand: &Arc<Node>| operand.is_fragile) => return arg.clone(),
+            (_, Some((own, nested))) if own == function => operands.extend(nested.iter().cloned()),
+            _ => operands.push(arg.clone()),
+        }
+    }
+    if operands.len() == 1 { operands.remove(0) } else { Node::call(function, operands, ty) }
 }

@@ -5,11 +5,11 @@ use crate::evaluate::Frame;
 use crate::kernel::{self, Datum};
 use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
 use arrow::compute::{FilterBuilder, SortColumn, SortOptions, lexsort_to_indices};
-use arrow::datatypes::SchemaRef;
+use arrow::datatypes::{DataType, SchemaRef};
 use itertools::Itertools;
 use std::{collections::BTreeSet, sync::Arc};
 use weir_types::{Result, arrow_schema, error};
-use weir_yql::{Expr, Relation, Step};
+use weir_yql::{Relation, Step};
 
 /// A compiled relation. It computes only the columns that its result needs.
 pub struct Direct {
@@ -35,9 +35,19 @@ enum Stage {
     Values(Frame),
     Filter(Arc<Node>, Vec<Slot>),
     Project(Vec<(Slot, Arc<Node>)>),
-    Flatten { list: Arc<Node>, item: Slot, kept: Vec<Slot> },
+    Flatten {
+        list: Arc<Node>,
+        item: Slot,
+        kept: Vec<Slot>,
+    },
+    /// One row, with the values of all as a list.
+    Collect(Arc<Node>, Slot),
     Sort(Vec<(Arc<Node>, SortOptions)>, Vec<Slot>),
-    Limit { offset: usize, count: Option<usize>, kept: Vec<Slot> },
+    Limit {
+        offset: usize,
+        count: Option<usize>,
+        kept: Vec<Slot>,
+    },
 }
 
 impl Direct {
@@ -49,11 +59,7 @@ impl Direct {
     pub(crate) fn compile(relation: &Relation, compiler: &mut Compiler) -> Result<Option<Self>> {
         let chain =
             std::iter::successors(Some(relation), |relation| relation.step.inputs().first().copied()).collect_vec();
-        let is_simple = |step: &Step| {
-            !matches!(step, Step::Join { .. } | Step::Aggregate { .. } | Step::Window { .. } | Step::Union(_))
-                && !step.exprs().into_iter().any(Expr::has_subquery)
-        };
-        if !chain.iter().all(|relation| is_simple(&relation.step)) {
+        if !chain.iter().all(|relation| relation.step.is_simple()) {
             return Ok(None);
         }
         let outputs = slots(relation);
@@ -75,7 +81,7 @@ impl Direct {
     fn prepend(&mut self, relation: &Relation, needed: &mut BTreeSet<Slot>, compiler: &mut Compiler) -> Result<()> {
         let (kept, own) = (needed.iter().copied().collect_vec(), slots(relation));
         let wanted = own.iter().positions(|slot| needed.contains(slot)).collect_vec();
-        if matches!(relation.step, Step::Project { .. }) {
+        if matches!(relation.step, Step::Project { .. } | Step::Aggregate { .. }) {
             needed.clear();
         }
         let mut compile = |expr| compiler.compile(expr).inspect(|node| needed.extend(&node.slots));
@@ -105,6 +111,7 @@ impl Direct {
                 wanted.into_iter().map(|index| Ok((own[index], compile(&exprs[index])?))).collect::<Result<_>>()?,
             ),
             Step::Flatten { list, .. } => Stage::Flatten { list: compile(list)?, item: own[own.len() - 1], kept },
+            Step::Aggregate { aggregates, .. } => Stage::Collect(compile(&aggregates[0].args[0])?, own[0]),
             Step::Sort { keys, .. } => {
                 let options = |descending: bool| SortOptions { descending, nulls_first: !descending };
                 Stage::Sort(
@@ -182,6 +189,12 @@ impl Stage {
                 let mut frame = frame.take(kept, &kernel::parents(&lists))?;
                 frame.values.insert(*item, Datum::rows(lists.values().clone()));
                 Ok(frame)
+            }
+            Self::Collect(value, slot) => {
+                let (items, layout) =
+                    (value.evaluate(&frame)?.expand(frame.rows)?, DataType::new_list(value.layout.clone(), true));
+                let list = kernel::list_of(&layout, [frame.rows], items, Some(vec![frame.rows > 0].into()))?;
+                Ok(Frame { rows: 1, values: [(*slot, Datum::rows(list))].into_iter().collect() })
             }
             Self::Sort(keys, kept) => {
                 let column = |(key, options): &(Arc<Node>, SortOptions)| {

@@ -9,7 +9,7 @@ use arrow::compute::filter;
 use itertools::Itertools;
 use std::{cmp::Ordering, sync::Arc};
 use weir_types::YqlType;
-use weir_yql::{Comparison, Function, TypeClass, Value};
+use weir_yql::{Comparison, Function, ListFn, TypeClass, Value};
 
 /// What was widened for a comparison, if widening keeps values apart and in order.
 pub fn widened(node: &Node) -> Option<&Arc<Node>> {
@@ -90,4 +90,22 @@ pub fn narrow_items(value: &Node, list: &Node) -> Option<Vec<Arc<Node>>> {
         Some(items).filter(|items| !items.is_empty() || !value.ty.is_nullable() || lists.values().is_empty())?;
     let ty = YqlType::List(Box::new(inner.ty.clone().nullable()));
     Some(vec![inner.clone(), Node::constant(kernel::list_of(&ty.arrow_type(), [items.len()], items, None).ok()?, ty)])
+}
+
+/// For a tuple that is written out and a constant list: each member, with the distinct values that the list has for it.
+pub fn member_lists(value: &Node, list: &Node) -> Vec<Vec<Arc<Node>>> {
+    let lists = list.as_constant().filter(|list| list.is_valid(0)).and_then(|list| kernel::compact(list).ok());
+    let (Some((Function::Build, members)), Some(lists)) = (value.as_call(), lists) else { return Vec::new() };
+    let with_list = |(index, member): (usize, &Arc<Node>)| {
+        let (items, ty) =
+            (kernel::member(lists.values(), index).ok()?, YqlType::List(Box::new(member.ty.clone().nullable())));
+        let list = Node::constant(kernel::list_of(&ty.arrow_type(), [items.len()], items, None).ok()?, ty.clone());
+        Some(vec![member.clone(), Node::call(Function::List(ListFn::Unique), vec![list], ty)])
+    };
+    members
+        .iter()
+        .enumerate()
+        .filter(|(_, member)| !member.is_fragile && !member.layout.is_nested())
+        .filter_map(with_list)
+        .collect()
 }

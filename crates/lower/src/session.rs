@@ -10,6 +10,7 @@ use datafusion::optimizer::{
     optimize_projections::OptimizeProjections, push_down_filter::PushDownFilter, push_down_limit::PushDownLimit,
     single_distinct_to_groupby::SingleDistinctToGroupBy,
 };
+use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
 use datafusion::prelude::SessionConfig;
 use std::error::Error as StdError;
 use std::sync::Arc;
@@ -24,7 +25,11 @@ pub fn session_state(runtime: Arc<RuntimeEnv>, partitions: usize) -> SessionStat
     options.optimizer.max_passes = 2;
     // Whether a column admits NULL is the YQL type's business, so Arrow's flags need not agree.
     options.execution.skip_physical_aggregate_schema_check = true;
+    // Filters have moved as far as they may. This rule would also move one that can fail above its guard.
+    let mut physical_rules = PhysicalOptimizer::new().rules;
+    physical_rules.retain(|rule| rule.name() != "FilterPushdown");
     SessionStateBuilder::new()
+        .with_physical_optimizer_rules(physical_rules)
         .with_config(config)
         .with_runtime_env(runtime)
         .with_analyzer_rules(Vec::new())

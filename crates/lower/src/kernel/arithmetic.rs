@@ -78,6 +78,16 @@ fn exact(operator: Arithmetic, a: i128, b: i128) -> Option<i128> {
     }
 }
 
+pub fn real(operator: Arithmetic, a: f64, b: f64) -> f64 {
+    match operator {
+        Add => a + b,
+        Subtract => a - b,
+        Multiply => a * b,
+        Divide => a / b,
+        Remainder => a % b,
+    }
+}
+
 pub fn checked(call: &Call, operator: Arithmetic) -> Result<ArrayRef> {
     from_digits(each_pair(call, |a, b| exact(operator, a, b))?, call.ty)
 }
@@ -157,13 +167,7 @@ fn special(operator: Arithmetic, a: i128, b: i128) -> i128 {
         DECIMAL_INF => f64::INFINITY * digits.signum() as f64,
         _ => digits.signum() as f64,
     });
-    let result = match operator {
-        Add => x + y,
-        Subtract => x - y,
-        Multiply => x * y,
-        Divide => x / y,
-        Remainder => x % y,
-    };
+    let result = real(operator, x, y);
     match result {
         _ if result.is_nan() => DECIMAL_NAN,
         _ if result.is_infinite() => DECIMAL_INF * result.signum() as i128,

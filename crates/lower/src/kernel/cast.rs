@@ -1,7 +1,7 @@
 //! Conversions between types. A value with no counterpart becomes NULL, or fails the query.
 
 use super::datum::{as_bytes, counts};
-use super::nested::{compact, item_field, just, list_of, member, present, rearrange, span, struct_of, with_nulls};
+use super::nested::{compact, item_field, just, list_of, member, present, struct_of, with_nulls, without_null_items};
 use super::{Call, as_text, time};
 use arrow::array::{
     Array, ArrayRef, AsArray, BinaryViewBuilder, Decimal128Array, Int64Array, StringViewArray, new_null_array,
@@ -47,12 +47,8 @@ fn convert(array: &ArrayRef, from: &YqlType, to: &YqlType, must_fit: bool) -> Re
             return list_of(&layout, lists.offsets().lengths(), none, lists.nulls().cloned());
         }
         let items = convert(lists.values(), &from_item, &to_item, must_fit)?;
-        if to_item.is_nullable() || items.null_count() == 0 {
-            return list_of(&layout, lists.offsets().lengths(), items, lists.nulls().cloned());
-        }
-        return rearrange(&layout, &lists, &items, |row, kept| {
-            kept.extend(span(&lists, row).filter(|item| items.is_valid(*item)).map(|item| item as u32));
-        });
+        let lists = list_of(&layout, lists.offsets().lengths(), items, lists.nulls().cloned())?;
+        return if to_item.is_nullable() { Ok(lists) } else { without_null_items(&lists) };
     }
     if let (Some(from_parts), Some(to_parts)) = (own.parts(), other.parts()) {
         let (mut members, mut nulls) = (Vec::new(), array.nulls().cloned());

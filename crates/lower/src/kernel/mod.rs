@@ -7,19 +7,26 @@ mod basic;
 mod cast;
 mod compare;
 mod datum;
+mod digest;
+mod json;
+mod json_path;
+mod json_text;
 mod like;
 mod list;
 mod math;
 mod nested;
+mod regex;
 mod string;
 mod time;
 mod time_text;
+mod unicode;
+mod url;
 
 pub use cast::cast;
 use compare::plain_nans;
 pub use compare::plain_zeros;
 pub use datum::Datum;
-pub use nested::{compact, list_of, parents, present, take};
+pub use nested::{compact, list_of, member, parents, present, take};
 
 use crate::compile::Node;
 use arrow::array::{ArrayRef, AsArray, BinaryViewBuilder, BooleanArray, Float64Array, Int64Array};
@@ -34,10 +41,22 @@ use weir_yql::{Function, limits};
 #[derive(Default)]
 pub struct Memo(OnceLock<Arc<dyn Any + Send + Sync>>);
 
+impl Memo {
+    fn get_or_try<T: Any + Send + Sync>(&self, prepare: impl FnOnce() -> Result<T>) -> Result<Arc<T>> {
+        if let Some(known) = self.0.get().and_then(|known| known.clone().downcast().ok()) {
+            return Ok(known);
+        }
+        let prepared = Arc::new(prepare()?);
+        self.0.get_or_init(|| prepared.clone());
+        Ok(prepared)
+    }
+}
+
 /// One call, over one batch.
 pub struct Call<'a> {
     /// The result's type, without its `?`.
     ty: &'a YqlType,
+    is_optional: bool,
     layout: &'a DataType,
     nodes: &'a [Arc<Node>],
     args: Vec<Datum>,
@@ -48,7 +67,16 @@ pub struct Call<'a> {
 
 impl<'a> Call<'a> {
     pub fn new(node: &'a Node, nodes: &'a [Arc<Node>], args: Vec<Datum>, rows: usize, memo: &'a Memo) -> Self {
-        Self { ty: node.ty.required(), layout: &node.layout, nodes, args, rows, memo, failure: OnceCell::new() }
+        Self {
+            ty: node.ty.required(),
+            is_optional: node.ty.is_nullable(),
+            layout: &node.layout,
+            nodes,
+            args,
+            rows,
+            memo,
+            failure: OnceCell::new(),
+        }
     }
 
     pub fn run(self, function: Function) -> Result<ArrayRef> {
@@ -74,6 +102,11 @@ impl<'a> Call<'a> {
             Function::Time(function) => time::run(&self, function),
             Function::List(function) => list::run(&self, function),
             Function::Math(function) => math::run(&self, function),
+            Function::Json(function) => json::run(&self, function),
+            Function::Unicode(function) => unicode::run(&self, function),
+            Function::Regex(function) => regex::run(&self, function),
+            Function::Url(function) => url::run(&self, function),
+            Function::Digest(function) => digest::run(&self, function),
             Function::And | Function::Or | Function::If | Function::Coalesce => {
                 bail!(Internal, "{function:?} has no kernel")
             }
@@ -102,14 +135,10 @@ impl<'a> Call<'a> {
 
     /// What `prepare` makes of the arguments from `first` on, kept for later batches if they never change.
     fn prepared<T: Any + Send + Sync>(&self, first: usize, prepare: impl FnOnce() -> Result<T>) -> Result<Arc<T>> {
-        if let Some(known) = self.memo.0.get().and_then(|known| known.clone().downcast().ok()) {
-            return Ok(known);
+        match self.nodes[first..].iter().all(|node| node.is_settled()) {
+            true => self.memo.get_or_try(prepare),
+            false => prepare().map(Arc::new),
         }
-        let prepared = Arc::new(prepare()?);
-        if self.nodes[first..].iter().all(|node| node.is_settled()) {
-            self.memo.0.get_or_init(|| prepared.clone());
-        }
-        Ok(prepared)
     }
 
     fn each_bool(&self, row: impl FnMut(usize) -> Option<bool>) -> Result<ArrayRef> {

@@ -124,3 +124,11 @@ pub fn rearrange(
     }
     list_of(layout, lengths, take(items, &picked.into())?, lists.nulls().cloned())
 }
+
+pub fn without_null_items(array: &ArrayRef) -> Result<ArrayRef> {
+    let lists = array.as_list::<i32>();
+    let Some(nulls) = lists.values().nulls().filter(|nulls| nulls.null_count() > 0) else { return Ok(array.clone()) };
+    rearrange(array.data_type(), lists, lists.values(), |row, kept| {
+        kept.extend(span(lists, row).filter(|item| nulls.is_valid(*item)).map(|item| item as u32));
+    })
+}

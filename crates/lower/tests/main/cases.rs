@@ -31,10 +31,11 @@ fn shared_examples_pass() {
     assert!(failures.is_empty(), "{}", failures.join("\n"));
 }
 
-/// JSON output shows an interval as microseconds.
+/// JSON output shows an interval as microseconds, and a timestamp with all its digits.
 fn as_printed(value: Value, ty: &YqlType) -> Value {
-    match value.as_str().filter(|_| *ty.required() == YqlType::Interval) {
-        Some(text) => (weir_types::text::parse_interval(text.as_bytes()).unwrap() as i64).into(),
-        None => value,
+    match (value.as_str(), ty.required()) {
+        (Some(text), YqlType::Interval) => (weir_types::text::parse_interval(text.as_bytes()).unwrap() as i64).into(),
+        (Some(text), YqlType::Timestamp) if !text.contains('.') => text.replace('Z', ".000000Z").into(),
+        _ => value,
     }
 }

@@ -31,4 +31,4 @@ macro_rules! scripts {
     )+};
 }
 
-scripts!(operators, conversions, select, joins, aggregates, windows, containers, strings, times);
+scripts!(operators, conversions, select, joins, aggregates, windows, containers, strings, times, json);

@@ -31,7 +31,7 @@ fn tests(filter: &str) -> String {
     };
     let direct = Direct::new(relation, &bindings).unwrap().unwrap();
     let direct =
-        direct.scan().unwrap().tests.iter().map(|(index, test)| show(&schema.columns[*index].name, test)).join("; ");
+        direct.scan().unwrap().tests.iter().map(|(index, test)| show(&schema.columns[*index].name, test)).collect_vec();
 
     let mut planned = Vec::new();
     let plan = session_state(Arc::default(), 1).optimize(&database.plan(relation, &bindings).unwrap()).unwrap();
@@ -43,8 +43,8 @@ fn tests(filter: &str) -> String {
         Ok(TreeNodeRecursion::Continue)
     };
     plan.apply(visit).unwrap();
-    assert_eq!(direct, planned.join("; "));
-    direct
+    assert!(direct.iter().sorted().eq(planned.iter().sorted()), "{direct:?} {planned:?}");
+    direct.join("; ")
 }
 
 #[test]
@@ -68,4 +68,7 @@ fn lists_nulls_and_flags_reach_the_scan() {
     assert_eq!(tests("k IN ListFromRange(0, 1000)"), "k In 0,1,2,3");
     assert_eq!(tests("(k, small) = (7, 8) AND Unwrap(f) > 1"), "k Eq 7; small Eq 8");
     assert_eq!(tests("(k, small) > (7, 8)"), "k Ge 7");
+    assert_eq!(tests("k IN (SELECT id FROM AS_TABLE([<|id: 4|>, <|id: 2|>]))"), "k In 4,2");
+    assert_eq!(tests("(k, name) IN ((1, 'a'), (2, 'a'))"), r#"k In 1,2; name In "a""#);
+    assert_eq!(tests("(k, small) IN (SELECT (a, b) FROM AS_TABLE([<|a: 1, b: 2|>]))"), "k In 1; small In 2");
 }

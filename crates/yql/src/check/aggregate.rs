@@ -32,6 +32,9 @@ impl Checker<'_> {
         let (Rule::Aggregate(rule) | Rule::Window(rule)) = entry.rule else {
             fail!(span, "{name} is not an aggregate")
         };
+        if self.names.in_lambda() {
+            fail!(span, "a lambda cannot hold {name}; pass its result as an argument");
+        }
         if call.star != (call.args.is_empty() && name == "COUNT") {
             fail!(span, "{}", if call.star { "only COUNT takes `*`, and then nothing else" } else { "write COUNT(*)" });
         }

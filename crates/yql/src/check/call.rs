@@ -171,6 +171,9 @@ impl Checker<'_> {
 
     pub(super) fn function(&self, name: &str, span: Span) -> Result<&'static Entry> {
         library::find(name).filter(|entry| entry.is_public() || self.names.in_formula()).ok_or_else(|| {
+            if library::is_left_out(name) {
+                return span.unsupported(format!("the function {name}"));
+            }
             let hint = suggestion(name, library::public_names());
             fault!(span, "unknown function `{name}`{hint}")
         })

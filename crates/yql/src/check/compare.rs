@@ -5,7 +5,7 @@ use super::expr::{and, is_null, member, not, or, strict};
 use super::types::{TypeClass, common_type, is_comparable, optional_if};
 use super::{Arg, Checker, Term};
 use crate::syntax::{Result, Span, fail, fault};
-use crate::{Aggregate, AggregateFn, Comparison, Expr, ExprKind, Function, ListFn, Relation, Step};
+use crate::{Comparison, Expr, ExprKind, Function, ListFn, Relation};
 use itertools::Itertools;
 use weir_types::YqlType;
 
@@ -98,7 +98,7 @@ impl Checker<'_> {
     pub(super) fn is_in(&mut self, value: Expr, items: &Arg) -> Result<Expr> {
         let span = items.span;
         let list = match &items.term {
-            Term::Table(relation) => self.collect(relation, span)?,
+            Term::Table(relation) => relation.collect(only_column(relation, span)?),
             _ => items.value()?,
         };
         let list = match list.ty.required() {
@@ -138,9 +138,16 @@ impl Checker<'_> {
     }
 
     /// IN with its items written out.
-    fn is_among(&self, value: Expr, items: Vec<Expr>, span: Span) -> Result<Expr> {
-        let is_small_tuples = value.ty.required().parts().is_some() && items.len() <= 16;
-        if is_small_tuples || items.iter().any(|item| item.facts.varies) {
+    pub(super) fn is_among(&self, value: Expr, mut items: Vec<Expr>, span: Span) -> Result<Expr> {
+        if let Some(parts) = value.ty.required().parts() {
+            for item in
+                items.iter_mut().filter(|item| matches!(&item.ty, YqlType::Tuple(own) if own.len() == parts.len()))
+            {
+                let adapted = parts.iter().enumerate().map(|(index, ty)| adapt(&member(item, index), ty, span));
+                *item = super::build_tuple(adapted.try_collect()?);
+            }
+        }
+        if items.iter().any(|item| item.facts.varies) {
             let tests = items.iter().map(|item| {
                 let test = self.compare(Comparison::Eq, &value, item, span)?;
                 let skips_null = !self.pragmas.ansi_in && item.ty.is_nullable();
@@ -160,17 +167,6 @@ impl Checker<'_> {
         let item_type = optional_if(items.iter().any(|item| item.ty.is_nullable()), ty.clone());
         let items = items.iter().map(|item| widen(item, &item_type)).collect_vec();
         Ok(self.membership(widen(&value, &ty), Expr::call(ListFn::Make, items, YqlType::List(Box::new(item_type)))))
-    }
-
-    /// The one column of a subquery, as a list.
-    fn collect(&mut self, relation: &Relation, span: Span) -> Result<Expr> {
-        let column = only_column(relation, span)?;
-        let ty = YqlType::List(Box::new(column.ty.clone()));
-        let aggregate = Aggregate { function: AggregateFn::List, args: vec![column], distinct: false, filter: None };
-        let step = Step::Aggregate { input: relation.clone(), keys: vec![], aggregates: vec![aggregate] };
-        let list = Relation::new(step, vec![self.field("items", ty.clone().nullable())]);
-        let list = Expr::new(ExprKind::Subquery(list), ty.clone().nullable());
-        Ok(Expr::call(Function::Coalesce, [list, Expr::call(ListFn::Make, [], ty.clone())], ty))
     }
 
     pub(super) fn exists(&mut self, relation: Relation) -> Expr {

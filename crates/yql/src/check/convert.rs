@@ -3,7 +3,7 @@
 use super::types::{Castable, TypeClass, castable, common_type, convertible, optional_if};
 use super::{Arg, Checker};
 use crate::syntax::{Result, Span, fail, fault};
-use crate::{Expr, Function, Value};
+use crate::{Expr, ExprKind, Function, Value};
 use weir_types::text::{self, Invalid};
 use weir_types::{Column, YqlType};
 
@@ -84,6 +84,9 @@ pub(super) fn widen(expr: &Expr, base: &YqlType) -> Expr {
     let to = optional_if(expr.ty.is_nullable(), base.clone());
     if expr.ty == to {
         return expr.clone();
+    }
+    if let (ExprKind::Call(Function::Build, parts), YqlType::Tuple(types)) = (&expr.kind, &to) {
+        return super::build_tuple(parts.iter().zip(types).map(|(part, ty)| widen(part, ty)).collect());
     }
     retype_literal(expr, &to).unwrap_or_else(|| Expr::call(Function::Cast, [expr.clone()], to))
 }

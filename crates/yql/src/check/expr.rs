@@ -10,10 +10,11 @@ use weir_types::{Column, YqlType};
 
 impl Checker<'_> {
     pub(super) fn expr(&mut self, expr: &ast::Expr) -> Result<Expr> {
-        match self.term(expr)? {
-            Term::Value(value) => Ok(value),
-            term => Arg { name: None, term, span: expr.span }.value(),
-        }
+        self.arg(expr)?.value()
+    }
+
+    pub(super) fn arg(&mut self, expr: &ast::Expr) -> Result<Arg> {
+        Ok(Arg { name: None, term: self.term(expr)?, span: expr.span })
     }
 
     pub(super) fn spanned(&mut self, expr: &ast::Expr) -> Result<(Expr, Span)> {
@@ -55,10 +56,13 @@ impl Checker<'_> {
             Syntax::Name(name) if name.contains("::") && !self.scope.has_column(name) => {
                 return Ok(Term::Function(self.function(name, span)?, None));
             }
+            Syntax::Name(name) if self.names.hides_columns() => {
+                fail!(span, "a named lambda cannot read the column `{name}`; pass it as an argument")
+            }
             Syntax::Name(name) => self.scope.column(None, name, span)?,
             Syntax::Binding(name) => return self.names.get(name, span),
             Syntax::Type(ty) => return Ok(Term::Type(ty.clone())),
-            Syntax::Lambda(lambda) => return Ok(self.names.close_over(lambda)),
+            Syntax::Lambda(lambda) => return Ok(self.names.close_over(lambda, !self.scope.columns.is_empty())),
             Syntax::Call(call) => return self.call(call, span),
             Syntax::Builtin(name, args) => {
                 let (callee, args) = (Term::Function(self.function(name, span)?, None), self.args(args)?);
@@ -68,7 +72,7 @@ impl Checker<'_> {
                 fail!(span, "a lambda cannot hold SELECT; name the subquery outside it")
             }
             Syntax::Subquery(query) => return Ok(Term::Table(self.query(query, false)?)),
-            Syntax::Member(parent, name) => match expr.as_column() {
+            Syntax::Member(parent, name) => match expr.as_column().filter(|_| !self.names.hides_columns()) {
                 Some((Some(table), _)) if self.scope.has_table(table) || !self.scope.has_column(table) => {
                     self.scope.column(Some(table), &name.text, span)?
                 }
@@ -100,8 +104,18 @@ impl Checker<'_> {
                 if *symmetric { or(vec![within(&low, &high)?, within(&high, &low)?]) } else { within(&low, &high)? }
             }
             Syntax::In(operands) => {
-                let (value, items) = (self.expr(&operands[0])?, self.term(&operands[1])?);
-                self.is_in(value, &Arg { name: None, term: items, span: operands[1].span })?
+                let value = self.expr(&operands[0])?;
+                match &operands[1].kind {
+                    // Not as a tuple, whose type would have a part for each item.
+                    Syntax::Tuple(items) => {
+                        let items = items.iter().map(|item| self.expr(item)).try_collect()?;
+                        self.is_among(value, items, operands[1].span)?
+                    }
+                    _ => {
+                        let items = self.arg(&operands[1])?;
+                        self.is_in(value, &items)?
+                    }
+                }
             }
             Syntax::Case { subject, branches, otherwise } => self.case(subject.as_deref(), branches, otherwise)?,
             Syntax::Tuple(items) => build_tuple(items.iter().map(|item| self.expr(item)).try_collect()?),

@@ -35,6 +35,8 @@ struct Visible {
     /// Global definitions are numbered; this is the first that is out of sight.
     globals: usize,
     locals: Rc<Vec<(String, Term)>>,
+    /// Only a lambda that is written inside a query sees its columns.
+    hides_columns: bool,
 }
 
 #[derive(Default)]
@@ -86,8 +88,13 @@ impl Names {
         Ok(())
     }
 
-    pub fn close_over(&self, lambda: &Arc<ast::Lambda>) -> Term {
-        Term::Lambda(Closure { lambda: lambda.clone(), visible: self.visible.clone() })
+    pub fn hides_columns(&self) -> bool {
+        self.visible.hides_columns
+    }
+
+    pub fn close_over(&self, lambda: &Arc<ast::Lambda>, in_query: bool) -> Term {
+        let visible = Visible { hides_columns: self.visible.hides_columns || !in_query, ..self.visible.clone() };
+        Term::Lambda(Closure { lambda: lambda.clone(), visible })
     }
 
     pub fn get(&self, name: &str, span: Span) -> Result<Term> {
@@ -199,7 +206,7 @@ impl Checker<'_> {
         mut lets: Option<&mut Vec<(VariableId, Expr)>>,
     ) -> Result<Term> {
         let outer_names = mem::replace(&mut self.names.visible, closure.visible.clone());
-        let outer_scope = mem::take(&mut self.scope);
+
         self.names.calls_open += 1;
         let mut body = || {
             for (index, name) in closure.lambda.parameters.iter().enumerate() {
@@ -219,7 +226,7 @@ impl Checker<'_> {
         };
         let term = body();
         self.names.calls_open -= 1;
-        (self.names.visible, self.scope) = (outer_names, outer_scope);
+        self.names.visible = outer_names;
         term
     }
 

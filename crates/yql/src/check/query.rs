@@ -2,7 +2,7 @@
 
 use super::compare::{align, check_comparable, only_column, pair_parts};
 use super::convert::{require, shared_type};
-use super::expr::and;
+use super::expr::{and, is_null, not, or};
 use super::scope::{Grouping, Scope, ScopeColumn, Windowing};
 use super::{Arg, Checker, Term};
 use crate::syntax::ast::{self, SetOperator};
@@ -167,24 +167,32 @@ impl Checker<'_> {
                 ast::ExprKind::Unary(ast::Unary::Not, test) => (&**test, true),
                 _ => (conjunct, false),
             };
-            let ast::ExprKind::In(operands) = &test.kind else {
-                tests.push(self.condition(conjunct)?);
-                continue;
+            let operands = match &test.kind {
+                ast::ExprKind::In(operands) if !matches!(operands[1].kind, ast::ExprKind::Tuple(_)) => operands,
+                _ => {
+                    tests.push(self.condition(conjunct)?);
+                    continue;
+                }
             };
-            let value = self.expr(&operands[0])?;
-            let items = Arg { name: None, term: self.term(&operands[1])?, span: operands[1].span };
-            if let Term::Table(table) = &items.term {
+            let (value, items) = (self.expr(&operands[0])?, self.arg(&operands[1])?);
+            if let Term::Table(table) = &items.term
+                && value.facts.varies
+                && !table.is_constant
+            {
                 let column = only_column(table, items.span)?;
                 let pairs = pair_parts(&value, &column).unwrap_or_else(|| vec![(value.clone(), column)]);
                 let keys: Vec<_> = pairs.iter().map(|(a, b)| align(a, b, false, test.span)).try_collect()?;
                 let has_nulls = keys.iter().any(|(a, b)| a.ty.is_nullable() || b.ty.is_nullable());
-                if value.facts.varies && !keys.is_empty() && !(negated && has_nulls) {
+                if keys.len() == 1 || !keys.is_empty() && !(negated && has_nulls) {
+                    if negated {
+                        tests.extend(self.null_guards(&keys[0], table));
+                    }
                     joins.push((table.clone(), if negated { JoinKind::LeftOnly } else { JoinKind::LeftSemi }, keys));
                     continue;
                 }
             }
             let test = self.is_in(value, &items)?;
-            tests.push(if negated { super::not(test) } else { test });
+            tests.push(if negated { not(test) } else { test });
         }
         if !tests.is_empty() {
             relation = filter(relation, and(tests));
@@ -195,6 +203,19 @@ impl Checker<'_> {
             relation = checked(Relation::new(step, fields), predicate.span)?;
         }
         checked(relation, predicate.span)
+    }
+
+    /// What NOT IN asks beyond finding no match, since NULL on either side makes it unknown.
+    fn null_guards(&mut self, (value, item): &(Expr, Expr), items: &Relation) -> Vec<Expr> {
+        let mut guards = Vec::new();
+        if value.ty.is_nullable() {
+            let no_items = self.pragmas.ansi_in.then(|| not(self.exists(items.clone())));
+            guards.push(or([not(is_null(value.clone()))].into_iter().chain(no_items).collect()));
+        }
+        if item.ty.is_nullable() && self.pragmas.ansi_in {
+            guards.push(not(self.exists(filter(items.clone(), is_null(item.clone())))));
+        }
+        guards
     }
 
     /// The select list, with `*` spelt out.

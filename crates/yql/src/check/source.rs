@@ -151,7 +151,7 @@ impl Checker<'_> {
 
     /// `TableRow()`: every column in reach, as a struct.
     pub(crate) fn table_row(&mut self, span: Span) -> Result<Expr> {
-        if self.scope.columns.is_empty() {
+        if self.scope.columns.is_empty() || self.names.hides_columns() {
             fail!(span, "TableRow needs a FROM");
         }
         self.scope.reads.push((0, span));

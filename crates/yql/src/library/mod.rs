@@ -8,21 +8,27 @@ mod aggregates;
 mod basic;
 mod containers;
 mod datetime;
+mod json;
+mod json_path;
 mod lists;
 mod manual;
 mod math;
 mod pattern;
 mod signature;
 mod strings;
+mod text;
 
 pub use basic::BasicFn;
 pub use datetime::{Period, TimeFn, TimePart};
+pub use json::{JsonFn, Outcome, Route, Wrapper};
+pub use json_path::{JsonPath, Method, PathExpr};
 pub use lists::ListFn;
 pub use manual::manual;
 pub use math::MathFn;
 pub use pattern::{LikePiece, Pattern, compile_pattern, like_pieces};
 pub(crate) use signature::bind;
 pub use strings::{StringFn, unescape_c};
+pub use text::{DigestFn, RegexFn, UnicodeFn, UrlFn, capture_names};
 
 use crate::Expr;
 use crate::check::{Aggregation, Call, Checker, Term};
@@ -75,6 +81,11 @@ pub enum Function {
     Time(TimeFn),
     List(ListFn),
     Math(MathFn),
+    Json(JsonFn),
+    Unicode(UnicodeFn),
+    Regex(RegexFn),
+    Url(UrlFn),
+    Digest(DigestFn),
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -110,7 +121,10 @@ pub enum Bits {
 impl Function {
     /// Whether failing the query on some values is part of its meaning.
     pub fn may_fail(self) -> bool {
-        matches!(self, Self::Convert | Self::Basic(BasicFn::Unwrap | BasicFn::Ensure))
+        match self {
+            Self::Json(function) => function.may_fail(),
+            other => matches!(other, Self::Convert | Self::Basic(BasicFn::Unwrap | BasicFn::Ensure)),
+        }
     }
 
     /// Whether the same arguments can give another result.
@@ -148,7 +162,15 @@ macro_rules! function_from {
     )+};
 }
 
-function_from!(Basic(BasicFn), String(StringFn), Time(TimeFn), List(ListFn), Math(MathFn));
+function_from!(
+    Basic(BasicFn),
+    String(StringFn),
+    Time(TimeFn),
+    List(ListFn),
+    Math(MathFn),
+    Json(JsonFn),
+    Regex(RegexFn)
+);
 
 pub(crate) struct Entry {
     /// With spaces between them; the first is the usual one.
@@ -197,7 +219,13 @@ static GROUPS: &[&Group] = &[
     &containers::DICTS,
     &containers::STRUCTS,
     &strings::STRING,
+    &text::UNICODE,
+    &text::RE2,
     &datetime::DATETIME,
+    &json::SQL_JSON,
+    &json::YSON,
+    &text::URL,
+    &text::DIGEST,
     &math::MATH,
 ];
 
@@ -232,6 +260,16 @@ pub(crate) fn find(name: &str) -> Option<&'static Entry> {
     static INDEX: LazyLock<HashMap<String, &Entry>> =
         LazyLock::new(|| all_names().map(|(name, entry)| (fold(name), entry)).collect());
     INDEX.get(&fold(name)).copied()
+}
+
+/// Whether YDB has a function of this name that Weir does not.
+pub(crate) fn is_left_out(name: &str) -> bool {
+    #[rustfmt::skip]
+    const PREFIXES: [&str; 22] = [
+        "Variant", "AsVariant", "Enum", "AsEnum", "AsTagged", "Untag", "Way", "Visit", "Callable", "Pickle", "Unpickle", "Histogram", "TopFreq", "Mode",
+        "Digest::CityHash", "Digest::FarmHash", "Digest::MurMur", "Digest::IntHash", "Digest::NumericHash", "Pire::", "Hyperscan::", "Ip::",
+    ];
+    PREFIXES.iter().any(|prefix| name.get(..prefix.len()).is_some_and(|start| start.eq_ignore_ascii_case(prefix)))
 }
 
 pub(crate) fn public_names() -> impl Iterator<Item = &'static str> {

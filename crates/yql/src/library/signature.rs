@@ -72,7 +72,7 @@ pub(crate) fn bind(checker: &mut Checker, call: &Call) -> Result<(Vec<Expr>, Yql
             fault.message = format!("in {name}{signature}: {}", fault.message);
             fault
         })?;
-        if result.contains(base) && matches!(base, "Str" | "Time") {
+        if result.trim_end_matches('?') == base && matches!(base, "Str" | "Time") {
             generic.get_or_insert_with(|| value.ty.required().to_string());
         }
         optional |= value.ty.is_nullable() && base == parameter.ty;

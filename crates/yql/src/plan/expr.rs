@@ -79,6 +79,9 @@ pub(crate) struct Facts {
     pub varies: bool,
     /// Whether it is there to fail the query on some values.
     pub may_fail: bool,
+    pub is_random: bool,
+    /// Whether it holds a subquery that is not constant.
+    pub needs_planner: bool,
 }
 
 impl Expr {
@@ -91,6 +94,8 @@ impl Expr {
             facts.query_size = facts.query_size.saturating_add(part.facts.query_size);
             facts.varies |= part.facts.varies;
             facts.may_fail |= part.facts.may_fail;
+            facts.is_random |= part.facts.is_random;
+            facts.needs_planner |= part.facts.needs_planner;
         };
         match &kind {
             ExprKind::Literal(_) | ExprKind::Parameter(_) => {}
@@ -101,8 +106,12 @@ impl Expr {
             ExprKind::Call(function, args) => {
                 args.iter().for_each(add);
                 facts.may_fail |= function.may_fail();
+                facts.is_random |= function.is_random();
             }
-            ExprKind::Subquery(relation) => (facts.query_depth, facts.query_size) = (relation.depth, relation.size),
+            ExprKind::Subquery(relation) => {
+                (facts.query_depth, facts.query_size) = (relation.depth, relation.size);
+                facts.needs_planner = !relation.is_constant;
+            }
         }
         facts.depth += 1;
         facts.size = facts.size.saturating_add(1);
@@ -140,8 +149,9 @@ impl Expr {
         }
     }
 
+    /// Whether it holds a subquery other than a constant one.
     pub fn has_subquery(&self) -> bool {
-        self.facts.query_size > 0
+        self.facts.needs_planner
     }
 }
 

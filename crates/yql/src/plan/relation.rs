@@ -30,6 +30,8 @@ pub struct Relation(Arc<RelationNode>);
 pub struct RelationNode {
     pub step: Step,
     pub fields: Vec<Field>,
+    /// Whether it reads no table, is not random, and has only steps that need no planner.
+    pub is_constant: bool,
     pub(crate) depth: u32,
     pub(crate) size: u32,
 }
@@ -183,6 +185,11 @@ pub struct Window {
 
 impl Relation {
     pub(crate) fn new(step: Step, fields: Vec<Field>) -> Self {
+        let step = super::lookup::narrow_join(step);
+        let is_constant = !matches!(step, Step::Scan { .. })
+            && step.is_simple()
+            && step.inputs().iter().all(|input| input.is_constant)
+            && !step.exprs().iter().any(|expr| expr.facts.is_random);
         let (mut depth, mut size) = (0, 1u32);
         let mut add = |part_depth: u32, part_size: u32| {
             depth = depth.max(part_depth);
@@ -190,7 +197,7 @@ impl Relation {
         };
         step.inputs().iter().for_each(|input| add(input.depth, input.size));
         step.exprs().iter().for_each(|expr| add(expr.facts.query_depth, expr.facts.query_size));
-        Self(Arc::new(RelationNode { step, fields, depth: depth + 1, size }))
+        Self(Arc::new(RelationNode { step, fields, is_constant, depth: depth + 1, size }))
     }
 
     pub fn columns(&self) -> Vec<Column> {
@@ -199,6 +206,23 @@ impl Relation {
 }
 
 impl Step {
+    /// Whether it works on the rows of at most one input with nothing but expressions, a sort or a list of them all.
+    pub fn is_simple(&self) -> bool {
+        let has_simple_form = match self {
+            Self::Join { .. } | Self::Window { .. } | Self::Union(_) => false,
+            Self::Aggregate { input, keys, aggregates } => {
+                input.is_constant
+                    && keys.is_empty()
+                    && matches!(
+                        aggregates[..],
+                        [Aggregate { function: AggregateFn::List, distinct: false, filter: None, .. }]
+                    )
+            }
+            _ => true,
+        };
+        has_simple_form && !self.exprs().into_iter().any(Expr::has_subquery)
+    }
+
     pub fn inputs(&self) -> Vec<&Relation> {
         match self {
             Self::Scan { .. } | Self::Values(_) => vec![],

@@ -69,15 +69,8 @@ impl Fault {
         }
         let length = (self.span.end - self.span.start) as usize;
         let carets = rest.char_indices().take_while(|(at, _)| *at < length).take(CONTEXT_CHARS).count();
-        let message = format!(
-            "{}:{}: {}\n  {}\n  {:indent$}{}",
-            position.line,
-            position.column,
-            self.message,
-            shown.trim_end(),
-            "",
-            "^".repeat(carets.max(1))
-        );
+        let message =
+            format!("{}\n  {}\n  {:indent$}{}", self.message, shown.trim_end(), "", "^".repeat(carets.max(1)));
         Error { kind: self.kind, message, position: Some(position) }
     }
 }

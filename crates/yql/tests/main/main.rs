@@ -1,0 +1,103 @@
+//! The compiler by itself: its errors, its limits and its manual.
+
+mod limits;
+
+use itertools::Itertools;
+use std::sync::Arc;
+use weir_types::{Column, Result, YqlType};
+use weir_yql::{Catalog, Dialect, Script, Statement, TableSchema, normalize_path};
+
+/// Two tables: `items`, with a key, and `logs/day`, without.
+struct Tables;
+
+impl Catalog for Tables {
+    fn table(&self, path: &str) -> Option<Arc<TableSchema>> {
+        let columns = vec![
+            Column::new("id", YqlType::Uint64),
+            Column::new("name", YqlType::Utf8.nullable()),
+            Column::new("price", YqlType::Double.nullable()),
+            Column::new("doc", YqlType::Json.nullable()),
+        ];
+        let position = self.paths().iter().position(|known| known == path)?;
+        Some(Arc::new(TableSchema::new(columns, if position == 0 { vec![0] } else { vec![] })))
+    }
+
+    fn paths(&self) -> Vec<String> {
+        vec!["items".into(), "logs/day".into()]
+    }
+}
+
+fn compile(text: &str) -> Result<Script> {
+    weir_yql::compile(text, &Tables, Dialect::Query)
+}
+
+impl goldenscript::Runner for Tables {
+    fn run(&mut self, command: &goldenscript::Command) -> Result<String, Box<dyn std::error::Error>> {
+        let describe = |statement: &Statement| match statement {
+            Statement::Select { columns, .. } => {
+                columns.iter().map(|column| format!("{}: {}", column.name, column.ty)).join(", ")
+            }
+            Statement::CreateTable(table) => {
+                format!("create {} split at {:?}", table.path, table.partitioning.split_keys)
+            }
+            Statement::Write(write) => format!("{:?} {} {:?}", write.mode, write.table, write.columns),
+            _ => "ok".into(),
+        };
+        Ok(match compile(&command.name) {
+            Ok(script) => script.statements.iter().map(describe).join("\n"),
+            Err(error) => format!("{:?} {error}", error.kind),
+        })
+    }
+}
+
+#[test]
+fn errors() {
+    goldenscript::run(&mut Tables, "tests/scripts/errors").unwrap();
+}
+
+#[test]
+fn statements() {
+    goldenscript::run(&mut Tables, "tests/scripts/statements").unwrap();
+}
+
+#[test]
+fn an_error_counts_lines_and_characters() {
+    let position = compile("-- é\nSELECT 'é',\tnmae FROM items").unwrap_err().position.unwrap();
+    assert_eq!((position.line, position.column), (2, 13));
+}
+
+#[test]
+fn the_ansi_lexer_quotes_names_and_nests_comments() {
+    let script = compile("--!ansi_lexer\nSELECT \"name\" || 'it''s \\' AS \"a\"\"b\" /* /* */ */ FROM items").unwrap();
+    assert!(matches!(&script.statements[0], Statement::Select { columns, .. } if columns[0].name == "a\"b"));
+}
+
+#[test]
+fn the_legacy_dialect_needs_as() {
+    assert!(weir_yql::compile("SELECT id n FROM items", &Tables, Dialect::Legacy).is_err());
+    assert!(weir_yql::compile("PRAGMA AnsiOptionalAs; SELECT id n FROM items", &Tables, Dialect::Legacy).is_ok());
+}
+
+#[test]
+fn paths_are_normalised() {
+    for (prefix, path, normal) in
+        [("", "/local/a//b/", "a/b"), ("a/b", "../c", "a/c"), ("x", "/local", ""), ("/", "local/a", "a")]
+    {
+        assert_eq!(normalize_path(prefix, path).unwrap(), normal);
+    }
+    for outside in ["..", "/other/a", "/", "a\0"] {
+        assert!(normalize_path("", outside).is_err(), "{outside}");
+    }
+}
+
+#[test]
+fn the_manual_lists_every_function() {
+    let path = "../../docs/functions.md";
+    if std::env::var_os("UPDATE_GOLDENFILES").is_some() {
+        std::fs::write(path, weir_yql::manual()).unwrap();
+    }
+    assert!(
+        std::fs::read_to_string(path).unwrap() == weir_yql::manual(),
+        "run with UPDATE_GOLDENFILES=1 to refresh {path}"
+    );
+}
