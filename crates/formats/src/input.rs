@@ -70,15 +70,17 @@ pub fn read_inferring(
             "--create needs the whole input to choose types, so it cannot be combined with --commit-interval"
         );
     }
-    let task = Task::new(options, None, context)?;
+    let task = Task { key, ..Task::new(options, None, context)? };
     let mut recorder = Recorder::new(context.spool_dir);
-    let first = pipeline::run(&task, &mut inputs.map(|input| recorder.record(input?)), Goal::Infer(key), sink)?;
+    let first = pipeline::run(&task, &mut inputs.map(|input| recorder.record(input?)), Goal::Infer, sink)?;
     let target = first.shapes.target(key)?;
-    if first.is_loaded {
-        return Ok(first.summary);
+    let mut summary = first.summary;
+    if !first.is_loaded {
+        sink.start(&target)?;
+        summary = pipeline::run(&task, &mut recorder.replay(), Goal::Load(&target), sink)?.summary;
     }
-    sink.start(&target)?;
-    Ok(pipeline::run(&task, &mut recorder.replay(), Goal::Load(&target), sink)?.summary)
+    summary.notes.extend(first.shapes.notes(options));
+    Ok(summary)
 }
 
 /// The columns that [`read_inferring`] would choose for the first `rows` rows, or for all.
@@ -89,7 +91,7 @@ pub fn infer(
     rows: Option<u64>,
     context: Context<'_>,
 ) -> Result<Target> {
-    let task = Task::new(options, None, context)?;
+    let task = Task { key, ..Task::new(options, None, context)? };
     let (mut feed, mut ledger) = (Feed::new(&task, &mut inputs), Ledger::new(options));
     let mut rows_left = rows.unwrap_or(u64::MAX);
     while rows_left > 0 {
@@ -135,6 +137,8 @@ struct Task<'a> {
     rules: Rules,
     /// The columns that a header is recognised by. With none, the input names its own.
     table: Option<&'a Target>,
+    /// The names of the key, when columns are inferred.
+    key: &'a [String],
     context: Context<'a>,
 }
 
@@ -142,7 +146,13 @@ impl<'a> Task<'a> {
     fn new(options: &'a ReadOptions, table: Option<&'a Target>, context: Context<'a>) -> Result<Self> {
         options.check()?;
         let (threads, chunk_bytes) = (context.threads.max(1), context.chunk_bytes.clamp(1, MAX_RECORD_BYTES));
-        Ok(Self { options, rules: Rules::new(options)?, table, context: Context { threads, chunk_bytes, ..context } })
+        Ok(Self {
+            options,
+            rules: Rules::new(options)?,
+            table,
+            key: &[],
+            context: Context { threads, chunk_bytes, ..context },
+        })
     }
 
     fn check_cancelled(&self) -> Result<()> {

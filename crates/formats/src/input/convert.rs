@@ -9,7 +9,7 @@ mod problem;
 mod rules;
 mod times;
 
-pub(super) use numbers::{plain_number, survives_as_float};
+pub(super) use numbers::{is_printed_double, plain_number, survives_as_float};
 pub(super) use problem::{Problem, quote};
 pub(super) use rules::{Rules, owned};
 
@@ -55,15 +55,15 @@ pub(crate) struct Doubts {
     /// There was a number such as `1.234`, which is safe only in an input with no decimal comma.
     pub could_be_thousands: bool,
     pub decimal_comma: Option<String>,
-    /// A time given as a count that a spreadsheet would take for a recent date.
-    pub serial_date: Option<String>,
+    /// A note about a time given as a count, which would be a recent date in another unit.
+    pub odd_count: Option<String>,
 }
 
 impl Doubts {
     pub fn merge(&mut self, other: Self) {
         self.could_be_thousands |= other.could_be_thousands;
         self.decimal_comma = self.decimal_comma.take().or(other.decimal_comma);
-        self.serial_date = self.serial_date.take().or(other.serial_date);
+        self.odd_count = self.odd_count.take().or(other.odd_count);
     }
 }
 
@@ -82,6 +82,8 @@ struct Fallback<'a> {
 }
 
 const REWRITTEN_BUFFER: u128 = 1;
+/// Recent times as seconds, milliseconds or `YYYYMMDDhhmmss`.
+const RECENT_IN_OTHER_UNITS: std::ops::Range<i64> = 1_000_000_000..21_000_000_000_000;
 
 impl<'a> Builder<'a> {
     /// `data` is what the cells point into, with its padding.
@@ -149,10 +151,22 @@ impl<'a> Builder<'a> {
                     fast::instant(data, cell, utc).and_then(|(seconds, micros)| (micros == 0).then_some(seconds));
                 Some(checked(whole.or_else(|| fast::time_count(data, cell))?)? as u64)
             }),
-            (Timestamp | Timestamp64, Values::Eight(slots)) => fallback.fill(slots, cells, |cell| {
-                let micros = fast::instant(data, cell, utc).map(|(seconds, micros)| seconds * 1_000_000 + micros);
-                Some(checked(micros.or_else(|| fast::time_count(data, cell))?)? as u64)
-            }),
+            (Timestamp | Timestamp64, Values::Eight(slots)) => {
+                let mut early = None;
+                fallback.fill(slots, cells, |cell| {
+                    let micros = fast::instant(data, cell, utc).map(|(seconds, micros)| seconds * 1_000_000 + micros);
+                    let count = || {
+                        let count = fast::time_count(data, cell)?;
+                        early = early.or(RECENT_IN_OTHER_UNITS.contains(&count).then_some(count));
+                        Some(count)
+                    };
+                    Some(checked(micros.or_else(count)?)? as u64)
+                });
+                if let Some(count) = early {
+                    let note = || format!("{count} was read as microseconds, which is a time in 1970");
+                    fallback.doubts.odd_count.get_or_insert_with(note);
+                }
+            }
             (Utf8 | String | Yson, Values::Sixteen(slots)) if if *ty == Utf8 { is_utf8 } else { !rules.base64 } => {
                 fallback.fill(slots, cells, |cell| cell.is_verbatim().then(|| view(data, cell.start(), cell.len(), 0)));
             }

@@ -4,6 +4,7 @@
 
 mod header;
 mod index;
+mod own_columns;
 mod split;
 
 pub(super) use header::{Head, Layout, find_newline};

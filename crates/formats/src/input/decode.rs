@@ -54,11 +54,15 @@ impl Opened {
         (![GZIP, ZSTD, ZSTD_SKIPPABLE].iter().any(|magic| head.starts_with(magic))).then_some(file)
     }
 
-    pub fn decompressed(self, progress: &Progress) -> Reader<'_> {
-        let inner: Reader = match self {
+    pub fn into_reader(self) -> Reader<'static> {
+        match self {
             Self::File(file) => Box::new(file),
             Self::Stream(stream) => stream,
-        };
+        }
+    }
+
+    pub fn decompressed(self, progress: &Progress) -> Reader<'_> {
+        let inner = self.into_reader();
         let magics = [GZIP, ZSTD, ZSTD_SKIPPABLE].into_iter().chain(OTHER_ARCHIVES.map(|(magic, _)| magic)).collect();
         sniff(Box::new(Counted { inner, progress }), magics, |magic, inner| {
             let buffered = |inner| BufReader::with_capacity(BUFFER_BYTES, inner);

@@ -159,11 +159,12 @@ impl<'a> Ledger<'a> {
         let summary = &mut self.totals.summary;
         summary.rows_stored += outcome.rows_stored;
         summary.rows_read += outcome.rows_stored;
-        if let (None, Some(count)) = (&self.doubts.serial_date, &outcome.doubts.serial_date) {
-            outcome.notes.push(format!("{count} was read as a count from 1970, not as a spreadsheet's serial date"));
+        outcome.notes.extend(outcome.doubts.odd_count.clone().filter(|_| self.doubts.odd_count.is_none()));
+        for note in outcome.notes.iter().map(|note| format!("{input}: {note}")) {
+            if summary.notes.len() < MAX_NOTES && !summary.notes.contains(&note) {
+                summary.notes.push(note);
+            }
         }
-        let room = MAX_NOTES - summary.notes.len();
-        summary.notes.extend(outcome.notes.iter().take(room).map(|note| format!("{input}: {note}")));
         for Bad { line, reason, record } in outcome.bad {
             summary.rows_read += 1;
             summary.rows_rejected += 1;

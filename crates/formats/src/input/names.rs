@@ -1,10 +1,11 @@
-//! The names in a header or a Parquet schema, matched with the target's columns.
+//! The names in a header, a JSON object or a Parquet schema, matched with the target's columns.
 
+use super::convert::quote;
 use crate::Target;
 use foldhash::{HashMap, HashMapExt};
 use weir_types::{Result, bail};
 
-pub(super) struct Names<'a> {
+pub(crate) struct Names<'a> {
     target: &'a Target,
     exact: HashMap<&'a str, usize>,
     /// `None` where two columns differ only in case or spaces.
@@ -12,7 +13,7 @@ pub(super) struct Names<'a> {
 }
 
 fn fold(name: &str) -> String {
-    name.trim().trim_matches('"').to_lowercase()
+    name.trim().trim_matches('"').split_whitespace().collect::<Vec<_>>().join("_").to_lowercase()
 }
 
 impl<'a> Names<'a> {
@@ -25,7 +26,11 @@ impl<'a> Names<'a> {
         Self { target, exact, folded }
     }
 
-    /// The column of that name, or the only one that differs just in letter case and surrounding spaces.
+    pub fn columns(&self) -> impl Iterator<Item = &'a String> {
+        self.target.columns.iter().map(|column| &column.name)
+    }
+
+    /// The column of that name, or the only one that differs just in letter case, stray spaces and spaces for underscores.
     pub fn find(&self, name: &str) -> Option<usize> {
         self.exact
             .get(name)
@@ -52,8 +57,12 @@ impl<'a> Names<'a> {
                     );
                 }
                 None if ignore_unknown || name.trim().is_empty() => {}
+                None if names.len() > 1 && columns.iter().all(Option::is_none) => {
+                    let (theirs, ours) = (quote(names.join(",").as_bytes()), &self.target.columns[0].name);
+                    bail!(BadRequest, "the header {theirs} names none of the table's columns, such as `{ours}`");
+                }
                 None => {
-                    bail!(BadRequest, "{}", unknown_column(name, self.target.columns.iter().map(|column| &column.name)))
+                    bail!(BadRequest, "{}", unknown_column(name, self.columns()))
                 }
             }
         }

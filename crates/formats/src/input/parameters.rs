@@ -11,14 +11,16 @@ mod options;
 pub use options::{Batching, ParameterFormat, ParameterOptions};
 
 use super::cell::Kind;
-use super::convert::Rules;
-use crate::{BinaryStrings, Input, ReadOptions};
+use super::convert::{Rules, quote};
+use super::names::Names;
+use crate::{BinaryStrings, Input, ReadOptions, Target};
 use arrow::array::{ArrayRef, ListArray};
 use arrow::buffer::OffsetBuffer;
 use arrow::datatypes::Field;
 use datum::{Datum, Members, Misfit, array_of};
 use frames::{Frame, Frames};
 use serde_json::value::RawValue;
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
@@ -111,7 +113,7 @@ impl ParameterReader {
 
 impl Stream {
     fn new(input: Input, options: &ParameterOptions, decoder: Decoder) -> Result<Self> {
-        let frames = Frames::new(input.source, options)?;
+        let frames = Frames::new(input.source, options).map_err(|error| error.context(&input.name))?;
         Ok(Self { frames, name: input.name, decoder, batching: options.batching, failure: None })
     }
 
@@ -197,16 +199,51 @@ impl Decoder {
     fn new(declared: &[Column], fixed: &[Option<ArrayRef>], options: &ParameterOptions, rules: Rules) -> Result<Self> {
         let with_value = |has| declared.iter().zip(fixed).filter(move |(_, value)| value.is_some() == has);
         let wanted: Vec<_> = with_value(false).map(|(parameter, _)| parameter.clone()).collect();
-        Ok(Self {
+        let mut decoder = Self {
             turns: options.turns(declared, &wanted)?,
             given: with_value(true).map(|(parameter, _)| parameter.name.clone()).collect(),
-            header: options.header(),
+            header: None,
             rows_to_skip: options.skip_rows,
             format: options.format,
             partial: Vec::new(),
             wanted,
             rules,
-        })
+        };
+        options.header().into_iter().try_for_each(|names| decoder.set_header(names))?;
+        Ok(decoder)
+    }
+
+    /// Columns find their parameters or members as in an import, but those that find none are ignored.
+    fn set_header(&mut self, mut names: Vec<String>) -> Result<()> {
+        let members = self.turns.iter().flat_map(|(_, ty)| match ty.required() {
+            YqlType::Struct(members) => &members[..],
+            _ => &[],
+        });
+        let columns = if self.turns.is_empty() { self.wanted.clone() } else { members.cloned().collect() };
+        let target = Target { columns, required: Vec::new() };
+        let (known, written) = (Names::new(&target), names.clone());
+        let mut found = HashSet::new();
+        for name in &mut names {
+            let Some(Column { name: own, .. }) = known.find(name.trim_start_matches('$')).map(|at| &target.columns[at])
+            else {
+                continue;
+            };
+            if name == own || !written.contains(own) {
+                if !found.insert(own) {
+                    bail!(BadRequest, "the header names `{own}` twice");
+                }
+                name.clone_from(own);
+            }
+        }
+        if let Some(Column { name, .. }) = target.columns.first().filter(|_| found.is_empty()) {
+            let header = quote(written.join(",").as_bytes());
+            bail!(
+                BadRequest,
+                "the header {header} has no `{name}` or other name that the query needs; if the input has no header, give --input-columns"
+            );
+        }
+        self.header = Some(names);
+        Ok(())
     }
 
     /// A value for each wanted parameter, if this frame completes a set. In a batch, that is one item of the list.
@@ -216,7 +253,7 @@ impl Decoder {
         let has_header = turn.is_none_or(|(_, ty)| matches!(ty.required(), YqlType::Struct(_)));
         if self.format.delimiter().is_some() && !is_blank {
             if has_header && self.header.is_none() {
-                self.header = Some(frame.names()?);
+                self.set_header(frame.names()?)?;
                 return Ok(None);
             } else if self.rows_to_skip > 0 {
                 self.rows_to_skip -= 1;

@@ -25,8 +25,8 @@ const BATCH_BITS: u32 = 28;
 #[derive(Clone, Copy)]
 pub(super) enum Goal<'a> {
     Load(&'a Target),
-    /// Survey every piece, and load for as long as the columns of the first hold. The names are the key's.
-    Infer(&'a [String]),
+    /// Survey every piece, and load for as long as the columns of the first hold.
+    Infer,
 }
 
 struct Pass<'a> {
@@ -72,8 +72,8 @@ pub(super) fn run<'a>(task: &'a Task<'a>, inputs: Inputs<'a>, goal: Goal<'a>, si
     });
     let mut totals = pass.ledger.into_inner().close()?;
     // Each piece may fit the first one's columns while all of them together do not.
-    if let (Goal::Infer(key), Some((_, target))) = (goal, pass.first.get()) {
-        totals.is_loaded &= totals.shapes.target(key).as_ref() == Ok(target);
+    if let Some((_, target)) = pass.first.get() {
+        totals.is_loaded &= totals.shapes.target(task.key).as_ref() == Ok(target);
     }
     totals.summary.bytes = progress.bytes.load(Relaxed);
     Ok(totals)
@@ -105,8 +105,8 @@ impl Pass<'_> {
             let step = intake.feed.next(flush);
             let (has_ended, is_idle) = (matches!(step, Step::End), matches!(step, Step::Idle));
             if let Step::Piece(piece) = step {
-                if let (Goal::Infer(key), 0) = (self.goal, piece.index) {
-                    self.start(&piece, key)?;
+                if let (Goal::Infer, 0) = (self.goal, piece.index) {
+                    self.start(&piece)?;
                 }
                 weight_bytes = weight_bytes.saturating_add(piece.weight_bytes);
                 pieces.push(piece);
@@ -143,7 +143,8 @@ impl Pass<'_> {
     }
 
     /// Chooses the columns to begin with. If the first piece gives none, later ones may.
-    fn start(&self, piece: &Piece, key: &[String]) -> Result<()> {
+    fn start(&self, piece: &Piece) -> Result<()> {
+        let key = self.task.key;
         let mut outcome = Outcome::new(piece);
         if let (Ok(()), Ok(target)) = (piece.survey(self.task, u64::MAX, &mut outcome), outcome.shapes.target(key)) {
             self.sink.start(&target)?;
@@ -160,6 +161,7 @@ impl Pass<'_> {
             held: Vec::new(),
             ordinal: 0,
             columns: Vec::new(),
+            null_key: None,
         };
         let mut outcomes = Vec::new();
         for piece in pieces {
@@ -178,17 +180,17 @@ impl Pass<'_> {
     fn process_piece(&self, piece: &Piece, outcome: &mut Outcome, batches: &mut Batches) -> Result<(), Failure> {
         let target = match (self.goal, self.first.get()) {
             (Goal::Load(target), _) => target,
-            (Goal::Infer(_), Some((shapes, target))) if piece.index == 0 => {
+            (Goal::Infer, Some((shapes, target))) if piece.index == 0 => {
                 outcome.shapes = shapes.clone();
                 target
             }
-            (Goal::Infer(key), first) => {
+            (Goal::Infer, first) => {
                 let mut surveyed = Outcome::new(piece);
                 piece.survey(self.task, u64::MAX, &mut surveyed)?;
                 let still_fits = first.filter(|(shapes, target)| {
                     let mut shapes = shapes.clone();
                     shapes.merge(&surveyed.shapes);
-                    shapes.target(key).as_ref() == Ok(target) && !self.is_outgrown.load(Relaxed)
+                    shapes.target(self.task.key).as_ref() == Ok(target) && !self.is_outgrown.load(Relaxed)
                 });
                 let Some((_, target)) = still_fits else {
                     self.is_outgrown.store(true, Relaxed);
@@ -204,7 +206,12 @@ impl Pass<'_> {
         piece.load(self.task, target, outcome, &mut |arrays, dropped| {
             ordinal += 1;
             batches.add(ordinal, target, arrays, dropped)
-        })
+        })?;
+        outcome.notes.extend(batches.null_key.take().map(|index| {
+            let name = &target.columns[index].name;
+            format!("the key column `{name}` is NULL in some rows; NULL is a key like any other, whose last row wins")
+        }));
+        Ok(())
     }
 }
 
@@ -217,6 +224,8 @@ struct Batches<'a> {
     /// Of the first batch held.
     ordinal: u64,
     columns: Vec<usize>,
+    /// A column of the key that has had a NULL.
+    null_key: Option<usize>,
 }
 
 impl Batches<'_> {
@@ -241,6 +250,8 @@ impl Batches<'_> {
         if rows == 0 {
             return Ok(0);
         }
+        let has_nulls = |index| columns.binary_search(index).is_ok_and(|at| batch.column(at).null_count() > 0);
+        self.null_key = self.null_key.or(target.required.iter().find(|index| has_nulls(index)).copied());
         let held_rows: usize = self.held.iter().map(RecordBatch::num_rows).sum();
         if columns != self.columns || (held_rows + rows) * columns.len() * size_of::<u128>() > self.task.batch_bytes() {
             self.flush()?;

@@ -49,7 +49,7 @@ impl Records {
         let mut splitter: Box<dyn Splitter> = match &self.syntax {
             Syntax::Csv(layout) => Box::new(CsvSplitter::new(layout, &self.data, BlankRows::None)),
             Syntax::Json(objects) => {
-                Box::new(JsonSplitter::new(&self.data, objects.as_deref(), Vec::new(), UnknownKeys::Add))
+                Box::new(JsonSplitter::new(&self.data, objects.as_deref(), None, UnknownKeys::Add))
             }
         };
         let mut shapes = vec![Shape::empty(self.has_semicolons()); splitter.names().len()];
@@ -71,18 +71,17 @@ impl Records {
     }
 
     pub fn load(&self, task: &Task, target: &Target, outcome: &mut Outcome, deliver: Deliver) -> Result<(), Failure> {
-        let options = task.options;
+        let (options, names) = (task.options, Names::new(target));
         let (mut splitter, bound): (Box<dyn Splitter>, Vec<_>) = match &self.syntax {
             Syntax::Csv(layout) => {
-                let bound = Names::new(target).bind(&layout.names, options.ignore_unknown_columns);
+                let bound = names.bind(&layout.names, options.ignore_unknown_columns);
                 let bound =
                     bound.map_err(|error| Failure::in_header(error, layout.has_header && options.columns.is_none()))?;
                 (Box::new(CsvSplitter::new(layout, &self.data, blank_rows(target, &bound))), bound)
             }
             Syntax::Json(objects) => {
-                let names = target.columns.iter().map(|column| column.name.clone()).collect();
                 let unknown = if options.ignore_unknown_columns { UnknownKeys::Ignore } else { UnknownKeys::Refuse };
-                let splitter = JsonSplitter::new(&self.data, objects.as_deref(), names, unknown);
+                let splitter = JsonSplitter::new(&self.data, objects.as_deref(), Some(&names), unknown);
                 (Box::new(splitter), (0..target.columns.len()).map(Some).collect())
             }
         };
@@ -119,9 +118,8 @@ impl Records {
             let arrays = arrays.collect::<Result<_>>()?;
             outcome.rows_stored += deliver(arrays, &dropped)?;
         }
-        if let Some(note) = self.unannounced_header(task, target) {
-            outcome.notes.push(note.into());
-        }
+        let guess = self.layout().and_then(|layout| layout.note).filter(|_| self.is_first);
+        outcome.notes.extend(guess.or_else(|| self.unannounced_header(task, target)).map(Into::into));
         Ok(())
     }
 
@@ -184,6 +182,9 @@ impl Records {
         }
         faults.sort_by_key(|(record, _)| record.start);
         faults.dedup_by_key(|(record, _)| record.start);
+        for (_, reason) in faults.iter_mut().filter(|(record, _)| self.repeats_header(record)) {
+            *reason += "; this line repeats the header, so give the files one by one instead of joining them";
+        }
         let first_fault = faults.first_mut().filter(|(record, _)| record.start == 0);
         if let (Some((_, reason)), Some(table)) = (first_fault, task.table)
             && self.names_in_first_row(task, table) > 0
@@ -191,6 +192,16 @@ impl Records {
             *reason += "; if this line is a header, pass --header";
         }
         faults
+    }
+
+    fn repeats_header(&self, record: &Range<u32>) -> bool {
+        let Some(layout) = self.layout().filter(|layout| layout.has_header) else { return false };
+        let fields =
+            self.data[record.start as usize..record.end as usize].split(|&byte| byte == layout.dialect.delimiter);
+        let is_name = |(field, name): (&[u8], &String)| {
+            String::from_utf8_lossy(field).trim().trim_matches(['\u{FEFF}', '"']) == name.trim()
+        };
+        fields.zip(&layout.names).all(is_name)
     }
 
     /// Headerless rows that `--format csv` may have printed, and that would then mean something else.

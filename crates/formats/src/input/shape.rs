@@ -3,8 +3,8 @@
 //! Shapes only grow, and merge in any order, so pieces can be surveyed in parallel.
 
 use super::cell::{Cell, Kind};
-use super::convert::{Doubts, Rules, fast, plain_number, survives_as_float};
-use crate::Target;
+use super::convert::{Doubts, Problem, Rules, fast, is_printed_double, plain_number, survives_as_float};
+use crate::{ReadOptions, Target};
 use foldhash::HashMap;
 use std::ops::RangeInclusive;
 use std::sync::LazyLock;
@@ -16,34 +16,40 @@ const MAX_PRECISION: i64 = 35;
 /// What the values of a column were. Each constant is a bit of `seen`.
 #[derive(Debug, Clone, Default)]
 pub(super) struct Shape {
-    seen: u16,
+    seen: u32,
     whole_digits: i64,
     scale: i64,
     /// The type that a Parquet schema gave.
     declared: Option<YqlType>,
 }
 
-const TEXT: u16 = 1;
-const BOOL: u16 = 1 << 1;
-const NESTED: u16 = 1 << 2;
-const NUMBER: u16 = 1 << 3;
+const TEXT: u32 = 1;
+const BOOL: u32 = 1 << 1;
+const NESTED: u32 = 1 << 2;
+const NUMBER: u32 = 1 << 3;
 /// `nan` or `inf`: a number among numbers, and otherwise a word.
-const NOT_FINITE: u16 = 1 << 4;
-const NOT_INT64: u16 = 1 << 5;
-const NOT_UINT64: u16 = 1 << 6;
-const NOT_DOUBLE: u16 = 1 << 7;
-const FRACTION: u16 = 1 << 8;
-const DATE: u16 = 1 << 9;
-const TIME_OF_DAY: u16 = 1 << 10;
+const NOT_FINITE: u32 = 1 << 4;
+const NOT_INT64: u32 = 1 << 5;
+const NOT_UINT64: u32 = 1 << 6;
+const NOT_DOUBLE: u32 = 1 << 7;
+const FRACTION: u32 = 1 << 8;
+const DATE: u32 = 1 << 9;
+const TIME_OF_DAY: u32 = 1 << 10;
 /// Before 1970 or after 2105.
-const FAR: u16 = 1 << 11;
+const FAR: u32 = 1 << 11;
 /// A JSON string, which a Json column would take for JSON text.
-const STRING: u16 = 1 << 12;
+const STRING: u32 = 1 << 12;
 /// A point that may mark thousands, as in `12.000`, and one that cannot.
-const DOUBTFUL_POINT: u16 = 1 << 13;
-const DECIMAL_POINT: u16 = 1 << 14;
+const DOUBTFUL_POINT: u32 = 1 << 13;
+const DECIMAL_POINT: u32 = 1 << 14;
 /// A sign of a locale in which points mark thousands: a decimal comma, or semicolons between fields.
-const COMMA_LOCALE: u16 = 1 << 15;
+const COMMA_LOCALE: u32 = 1 << 15;
+/// A number with a shorter spelling, such as `1.10`. As a key it could take the place of another row.
+const LONGHAND: u32 = 1 << 16;
+/// What the first text was: a date or a number in a spelling that a flag would settle, or anything else.
+const SPELLED_DATE: u32 = 1 << 17;
+const SPELLED_NUMBER: u32 = 1 << 18;
+const PROSE: u32 = 1 << 19;
 
 impl Shape {
     pub fn declared(ty: YqlType) -> Self {
@@ -84,13 +90,13 @@ impl Shape {
                 }
                 Kind::Doubled | Kind::Escaped | Kind::Broken => None,
             };
-            self.seen |= seen.unwrap_or_else(|| TEXT | if has_decimal_comma(text) { COMMA_LOCALE } else { 0 });
+            self.seen |= seen.unwrap_or_else(|| TEXT | kind_of_text(text, rules));
         }
     }
 
     /// Short numbers and ISO times, recognised by the converters' fast paths.
     #[inline(always)]
-    fn usual(&mut self, cell: Cell, data: &[u8], rules: &Rules) -> Option<u16> {
+    fn usual(&mut self, cell: Cell, data: &[u8], rules: &Rules) -> Option<u32> {
         if self.seen & DATE != 0 {
             let day = fast::date(data, cell)
                 .filter(|_| rules.zone.is_none())
@@ -111,12 +117,15 @@ impl Shape {
         self.scale = self.scale.max(fraction as i64);
         let point =
             if short.could_be_thousands && cell.kind() != Kind::Literal { DOUBTFUL_POINT } else { DECIMAL_POINT };
-        Some(NUMBER | if fraction > 0 { FRACTION | point } else { 0 } | if negative { NOT_UINT64 } else { 0 })
+        let longhand = if digits.ends_with(b"0") { LONGHAND } else { 0 };
+        Some(
+            NUMBER | if fraction > 0 { FRACTION | point | longhand } else { 0 } | if negative { NOT_UINT64 } else { 0 },
+        )
     }
 
     /// Thousands and decimal commas count only once the user has said how to read them.
     #[inline]
-    fn written_number(&mut self, text: &[u8], rules: &Rules) -> Option<u16> {
+    fn written_number(&mut self, text: &[u8], rules: &Rules) -> Option<u32> {
         if rules.decimal_separator.is_none() {
             return self.number(text);
         }
@@ -124,7 +133,7 @@ impl Shape {
         self.number(plain.ok()?.as_bytes())
     }
 
-    fn number(&mut self, text: &[u8]) -> Option<u16> {
+    fn number(&mut self, text: &[u8]) -> Option<u32> {
         let digits = Digits::parse(text)?;
         // A plus or a leading zero marks a code, such as a phone number or a postcode.
         if text[0] == b'+' || matches!(digits.whole, [b'0', _, ..]) || text.ends_with(b".") {
@@ -134,7 +143,9 @@ impl Shape {
         self.whole_digits = self.whole_digits.max(whole + digits.exponent);
         self.scale = self.scale.max(fraction - digits.exponent);
         let is_integer = digits.whole.len() + usize::from(digits.negative) == text.len() && text != b"-0";
+        let is_shortest = is_integer || digits.exponent == 0 && whole > 0 && !text.ends_with(b"0");
         let mut seen = NUMBER
+            | if is_shortest { 0 } else { LONGHAND }
             | if is_integer { 0 } else { FRACTION | DECIMAL_POINT }
             | if digits.negative { NOT_UINT64 } else { 0 };
         if whole + fraction <= 15 && digits.exponent == 0 {
@@ -146,8 +157,14 @@ impl Shape {
             seen |= if u64::try_from(value).is_ok() { 0 } else { NOT_UINT64 };
             return Some(seen | if value.unsigned_abs() > 1 << f64::MANTISSA_DIGITS { NOT_DOUBLE } else { 0 });
         }
-        let survives = text::parse_float(text).is_ok_and(|value| survives_as_float(&digits, value, &YqlType::Double));
-        Some(seen | if survives { 0 } else { NOT_DOUBLE })
+        let survives = |value| survives_as_float(&digits, value, &YqlType::Double) || is_printed_double(&digits, value);
+        Some(
+            seen | if self.seen & NOT_DOUBLE == 0 && text::parse_float(text).is_ok_and(survives) {
+                0
+            } else {
+                NOT_DOUBLE
+            },
+        )
     }
 
     pub fn merge(&mut self, other: &Self) {
@@ -169,6 +186,7 @@ impl Shape {
             NUMBER if !has(FRACTION | NOT_FINITE | NOT_INT64) => YqlType::Int64,
             NUMBER if !has(FRACTION | NOT_FINITE | NOT_UINT64) => YqlType::Uint64,
             NUMBER if !has(NOT_DOUBLE) && !is_key => YqlType::Double,
+            NUMBER if is_key && has(LONGHAND) => YqlType::Utf8,
             NUMBER => decimal(self.whole_digits, self.scale),
             _ if has(TEXT | NOT_FINITE) => YqlType::Utf8,
             BOOL => YqlType::Bool,
@@ -179,13 +197,19 @@ impl Shape {
     }
 }
 
-fn has_decimal_comma(text: &[u8]) -> bool {
-    let mut doubts = Doubts::default();
-    str::from_utf8(text).is_ok_and(|text| plain_number(text, None, &mut doubts).is_ok())
-        && doubts.decimal_comma.is_some()
+fn kind_of_text(text: &[u8], rules: &Rules) -> u32 {
+    let (Ok(text), mut doubts) = (str::from_utf8(text), Doubts::default()) else { return PROSE };
+    match plain_number(text, None, &mut doubts) {
+        Ok(_) if doubts.decimal_comma.is_some() => SPELLED_NUMBER | COMMA_LOCALE,
+        Ok(plain) if text.contains([',', '.']) && plain != text => SPELLED_NUMBER,
+        Err(Problem::AmbiguousNumber) => SPELLED_NUMBER,
+        _ if text.as_bytes().get(4) == Some(&b'-') || text.bytes().all(|byte| byte.is_ascii_digit()) => PROSE,
+        _ if matches!(rules.moment(text), Ok(_) | Err(Problem::AmbiguousDate)) => SPELLED_DATE,
+        _ => PROSE,
+    }
 }
 
-fn word(text: &[u8]) -> Option<u16> {
+fn word(text: &[u8]) -> Option<u32> {
     let among = |words: &[&str]| words.iter().any(|word| word.as_bytes().eq_ignore_ascii_case(text));
     among(&["true", "false"])
         .then_some(BOOL)
@@ -193,7 +217,7 @@ fn word(text: &[u8]) -> Option<u16> {
 }
 
 /// ISO dates and times, and other spellings once the user has said how to read them.
-fn time(text: &[u8], rules: &Rules) -> Option<u16> {
+fn time(text: &[u8], rules: &Rules) -> Option<u32> {
     let moment = match text {
         [_, _, _, _, b'-', _, _, b'-', _, _, ..] if text[0].is_ascii_digit() => text::parse_moment(text),
         _ => None,
@@ -269,6 +293,18 @@ impl Shapes {
                 None => self.0.push((name.clone(), shape.clone())),
             }
         }
+    }
+
+    /// Names the flags that would give columns of text a better type.
+    pub fn notes(&self, options: &ReadOptions) -> impl Iterator<Item = String> {
+        let advice = [
+            (SPELLED_DATE, options.date_order.is_none(), "dates, pass --date-order dmy or mdy"),
+            (SPELLED_NUMBER, options.decimal_separator.is_none(), "numbers, pass --decimal-separator , or ."),
+        ];
+        advice.into_iter().filter_map(|(kind, is_open, advice)| {
+            let (name, _) = self.0.iter().find(|(_, shape)| is_open && shape.seen & (kind | PROSE) == kind)?;
+            Some(format!("column `{name}` was kept as text; if it holds {advice}"))
+        })
     }
 
     /// Columns of the `key` are NOT NULL, and the others are optional.

@@ -94,7 +94,7 @@ impl<'a> TextInput<'a> {
         let rest = Head { bytes: &head.bytes[skipped..], ..head };
         self.skipped_lines += lines(&head.bytes[..skipped]);
         self.state = State::Starting { rows_to_skip };
-        if let Some(layout) = if rows_to_skip == 0 { rest.layout(task.table, &task.rules)? } else { None } {
+        if let Some(layout) = if rows_to_skip == 0 { rest.layout(task)? } else { None } {
             let title = &rest.bytes[..layout.title_bytes];
             self.title_lines = if title.trim_ascii().is_empty() { 0 } else { lines(title) };
             self.skipped_lines += lines(&rest.bytes[..layout.head_bytes]);

@@ -1,4 +1,4 @@
-//! The box table. Cells are JSON text, and widths count code points.
+//! The box table. Cells are JSON text, and widths count code points or, on a terminal, its cells.
 //!
 //! The first rows are held back to choose the widths. Later rows that need more room start a new box,
 //! so that nothing is cut and memory stays flat.
@@ -7,6 +7,7 @@ use super::cell::{Cells, Strings};
 use super::escape::push_visible;
 use arrow::array::RecordBatch;
 use std::io::{self, Write};
+use unicode_width::UnicodeWidthChar;
 use weir_types::{Column, Result, error};
 
 const ROWS_HELD_BACK: usize = 1000;
@@ -65,8 +66,10 @@ impl Table {
     }
 
     fn print_held(&mut self, out: &mut impl Write) -> io::Result<()> {
-        for row in &self.held {
-            self.needed.iter_mut().zip(row).for_each(|(needed, cell)| *needed = cell.chars().count().max(*needed));
+        let is_terminal = self.terminal_width.is_some();
+        let size = |character: char| if is_terminal { character.width().unwrap_or(1) } else { 1 };
+        for (column, cell) in self.held.iter().flat_map(|row| row.iter().enumerate()) {
+            self.needed[column] = self.needed[column].max(cell.chars().map(size).sum());
         }
         let widths = self.fitted_widths();
         let between = rule(&widths, MIDDLE);
@@ -78,7 +81,7 @@ impl Table {
                 text.extend(self.widths.replace(widths.clone()).map(|old| rule(&old, BOTTOM)));
                 text += &rule(&widths, TOP);
             }
-            push_row(&mut text, &row, &widths);
+            push_row(&mut text, &row, &widths, size);
             if text.len() > WRITE_BYTES {
                 out.write_all(text.as_bytes())?;
                 text.clear();
@@ -104,15 +107,20 @@ fn rule(widths: &[usize], [left, joint, right]: [&str; 3]) -> String {
     format!("{left}{}{right}\n", widths.iter().map(|width| "─".repeat(width + 2)).collect::<Vec<_>>().join(joint))
 }
 
-fn push_row(text: &mut String, row: &Row, widths: &[usize]) {
-    let mut rests: Vec<_> = row.iter().map(|cell| cell.chars()).collect();
+fn push_row(text: &mut String, row: &Row, widths: &[usize], size: impl Fn(char) -> usize) {
+    let mut rests: Vec<_> = row.iter().map(|cell| cell.chars().peekable()).collect();
     loop {
         for (rest, &width) in rests.iter_mut().zip(widths) {
             *text += "│ ";
-            text.extend(rest.take(width).chain(std::iter::repeat(' ')).take(width + 1));
+            let mut room = width;
+            while let Some(character) = rest.next_if(|&next| size(next) <= room) {
+                room -= size(character);
+                text.push(character);
+            }
+            text.extend(std::iter::repeat_n(' ', room + 1));
         }
         *text += "│\n";
-        if rests.iter().all(|rest| rest.as_str().is_empty()) {
+        if rests.iter_mut().all(|rest| rest.peek().is_none()) {
             return;
         }
     }

@@ -48,11 +48,14 @@ fn the_table_identifies_the_header() {
         ("idd,v\n1,a\n", "error: in:1: the table has no column `idd` (did you mean `id`?)"),
         ("title\n\nid,v,w\n", "error: in:3: the table has no column `w`; pass --ignore-unknown-columns"),
         ("v\na\n", "error: the input has no column `id`"),
+        ("1,a\n2,b\n", "error: in:1: the header \"1,a\" names none of the table's columns"),
+        ("id,v\n1,a\n\u{FEFF}id,v\r\n", "error: this line repeats the header"),
         ("id,v,V\n", "error: `v` and `V` name the same column"),
         (",id,v\n0,1,a\n", "error: in:2: field 1 has no name in the header"),
         ("title\nid,v\n\nx,a\n", "error: in:4: column `id`"),
         ("\"id,v", "error: in:1: the input ends inside a quoted field"),
     ]);
+    import("first_name Utf8", "'header':true").check(&[("First  Name\nAnn\n", "\"Ann\"")]);
     import(ID_V, "'format':'tsv','header':true")
         .check(&[("id\tv\n1\ta\n", one_row), ("\u{FEFF}id\tv\r\n1\ta\r\n", one_row)]);
     import(ID_V, "'header':true,'ignore_unknown_columns':true")
@@ -69,6 +72,10 @@ fn what_may_surprise_is_noted() {
     assert_eq!(notes(ID_V, "'header':true", "Sales\n\nid,v\n"), ["in: skipped 2 lines above the header"]);
     assert!(notes("a Utf8, b Utf8", "", "a,b\nc,d\n")[0].ends_with("pass --header"));
     assert!(notes("d Date", "", "45370\n")[0].ends_with("serial date"));
+    assert!(notes("t Timestamp", "", "1706688300000\n")[0].ends_with("a time in 1970"));
+    let mut keyed = import("id Int32, v Utf8", "");
+    keyed.table.as_mut().unwrap().required = vec![0];
+    assert!(keyed.read([bytes("1,a\n,b\n")]).unwrap().notes[0].contains("the key column `id` is NULL"));
     import("t Datetime", "").check(&[("45370.25", "error: a spreadsheet serial number")]);
 }
 

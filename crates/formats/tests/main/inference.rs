@@ -7,7 +7,7 @@ fn a_column_is_numeric_only_if_its_values_survive() {
     let cases = [
         ("1 -2", "Int64"), ("1 00417", "Utf8"), ("+442071234567", "Utf8"), ("18446744073709551615 1", "Uint64"),
         ("18446744073709551615 -1", "Decimal(35,0)"), ("98765432109876543210", "Decimal(35,0)"), ("1 2.5 1e3 nan", "Double"),
-        ("9007199254740993 0.5", "Decimal(35,1)"), ("0.30000000000000004", "Double"), ("0.1234567890123456789", "Decimal(35,19)"),
+        ("9007199254740993 0.5", "Decimal(35,1)"), ("0.30000000000000004", "Double"), ("-122.90254470000001 0.10000000000000001", "Double"), ("0.12345678901234567", "Decimal(35,17)"), ("0.1234567890123456789", "Decimal(35,19)"),
         ("1e400", "Utf8"), ("nan", "Utf8"), ("true False", "Bool"), ("true 1", "Utf8"), ("2024-01-31", "Date"), ("1969-12-31", "Date32"),
         ("2024-01-31 2024-01-31T08:00:00Z", "Timestamp"), ("2024-01-31T08:00:00.123456789Z", "Utf8"), ("03/04/2025", "Utf8"), ("", "Utf8"),
     ];
@@ -59,6 +59,14 @@ fn names_come_from_the_header_if_there_is_one() {
         ("'header':true", "a\tb\n12.000\t1,5\n", "a Utf8, b Utf8"),
         ("'header':true", "a,b\n12.000,x\n", "a Double, b Utf8"),
         ("'header':true", "a,b\n", "a Utf8, b Utf8"),
+        ("'header':true", "Sales, 2024\n\na,b,c\nx,y,z\np,q,r\n", "a Utf8, b Utf8, c Utf8"),
+        ("'header':true", "# made, by hand\na,b,c\n1,y,z\n2,q,r\n", "a Int64, b Utf8, c Utf8"),
+        ("'header':true", "Port dues,,\nMade:,2024-01-01,\n,,\na,b,c\n1,y,z\n", "a Int64, b Utf8, c Utf8"),
+        ("'header':true", "Port dues\na;b\n1;y\n2;z\n", "a Int64, b Utf8"),
+        ("'header':true", "Port dues\n\nport,2023,2024\nHull,1,2\n", "port Utf8, 2023 Int64, 2024 Int64"),
+        ("'header':true", "a,,\n1,2,3\n4,5,6\n", "a Int64, column1 Int64, column2 Int64"),
+        ("'header':true", "a,\n1,\n2,\nx,y\n", "a Utf8, column1 Utf8"),
+        ("'header':true", "name,\nAnn,\nBo,late\n", "name Utf8, column1 Utf8"),
     ] {
         let import = import("", options);
         let result = import.of(input);
@@ -66,6 +74,23 @@ fn names_come_from_the_header_if_there_is_one() {
     }
     // A header is not taken for a title because the rows below it have stray commas.
     import("", "'header':true").check(&[("name\nLee, Ann\nRoy, Bo\n", "error: in:2: expected 1 field")]);
+}
+
+#[test]
+fn a_key_reveals_the_header_and_keeps_its_spellings_apart() {
+    let mut import = import("", "");
+    import.key = vec!["part".into()];
+    import.check(&[("part,name\nx,a\n", r#""x","a""#), ("part,name\n1.1,a\n1.10,b\n", r#""1.1","a" | "1.10","b""#)]);
+}
+
+#[test]
+fn guesses_and_better_types_are_noted() {
+    let notes = |options, input| import("", options).read([bytes(input)]).unwrap().notes.join("\n");
+    assert!(notes("", "port,land\nHull,UK\n").ends_with("pass --header"));
+    assert!(notes("", "port,dues\nHull,7\n").ends_with("pass --gen-columns"));
+    assert!(notes("'header':true", "day\n03/04/2025\n").ends_with("pass --date-order dmy or mdy"));
+    assert!(notes("'header':true", "a;n\nx;2,5\n").starts_with("column `n` was kept as text"));
+    assert_eq!(notes("", "Hull,7,00417\n") + &notes("'gen_columns':true", "a,b\n"), "");
 }
 
 #[test]

@@ -10,6 +10,9 @@ fn objects_become_rows() {
         (r#"{"id":"5","d":NaN,"v":{"a": [1]}}"#, r#"5,"nan","{\"a\": [1]}""#),
         ("\u{FEFF}[{\"id\":1},\n {\n \"id\": 2, \"v\": \"}\\\"\"}]\n[]", r#"1,null,null | 2,null,"}\"""#),
         ("{\n \"id\": 1\n}\n{\n \"id\": 2\n}", "1,null,null | 2,null,null"),
+        ("{\"id\": 1,\n \"d\": 5}\n{\"id\": 2}", "1,5,null | 2,null,null"),
+        (r#"{"id":1} {"id":2}"#, "1,null,null | 2,null,null"),
+        ("{\"ID\":1,\"V\":\"a\"}\n{\"id\":2}", r#"1,null,"a" | 2,null,null"#),
         ("[{\"id\":1},\n{\"id\":2}", "error: in:2: the JSON is cut off"),
         ("[{\"id\":1},\n{\"id\":", "error: in:2: the JSON is cut off"),
         ("[{\"id\":1},\n7]", "error: in:2: expected a JSON object, got \"7]\""),
@@ -24,8 +27,11 @@ fn objects_become_rows() {
         (r#"{"id":""}"#, "error: needs Int64, got \"\""),
         ("{}", "error: column `id` needs Int64 and is NOT NULL"),
     ]);
-    import("id Int32", "'format':'json','ignore_unknown_columns':true")
-        .check(&[(r#"{"a":{"id":[2]},"id":1,"b":true}"#, "1"), (r#"{"a":tru}"#, "error: invalid JSON")]);
+    import("id Int32", "'format':'json','ignore_unknown_columns':true").check(&[
+        (r#"{"a":{"id":[2]},"id":1,"b":true}"#, "1"),
+        (r#"{"a":2,"ID":1,"b":3}"#, "1"),
+        (r#"{"a":tru}"#, "error: invalid JSON"),
+    ]);
 }
 
 #[test]

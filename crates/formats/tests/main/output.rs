@@ -98,6 +98,18 @@ fn bytes_that_are_not_text_are_never_bent() {
 }
 
 #[test]
+fn pretty_gives_wide_characters_two_cells_of_a_terminal() {
+    let columns = [Column::new("t", YqlType::Utf8)];
+    let batch = RecordBatch::try_new(arrow_schema(&columns), vec![array(&YqlType::Utf8, &["水坝水坝水"])]).unwrap();
+    let (encoder, mut writer) = (Encoder::new(Pretty, &columns).unwrap(), Writer::new(Vec::new(), Pretty, Some(12)));
+    writer.begin(&encoder).unwrap();
+    writer.write(encoder.encode(&[batch]).unwrap()).unwrap();
+    writer.end().unwrap();
+    let printed = String::from_utf8(writer.into_inner()).unwrap();
+    assert!(printed.contains("│ \"水坝水  │\n│ 坝水\"    │\n"), "{printed}");
+}
+
+#[test]
 fn pretty_wraps_on_a_terminal_and_widens_for_late_rows() {
     let columns = table("v Utf8!").columns;
     let batch =

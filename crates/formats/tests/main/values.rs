@@ -98,6 +98,7 @@ fn dates_as_people_write_them() {
     check("Datetime", "", &[
         ("2024-01-31 20:05:00.000", time), ("1706731500", time), ("2024-01-31T21:05+01", time), ("1/31/2024 8:05 PM", time),
         ("Wed, 31 Jan 2024 20:05:00 GMT", time), ("31/Jan/2024:15:05:00 -0500", time), ("2024-01-31 20:05:00 UTC", time),
+        ("2024-01-31 21:05:00 +0100 CET", time), ("Wed Jan 31 2024 21:05:00 GMT+0100 (CET)", time), ("2024-01-31 8:05 +0000 PM", MALFORMED),
         ("2024-01-31 20:05:00.5", INEXACT), ("2024-01-31 24:00:00", MALFORMED), ("2024-01-31 20:05:00 EST", MALFORMED),
     ]);
     check("Timestamp64", "", &[("1969-12-31T23:59:59.1234567Z", "\"1969-12-31T23:59:59.123456Z\"")]);
@@ -107,8 +108,13 @@ fn dates_as_people_write_them() {
         &[("2024-01-31 21:05:00", time), ("2024-01-31T20:05:00Z", time), ("2024-03-31 02:30:00", "error: skip")],
     );
     check("Datetime", "'timezone':'-03:00'", &[("2024-01-31 17:05:00", time)]);
-    check("Date", "'timezone':'Asia/Tokyo'", &[("31.01.2024", day)]);
+    check("Date", "'timezone':'asia/tokyo'", &[("31.01.2024", day)]);
     check("Interval", "", &[("-5", "-5"), ("PT1.5S", "1500000")]);
+    #[rustfmt::skip]
+    check("Interval", "", &[
+        ("26:00:01", "93601000000"), ("-00:00:01.5", "-1500000"), ("1 day, 2:00:00", "93600000000"), ("2 days", "172800000000"),
+        ("-1 days +23:59:59", "-1000000"), ("01:02", MALFORMED), ("1:75:00", MALFORMED), ("1 mon 2 days", MALFORMED),
+    ]);
 }
 
 #[test]

@@ -81,7 +81,17 @@ pub(crate) fn survives_as_float(digits: &Digits, value: f64, ty: &YqlType) -> bo
     } else {
         push_float(&mut printed, value)
     }
-    Digits::parse(&printed).is_some_and(|printed| {
+    is_same_number(&printed, digits)
+}
+
+/// Whether `digits` is what `%.17g` or a shorter format prints for `value`, the Double nearest to it.
+pub(crate) fn is_printed_double(digits: &Digits, value: f64) -> bool {
+    let count = digits.significant().0.count();
+    (1..=17).contains(&count) && is_same_number(format!("{value:.*e}", count - 1).as_bytes(), digits)
+}
+
+fn is_same_number(printed: &[u8], digits: &Digits) -> bool {
+    Digits::parse(printed).is_some_and(|printed| {
         let ((ours, our_power), (theirs, their_power)) = (printed.significant(), digits.significant());
         our_power == their_power && ours.eq(theirs)
     })

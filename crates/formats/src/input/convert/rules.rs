@@ -1,7 +1,7 @@
 //! Any spelling of a value, under the user's flags. Nothing is wrapped, clamped or guessed.
 
 use super::numbers::{plain_number, survives_as_float};
-use super::times::Zone;
+use super::times::{Zone, clock_span};
 use super::{Doubts, Problem};
 use crate::input::cell::Kind;
 use crate::{BinaryStrings, DateOrder, ReadOptions};
@@ -75,6 +75,9 @@ impl Rules {
             Bool => return Err(Problem::Malformed),
             Date | Datetime | Timestamp | Date32 | Datetime64 | Timestamp64 => self.time(ty, text, kind, doubts)?,
             Interval | Interval64 if text.contains('P') => text::parse(ty, text.as_bytes())?,
+            Interval | Interval64 if text.contains([':', 'd']) => {
+                in_range(ty, clock_span(text).ok_or(Problem::Malformed)?)?
+            }
             _ if kind == Kind::Literal => self.number(ty, bytes)?,
             _ => {
                 let mut seen = Doubts::default();

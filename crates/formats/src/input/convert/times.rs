@@ -23,7 +23,8 @@ pub(crate) enum Zone {
 impl Zone {
     pub fn parse(name: &str) -> Result<Self> {
         let offset = || clock_time(&format!("00:00{name}"))?.offset.map(Self::Offset);
-        text::parse_zone(name.as_bytes()).map(Self::Named).or_else(offset).ok_or_else(|| {
+        let named = chrono_tz::TZ_VARIANTS.iter().find(|zone| zone.name().eq_ignore_ascii_case(name));
+        named.copied().map(Self::Named).or_else(offset).ok_or_else(|| {
             error!(
                 BadRequest,
                 "unknown --timezone `{name}`; give a name such as Europe/Oslo or an offset such as +02:00"
@@ -47,7 +48,8 @@ impl Rules {
                     if count.fract() != 0.0 {
                         return Err(Problem::SerialDate);
                     }
-                    doubts.serial_date.get_or_insert_with(|| text.to_owned());
+                    let note = || format!("{text} was read as a count from 1970, not as a spreadsheet's serial date");
+                    doubts.odd_count.get_or_insert_with(note);
                 }
                 return self.number(ty, text.as_bytes());
             }
@@ -119,6 +121,25 @@ impl Rules {
     }
 }
 
+/// The microseconds of `26:00:00`, `3 days` or `-1 days +23:59:59.5`, as Postgres, DuckDB and Python print them.
+pub(super) fn clock_span(text: &str) -> Option<i128> {
+    let (days, clock) = match text.split_once(" day") {
+        Some((days, rest)) => (days.parse::<i32>().ok()?, rest.strip_prefix('s').unwrap_or(rest)),
+        None => (0, text),
+    };
+    let whole_days = i128::from(days) * i128::from(MICROS_PER_DAY);
+    let clock = clock.trim_start_matches([',', ' ']);
+    let unsigned = clock.strip_prefix(['+', '-']).unwrap_or(clock);
+    match unsigned.split(':').collect::<Vec<_>>()[..] {
+        _ if clock.is_empty() && text.contains(" day") => Some(whole_days),
+        [hours, minutes, seconds] if minutes.len() == 2 && minutes < "60" && seconds < "60" => {
+            let micros = text::parse_interval(format!("PT{hours}H{minutes}M{seconds}S").as_bytes())?;
+            Some(whole_days + if clock.starts_with('-') { -micros } else { micros })
+        }
+        _ => None,
+    }
+}
+
 /// `8:05`, `08:05:09.25 pm` or `08:05:09 UTC+01:00`, on the first day of 1970.
 fn clock_time(text: &str) -> Option<Moment> {
     let (clock, rest) =
@@ -133,9 +154,15 @@ fn clock_time(text: &str) -> Option<Moment> {
         Some(offset) => offset,
         None => zone,
     };
-    if zone.starts_with(|character: char| !"Z+-".contains(character)) {
-        return None;
-    }
+    let zone = match zone.as_bytes() {
+        [] | b"Z" => zone,
+        // Go and JavaScript add the zone's name to its offset.
+        [b'+' | b'-', _, _, _, b'0'..=b'9', ..] if !zone.ends_with("AM") && !zone.ends_with("PM") => {
+            zone.trim_end_matches(|c: char| c.is_ascii_alphabetic() || "()".contains(c))
+        }
+        [b'+' | b'-', ..] => zone,
+        _ => return None,
+    };
     let mut moment = parse_moment(format!("1970-01-01T{clock}{zone}").as_bytes())?;
     if let (Some(afternoon), Some(micros)) = (afternoon, &mut moment.time_of_day) {
         if !(MICROS_PER_HOUR..13 * MICROS_PER_HOUR).contains(micros) {

@@ -1,13 +1,13 @@
 //! What the start of a CSV input says about the rest: its line end, delimiter, title rows and column names.
 
 use super::Dialect;
-use crate::input::cell::{Cell, Kind, PADDING, mark_nulls};
-use crate::input::convert::Rules;
+use super::own_columns::OwnColumns;
+use crate::input::Task;
+use crate::input::cell::{Cell, Kind};
 use crate::input::names::Names;
-use crate::input::shape::Shape;
 use crate::{Escapes, InputFormat, ReadOptions, Target};
 use std::collections::HashSet;
-use weir_types::{Result, YqlType, bail};
+use weir_types::Result;
 
 /// A header is looked for in this many rows, and the delimiter and types that reveal one are judged by as many.
 const HEAD_ROWS: usize = 100;
@@ -23,6 +23,14 @@ pub(crate) struct Layout {
     /// Bytes above the header, and bytes up to the first row of data.
     pub title_bytes: usize,
     pub head_bytes: usize,
+    /// A guess about the first row that the user should hear of.
+    pub note: Option<&'static str>,
+}
+
+impl Layout {
+    pub(super) fn headless(dialect: Dialect, names: Vec<String>, width_source: &'static str) -> Self {
+        Self { dialect, names, has_header: false, width_source, title_bytes: 0, head_bytes: 0, note: None }
+    }
 }
 
 /// The line end of the first record, if enough of `head` has come to tell.
@@ -53,10 +61,10 @@ pub(crate) struct Head<'a> {
     pub options: &'a ReadOptions,
 }
 
-struct Row {
-    start: usize,
-    end: usize,
-    cells: Vec<Cell>,
+pub(super) struct Row {
+    pub start: usize,
+    pub end: usize,
+    pub cells: Vec<Cell>,
 }
 
 impl Head<'_> {
@@ -72,32 +80,26 @@ impl Head<'_> {
         }
     }
 
-    /// The layout, or `None` if more of the input must be seen or it has no rows. With no `target`, the input
-    /// names its own columns.
-    pub fn layout(&self, target: Option<&Target>, rules: &Rules) -> Result<Option<Layout>> {
+    /// The layout, or `None` if more of the input must be seen or it has no rows.
+    pub(in crate::input) fn layout(&self, task: &Task) -> Result<Option<Layout>> {
         let dialect = self.dialect();
-        let headless = |names, width_source| Layout {
-            dialect,
-            names,
-            has_header: false,
-            width_source,
-            title_bytes: 0,
-            head_bytes: 0,
-        };
         if let Some(columns) = &self.options.columns {
             let delimiter = Some(char::from(dialect.delimiter)).filter(|&own| columns.contains(own)).unwrap_or(',');
-            let given = headless(columns.split(delimiter).map(|name| name.trim().to_owned()).collect(), "--columns");
+            let names = columns.split(delimiter).map(|name| name.trim().to_owned()).collect();
+            let given = Layout::headless(dialect, names, "--columns");
             if !self.options.header {
                 return Ok(Some(given));
             }
             return Ok(self.rows(dialect).next().map(|row| Layout { has_header: true, head_bytes: row.end, ..given }));
         }
-        match target {
+        match task.table {
             Some(target) if self.options.header => Ok(self.header_of(target)),
             Some(target) => {
-                Ok(Some(headless(target.columns.iter().map(|column| column.name.clone()).collect(), "the table")))
+                let names = target.columns.iter().map(|column| column.name.clone()).collect();
+                Ok(Some(Layout::headless(dialect, names, "the table")))
             }
-            None => self.own_columns(rules),
+            None if self.has_enough() => OwnColumns::new(self, &task.rules).layout(task.key),
+            None => Ok(None),
         }
     }
 
@@ -130,92 +132,7 @@ impl Head<'_> {
         best.map(|(_, layout)| layout).filter(|_| self.has_enough())
     }
 
-    /// With no table to go by, the delimiter is the one that gives most rows the same width.
-    fn own_columns(&self, rules: &Rules) -> Result<Option<Layout>> {
-        if !self.has_enough() {
-            return Ok(None);
-        }
-        let mut best: Option<(usize, usize, Dialect, Vec<Row>)> = None;
-        for dialect in self.dialects() {
-            let rows: Vec<_> = self.rows(dialect).collect();
-            let count = |width| rows.iter().filter(|row| row.cells.len() == width).count();
-            let Some(width) = rows.iter().rev().map(|row| row.cells.len()).max_by_key(|&width| count(width)) else {
-                continue;
-            };
-            // A delimiter that the first rows lack is a character of the values in a single column.
-            let leads = rows.iter().find(|row| !self.is_title(row)).is_none_or(|row| row.cells.len() > 1);
-            let opens = rows[0].cells.len() > 1 || rows.len() > 2 && self.is_set_apart(&rows[0]);
-            let agreeing = if width > 1 && leads && (opens || best.is_none()) { count(width) } else { 0 };
-            if best.as_ref().is_none_or(|(most, ..)| agreeing > *most) {
-                best = Some((agreeing, width, dialect, rows));
-            }
-        }
-        let Some((_, width, dialect, rows)) = best else { return Ok(None) };
-        let mut titles = rows.iter().take_while(|row| self.options.header && width > 1 && self.is_title(row)).count();
-        // One word directly above the rest may be the header of one column, whose values have stray delimiters.
-        if titles == 1 && rows[0].cells.len() == 1 && !self.is_set_apart(&rows[0]) {
-            titles = rows[0].cells[0].raw(self.bytes).contains(&b' ').into();
-        }
-        let (first, below) =
-            rows[if titles < rows.len() { titles } else { 0 }..].split_first().expect("a row was found");
-        let mut layout = self.header_at(dialect, first);
-        if !self.options.header && (self.options.gen_columns || !self.looks_like_header(&layout.names, below, rules)) {
-            let names = vec![String::new(); first.cells.len()];
-            layout = Layout {
-                dialect,
-                names,
-                has_header: false,
-                width_source: "the first row",
-                title_bytes: 0,
-                head_bytes: 0,
-            };
-        }
-        if layout.names.iter().any(|name| name.contains(['\u{FFFD}', '\0'])) {
-            bail!(BadRequest, "the header is not UTF-8; name the input's encoding, as in --encoding windows-1252");
-        }
-        let mut taken = HashSet::new();
-        for (index, name) in layout.names.iter_mut().enumerate() {
-            let base = if name.trim().is_empty() { format!("column{index}") } else { name.trim().to_owned() };
-            let mut candidates = std::iter::once(base.clone()).chain((2..).map(|count| format!("{base}_{count}")));
-            *name = candidates.find(|candidate| taken.insert(candidate.clone())).unwrap_or_default();
-        }
-        Ok(Some(layout))
-    }
-
-    /// All names are identifiers, and one would not fit the type of the values below it.
-    fn looks_like_header(&self, names: &[String], below: &[Row], rules: &Rules) -> bool {
-        let is_identifier = |name: &String| {
-            let name = name.trim();
-            name.starts_with(|first: char| first.is_alphabetic() || first == '_')
-                && name.chars().all(|character| character.is_alphanumeric() || character == '_')
-        };
-        let data = &[&self.bytes[..below.last().map_or(0, |row| row.end)], &[0; PADDING]].concat();
-        let type_of = |cells: &mut [Cell]| {
-            let mut shape = Shape::default();
-            mark_nulls(cells, data, &self.options.null_values);
-            shape.absorb(cells, data, rules);
-            shape.ty(false)
-        };
-        let misfits = |(field, name): (usize, &String)| {
-            let mut cells: Vec<_> = below.iter().filter_map(|row| row.cells.get(field).copied()).collect();
-            let is_value = self.options.null_values.contains(name)
-                || ["true", "false", "nan", "inf"].iter().any(|value| value.eq_ignore_ascii_case(name));
-            !is_value && type_of(&mut cells) != YqlType::Utf8
-        };
-        names.iter().all(is_identifier) && names.iter().enumerate().any(misfits)
-    }
-
-    /// A row with text in its first field only, or Excel's `sep=;`.
-    fn is_title(&self, row: &Row) -> bool {
-        row.cells[1..].iter().all(|cell| cell.raw(self.bytes).trim_ascii().is_empty())
-    }
-
-    /// Whether a blank line follows the row.
-    fn is_set_apart(&self, row: &Row) -> bool {
-        matches!(self.bytes.get(row.end), Some(b'\r' | b'\n'))
-    }
-
-    fn header_at(&self, dialect: Dialect, row: &Row) -> Layout {
+    pub(super) fn header_at(&self, dialect: Dialect, row: &Row) -> Layout {
         let starts_with_space = |cell: &Cell| cell.kind() == Kind::Bare && cell.raw(self.bytes).starts_with(b" ");
         let padded =
             row.cells.len() > 1 && row.cells[1..].iter().all(starts_with_space) && !starts_with_space(&row.cells[0]);
@@ -227,11 +144,16 @@ impl Head<'_> {
             String::from_utf8_lossy(cell.text(self.bytes, &mut scratch).unwrap_or(cell.raw(self.bytes))).into_owned()
         };
         let names = cells.iter().map(name).collect();
-        Layout { dialect, names, has_header: true, width_source: "the header", title_bytes: row.start, head_bytes: end }
+        Layout {
+            has_header: true,
+            title_bytes: row.start,
+            head_bytes: end,
+            ..Layout::headless(dialect, names, "the header")
+        }
     }
 
     /// The format's own delimiter, and the usual others unless the user named one.
-    fn dialects(&self) -> impl Iterator<Item = Dialect> {
+    pub(super) fn dialects(&self) -> impl Iterator<Item = Dialect> {
         let own = self.dialect();
         let is_open = self.options.delimiter.is_none();
         let others = DELIMITERS.into_iter().filter(move |&delimiter| is_open && delimiter != own.delimiter);
@@ -243,7 +165,7 @@ impl Head<'_> {
     }
 
     /// The first complete rows, without blank lines.
-    fn rows(&self, dialect: Dialect) -> impl Iterator<Item = Row> {
+    pub(super) fn rows(&self, dialect: Dialect) -> impl Iterator<Item = Row> {
         let mut start = 0;
         let next = move || {
             let mut cells = Vec::new();

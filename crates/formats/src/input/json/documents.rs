@@ -1,6 +1,7 @@
 //! Where the objects begin and end when lines do not say. This is a serial scan, which JSON lines do not need.
 
 use crate::input::convert::quote;
+use serde::de::IgnoredAny;
 use std::ops::Range;
 use weir_types::{Result, bail};
 
@@ -10,12 +11,22 @@ pub(crate) enum Framing {
 }
 
 impl Framing {
-    /// Documents are an array of objects, or an object whose first line ends before it does. `None` asks for more.
+    /// Documents are an array of objects, or objects of which the first is not just one line. `None` asks for more.
     pub fn detect(head: &[u8], is_all: bool) -> Option<Self> {
         let head = head.trim_ascii_start();
+        let next_on_line = |rest: &[u8]| rest.iter().copied().find(|byte| !b" \t\r".contains(byte));
         let is_documents = match head {
             [b'[', rest @ ..] => rest.trim_ascii_start().first().map(|next| matches!(next, b'{' | b']')),
-            [b'{', rest @ ..] => rest.iter().find(|byte| !b" \t\r".contains(byte)).map(|&next| next == b'\n'),
+            [b'{', rest @ ..] if next_on_line(rest) == Some(b'\n') => Some(true),
+            [b'{', ..] => {
+                let mut values = serde_json::Deserializer::from_slice(head).into_iter::<IgnoredAny>();
+                match values.next().map(|first| first.map(|_| head.split_at(values.byte_offset()))) {
+                    Some(Ok((first, _))) if first.contains(&b'\n') => Some(true),
+                    Some(Ok((_, rest))) => next_on_line(rest).map(|next| next == b'{'),
+                    Some(Err(error)) if error.is_eof() => None,
+                    _ => Some(false),
+                }
+            }
             _ => head.first().map(|_| false),
         };
         let is_documents = is_documents.or(is_all.then_some(false))?;

@@ -5,7 +5,7 @@
 
 use crate::input::cell::{Cell, Kind, PADDING, Run, Splitter};
 use crate::input::convert::quote;
-use crate::input::names::unknown_column;
+use crate::input::names::{Names, unknown_column};
 use crate::scan::{Block, at_most, equal, first_marked, json_specials, pad, window};
 use foldhash::HashMap;
 use serde::de::IgnoredAny;
@@ -31,6 +31,8 @@ pub(crate) struct JsonSplitter<'a> {
     objects: Option<&'a [Range<u32>]>,
     unknown_keys: UnknownKeys,
     names: Vec<String>,
+    /// Finds the field of a key that is spelled another way.
+    table: Option<&'a Names<'a>>,
     /// A number for each key met. Those below `names.len()` are fields.
     numbers: HashMap<Vec<u8>, usize>,
     max_keys: usize,
@@ -88,9 +90,10 @@ impl<'a> JsonSplitter<'a> {
     pub fn new(
         data: &'a [u8],
         objects: Option<&'a [Range<u32>]>,
-        names: Vec<String>,
+        table: Option<&'a Names<'a>>,
         unknown_keys: UnknownKeys,
     ) -> Self {
+        let names: Vec<_> = table.iter().flat_map(|table| table.columns()).cloned().collect();
         Self {
             data,
             objects,
@@ -100,6 +103,7 @@ impl<'a> JsonSplitter<'a> {
             gaps: vec![Gap::default(); names.len() + 1],
             cells: vec![Cell::MISSING; names.len() * RUN_ROWS],
             names,
+            table,
             rows: 0,
             record_end: 0,
         }
@@ -165,10 +169,14 @@ impl<'a> JsonSplitter<'a> {
     }
 
     fn new_key(&mut self, name: &[u8]) -> Result<usize, Fault> {
-        let key = self.numbers.len();
+        let key = self.gaps.len() - 1;
         let Ok(text) = str::from_utf8(name) else {
             return Err(Fault::Other(format!("the key {} is not UTF-8; name the input's --encoding", quote(name))));
         };
+        if let Some(field) = self.table.and_then(|table| table.find(text)) {
+            self.numbers.insert(name.to_vec(), field);
+            return Ok(field);
+        }
         match self.unknown_keys {
             UnknownKeys::Refuse => return Err(Fault::Other(unknown_column(text, self.names.iter()))),
             UnknownKeys::Ignore if key == self.max_keys => return Ok(key - 1),

@@ -98,7 +98,10 @@ impl<'a> Members<'a> {
     /// The last one of that name.
     fn position(&self, name: &str) -> Option<usize> {
         match self {
-            Self::Json(pairs) => pairs.iter().rposition(|(key, _)| key.0 == name),
+            Self::Json(pairs) => {
+                let find = |prefix| pairs.iter().rposition(|(key, _)| key.0.strip_prefix(prefix) == Some(name));
+                find("").or_else(|| find("$"))
+            }
             Self::Fields(names, _) => names.iter().rposition(|key| key == name),
         }
     }
@@ -117,6 +120,14 @@ impl<'a> Members<'a> {
 
     pub fn into_struct(self, ty: &YqlType, rules: &Rules) -> Result<Datum, Misfit> {
         let YqlType::Struct(members) = ty.required() else { unreachable!("only a struct has members") };
+        // Optional members may be left out, but an object with none of them is of some other kind.
+        if let (Self::Json(pairs), [first, ..]) = (&self, &members[..])
+            && !pairs.is_empty()
+            && !members.iter().any(|member| self.has(&member.name))
+        {
+            let key = quote(pairs[0].0.0.as_bytes());
+            return Err(Misfit::new(format!("has the key {key}, but no `{}` or other member of {ty}", first.name)));
+        }
         let parts = members.iter().map(|member| match self.value(&member.name, &member.ty, rules) {
             Some(value) => value.map_err(|misfit| misfit.within(format_args!(".{}", member.name))),
             None if member.ty.is_nullable() => Ok(Datum::Null),
@@ -145,7 +156,13 @@ impl Datum {
     /// `json` is one valid value, with no space around it.
     fn of_json(ty: &YqlType, json: &str, rules: &Rules) -> Result<Self, Misfit> {
         use YqlType::*;
-        let wrong_kind = |cause| Misfit::new(format!("needs {ty}, got the JSON {}{cause}", quote(json.as_bytes())));
+        let wrong_kind = |cause| {
+            let (kind, text) = match json.as_bytes() {
+                [b'"', text @ .., b'"'] => ("string", text),
+                text => ("JSON", text),
+            };
+            Misfit::new(format!("needs {ty}, got the {kind} {}{cause}", quote(text)))
+        };
         let items = || serde_json::from_str::<Vec<&RawValue>>(json).map_err(|_| wrong_kind(", which is not an array"));
         let parts = |items: Vec<&RawValue>, types: &mut dyn Iterator<Item = &YqlType>| {
             let part = |(index, (item, ty)): (usize, (&RawValue, _))| {

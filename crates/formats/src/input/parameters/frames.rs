@@ -5,12 +5,11 @@ use super::{MAX_PARAMETER_BYTES, ParameterFormat, ParameterOptions};
 use crate::Source;
 use crate::input::cell::{Kind, PADDING};
 use crate::input::csv::Dialect;
-use std::fs::File;
-use std::io::{self, Read, Seek, SeekFrom};
-use weir_types::{Error, Result, bail, error};
+use crate::input::decode::{Opened, as_utf8};
+use std::io::{self, Read};
+use weir_types::{Result, bail, error};
 
 const READ_BYTES: usize = 256 << 10;
-const BYTE_ORDER_MARK: &[u8] = b"\xEF\xBB\xBF";
 
 pub(super) struct Frames {
     reader: Box<dyn Read + Send>,
@@ -40,12 +39,9 @@ pub(super) type Field = (Vec<u8>, Kind);
 
 impl Frames {
     pub fn new(source: Source, options: &ParameterOptions) -> Result<Self> {
-        let reader: Box<dyn Read + Send> = match source {
-            Source::Stream(stream) => stream,
-            Source::Path(path) => Box::new(File::open(&path).map_err(|error| Error::io(path.display(), error))?),
-            Source::File { mut file, offset } => Box::new(file.seek(SeekFrom::Start(offset)).map(|_| file)?),
-        };
         let ParameterOptions { format, newline_delimited, .. } = *options;
+        let bytes = Opened::new(source)?.into_reader();
+        let reader = if format == ParameterFormat::Raw { bytes } else { as_utf8(bytes, None) };
         let (buffer, start, filled, searched, is_at_end, sets) = Default::default();
         Ok(Self { reader, buffer, start, filled, searched, next_line: 1, is_at_end, format, newline_delimited, sets })
     }
@@ -89,7 +85,7 @@ impl Frames {
         if self.is_unframed() && !self.is_at_end {
             return None;
         }
-        let (line, is_raw) = (self.next_line, self.format == ParameterFormat::Raw);
+        let line = self.next_line;
         let dialect = self.format.delimiter().map(|delimiter| Dialect {
             delimiter,
             newline: b'\n',
@@ -103,7 +99,7 @@ impl Frames {
             Some(dialect) => dialect.split_record(rest, 0, &mut Vec::new()),
             None => memchr::memchr(b'\n', &rest[self.searched..]).map(|found| self.searched + found),
         };
-        let mut bytes = match newline {
+        let bytes = match newline {
             Some(newline) => &rest[..newline],
             None if self.is_at_end && (is_whole_input || !rest.is_empty()) => rest,
             None => {
@@ -113,9 +109,6 @@ impl Frames {
         };
         (self.start, self.searched) = (self.filled.min(self.start + bytes.len() + 1), 0);
         self.next_line += 1 + dialect.map_or(0, |_| memchr::memchr_iter(b'\n', bytes).count() as u64);
-        if line == 1 && !is_raw {
-            bytes = bytes.strip_prefix(BYTE_ORDER_MARK).unwrap_or(bytes);
-        }
         Some(Frame { bytes, line, is_whole_input, dialect })
     }
 }
@@ -141,6 +134,9 @@ impl Frame<'_> {
     }
 
     pub fn names(&self) -> Result<Vec<String>> {
+        if self.bytes.trim_ascii().contains(&b'\r') {
+            bail!(BadRequest, "lines must end in LF or CRLF, not in CR alone");
+        }
         let fields = self.fields().map_err(|misfit| misfit.into_error(None))?;
         let name = |(text, _): Field| {
             Ok(String::from_utf8(text).map_err(|_| error!(BadRequest, "the header is not UTF-8"))?.trim().into())

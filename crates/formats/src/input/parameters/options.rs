@@ -83,6 +83,7 @@ impl ParameterOptions {
             give(position, value.map_err(|misfit| misfit.into_error(Some(name)))?)?;
         }
         for (file, json) in &self.files {
+            let json = json.trim_start_matches('\u{FEFF}');
             let members = Members::of_json(json.as_bytes()).map_err(|misfit| misfit.into_error(None).context(file))?;
             for (position, Column { name, ty }) in declared.iter().enumerate() {
                 if let Some(value) = members.value(name, ty, rules) {
