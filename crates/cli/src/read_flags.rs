@@ -1,6 +1,7 @@
 //! The flags that say how input is written, shared by `import file` and `tools infer`.
 
 use crate::args::one_of;
+use std::convert::Infallible;
 use weir_formats::{BinaryStrings, DateOrder, Escapes, InputFormat, ReadOptions};
 
 const ESCAPES: [(&str, Escapes); 2] = [("backslash", Escapes::Backslash), ("none", Escapes::None)];
@@ -64,6 +65,11 @@ pub struct BinaryStringsFlags {
     /// The older spelling of --input-binary-strings
     #[arg(long, value_parser = one_of(&OLD_BINARY_STRINGS), conflicts_with = "input_binary_strings", hide = true)]
     input_format: Option<BinaryStrings>,
+}
+
+/// One of a list of column names, which people often write with a space after each comma.
+pub fn column_name(text: &str) -> Result<String, Infallible> {
+    Ok(text.trim().into())
 }
 
 pub fn binary_strings_parser() -> impl clap::builder::TypedValueParser<Value = BinaryStrings> {

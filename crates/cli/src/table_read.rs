@@ -4,7 +4,7 @@ use crate::args::one_of;
 use crate::database::Database;
 use crate::failure::{Failure, print};
 use crate::query::{Pipes, output};
-use crate::read_flags::BinaryStringsFlags;
+use crate::read_flags::{BinaryStringsFlags, column_name};
 use std::ops::Bound;
 use weir_formats::OutputFormat;
 use weir_server::protocol::{Command, Outcome, TableRange};
@@ -19,10 +19,10 @@ pub struct TableRead {
     #[arg(long, value_name = "N")]
     limit: Option<usize>,
     /// Only these columns
-    #[arg(long, value_name = "NAMES", value_delimiter = ',')]
+    #[arg(long, value_name = "NAMES", value_delimiter = ',', value_parser = column_name)]
     columns: Vec<String>,
-    /// Print only the number of rows
-    #[arg(long, conflicts_with_all = ["columns", "format"])]
+    /// Print only the number of rows, which is the same in every text format
+    #[arg(long, conflicts_with = "columns")]
     count_only: bool,
     /// The first key, or its first columns, as a JSON array
     #[arg(long, value_name = "JSON")]
@@ -45,6 +45,12 @@ pub struct TableRead {
 
 impl TableRead {
     pub fn run(self, database: &Database) -> Result<(), Failure> {
+        if self.count_only && self.format == OutputFormat::Parquet {
+            return Err(Failure::Misuse("--count-only prints a number, not Parquet".into()));
+        }
+        if let Some(at) = (0..self.columns.len()).find(|&at| self.columns[..at].contains(&self.columns[at])) {
+            return Err(Failure::Misuse(format!("--columns names `{}` twice", self.columns[at])));
+        }
         let bound = |key: Option<String>, is_exclusive| match key {
             None => Bound::Unbounded,
             Some(key) if is_exclusive => Bound::Excluded(key),

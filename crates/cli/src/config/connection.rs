@@ -107,6 +107,10 @@ impl Connection {
         Ok(Self(sources.into_iter().flatten().collect()))
     }
 
+    pub fn command_line(&self) -> &Profile {
+        &self.0[0].1
+    }
+
     /// The setting's value, and the name of its source.
     pub fn get(&self, setting: &str) -> Option<(&str, &str)> {
         self.0.iter().find_map(|(source, profile)| Some((profile.get(setting)?, source.as_str())))
@@ -128,9 +132,12 @@ impl Connection {
         };
         add_settings(&mut lines, &SETTINGS[..2])?;
         let merged = self.0.iter().fold(Profile::default(), |merged, (_, profile)| merged.or(profile.clone()));
-        let source =
-            self.0.iter().find(|(_, profile)| profile.authentication.is_some()).map_or("", |(source, _)| source);
         for (key, value) in login_lines(merged.authentication.as_ref(), show_secrets)? {
+            let gives = |profile: &Profile| {
+                login_lines(profile.authentication.as_ref(), false)
+                    .is_ok_and(|lines| lines.iter().any(|(own, _)| *own == key))
+            };
+            let source = self.0.iter().find(|(_, profile)| gives(profile)).map_or("", |(source, _)| source);
             lines.push((key, value, source));
         }
         add_settings(&mut lines, &SETTINGS[2..])?;

@@ -112,7 +112,7 @@ impl ProfileCommand {
         let location = Location::new(global.profile_file.as_deref());
         match self {
             Self::Create(definition) => {
-                let (name, profile) = (&definition.name, definition.profile(true)?);
+                let (name, profile) = (&definition.name, definition.profile(global, true)?);
                 location.change(|profiles| match profiles.get(name) {
                     Ok(_) => {
                         Err(Failure::Misuse(format!("Profile \"{name}\" already exists; use `update` or `replace`.")))
@@ -121,11 +121,11 @@ impl ProfileCommand {
                 })
             }
             Self::Replace(definition) => {
-                let profile = definition.profile(true)?;
+                let profile = definition.profile(global, true)?;
                 location.change(|profiles| Ok(profiles.put(&definition.name, profile)))
             }
             Self::Update { definition, unset } => {
-                let changes = definition.profile(false)?;
+                let changes = definition.profile(global, false)?;
                 location.change(|profiles| {
                     let kept = unset.apply(profiles.get(&definition.name)?.clone());
                     Ok(profiles.put(&definition.name, changes.or(kept)))
@@ -166,9 +166,9 @@ impl ProfileCommand {
 }
 
 impl Definition {
-    /// The flags, over whatever is piped in. On a terminal, a new profile with no flags is asked for.
-    fn profile(&self, is_new: bool) -> Result<Profile, Failure> {
-        let mut given = self.flags.to_profile()?;
+    /// The flags on both sides of the command, over whatever is piped in. On a terminal, a new profile with no flags is asked for.
+    fn profile(&self, global: &Global, is_new: bool) -> Result<Profile, Failure> {
+        let mut given = self.flags.to_profile()?.or(global.connection()?.command_line().clone());
         if io::stdin().is_terminal() {
             if is_new && given == Profile::default() {
                 for (setting, question) in

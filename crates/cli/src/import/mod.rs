@@ -8,7 +8,7 @@ use crate::database::Database;
 use crate::failure::{Failure, note, print};
 use crate::inputs::{Inputs, Paths};
 use crate::query::Pipes;
-use crate::read_flags::ReadFlags;
+use crate::read_flags::{ReadFlags, column_name};
 use bytesize::ByteSize;
 use progress::Meter;
 use rejects::Rejects;
@@ -48,7 +48,7 @@ pub struct ImportFile {
     #[arg(long)]
     create: bool,
     /// The key of the new table; without one it keeps every row
-    #[arg(long, value_name = "COLUMNS", value_delimiter = ',', requires = "create")]
+    #[arg(long, value_name = "COLUMNS", value_delimiter = ',', value_parser = column_name, requires = "create")]
     primary_key: Vec<String>,
     /// Replace the table's rows, or with --create the table, in one step
     #[arg(long)]
@@ -95,7 +95,7 @@ pub struct Infer {
     #[arg(short, long, value_name = "TABLE", default_value = "table")]
     path: String,
     /// The table's key; without one it keeps every row
-    #[arg(long, value_name = "COLUMNS", value_delimiter = ',')]
+    #[arg(long, value_name = "COLUMNS", value_delimiter = ',', value_parser = column_name)]
     primary_key: Vec<String>,
     /// How many rows decide the types; 0 reads them all
     #[arg(long, value_name = "N", default_value_t = 0)]

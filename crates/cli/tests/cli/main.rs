@@ -4,5 +4,6 @@ mod examples;
 mod pipes;
 mod sandbox;
 mod server;
+mod streams;
 mod transactions;
 mod transcripts;

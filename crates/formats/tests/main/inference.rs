@@ -66,7 +66,8 @@ fn names_come_from_the_header_if_there_is_one() {
         ("'header':true", "Port dues\n\nport,2023,2024\nHull,1,2\n", "port Utf8, 2023 Int64, 2024 Int64"),
         ("'header':true", "a,,\n1,2,3\n4,5,6\n", "a Int64, column1 Int64, column2 Int64"),
         ("'header':true", "a,\n1,\n2,\nx,y\n", "a Utf8, column1 Utf8"),
-        ("'header':true", "name,\nAnn,\nBo,late\n", "name Utf8, column1 Utf8"),
+        ("'header':true", "Port dues\n2024-01-31\n\na,b\nx,y\np,q\nr,s\n", "a Utf8, b Utf8"),
+        ("'header':true", "first name,\nAnn,\nBo,late\n", "first name Utf8, column1 Utf8"),
     ] {
         let import = import("", options);
         let result = import.of(input);

@@ -63,7 +63,7 @@ impl<'a> OwnColumns<'a> {
     }
 
     /// How many rows are above the header. They leave the last column empty, and something tells them from it:
-    /// a blank row, names over typed values or, with the delimiter that is expected, a phrase alone on its line.
+    /// a blank row, names over typed values or, with the delimiter that is expected, phrases alone on their lines.
     fn titles(&self, rows: &[Row], width: usize, is_expected: bool) -> usize {
         let starts_with_word = |row: &Row| !self.is_typed(&mut [row.cells[0]]);
         let is_wide = |row: &Row| row.cells.len() >= width && self.filled(row) > 1;
@@ -72,14 +72,20 @@ impl<'a> OwnColumns<'a> {
         if is_wide(&rows[0]) {
             return 0;
         }
-        let is_phrase = self.filled(&rows[0]) == 1 && rows[0].cells[0].raw(&self.data).trim_ascii().contains(&b' ');
-        let announces = is_phrase && (is_expected || rows[0].cells.len() > 1) || self.data.starts_with(b"sep=");
+        let announces = |row: &Row| {
+            let text = row.cells[0].raw(&self.data).trim_ascii();
+            self.filled(row) == 1 && text.contains(&b' ') && (is_expected || row.cells.len() > 1)
+                || text.starts_with(b"sep=")
+        };
         let is_header = |&at: &usize| {
             let (above, row) = (&rows[at - 1], &rows[at]);
             let is_set_apart = above.end < row.start || self.filled(above) == 0;
-            is_wide(row) && starts_with_word(row) && (is_set_apart || announces || self.heads(row, &rows[at + 1..]))
+            let is_told_apart = is_set_apart
+                || rows[..at].iter().all(announces)
+                || rows[..at].iter().all(starts_with_word) && self.heads(row, &rows[at + 1..]);
+            is_wide(row) && starts_with_word(row) && is_told_apart
         };
-        let most = rows.iter().take_while(|row| is_thin(row) && starts_with_word(row)).count();
+        let most = rows.iter().take_while(|row| is_thin(row)).count();
         let candidates: Vec<_> = (1..rows.len().min(most + 1)).filter(is_header).collect();
         candidates.iter().find(|&&at| self.is_wordy(&rows[at])).or(candidates.first()).copied().unwrap_or(0)
     }
