@@ -28,6 +28,7 @@ pub enum Part {
     Block { column: u32, block: u32 },
     Page { column: u32, page: u32 },
     Keys { block: u32 },
+    KeyFilter,
 }
 
 type Entry = (Arc<dyn Any + Send + Sync>, usize);

@@ -365,7 +365,7 @@ impl Keys {
         {
             let word = number.iter().fold(0, |word, &byte| word << 8 | u64::from(byte));
             let start = rows.start;
-            return words[rows].binary_search(&word).map(|at| start + at).map_err(|at| start + at);
+            return search_words(&words[rows], word).map(|at| start + at).map_err(|at| start + at);
         }
         let Range { mut start, mut end } = rows;
         while start < end {
@@ -377,5 +377,29 @@ impl Keys {
             }
         }
         Err(start)
+    }
+}
+
+/// As `binary_search`, but it starts where even spacing would put the word, and so reads fewer lines of memory.
+fn search_words(words: &[u64], word: u64) -> std::result::Result<usize, usize> {
+    let (Some(&first), Some(&last), 64..) = (words.first(), words.last(), words.len()) else {
+        return words.binary_search(&word);
+    };
+    let rows_per_unit = (words.len() - 1) as f64 / (last - first) as f64;
+    let from = |at: usize| {
+        let rows = (word.abs_diff(words[at]) as f64 * rows_per_unit + 0.5) as usize;
+        if word < words[at] { at.saturating_sub(rows) } else { at.saturating_add(rows).min(words.len() - 1) }
+    };
+    let guess = from(from(0));
+    if words[guess] == word {
+        return Ok(guess);
+    }
+    let mut reach = 8;
+    loop {
+        let (start, end) = (guess.saturating_sub(reach), (guess + reach).min(words.len()));
+        if (start == 0 || words[start] <= word) && (end == words.len() || word <= words[end - 1]) {
+            return words[start..end].binary_search(&word).map(|at| start + at).map_err(|at| start + at);
+        }
+        reach *= 8;
     }
 }

@@ -19,6 +19,7 @@ mod expiry;
 mod history;
 mod indexes;
 mod key;
+mod key_filter;
 mod loader;
 mod log;
 mod lookup;

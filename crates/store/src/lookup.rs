@@ -5,6 +5,7 @@
 use crate::catalog::TypedColumn;
 use crate::cells::{CellBuilder, Cells};
 use crate::key::{Key, KeyRange, Keys};
+use crate::key_filter::Probe;
 use crate::reader::Reader;
 use crate::row::{ColumnBuilders, Row};
 use crate::segment::{Segment, SegmentId};
@@ -17,6 +18,9 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use weir_files::{BLOCK_ROWS, CacheKey, Part};
 use weir_types::Result;
+
+/// Roughly how many tests of a filter cost as much as one search, counting the work of finding it.
+const PROBES_PER_SEARCH: usize = 4;
 
 #[derive(Clone, Copy)]
 pub enum Place<'a> {
@@ -38,22 +42,46 @@ impl TableState {
         if missing.is_empty() || self.segments.is_empty() {
             return Ok(places);
         }
-        missing.sort_by_key(|&index| &keys[index]);
+        // Most keys differ within their first bytes, and comparing those follows no pointer.
+        missing.sort_by_cached_key(|&index| (leading_bytes(&keys[index]), &keys[index]));
         let sorted = missing.iter().map(|&index| keys[index].clone()).collect_vec();
         let key = self.table.typed(&self.table.key)?;
-        let (mut found, mut searches) = (0, 0);
+        let (mut found, mut searches, mut tests, mut probes) = (0, 0, 0, Vec::new());
         for live in self.segments.overlapping(&KeyRange::spanning(&sorted[0], &sorted[sorted.len() - 1])) {
-            searches += reader.locate(&live.segment, &key, &sorted, |index, row| {
+            let segment = &live.segment;
+            let span = sorted.partition_point(|key| key < segment.first_key())
+                ..sorted.partition_point(|key| *key <= segment.last_key);
+            let filter = if span.is_empty() { continue } else { reader.key_filter(segment, &key)? };
+            let passed = filter.map(|filter| {
+                if probes.is_empty() {
+                    probes = sorted.iter().map(|key| Probe::of(key)).collect();
+                }
+                tests += span.len();
+                let passed = filter.passing(&probes, span.clone());
+                (passed.iter().map(|&at| sorted[at].clone()).collect_vec(), passed)
+            });
+            let (sought, mut present) = (passed.as_ref().map_or(&sorted[span.clone()], |(keys, _)| keys), 0);
+            let searched = reader.locate(segment, &key, sought, |at, row| {
+                present += 1;
                 if !live.dead.contains(row) {
-                    places[missing[index]] = Some(Place::Segment(&live.segment, row));
+                    let at = passed.as_ref().map_or(span.start + at, |(_, passed)| passed[at]);
+                    places[missing[at]] = Some(Place::Segment(segment, row));
                     found += 1;
+                    if let Some(probe) = probes.get_mut(at) {
+                        *probe = Probe::SPENT;
+                    }
                 }
             })?;
+            searches += searched;
+            if passed.is_none() && searched > present {
+                segment.vain_searches.fetch_add(searched - present, Ordering::Relaxed);
+            }
             if found == sorted.len() {
                 break;
             }
         }
-        self.live.wasted_searches.fetch_add(searches.saturating_sub(sorted.len()) as u64, Ordering::Relaxed);
+        let wasted = (searches + tests.div_ceil(PROBES_PER_SEARCH)).saturating_sub(sorted.len());
+        self.live.wasted_searches.fetch_add(wasted as u64, Ordering::Relaxed);
         Ok(places)
     }
 }
@@ -172,4 +200,11 @@ fn count_before(keys: &[Key], bound: &[u8]) -> usize {
         reach *= 4;
     }
     keys[..reach.min(keys.len())].partition_point(|key| **key < *bound)
+}
+
+/// A number that orders keys as their first 16 bytes do.
+fn leading_bytes(key: &[u8]) -> u128 {
+    let (mut bytes, len) = ([0; 16], key.len().min(16));
+    bytes[..len].copy_from_slice(&key[..len]);
+    u128::from_be_bytes(bytes)
 }

@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::thread::{self, JoinHandle};
 use weir_files::{BLOCK_ROWS, Disk, SegmentLayout, segment_id_of, segment_path, write_segment};
@@ -42,6 +42,9 @@ pub struct Segment {
     pub first_row_number: Option<u64>,
     /// Columns added since the file was written, and the cell that every row has in each.
     pub fills: Vec<(ColumnId, Arc<[u8]>)>,
+    /// Reads by key that it could not answer, since it last had a filter built.
+    #[serde(skip)]
+    pub vain_searches: Arc<AtomicUsize>,
     #[serde(skip)]
     file: OnceLock<Arc<SegmentFile>>,
 }
@@ -200,7 +203,7 @@ impl SegmentFiles {
         let output = file.disk.create(&path).map_err(failed("create", &path))?;
         let layout = write_segment(&*output, rows, columns).map_err(failed("write", &path))?;
         self.in_background(move || _ = synced.set(output.sync().map_err(failed("sync", &path))));
-        let (fences, last_key, fills) = Default::default();
+        let (fences, last_key, fills, vain_searches) = Default::default();
         Ok(Segment {
             id,
             layout,
@@ -209,6 +212,7 @@ impl SegmentFiles {
             last_key,
             first_row_number: None,
             fills,
+            vain_searches,
             file: Arc::new(file).into(),
         })
     }

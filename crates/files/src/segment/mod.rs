@@ -21,7 +21,7 @@ pub use rank::Rank;
 pub use reader::{SegmentReader, WantedColumn};
 pub use writer::write_segment;
 
-use arrow::array::Array;
+use arrow::array::{Array, downcast_primitive_array};
 use arrow::buffer::Buffer;
 use serde::{Deserialize, Serialize};
 use std::path::{Path, PathBuf};
@@ -114,6 +114,11 @@ pub fn segment_id_of(path: &Path) -> Option<u64> {
 
 /// The values of an array whose every value takes `width` bytes.
 pub fn fixed_bytes(array: &dyn Array, width: usize) -> Buffer {
-    let data = array.to_data();
-    data.buffers()[0].slice_with_length(data.offset() * width, data.len() * width)
+    downcast_primitive_array!(
+        array => array.values().inner().clone(),
+        _ => {
+            let data = array.to_data();
+            data.buffers()[0].slice_with_length(data.offset() * width, data.len() * width)
+        }
+    )
 }

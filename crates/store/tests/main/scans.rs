@@ -120,3 +120,20 @@ fn a_scan_larger_than_the_cache_leaves_it_useful() {
     assert!(db.store.reader().cache().used_bytes() <= 3 << 20);
     assert_eq!(bytes_read_by(&db, get), 0);
 }
+
+#[test]
+fn reads_by_key_stay_right_once_overlapping_segments_have_filters() {
+    let db = Db::new(roomy());
+    let uneven = |id: i64| id * id * id - 5000;
+    for layer in 0..4 {
+        db.upsert(&rows((layer..3000).step_by(5).map(uneven), "old"));
+        db.store.flush().unwrap();
+    }
+    db.upsert(&rows((0..3000).step_by(10).map(uneven), "new"));
+    db.store.flush().unwrap();
+    let stored = |id: i64| (id % 5 < 4).then(|| row(uneven(id), if id % 10 == 0 { "new" } else { "old" }, uneven(id)));
+    for _ in ["earning filters", "using them"] {
+        let found = db.store.begin().get(db.table, &ALL, &[ints(shuffled(3000).map(uneven))]).map(|found| found.rows);
+        assert_eq!(rows_of([found]).unwrap(), shuffled(3000).filter_map(stored).collect::<Vec<_>>());
+    }
+}
