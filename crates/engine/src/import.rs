@@ -4,7 +4,7 @@
 use crate::Session;
 use crate::catalog::{self, column_ids};
 use crate::memory::ImportShare;
-use arrow::array::RecordBatch;
+use arrow::array::{AsArray, RecordBatch};
 use parking_lot::RwLock;
 use serde::{Deserialize, Serialize};
 use std::num::NonZeroUsize;
@@ -120,7 +120,8 @@ impl Import<'_> {
         let is_required =
             |at: &usize| (key.contains(at) || !columns[*at].ty.is_nullable()) && !table.columns[*at].has_default();
         let required = (0..columns.len()).filter(is_required).collect();
-        Ok(Target { columns, required })
+        let defaulted = (0..columns.len()).filter(|&at| table.columns[at].has_default()).collect();
+        Ok(Target { columns, required, defaulted })
     }
 
     /// Frees the path for a new table.
@@ -174,7 +175,17 @@ impl Sink for Import<'_> {
         let load = self.load.read();
         let Load { loader, rows, .. } = load.as_ref().expect("the columns are named before any row");
         rows.fetch_add(batch.num_rows() as u64, Relaxed);
-        loader.stage(ordinal, &column_ids(loader.table(), columns), &batch)
+        let table = loader.table();
+        let given = columns.partition_point(|&at| at < table.columns.len());
+        let missing = columns.iter().zip(batch.columns()).skip(given);
+        let missing =
+            missing.map(|(at, flags)| (table.columns[at - table.columns.len()].id, flags.as_boolean().clone()));
+        let values = batch.project(&(0..given).collect::<Vec<_>>())?;
+        loader.stage_with_gaps(ordinal, &column_ids(table, &columns[..given]), &values, missing.collect())
+    }
+
+    fn reach(&self, ordinal: u64) -> Result<()> {
+        self.load.read().as_ref().map_or(Ok(()), |load| load.loader.reach(ordinal))
     }
 
     fn reject(&self, record: &Rejected) -> Result<()> {

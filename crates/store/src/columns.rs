@@ -6,7 +6,7 @@ use crate::key::Keys;
 use crate::segment::{LiveSegment, Segment, SegmentId};
 use crate::state::TableState;
 use crate::store::Shared;
-use arrow::array::{ArrayRef, UInt32Array};
+use arrow::array::{ArrayRef, BooleanArray, UInt32Array};
 use arrow::compute::{concat, take};
 use itertools::Itertools;
 use roaring::RoaringBitmap;
@@ -22,11 +22,13 @@ pub struct Columns {
     pub bytes: usize,
     /// Those of `ids` that hold defaults, which only a new row takes.
     pub generated: Vec<ColumnId>,
+    /// Rows that are yet to take the default of a column that others have.
+    pub gaps: Vec<(ColumnId, BooleanArray)>,
 }
 
 impl Columns {
     pub fn new(ids: Vec<ColumnId>, arrays: Vec<ArrayRef>) -> Self {
-        Self { bytes: arrays.iter().map(value_bytes).sum(), ids, arrays, generated: Vec::new() }
+        Self { bytes: arrays.iter().map(value_bytes).sum(), ids, arrays, generated: Vec::new(), gaps: Vec::new() }
     }
 
     pub fn insert(&mut self, at: usize, id: ColumnId, array: ArrayRef) {

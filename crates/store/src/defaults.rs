@@ -6,9 +6,11 @@
 use crate::catalog::{ColumnId, TableColumn};
 use crate::cells::repeated;
 use crate::columns::Columns;
+use crate::key;
 use crate::state::TableState;
-use arrow::array::{ArrayRef, Int64Array};
-use arrow::compute::cast;
+use arrow::array::{ArrayRef, AsArray, Int64Array};
+use arrow::compute::{cast, interleave, max};
+use arrow::datatypes::{DataType, Int64Type};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use weir_types::{Result, YqlType, bail};
@@ -43,14 +45,51 @@ impl TableColumn {
 }
 
 impl TableState {
-    /// Adds each column with a default that the rows lack. Ids are in order, before and after.
+    /// Fills the gaps, and adds each column with a default that the rows lack. Ids are in order, before and after.
     pub fn add_defaults(&self, columns: &mut Columns) -> Result<()> {
         for column in self.table.columns.iter().filter(|column| column.has_default()) {
-            if let Err(at) = columns.ids.binary_search(&column.id) {
+            let gaps = columns.gaps.iter().find(|(id, gaps)| *id == column.id && gaps.true_count() > 0);
+            let place = columns.ids.binary_search(&column.id);
+            if let (Ok(at), Some((_, gaps))) = (place, gaps) {
+                let mut drawn = 0..;
+                let pick = |(row, is_gap)| if is_gap { (1, drawn.next().unwrap_or_default()) } else { (0, row) };
+                let picks: Vec<_> = gaps.values().iter().enumerate().map(pick).collect();
+                columns.arrays[at] =
+                    interleave(&[&columns.arrays[at], &self.defaults(column, gaps.true_count())?], &picks)?;
+            } else if let Err(at) = place {
                 columns.insert(at, column.id, self.defaults(column, columns.rows())?);
                 columns.generated.extend((!self.table.key.contains(&column.id)).then_some(column.id));
             }
         }
+        Ok(())
+    }
+
+    /// If the key starts with a Serial column, that and the greatest value that it may hold.
+    pub fn greatest_serial_key(&self) -> Result<Option<(ColumnId, i64)>> {
+        let Some(column) = self.table.column(self.table.key[0]).filter(|column| column.is_serial()) else {
+            return Ok(None);
+        };
+        let last = self
+            .segments
+            .iter()
+            .map(|live| &live.segment.last_key)
+            .chain(self.memtable.get_max().map(|(key, _)| key))
+            .max();
+        let values = last.map(|key| key::decode(&self.table, key)).transpose()?;
+        Ok(Some((column.id, values.map_or(Ok(0), |values| greatest(&values[0]))?)))
+    }
+
+    /// If the rows will draw values for the column, moves its counter past `taken` and past the values that they give.
+    pub fn skip_taken(&self, rows: &Columns, column: ColumnId, taken: i64) -> Result<()> {
+        let has_gaps = rows.gaps.iter().any(|(id, gaps)| *id == column && gaps.true_count() > 0);
+        let given = match rows.ids.binary_search(&column) {
+            Ok(_) if !has_gaps => return Ok(()),
+            Ok(at) => greatest(&rows.arrays[at])?,
+            Err(_) => 0,
+        };
+        let mut serials = self.live.serials.lock();
+        let last = serials.entry(column).or_default();
+        *last = given.max(taken).max(*last);
         Ok(())
     }
 
@@ -77,4 +116,8 @@ impl TableState {
         drop(serials);
         Ok(cast(&Int64Array::from_iter_values(issued.map(|before| before + 1)), &column.ty.arrow_type())?)
     }
+}
+
+fn greatest(numbers: &ArrayRef) -> Result<i64> {
+    Ok(max(cast(numbers, &DataType::Int64)?.as_primitive::<Int64Type>()).unwrap_or(0))
 }

@@ -12,8 +12,7 @@ use crate::sort::sort_unique;
 use crate::state::{ENTRY_OVERHEAD_BYTES, TableState};
 use crate::step::Step;
 use crate::store::Shared;
-use arrow::array::{Array, ArrayRef, RecordBatch, UInt64Array};
-use arrow::compute::interleave;
+use arrow::array::{Array, ArrayRef, BooleanArray, RecordBatch, UInt64Array};
 use itertools::Itertools;
 use parking_lot::Mutex;
 use std::collections::BTreeMap;
@@ -57,6 +56,8 @@ pub struct Loader {
     memtable_bytes: usize,
     /// A smaller batch waits for its neighbours.
     alone_bytes: usize,
+    /// A Serial key column, and a value up to which it must not draw.
+    taken: Option<(ColumnId, i64)>,
     parts: Mutex<Parts>,
 }
 
@@ -89,13 +90,26 @@ struct Staged {
 impl Loader {
     pub(crate) fn new(shared: Arc<Shared>, state: &TableState, mode: WriteMode) -> Self {
         let (memtable_bytes, alone_bytes) = (shared.options.segment_bytes / 32, shared.options.segment_bytes / 16);
-        Self { shared, state: state.without_rows(), mode, memtable_bytes, alone_bytes, parts: Mutex::default() }
+        Self {
+            shared,
+            state: state.without_rows(),
+            mode,
+            memtable_bytes,
+            alone_bytes,
+            taken: None,
+            parts: Mutex::default(),
+        }
     }
 
     /// For a query's batches, whose size nobody chose with segments in mind.
     pub(crate) fn for_batches(self, memory_to_spare: bool) -> Self {
         let memtable_bytes = self.memtable_bytes / if memory_to_spare { 1 } else { 16 };
         Self { memtable_bytes, alone_bytes: self.alone_bytes * 4, ..self }
+    }
+
+    /// For an import, whose new rows must not replace those that were given their Serial keys by hand.
+    pub(crate) fn avoiding_keys_of(self, state: &TableState) -> Result<Self> {
+        Ok(Self { taken: state.greatest_serial_key()?, ..self })
     }
 
     pub fn table(&self) -> &Arc<Table> {
@@ -111,15 +125,36 @@ impl Loader {
     /// Ordinals count the chunks of a load 0, 1, 2, ... in input order, and may arrive in any order. Stage empty
     /// chunks too: small chunks are only joined when their ordinals are consecutive. Chunks of 8 to 16 MB are best.
     pub fn stage(&self, ordinal: u64, columns: &[ColumnId], batch: &RecordBatch) -> Result<()> {
-        let rows = self.accept(columns, batch)?;
-        let has_serial = self.mode.takes_defaults() && self.table().columns.iter().any(TableColumn::is_serial);
-        let ready = if has_serial {
-            self.in_turn(ordinal, rows)
-        } else {
-            self.with_defaults(rows).map(|rows| vec![(ordinal, rows)])
-        };
-        let staged = ready.and_then(|ready| ready.into_iter().try_for_each(|(ordinal, rows)| self.take(ordinal, rows)));
-        staged.inspect_err(|error| self.parts.lock().failure = Some(error.clone()))
+        self.stage_with_gaps(ordinal, columns, batch, Vec::new())
+    }
+
+    /// As [`Self::stage`]. In each of the columns `gaps`, the rows marked true take its default.
+    pub fn stage_with_gaps(
+        &self,
+        ordinal: u64,
+        columns: &[ColumnId],
+        batch: &RecordBatch,
+        gaps: Vec<(ColumnId, BooleanArray)>,
+    ) -> Result<()> {
+        let rows = self.accept(columns, batch, gaps)?;
+        if self.has_serial() {
+            return self.take_in_turn(Some((ordinal, rows.compacted()?)), 0);
+        }
+        self.with_defaults(rows).and_then(|rows| self.take(ordinal, rows)).inspect_err(|error| self.fail(error))
+    }
+
+    /// Promises that no chunk with a lower ordinal is still to come. Where ordinals are not consecutive,
+    /// this is what lets Serial values follow the input.
+    pub fn reach(&self, ordinal: u64) -> Result<()> {
+        if self.has_serial() { self.take_in_turn(None, ordinal) } else { Ok(()) }
+    }
+
+    fn has_serial(&self) -> bool {
+        self.mode.takes_defaults() && self.table().columns.iter().any(TableColumn::is_serial)
+    }
+
+    fn fail(&self, error: &Error) {
+        self.parts.lock().failure = Some(error.clone());
     }
 
     fn take(&self, ordinal: u64, rows: Columns) -> Result<()> {
@@ -129,37 +164,43 @@ impl Loader {
         self.write(rows).map(|staged| drop(self.parts.lock().staged.insert(ordinal, staged)))
     }
 
-    /// The chunks that can now draw Serial values in input order. Order gives way before memory does.
-    fn in_turn(&self, ordinal: u64, rows: Columns) -> Result<Vec<(u64, Columns)>> {
-        let Parts { early, next_to_draw, .. } = &mut *self.parts.lock();
-        early.insert(ordinal, rows.compacted()?);
-        let is_full = early.values().map(|rows| rows.bytes).sum::<usize>() > self.shared.options.merge_bytes;
-        let mut ready = Vec::new();
-        while let Some(first) = early.first_entry().filter(|first| is_full || *first.key() <= *next_to_draw) {
+    /// Takes the chunks that can now draw Serial values in input order. Order gives way before memory does.
+    fn take_in_turn(&self, chunk: Option<(u64, Columns)>, reached: u64) -> Result<()> {
+        let mut parts = self.parts.lock();
+        let Parts { early, next_to_draw, .. } = &mut *parts;
+        early.extend(chunk);
+        *next_to_draw = reached.max(*next_to_draw);
+        let (mut bytes, mut ready) = (early.values().map(|rows| rows.bytes).sum::<usize>(), Vec::new());
+        let most_bytes = self.shared.options.merge_bytes;
+        while let Some(first) = early.first_entry().filter(|first| bytes > most_bytes || *first.key() <= *next_to_draw)
+        {
             let (ordinal, rows) = first.remove_entry();
+            bytes -= rows.bytes;
             *next_to_draw = (ordinal + 1).max(*next_to_draw);
-            ready.push((ordinal, self.with_defaults(rows)?));
+            ready.push((ordinal, self.with_defaults(rows)));
         }
-        Ok(ready)
+        drop(parts);
+        ready
+            .into_iter()
+            .try_for_each(|(ordinal, rows)| self.take(ordinal, rows?))
+            .inspect_err(|error| self.fail(error))
     }
 
     pub(crate) fn with_defaults(&self, mut rows: Columns) -> Result<Columns> {
         if self.mode.takes_defaults() {
+            self.taken.map_or(Ok(()), |(column, taken)| self.state.skip_taken(&rows, column, taken))?;
             self.state.add_defaults(&mut rows)?;
         }
         Ok(rows)
     }
 
-    /// The values of a column with a default, with that in place of each NULL.
-    pub fn default_for_nulls(&self, column: &TableColumn, values: &ArrayRef) -> Result<ArrayRef> {
-        let defaults = self.state.defaults(column, values.null_count())?;
-        let mut drawn = 0..;
-        let pick = |row| if values.is_null(row) { (1, drawn.next().unwrap_or_default()) } else { (0, row) };
-        Ok(interleave(&[values, &defaults], &(0..values.len()).map(pick).collect_vec())?)
-    }
-
     /// Checks a chunk, and puts its columns in order of id.
-    pub(crate) fn accept(&self, columns: &[ColumnId], batch: &RecordBatch) -> Result<Columns> {
+    pub(crate) fn accept(
+        &self,
+        columns: &[ColumnId],
+        batch: &RecordBatch,
+        gaps: Vec<(ColumnId, BooleanArray)>,
+    ) -> Result<Columns> {
         let table = self.table();
         table.check_types(columns, batch.columns())?;
         let mut given = columns.iter().copied().zip(batch.columns().iter().cloned()).collect_vec();
@@ -182,7 +223,12 @@ impl Loader {
             let may_omit = self.mode.keeps_omitted() && !appends;
             for column in table.columns.iter().filter(|column| !column.ty.is_nullable()) {
                 let array = given.binary_search_by_key(&column.id, |(id, _)| *id).map(|index| &given[index].1);
-                if array.map_or(!may_omit && !column.has_default(), |array| array.null_count() > 0) {
+                let lacks_value =
+                    |array: &ArrayRef| match gaps.iter().find(|(id, _)| *id == column.id && column.has_default()) {
+                        Some((_, gaps)) => (0..array.len()).any(|row| array.is_null(row) && !gaps.value(row)),
+                        None => array.null_count() > 0,
+                    };
+                if array.map_or(!may_omit && !column.has_default(), lacks_value) {
                     return Err(table.null_refused(column));
                 }
             }
@@ -196,7 +242,7 @@ impl Loader {
             ));
         }
         let (ids, arrays) = given.into_iter().unzip();
-        Ok(Columns::new(ids, arrays))
+        Ok(Columns { gaps, ..Columns::new(ids, arrays) })
     }
 
     fn hold(&self, ordinal: u64, columns: Columns) -> Result<()> {
@@ -254,8 +300,7 @@ impl Loader {
 
     /// `target` is the table as the transaction that takes the steps has it.
     pub(crate) fn finish(self, target: &TableState) -> Result<Vec<Step>> {
-        let early = std::mem::take(&mut self.parts.lock().early);
-        early.into_iter().try_for_each(|(ordinal, rows)| self.take(ordinal, self.with_defaults(rows)?))?;
+        self.reach(u64::MAX)?;
         let Parts { waiting, mut staged, failure, .. } = std::mem::take(&mut *self.parts.lock());
         if let Some(error) = failure {
             return Err(error);

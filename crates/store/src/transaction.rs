@@ -220,8 +220,9 @@ impl Transaction {
         batch: &RecordBatch,
         wanted: &[ColumnId],
     ) -> Result<RecordBatch> {
-        let (loader, definition) = (self.loader(table, mode)?, self.definition(table)?);
-        let rows = loader.with_defaults(loader.accept(columns, batch)?)?;
+        let (loader, definition) =
+            (Loader::new(self.shared.clone(), self.state_of(table)?, mode), self.definition(table)?);
+        let rows = loader.with_defaults(loader.accept(columns, batch, Vec::new())?)?;
         let pick = |ids: &[ColumnId]| {
             let array = |(id, data_type)| match rows.ids.binary_search(&id) {
                 Ok(at) => rows.arrays[at].clone(),
@@ -264,7 +265,8 @@ impl Transaction {
     /// An import is `loader(table, Upsert)`, `stage` on every core, `delete_range(table, all)` if it
     /// overwrites, `finish_load` and `commit`. It reads nothing, so no data conflict can abort it.
     pub fn loader(&self, table: TableId, mode: WriteMode) -> Result<Loader> {
-        Ok(Loader::new(self.shared.clone(), self.state_of(table)?, mode))
+        let state = self.state_of(table)?;
+        Loader::new(self.shared.clone(), state, mode).avoiding_keys_of(state)
     }
 
     /// Adds a loader's rows to this transaction, which need not be the one that started it.

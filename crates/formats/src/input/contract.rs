@@ -33,6 +33,9 @@ pub struct Target {
     pub columns: Vec<Column>,
     /// Indexes of the columns that a header or a Parquet schema must have: the key and NOT NULL ones.
     pub required: Vec<usize>,
+    /// Indexes of the columns that have a default. JSON may lack these even if they are NOT NULL. For each, its
+    /// batches get a Bool column, with that index plus the number of columns, which is true where the key was missing.
+    pub defaulted: Vec<usize>,
 }
 
 #[derive(Clone, Copy)]
@@ -65,6 +68,11 @@ pub trait Sink: Sync {
     /// have gaps. `columns` rise too, and give the target's index of each column in `batch`. Text columns
     /// share the buffer that the input was read into, which is reused once the batch is dropped.
     fn write(&self, ordinal: u64, columns: &[usize], batch: RecordBatch) -> Result<()>;
+
+    /// No batch with a lower ordinal is still to come.
+    fn reach(&self, _ordinal: u64) -> Result<()> {
+        Ok(())
+    }
 
     /// Takes a bad record. Calls come one at a time, in input order, and include the one that ends the budget.
     fn reject(&self, record: &Rejected) -> Result<()>;

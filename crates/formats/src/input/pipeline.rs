@@ -14,7 +14,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
-use weir_types::{Result, arrow_schema, error};
+use weir_types::{Column, Result, YqlType, arrow_schema, error};
 
 /// With no commit interval, how long records of a slow stream wait for their chunk to fill.
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -113,7 +113,7 @@ impl Pass<'_> {
             }
             if flush && interval.is_some() {
                 // Holding the feed keeps later pieces from being delivered before the checkpoint.
-                self.process(pieces);
+                self.process(pieces)?;
                 self.checkpoint(&mut intake)?;
                 return Ok(true);
             }
@@ -124,7 +124,7 @@ impl Pass<'_> {
             let is_enough = weight_bytes >= self.task.context.chunk_bytes / 2 || pieces.len() >= MAX_PIECES_JOINED;
             if has_ended || !flush && !pieces.is_empty() && (is_idle || is_enough) {
                 drop(intake);
-                self.process(pieces);
+                self.process(pieces)?;
                 return Ok(!has_ended);
             }
         }
@@ -153,7 +153,7 @@ impl Pass<'_> {
         Ok(())
     }
 
-    fn process(&self, pieces: Vec<Piece>) {
+    fn process(&self, pieces: Vec<Piece>) -> Result<()> {
         let mut batches = Batches {
             task: self.task,
             sink: self.sink,
@@ -175,6 +175,9 @@ impl Pass<'_> {
         let mut ledger = self.ledger.lock();
         outcomes.into_iter().for_each(|outcome| ledger.enter(outcome, &|record| self.sink.reject(record)));
         self.settled.notify_all();
+        let (settled, has_failed) = (ledger.settled, ledger.check().is_err());
+        drop(ledger);
+        if has_failed { Ok(()) } else { self.sink.reach(settled << BATCH_BITS) }
     }
 
     fn process_piece(&self, piece: &Piece, outcome: &mut Outcome, batches: &mut Batches) -> Result<(), Failure> {
@@ -239,8 +242,9 @@ impl Batches<'_> {
         self.task.check_cancelled()?;
         arrays.sort_by_key(|(index, _)| *index);
         let (columns, arrays): (Vec<_>, _) = arrays.into_iter().unzip();
-        let mut batch =
-            RecordBatch::try_new(arrow_schema(columns.iter().map(|&index| &target.columns[index])), arrays)?;
+        let is_missing = Column::new("", YqlType::Bool);
+        let schema = arrow_schema(columns.iter().map(|&index| target.columns.get(index).unwrap_or(&is_missing)));
+        let mut batch = RecordBatch::try_new(schema, arrays)?;
         if !dropped.is_empty() {
             let mut kept = vec![true; batch.num_rows()];
             dropped.iter().for_each(|&row| kept[row] = false);

@@ -1,6 +1,6 @@
 //! A piece of CSV or JSON: split a run at a time, and converted a column at a time while the run is in cache.
 
-use super::cell::{PADDING, Run, Splitter, mark_nulls};
+use super::cell::{Cell, PADDING, Run, Splitter, mark_nulls};
 use super::convert::{Builder, Problem, Rules, quote, value_bytes};
 use super::csv::{BlankRows, CsvSplitter, Layout, without_returns};
 use super::feed::Deliver;
@@ -9,8 +9,10 @@ use super::ledger::{Bad, Failure, Outcome};
 use super::names::Names;
 use super::shape::{Shape, Shapes};
 use super::{Target, Task};
+use arrow::array::BooleanArray;
 use arrow::buffer::Buffer;
 use memchr::{memchr, memchr_iter, memmem};
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 use weir_types::{Column, Result, YqlType};
@@ -96,8 +98,13 @@ impl Records {
                 |&index: &usize| (&target.columns[index], Builder::new(&target.columns[index].ty, &rules, &self.data));
             let mut builders: Vec<_> = bound.iter().map(|index| index.as_ref().map(builder)).collect();
             let (mut rows, mut dropped) = (0, Vec::new());
+            let defaulted = target.defaulted.iter().filter(|_| self.layout().is_none());
+            let mut missing: BTreeMap<_, Vec<bool>> = defaulted.map(|&field| (field, Vec::new())).collect();
             while rows <= max_rows && self.advance(&mut *splitter, &mut run) {
-                let faults = self.convert_run(task, &mut *splitter, &mut run, &mut builders, rows);
+                for (&field, missing) in &mut missing {
+                    missing.extend(splitter.cells(field).iter().map(|&cell| cell == Cell::MISSING));
+                }
+                let faults = self.convert_run(task, &mut *splitter, &mut run, &mut builders, rows, &missing);
                 let row_of =
                     |(record, _): &Fault| run.records.binary_search_by_key(&record.start, |other| other.start).ok();
                 dropped.extend(faults.iter().filter_map(row_of).map(|row| rows + row));
@@ -115,7 +122,9 @@ impl Records {
             let finished = bound.iter().flatten().zip(builders.into_iter().flatten());
             let arrays =
                 finished.map(|(&index, (_, builder))| Ok((index, builder.finish(&self.data, &mut outcome.doubts)?)));
-            let arrays = arrays.collect::<Result<_>>()?;
+            let flags =
+                |(field, missing)| Ok((target.columns.len() + field, Arc::new(BooleanArray::from(missing)) as _));
+            let arrays = arrays.chain(missing.into_iter().map(flags)).collect::<Result<_>>()?;
             outcome.rows_stored += deliver(arrays, &dropped)?;
         }
         let guess = self.layout().and_then(|layout| layout.note).filter(|_| self.is_first);
@@ -141,6 +150,7 @@ impl Records {
         run: &mut Run,
         builders: &mut [Option<(&Column, Builder)>],
         first_row: usize,
+        missing: &BTreeMap<usize, Vec<bool>>,
     ) -> Vec<Fault> {
         let (data, options) = (&*self.data, task.options);
         let is_utf8 = simdutf8::basic::from_utf8(&data[run.start..run.end]).is_ok();
@@ -167,7 +177,8 @@ impl Records {
             if column.ty.is_nullable() {
                 mark_nulls(cells, data, &options.null_values);
             }
-            for (row, problem) in builder.append(cells, is_utf8) {
+            let takes_default = |row: usize| missing.get(&field).is_some_and(|missing| missing[row]);
+            for (row, problem) in builder.append(cells, is_utf8).filter(|(row, _)| !takes_default(*row)) {
                 let (cell, record) = (cells[row - first_row], run.records[row - first_row].clone());
                 let text = cell.text(data, &mut scratch).unwrap_or(cell.raw(data));
                 let is_marker = ["null", "\\n", "na", "n/a", "none", "-"]

@@ -335,6 +335,6 @@ impl Shapes {
                 .unwrap_or(YqlType::Utf8);
             Column::new(name, if key.contains(name) { ty } else { ty.nullable() })
         };
-        Ok(Target { columns: self.0.iter().map(column).collect(), required })
+        Ok(Target { columns: self.0.iter().map(column).collect(), required, defaulted: Vec::new() })
     }
 }

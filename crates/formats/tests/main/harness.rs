@@ -17,7 +17,11 @@ pub fn table(description: &str) -> Target {
         Column::new(name, if ty.ends_with('!') { found } else { found.nullable() })
     };
     let columns: Vec<_> = description.split(", ").map(column).collect();
-    Target { required: (0..columns.len()).filter(|&index| !columns[index].ty.is_nullable()).collect(), columns }
+    Target {
+        required: (0..columns.len()).filter(|&index| !columns[index].ty.is_nullable()).collect(),
+        columns,
+        defaulted: vec![],
+    }
 }
 
 pub fn stream(reader: impl Read + Send + 'static) -> Input {

@@ -30,7 +30,7 @@ fn csv_files_give_their_expected_rows() {
         let column = |name: &String| weir_types::Column::new(name, weir_types::YqlType::Utf8);
         import.table = Some(weir_formats::Target {
             columns: expected[0].as_object().unwrap().keys().map(column).collect(),
-            required: vec![],
+            ..Default::default()
         });
         load(&import, &path);
         let rows: Vec<Value> = serde_json::from_str(&import.printed(OutputFormat::JsonUnicodeArray)).unwrap();

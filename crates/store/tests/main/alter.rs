@@ -88,6 +88,21 @@ fn serial_values_follow_the_input_however_it_is_staged() {
 }
 
 #[test]
+fn an_import_draws_no_serial_key_that_is_taken() {
+    let db = with_serial(0);
+    db.import(&rows(1..=100, "restored"), 50).unwrap();
+    let mut transaction = db.store.begin();
+    let loader = transaction.loader(db.table, WriteMode::Upsert).unwrap();
+    for (ordinal, first) in [(70, 201), (30, 101)] {
+        loader.stage(ordinal, &[TAG, N], &batch(&[TAG, N], &rows(first..first + 100, "new"))).unwrap();
+        loader.reach(first as u64 / 10).unwrap();
+    }
+    transaction.finish_load(loader).unwrap();
+    transaction.commit().unwrap().wait().unwrap();
+    assert_eq!(db.dump(), [rows(1..=100, "restored"), rows(101..=300, "new")].concat());
+}
+
+#[test]
 fn an_upsert_keeps_a_serial_value_that_it_omits() {
     for count in [2, 300] {
         let db = with_serial(2);
