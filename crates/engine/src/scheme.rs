@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use std::time::SystemTime;
 use weir_store::{ColumnId, Table, Transaction, View};
 use weir_types::text::{Formatter, push_interval};
-use weir_types::{Result, YqlType, error};
+use weir_types::{ErrorKind, Result, YqlType, error};
 use weir_yql::normalize_path;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -120,10 +120,18 @@ impl Session<'_> {
         })
     }
 
-    fn change_catalog<T>(&self, path: &str, change: impl FnOnce(&mut Transaction, &str) -> Result<T>) -> Result<T> {
-        let mut transaction = self.engine.store.begin();
-        let outcome = change(&mut transaction, &normalize_path("", path)?)?;
-        transaction.commit()?.wait().map(|()| outcome)
+    /// Runs again if another change gets there first.
+    fn change_catalog<T>(&self, path: &str, change: impl Fn(&mut Transaction, &str) -> Result<T>) -> Result<T> {
+        let path = normalize_path("", path)?;
+        loop {
+            self.cancel.check()?;
+            let mut transaction = self.engine.store.begin();
+            let outcome = change(&mut transaction, &path)?;
+            match transaction.commit() {
+                Err(error) if error.kind == ErrorKind::Aborted => {}
+                committed => return committed?.wait().map(|()| outcome),
+            }
+        }
     }
 
     fn read_catalog<T>(&self, read: impl FnOnce(&mut Transaction) -> Result<T>) -> Result<T> {

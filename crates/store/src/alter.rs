@@ -50,6 +50,13 @@ pub enum Alteration {
     Rename(String),
 }
 
+impl Alteration {
+    /// Whether it has nothing to do with the rows that are stored.
+    pub(crate) fn is_plain(&self) -> bool {
+        !matches!(self, Self::AddColumn { .. } | Self::SetNotNull(..) | Self::AddIndex { .. } | Self::DropIndex(_))
+    }
+}
+
 impl Table {
     pub(crate) fn altered(&self, alteration: &Alteration, new_id: impl FnOnce() -> TableId) -> Result<Self> {
         let mut table = self.clone();

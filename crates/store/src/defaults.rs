@@ -69,12 +69,8 @@ impl TableState {
         let Some(column) = self.table.column(self.table.key[0]).filter(|column| column.is_serial()) else {
             return Ok(None);
         };
-        let last = self
-            .segments
-            .iter()
-            .map(|live| &live.segment.last_key)
-            .chain(self.memtable.get_max().map(|(key, _)| key))
-            .max();
+        let in_memtable = self.memtable.iter().rev().find(|(_, version)| version.row.is_some()).map(|(key, _)| key);
+        let last = self.segments.iter().map(|live| &live.segment.last_key).chain(in_memtable).max();
         let values = last.map(|key| key::decode(&self.table, key)).transpose()?;
         Ok(Some((column.id, values.map_or(Ok(0), |values| greatest(&values[0]))?)))
     }

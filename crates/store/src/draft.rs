@@ -41,8 +41,12 @@ impl Indexed {
 
 enum Action {
     Write(Step),
-    /// A new definition, which differs by one alteration.
-    Define(Arc<Table>, Option<BuiltIndex>),
+    /// A new definition, which differs by one alteration or by any number of plain ones.
+    Define {
+        table: Arc<Table>,
+        is_plain: bool,
+        built: Option<BuiltIndex>,
+    },
 }
 
 /// An index that was built without a lock. Playing it only catches up with what has changed since.
@@ -157,7 +161,7 @@ impl Draft {
         Ok(())
     }
 
-    pub fn define(&mut self, shared: &Arc<Shared>, table: Arc<Table>) -> Result<()> {
+    pub fn define(&mut self, shared: &Arc<Shared>, table: Arc<Table>, is_plain: bool) -> Result<()> {
         let source = self.view(shared)?.rows;
         let mut built = None;
         if let Some(index) = table.indexes.get(source.table.indexes.len()) {
@@ -167,7 +171,11 @@ impl Draft {
             draft.check_unique(shared, &table, index)?;
             built = Some(BuiltIndex { source, entries: draft.state });
         }
-        self.actions.push(Action::Define(table, built));
+        // A wide table may be given a default for every column, and must not be held once for each.
+        if is_plain && self.actions.pop_if(|last| matches!(last, Action::Define { is_plain: true, .. })).is_some() {
+            self.played.count -= 1;
+        }
+        self.actions.push(Action::Define { table, is_plain, built });
         self.view(shared).map(drop)
     }
 
@@ -236,7 +244,7 @@ impl Played {
         while let Some(action) = actions.get(self.count) {
             match action {
                 Action::Write(step) => self.write(shared, step)?,
-                Action::Define(table, built) => self.define(shared, table, built.as_ref())?,
+                Action::Define { table, built, .. } => self.define(shared, table, built.as_ref())?,
             }
             self.count += 1;
         }
@@ -279,6 +287,7 @@ impl Played {
                 );
             }
         }
+        self.changes.pop_if(|last| matches!(last, Change::Edit(_, Edit::Define(_))));
         self.edit(Edit::Define(table.clone()));
         if let Some(added) = table.columns.last().filter(|column| column.id > old.last_column)
             && let Some(cell) = added.default_cell()

@@ -19,7 +19,7 @@ use std::sync::atomic::Ordering;
 use weir_files::{BLOCK_ROWS, CacheKey, Part};
 use weir_types::Result;
 
-/// Roughly how many tests of a filter cost as much as one search, counting the work of finding it.
+/// Roughly how many tests of a filter cost as much as one search. So does finding the filter.
 const PROBES_PER_SEARCH: usize = 4;
 
 #[derive(Clone, Copy)]
@@ -56,7 +56,7 @@ impl TableState {
                 if probes.is_empty() {
                     probes = sorted.iter().map(|key| Probe::of(key)).collect();
                 }
-                tests += span.len();
+                tests += span.len().div_ceil(PROBES_PER_SEARCH);
                 let passed = filter.passing(&probes, span.clone());
                 (passed.iter().map(|&at| sorted[at].clone()).collect_vec(), passed)
             });
@@ -80,7 +80,7 @@ impl TableState {
                 break;
             }
         }
-        let wasted = (searches + tests.div_ceil(PROBES_PER_SEARCH)).saturating_sub(sorted.len());
+        let wasted = (searches + tests).saturating_sub(sorted.len());
         self.live.wasted_searches.fetch_add(wasted as u64, Ordering::Relaxed);
         Ok(places)
     }

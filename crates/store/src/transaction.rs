@@ -113,7 +113,7 @@ impl Transaction {
             paths.insert(path, Node::Table(table))?;
             paths.remove(&old.path)?;
         }
-        self.draft(table)?.define(&shared, altered.clone())?;
+        self.draft(table)?.define(&shared, altered.clone(), alteration.is_plain())?;
         self.paths = paths;
         Ok(altered)
     }

@@ -220,7 +220,7 @@ impl Decoder {
             _ => &[],
         });
         let columns = if self.turns.is_empty() { self.wanted.clone() } else { members.cloned().collect() };
-        let target = Target { columns, required: Vec::new() };
+        let target = Target { columns, ..Target::default() };
         let (known, written) = (Names::new(&target), names.clone());
         let mut found = HashSet::new();
         for name in &mut names {

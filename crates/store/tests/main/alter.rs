@@ -65,6 +65,16 @@ fn an_alteration_holds_for_rows_written_while_it_ran() {
 }
 
 #[test]
+fn a_table_with_many_defaults_is_logged_once() {
+    let columns: Vec<_> = (0..300).map(|at| Column::new(format!("c{at}"), YqlType::Int64)).collect();
+    let alterations =
+        columns.iter().map(|column| Alteration::SetDefault(column.name.clone(), Some(ints([1])))).collect();
+    let db = Db::with(roomy(), &TableSpec { columns, alterations, ..spec("t", &[]) });
+    assert!(db.disk.used_bytes() < 100 << 10);
+    assert!(db.reopened(roomy()).store.begin().table("t").unwrap().columns.iter().all(|column| column.has_default()));
+}
+
+#[test]
 fn two_tables_can_swap_names() {
     let db = Db::new(tiny());
     let other = create(&db.store, &spec("u", &[])).unwrap();

@@ -137,3 +137,18 @@ fn reads_by_key_stay_right_once_overlapping_segments_have_filters() {
         assert_eq!(rows_of([found]).unwrap(), shuffled(3000).filter_map(stored).collect::<Vec<_>>());
     }
 }
+
+#[test]
+fn a_keyless_table_keeps_its_order_through_scattered_updates() {
+    let db = Db::with(weir_store::Options { segment_bytes: 4 << 20, ..roomy() }, &spec("t", &[]));
+    let mut expected = rows(0..90_000, "a");
+    db.import(&expected, 80_000).unwrap();
+    for (first, step) in [(3, 7), (70_000, 2), (0, 9001), (5, 401)] {
+        let changed = (first..expected.len()).step_by(step).inspect(|&at| expected[at].2 = Some(-(step as i64)));
+        let numbers = std::sync::Arc::new(arrow::array::UInt64Array::from_iter_values(changed.map(|at| at as u64)));
+        let batch = batch_of(vec![numbers.clone(), ints(numbers.iter().map(|_| -(step as i64)))]);
+        let columns = [weir_store::ColumnId::ROW_NUMBER, N];
+        db.change(|transaction| transaction.write(db.table, weir_store::WriteMode::Update, &columns, &batch)).unwrap();
+        assert!(scan(&db.store, &mut db.store.begin(), db.table, &[]).unwrap() == expected, "step {step}");
+    }
+}
