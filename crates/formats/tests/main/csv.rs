@@ -48,6 +48,12 @@ fn the_table_identifies_the_header() {
         ("idd,v\n1,a\n", "error: in:1: the table has no column `idd` (did you mean `id`?)"),
         ("title\n\nid,v,w\n", "error: in:3: the table has no column `w`; pass --ignore-unknown-columns"),
         ("v\na\n", "error: the input has no column `id`"),
+        ("Made:,today\nBy:,Ann\nid,v\n1,a\n", one_row),
+        ("2024,report\n\nid,v\n1,a\n", one_row),
+        (
+            "1,a\n2,b\nid,v\n",
+            "error: in:1: the rows above the header look like data; move the header to the top, or pass --skip-rows 2",
+        ),
         ("1,a\n2,b\n", "error: in:1: the header \"1,a\" names none of the table's columns"),
         ("id,v\n1,a\n\u{FEFF}id,v\r\n", "error: this line repeats the header"),
         ("id,v,V\n", "error: `v` and `V` name the same column"),
@@ -55,6 +61,8 @@ fn the_table_identifies_the_header() {
         ("title\nid,v\n\nx,a\n", "error: in:4: column `id`"),
         ("\"id,v", "error: in:1: the input ends inside a quoted field"),
     ]);
+    import("k Utf8, v Utf8", "'header':true")
+        .check(&[("Made,today\nk,v\nx,y\n", r#""x","y""#), ("key,value\nx,y\nk,v\n", "error: look like data")]);
     import("first_name Utf8", "'header':true").check(&[("First  Name\nAnn\n", "\"Ann\"")]);
     import(ID_V, "'format':'tsv','header':true")
         .check(&[("id\tv\n1\ta\n", one_row), ("\u{FEFF}id\tv\r\n1\ta\r\n", one_row)]);

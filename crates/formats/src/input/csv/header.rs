@@ -4,10 +4,11 @@ use super::Dialect;
 use super::own_columns::OwnColumns;
 use crate::input::Task;
 use crate::input::cell::{Cell, Kind};
+use crate::input::convert::{Doubts, Rules};
 use crate::input::names::Names;
 use crate::{Escapes, InputFormat, ReadOptions, Target};
 use std::collections::HashSet;
-use weir_types::Result;
+use weir_types::{Result, YqlType, bail};
 
 /// A header is looked for in this many rows, and the delimiter and types that reveal one are judged by as many.
 const HEAD_ROWS: usize = 100;
@@ -93,7 +94,11 @@ impl Head<'_> {
             return Ok(self.rows(dialect).next().map(|row| Layout { has_header: true, head_bytes: row.end, ..given }));
         }
         match task.table {
-            Some(target) if self.options.header => Ok(self.header_of(target)),
+            Some(target) if self.options.header => {
+                let layout = self.header_of(target);
+                layout.iter().try_for_each(|layout| self.check_titles(layout, target, &task.rules))?;
+                Ok(layout)
+            }
             Some(target) => {
                 let names = target.columns.iter().map(|column| column.name.clone()).collect();
                 Ok(Some(Layout::headless(dialect, names, "the table")))
@@ -130,6 +135,36 @@ impl Head<'_> {
             }
         }
         best.map(|(_, layout)| layout).filter(|_| self.has_enough())
+    }
+
+    /// Refuses to skip rows that could be stored, as when `sort` has moved the header below them. Any two words
+    /// fit two columns of text, so it takes more than one row of those. A blank row sets titles apart.
+    fn check_titles(&self, layout: &Layout, target: &Target, rules: &Rules) -> Result<()> {
+        let (names, width) = (Names::new(target), layout.names.len());
+        let types: Vec<_> =
+            layout.names.iter().map(|name| Some(target.columns[names.find(name)?].ty.required())).collect();
+        let is_typed = types.iter().flatten().any(|ty| !matches!(ty, YqlType::Utf8 | YqlType::String | YqlType::Yson));
+        let is_data = |row: &Row| {
+            let is_filled = |cell: &&Cell| !cell.raw(self.bytes).trim_ascii().is_empty();
+            let fits = |(cell, ty): (&Cell, &Option<&YqlType>)| {
+                ty.is_none_or(|ty| rules.value(ty, cell.raw(self.bytes), Kind::Bare, &mut Doubts::default()).is_ok())
+            };
+            row.cells.len() == width
+                && 2 * row.cells.iter().filter(is_filled).count() > width
+                && row.cells.iter().zip(&types).all(fits)
+        };
+        let above: Vec<_> = self.rows(layout.dialect).take_while(|row| row.end <= layout.title_bytes).collect();
+        let touches = above.last().is_some_and(|row| row.end == layout.title_bytes);
+        let records = above.iter().rev().take_while(|row| touches && is_data(row)).count();
+        if records > usize::from(!is_typed) && (is_typed || width > 1) {
+            let lines = memchr::memchr_iter(self.newline, &self.bytes[..layout.title_bytes]).count();
+            let lines = self.options.skip_rows + lines as u64;
+            bail!(
+                BadRequest,
+                "the rows above the header look like data; move the header to the top, or pass --skip-rows {lines}"
+            );
+        }
+        Ok(())
     }
 
     pub(super) fn header_at(&self, dialect: Dialect, row: &Row) -> Layout {
