@@ -1,10 +1,13 @@
 //! The plan's basic aggregates and window functions as DataFusion's own, whose grouped accumulators can spill.
 
-use datafusion::common::ScalarValue;
+use datafusion::common::{Result, ScalarValue};
 use datafusion::functions_aggregate as aggregates;
 use datafusion::functions_window as windows;
-use datafusion::logical_expr::expr::{NullTreatment, Sort, WindowFunction};
-use datafusion::logical_expr::{AggregateUDF, Expr, WindowFrame, WindowFrameBound, WindowFrameUnits, lit};
+use datafusion::logical_expr::expr::{AggregateFunction, NullTreatment, Sort, WindowFunction};
+use datafusion::logical_expr::{
+    Aggregate, AggregateUDF, Expr, LogicalPlan, LogicalPlanBuilder, WindowFrame, WindowFrameBound, WindowFrameUnits,
+    lit, when,
+};
 use itertools::Itertools;
 use std::sync::Arc;
 use weir_yql::{self as yql, AggregateFn, WindowFn};
@@ -14,8 +17,88 @@ pub fn sort_key(expr: Expr, descending: bool) -> Sort {
     Sort::new(expr, !descending, !descending)
 }
 
+/// The call whose expressions come next in `columns`.
+pub fn aggregate_call(aggregate: &yql::Aggregate, columns: &mut impl Iterator<Item = Expr>) -> AggregateFunction {
+    let (function, mut args, filter) = basic_aggregate(aggregate, columns);
+    let descending = aggregate.function == AggregateFn::MaxBy;
+    let order =
+        args.pop_if(|_| descending || aggregate.function == AggregateFn::MinBy).map(|key| sort_key(key, descending));
+    let distinct =
+        aggregate.distinct && !matches!(aggregate.function, AggregateFn::Any | AggregateFn::Min | AggregateFn::Max);
+    AggregateFunction::new_udf(function, args, distinct, filter, order.into_iter().collect(), None)
+}
+
+/// A plan, and the expressions over it that give each key and then each aggregate.
+type Grouped = (LogicalPlan, Vec<Expr>);
+
+/// DISTINCT becomes a grouping of its own where it can, since groups spill and an accumulator's set does not.
+pub fn group(
+    input: LogicalPlan,
+    keys: Vec<Expr>,
+    calls: Vec<AggregateFunction>,
+    name: &mut dyn FnMut() -> String,
+) -> Result<Grouped> {
+    let subject = |call: &AggregateFunction| call.params.distinct.then(|| call.params.args[0].clone());
+    let subjects = calls.iter().filter_map(subject).unique().collect_vec();
+    let splits = |call: &AggregateFunction| match call.params.distinct {
+        true => call.params.filter.is_none(),
+        false => matches!(call.func.name(), "count" | "sum" | "min" | "max"),
+    };
+    match &subjects[..] {
+        [subject] if calls.iter().all(splits) && !keys.contains(subject) => {
+            group_twice(input, keys, subject, calls, name)
+        }
+        [_, .., last] if keys.is_empty() => {
+            // One row for the last subject, beside one for all else.
+            let is_last = calls.iter().map(|call| subject(call).as_ref() == Some(last)).collect_vec();
+            let (own, others) = calls.into_iter().partition(|call| subject(call).as_ref() == Some(last));
+            let (left, right) = (group(input.clone(), vec![], others, name)?, group(input, vec![], own, name)?);
+            let mut outputs = [left.1.into_iter(), right.1.into_iter()];
+            let outputs = is_last.into_iter().filter_map(|is_last| outputs[usize::from(is_last)].next()).collect();
+            Ok((LogicalPlanBuilder::new(left.0).cross_join(right.0)?.build()?, outputs))
+        }
+        _ => group_once(input, keys, calls, name),
+    }
+}
+
+fn group_once(
+    input: LogicalPlan,
+    keys: Vec<Expr>,
+    calls: Vec<AggregateFunction>,
+    name: &mut dyn FnMut() -> String,
+) -> Result<Grouped> {
+    let calls = calls.into_iter().map(|call| Expr::AggregateFunction(call).alias(name())).collect();
+    let plan = LogicalPlan::Aggregate(Aggregate::try_new(Arc::new(input), keys, calls)?);
+    let outputs = plan.schema().columns().into_iter().map(Expr::Column).collect();
+    Ok((plan, outputs))
+}
+
+/// Groups by the keys and the subject of DISTINCT, then by the keys alone.
+fn group_twice(
+    input: LogicalPlan,
+    keys: Vec<Expr>,
+    subject: &Expr,
+    calls: Vec<AggregateFunction>,
+    name: &mut dyn FnMut() -> String,
+) -> Result<Grouped> {
+    let plain = calls.iter().filter(|call| !call.params.distinct).cloned().collect();
+    let (inner, partials) = group_once(input, keys.iter().chain([subject]).cloned().collect(), plain, name)?;
+    let mut partials = partials.into_iter().skip(keys.len() + 1);
+    let is_plain_count = |call: &AggregateFunction| !call.params.distinct && call.func.name() == "count";
+    let merge = |call: &AggregateFunction| {
+        let function = if is_plain_count(call) { aggregates::sum::sum_udaf() } else { call.func.clone() };
+        let args = if call.params.distinct { call.params.args.clone() } else { partials.next().into_iter().collect() };
+        AggregateFunction::new_udf(function, args, false, None, vec![], None)
+    };
+    let (plan, mut outputs) = group_once(inner, keys.clone(), calls.iter().map(merge).collect(), name)?;
+    for (total, _) in outputs[keys.len()..].iter_mut().zip(&calls).filter(|(_, call)| is_plain_count(call)) {
+        *total = when(total.clone().is_null(), lit(0i64)).otherwise(total.clone())?;
+    }
+    Ok((plan, outputs))
+}
+
 /// The function, arguments and filter of an aggregate whose expressions come next in `columns`.
-pub fn basic_aggregate(
+fn basic_aggregate(
     aggregate: &yql::Aggregate,
     columns: &mut impl Iterator<Item = Expr>,
 ) -> (Arc<AggregateUDF>, Vec<Expr>, Option<Box<Expr>>) {

@@ -5,7 +5,7 @@
 use crate::Direct;
 use crate::evaluate::Frame;
 use crate::kernel::{self, Datum, Memo};
-use crate::narrow::{member_lists, narrow_comparison, narrow_items};
+use crate::narrow::{as_membership, member_lists, narrow_comparison, narrow_items, prefix_bounds};
 use arrow::array::{Array, ArrayRef, AsArray, new_null_array};
 use arrow::compute::{concat, filter, is_not_null};
 use arrow::datatypes::DataType;
@@ -311,7 +311,14 @@ fn simplified_call(function: Function, args: Vec<Arc<Node>>, ty: YqlType) -> Arc
             tests.push(Node::call(function, narrow_items(value, list).unwrap_or(args), ty.clone()));
             connect(Function::And, tests, ty)
         }
+        (Function::Or, _) if let Some(args) = as_membership(&args) => {
+            Node::call(Function::In { standard: true }, args, ty)
+        }
         (Function::And | Function::Or, _) => connect(function, args, ty),
+        (Function::String(test), _) if let Some(mut bounds) = prefix_bounds(test, &args) => {
+            bounds.push(Node::call(function, args, ty.clone()));
+            connect(Function::And, bounds, ty)
+        }
         _ => Node::call(function, args, ty),
     }
 }

@@ -202,16 +202,19 @@ impl Node {
         pieces.finish()
     }
 
-    fn apply(&self, frame: &Frame, rows: &UInt32Array, args: impl IntoIterator<Item = ArrayRef>) -> Result<ArrayRef> {
+    /// Evaluates a lambda. `rows` says which row of the frame each row of the arguments belongs to.
+    fn apply(&self, frame: &Frame, rows: &UInt32Array, args: &[ArrayRef]) -> Result<ArrayRef> {
         let Kind::Lambda { parameters, body } = &self.kind else { bail!(Internal, "this is not a lambda") };
-        let mut inner = frame.take(&self.slots, rows)?;
-        inner.values.extend(parameters.iter().copied().zip(args.into_iter().map(Datum::rows)));
-        body.evaluate(&inner)?.expand(rows.len())
+        let mut inner = Frame { rows: args[0].len(), ..frame.take(&self.slots, rows)? };
+        inner.values.extend(parameters.iter().copied().zip(args.iter().cloned().map(Datum::rows)));
+        body.evaluate(&inner)?.expand(inner.rows)
     }
 
     fn map(&self, args: &[Arc<Node>], frame: &Frame) -> Result<Datum> {
         let lists = kernel::compact(&args[0].evaluate(frame)?.expand(frame.rows)?)?;
-        let items = args[1].apply(frame, &kernel::parents(&lists), [lists.values().clone()])?;
+        let captures = args[1].slots.iter().any(|slot| frame.values.get(slot).is_some_and(|value| !value.is_scalar));
+        let parents = if captures { kernel::parents(&lists) } else { UInt32Array::from(Vec::<u32>::new()) };
+        let items = args[1].apply(frame, &parents, &[lists.values().clone()])?;
         Ok(Datum::rows(kernel::list_of(&self.layout, lists.offsets().lengths(), items, lists.nulls().cloned())?))
     }
 
@@ -236,7 +239,7 @@ impl Node {
             let items = UInt32Array::from_iter_values(
                 open.iter().map(|row| (lists.offsets()[*row as usize] + position) as u32),
             );
-            states = args[2].apply(frame, &open.clone().into(), [kernel::take(lists.values(), &items)?, states])?;
+            states = args[2].apply(frame, &open.clone().into(), &[kernel::take(lists.values(), &items)?, states])?;
         }
         pieces.finish()
     }

@@ -1,15 +1,15 @@
-//! Comparisons with constants, moved into the type of the other side.
+//! Rewrites tests against constants into the forms that a scan can prune by: `column < constant` and `column IN list`.
 //!
 //! The checker widens both sides of a comparison. Where one is a constant, narrowing it instead gives the same answers.
 
-use crate::compile::{Node, values_array};
+use crate::compile::{Kind, Node, Slot, Test, values_array};
 use crate::kernel::{self, Datum};
 use arrow::array::{Array, ArrayRef};
-use arrow::compute::filter;
+use arrow::compute::{concat, filter};
 use itertools::Itertools;
 use std::{cmp::Ordering, sync::Arc};
 use weir_types::YqlType;
-use weir_yql::{Comparison, Function, ListFn, TypeClass, Value};
+use weir_yql::{Comparison, Function, LikePiece, ListFn, StringFn, TypeClass, Value, like_pieces};
 
 /// What was widened for a comparison, if widening keeps values apart and in order.
 pub fn widened(node: &Node) -> Option<&Arc<Node>> {
@@ -88,8 +88,7 @@ pub fn narrow_items(value: &Node, list: &Node) -> Option<Vec<Arc<Node>>> {
     // With no items left, a NULL value would give false where it gave NULL.
     let items =
         Some(items).filter(|items| !items.is_empty() || !value.ty.is_nullable() || lists.values().is_empty())?;
-    let ty = YqlType::List(Box::new(inner.ty.clone().nullable()));
-    Some(vec![inner.clone(), Node::constant(kernel::list_of(&ty.arrow_type(), [items.len()], items, None).ok()?, ty)])
+    Some(vec![inner.clone(), constant_list(items, inner)?])
 }
 
 /// For a tuple that is written out and a constant list: each member, with the distinct values that the list has for it.
@@ -97,9 +96,8 @@ pub fn member_lists(value: &Node, list: &Node) -> Vec<Vec<Arc<Node>>> {
     let lists = list.as_constant().filter(|list| list.is_valid(0)).and_then(|list| kernel::compact(list).ok());
     let (Some((Function::Build, members)), Some(lists)) = (value.as_call(), lists) else { return Vec::new() };
     let with_list = |(index, member): (usize, &Arc<Node>)| {
-        let (items, ty) =
-            (kernel::member(lists.values(), index).ok()?, YqlType::List(Box::new(member.ty.clone().nullable())));
-        let list = Node::constant(kernel::list_of(&ty.arrow_type(), [items.len()], items, None).ok()?, ty.clone());
+        let list = constant_list(kernel::member(lists.values(), index).ok()?, member)?;
+        let ty = list.ty.clone();
         Some(vec![member.clone(), Node::call(Function::List(ListFn::Unique), vec![list], ty)])
     };
     members
@@ -108,4 +106,44 @@ pub fn member_lists(value: &Node, list: &Node) -> Vec<Vec<Arc<Node>>> {
         .filter(|(_, member)| !member.is_fragile && !member.layout.is_nested())
         .filter_map(with_list)
         .collect()
+}
+
+/// `a = 1 OR a = 2` as the arguments of `a IN (1, 2)`.
+pub fn as_membership(tests: &[Arc<Node>]) -> Option<Vec<Arc<Node>>> {
+    let equalities = tests.iter().map(|test| match (test.as_call()?, test.as_test()?) {
+        ((Function::Compare(Comparison::Eq), [column, _]), (id, Test::Compare(_, value))) => Some((id, column, value)),
+        _ => None,
+    });
+    let equalities = equalities.collect::<Option<Vec<_>>>()?;
+    let (_, column, _) = equalities.first().filter(|_| equalities.iter().map(|(id, ..)| id).all_equal())?;
+    let items = concat(&equalities.iter().map(|(.., value)| &**value).collect_vec()).ok()?;
+    Some(vec![Arc::clone(column), constant_list(items, column)?])
+}
+
+/// The range that a column must be in to start with a constant.
+pub fn prefix_bounds(test: StringFn, args: &[Arc<Node>]) -> Option<Vec<Arc<Node>>> {
+    let text = |index: usize| Some(Datum::scalar(args[index].as_constant()?.clone()).bytes().get(0)?.to_vec());
+    let prefix = match test {
+        StringFn::StartsWith => text(1)?,
+        StringFn::Like { case_sensitive: true } => match like_pieces(&text(1)?, &text(2)?).ok()?.into_iter().next()? {
+            LikePiece::Text(prefix) => prefix,
+            _ => return None,
+        },
+        _ => return None,
+    };
+    let column = Some(&args[0]).filter(|column| matches!(column.kind, Kind::Slot(Slot::Column(_))))?;
+    let (last, start) = prefix.split_last()?;
+    let after = [start, &[last.checked_add(1)?]].concat();
+    let bound = |(comparison, text): (Comparison, &Vec<u8>)| {
+        let value = weir_types::text::parse_literal(&column.ty, text).ok()?;
+        let args = vec![column.clone(), Node::constant(value, column.ty.clone())];
+        Some(Node::call(Function::Compare(comparison), args, YqlType::Bool.nullable()))
+    };
+    Some([(Comparison::Ge, &prefix), (Comparison::Lt, &after)].into_iter().filter_map(bound).collect())
+}
+
+/// A list of values that have the type of `like`.
+fn constant_list(items: ArrayRef, like: &Node) -> Option<Arc<Node>> {
+    let ty = YqlType::List(Box::new(like.ty.clone().nullable()));
+    Some(Node::constant(kernel::list_of(&ty.arrow_type(), [items.len()], items, None).ok()?, ty))
 }

@@ -3,20 +3,20 @@
 //! Whatever a step computes is first projected as a column with a name of its own, so that DataFusion never has to
 //! tell two expressions apart by how they print.
 
-use crate::aggregate::{basic_aggregate, sort_key, window_function};
+use crate::aggregate::{aggregate_call, group, sort_key, window_function};
 use crate::compile::{Bindings, Compiler, Node, Slot};
 use crate::expr::{self, MAX_OPERANDS};
 use crate::{Direct, from_datafusion, to_datafusion};
 use datafusion::catalog::{MemTable, TableProvider};
 use datafusion::common::{Column, NullEquality, Result, TableReference, UnnestOptions, internal_err};
 use datafusion::datasource::provider_as_source;
-use datafusion::logical_expr::expr::{AggregateFunction, Sort};
+use datafusion::logical_expr::expr::Sort;
 use datafusion::logical_expr::{self as logical, Expr, JoinConstraint, JoinType, LogicalPlan, LogicalPlanBuilder};
 use foldhash::HashMap;
 use itertools::Itertools;
 use std::sync::Arc;
 use weir_types::YqlType;
-use weir_yql::{self as yql, AggregateFn, ColumnId, Comparison, Field, Function, JoinKind, Relation, Step, limits};
+use weir_yql::{self as yql, ColumnId, Comparison, Field, Function, JoinKind, Relation, Step, limits};
 
 /// Gives the rows of the table at a path, with the Arrow schema of its `TableSchema::columns`.
 pub type Tables<'a> = &'a dyn Fn(&str) -> weir_types::Result<Arc<dyn TableProvider>>;
@@ -347,30 +347,9 @@ impl Planner<'_> {
             .materialize(&mut rows, keys.iter().chain(aggregates.iter().flat_map(yql::Aggregate::exprs)))?
             .into_iter();
         let keys = columns.by_ref().take(keys.len()).collect();
-        let calls = aggregates.iter().map(|aggregate| {
-            let (function, mut args, filter) = basic_aggregate(aggregate, &mut columns);
-            let descending = aggregate.function == AggregateFn::MaxBy;
-            let by_key = descending || aggregate.function == AggregateFn::MinBy;
-            let order = args.pop_if(|_| by_key).map(|key| sort_key(key, descending));
-            let distinct = aggregate.distinct
-                && !matches!(aggregate.function, AggregateFn::Any | AggregateFn::Min | AggregateFn::Max);
-            Expr::AggregateFunction(AggregateFunction::new_udf(
-                function,
-                args,
-                distinct,
-                filter,
-                order.into_iter().collect(),
-                None,
-            ))
-        });
-        // Two aggregates may differ only in ways that their lowered forms do not.
-        let calls = calls.collect_vec();
-        let unique = calls.iter().unique().cloned().collect_vec();
-        let plan = LogicalPlan::Aggregate(logical::Aggregate::try_new(Arc::new(rows.plan), keys, unique.clone())?);
-        let (outputs, width) = (plan.schema().columns(), fields.len() - calls.len());
-        let positions = (0..width)
-            .chain(calls.iter().flat_map(|call| unique.iter().position(|own| own == call)).map(|index| width + index));
-        let exprs = positions.map(|index| Expr::Column(outputs[index].clone()).alias(self.name())).collect();
+        let calls = aggregates.iter().map(|aggregate| aggregate_call(aggregate, &mut columns)).collect();
+        let (plan, outputs) = group(rows.plan, keys, calls, &mut || self.name())?;
+        let exprs = outputs.into_iter().map(|output| output.alias(self.name())).collect();
         Ok(Rows::new(project(exprs, plan)?, fields))
     }
 

@@ -8,7 +8,6 @@ use datafusion::optimizer::{
     eliminate_cross_join::EliminateCrossJoin, eliminate_filter::EliminateFilter, eliminate_limit::EliminateLimit,
     eliminate_outer_join::EliminateOuterJoin, extract_equijoin_predicate::ExtractEquijoinPredicate,
     optimize_projections::OptimizeProjections, push_down_filter::PushDownFilter, push_down_limit::PushDownLimit,
-    single_distinct_to_groupby::SingleDistinctToGroupBy,
 };
 use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
 use datafusion::prelude::SessionConfig;
@@ -41,7 +40,6 @@ pub fn session_state(runtime: Arc<RuntimeEnv>, partitions: usize) -> SessionStat
             Arc::new(EliminateOuterJoin::new()),
             Arc::new(PushDownLimit::new()),
             Arc::new(PushDownFilter::new()),
-            Arc::new(SingleDistinctToGroupBy::new()),
             Arc::new(OptimizeProjections::new()),
         ])
         .build()

@@ -185,7 +185,10 @@ pub fn negate(call: &Call) -> Result<ArrayRef> {
 }
 
 /// Integers of any type as the low bits of Int64s.
-fn low_bits(array: &ArrayRef) -> Result<Int64Array> {
+pub fn low_bits(array: &ArrayRef) -> Result<Int64Array> {
+    if let Some(same) = array.as_primitive_opt::<Int64Type>() {
+        return Ok(same.clone());
+    }
     Ok(with_integer!(array.data_type(), T => array.as_primitive::<T>().unary(|value| i128::from(value) as i64)))
 }
 

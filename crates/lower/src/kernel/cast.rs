@@ -1,17 +1,16 @@
 //! Conversions between types. A value with no counterpart becomes NULL, or fails the query.
 
+use super::arithmetic::bit_cast;
 use super::datum::{as_bytes, counts};
 use super::nested::{compact, item_field, just, list_of, member, present, struct_of, with_nulls, without_null_items};
-use super::{Call, as_text, time};
-use arrow::array::{
-    Array, ArrayRef, AsArray, BinaryViewBuilder, Decimal128Array, Int64Array, StringViewArray, new_null_array,
-};
+use super::{Call, time, write_strings};
+use arrow::array::{Array, ArrayRef, AsArray, Decimal128Array, Int64Array, StringViewArray, new_null_array};
 use arrow::buffer::NullBuffer;
 use arrow::compute::cast as arrow_cast;
-use arrow::datatypes::{DataType, Decimal128Type, Float64Type, Int64Type};
+use arrow::datatypes::{DataType, Date32Type, Decimal128Type, Float64Type, Int64Type};
 use std::sync::Arc;
 use weir_types::YqlType::{self, *};
-use weir_types::text::{self, DECIMAL_INF, DECIMAL_NAN, Formatter};
+use weir_types::text::{self, DECIMAL_INF, DECIMAL_NAN, Formatter, MICROS_PER_DAY, MICROS_PER_SECOND, SECONDS_PER_DAY};
 use weir_types::{Result, bail, error};
 use weir_yql::TypeClass;
 
@@ -88,13 +87,14 @@ fn primitive(array: &ArrayRef, from: &YqlType, to: &YqlType) -> Result<ArrayRef>
         (_, Utf8) if is_text && let Ok(valid) = as_bytes(array).to_string_view() => Arc::new(valid),
         _ if is_text => text::parse_array(to, as_bytes(array).iter())?,
         (_, String | Utf8) => {
-            let (formatter, mut strings, mut buffer) =
-                (Formatter::new(from, array)?, BinaryViewBuilder::new(), Vec::new());
-            for row in 0..array.len() {
-                buffer.clear();
-                strings.append_option(array.is_valid(row).then(|| formatter.push(&mut buffer, row)).map(|()| &buffer));
-            }
-            as_text(strings, &to.arrow_type())?
+            let formatter = Formatter::new(from, array)?;
+            write_strings(array.len(), &to.arrow_type(), |row, out| {
+                array.is_valid(row).then(|| formatter.push(out, row))
+            })?
+        }
+        _ if from.is_integer() && to.is_integer() && holds_all(to, from) => bit_cast(array, &to.arrow_type())?,
+        (_, Double) if from.is_integer() && *from != Uint64 => {
+            Arc::new(counts(array)?.unary::<_, Float64Type>(|count| count as f64))
         }
         (Decimal { scale, .. }, Float | Double) => {
             let reals = array
@@ -108,8 +108,14 @@ fn primitive(array: &ArrayRef, from: &YqlType, to: &YqlType) -> Result<ArrayRef>
         (_, Float | Double) => arrow_cast(&counts(array)?, &to.arrow_type())?,
         _ => {
             let counts = match from.unit_micros().zip(to.unit_micros()) {
-                Some((from, to)) if from > to => counts(array)?.unary(|count| count.saturating_mul(from / to)),
-                Some((from, to)) if from < to => counts(array)?.unary(|count| count.div_euclid(to / from)),
+                Some((from, to)) if from > to => {
+                    let step = from / to;
+                    counts(array)?.unary(|count| count.wrapping_mul(step))
+                }
+                // Constant divisors become multiplications.
+                Some((1, MICROS_PER_SECOND)) => counts(array)?.unary(|count| count.div_euclid(MICROS_PER_SECOND)),
+                Some((1, MICROS_PER_DAY)) => counts(array)?.unary(|count| count.div_euclid(MICROS_PER_DAY)),
+                Some((from, to)) if from < to => counts(array)?.unary(|count| count.div_euclid(SECONDS_PER_DAY)),
                 _ => counts(array)?,
             };
             from_counts(&counts, to)?
@@ -126,20 +132,33 @@ pub fn from_counts(counts: &Int64Array, ty: &YqlType) -> Result<ArrayRef> {
             Arc::new(StringViewArray::from_iter_values(std::iter::repeat_n("GMT", counts.len()))),
         );
     }
-    if ty.is_integer() {
-        return Ok(arrow_cast(counts, &ty.arrow_type())?);
-    }
     let range = ty.range().ok_or_else(|| error!(Internal, "{ty} is not a count"))?;
-    let range = *range.start() as i64..=*range.end() as i64;
-    let all_fit = counts.values().iter().fold(true, |fits, count| fits & range.contains(count));
+    let (least, most) = (*range.start() as i64, *range.end().min(&i64::MAX.into()) as i64);
+    // A count outside the range makes one of these differences negative, unless the range is so wide as to wrap them.
+    let all_fit = match ty {
+        Int64 => true,
+        Uint64 => counts.values().iter().fold(0, |bits, count| bits | count) >= 0,
+        _ => {
+            counts.values().iter().fold(0, |bits, count| bits | count.wrapping_sub(least) | most.wrapping_sub(*count))
+                >= 0
+        }
+    };
     let counts = if all_fit {
         counts.clone()
     } else {
-        counts.unary_opt::<_, Int64Type>(|count| range.contains(&count).then_some(count))
+        counts.unary_opt::<_, Int64Type>(|count| (least..=most).contains(&count).then_some(count))
     };
-    let counts: ArrayRef =
-        if ty.arrow_type() == DataType::Date32 { arrow_cast(&counts, &DataType::Int32)? } else { Arc::new(counts) };
-    Ok(arrow::array::make_array(counts.to_data().into_builder().data_type(ty.arrow_type()).build()?))
+    match ty.arrow_type() {
+        DataType::Date32 => Ok(Arc::new(counts.unary::<_, Date32Type>(|days| days as i32))),
+        layout if layout.is_integer() => bit_cast(&(Arc::new(counts) as ArrayRef), &layout),
+        layout => Ok(arrow::array::make_array(counts.into_data().into_builder().data_type(layout).build()?)),
+    }
+}
+
+fn holds_all(wide: &YqlType, narrow: &YqlType) -> bool {
+    wide.range()
+        .zip(narrow.range())
+        .is_some_and(|(wide, narrow)| wide.contains(narrow.start()) && wide.contains(narrow.end()))
 }
 
 pub fn with_zones(counts: &Int64Array, ty: &YqlType, zones: ArrayRef) -> Result<ArrayRef> {

@@ -2,13 +2,13 @@
 
 use super::nested::{compact, span};
 use super::{Call, Datum};
-use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, ListArray, make_comparator};
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, DynComparator, ListArray, make_comparator};
 use arrow::buffer::{BooleanBuffer, NullBuffer};
-use arrow::compute::kernels::cmp;
+use arrow::compute::{SortOptions, kernels::cmp};
 use arrow::datatypes::{DataType, Float32Type, Float64Type};
 use arrow::row::{RowConverter, Rows, SortField};
 use foldhash::HashMap;
-use std::{cmp::Ordering, sync::Arc};
+use std::{cmp::Ordering, ops::Range, sync::Arc};
 use weir_types::Result;
 use weir_yql::Comparison::{self, *};
 
@@ -91,10 +91,56 @@ pub fn same(call: &Call) -> Result<ArrayRef> {
     call.each_bool(|row| Some(order(row, row).is_eq()))
 }
 
-/// Values as bytes that are equal, and in order, when the values are.
+/// Values as bytes that are equal when the values are.
 pub fn keys(array: &ArrayRef) -> Result<Rows> {
     let converter = RowConverter::new(vec![SortField::new(array.data_type().clone())])?;
     Ok(converter.convert_columns(&[plain_nans(&plain_zeros(array))])?)
+}
+
+/// Sorts runs of an array, mostly by comparing integers that hold the start of each value.
+pub struct Sorter {
+    starts: Vec<u64>,
+    order: DynComparator,
+}
+
+impl Sorter {
+    pub fn new(array: &ArrayRef, descending: bool) -> Result<Self> {
+        let array = plain_nans(&plain_zeros(array));
+        let mut starts: Vec<u64> = match array.data_type() {
+            DataType::BinaryView | DataType::Utf8View => {
+                let texts = super::datum::as_bytes(&array);
+                let start = |(row, view): (usize, &u128)| match *view as u32 {
+                    ..=12 => ((view >> 32) as u64).swap_bytes(),
+                    _ => u64::from_be_bytes(super::views::padded(texts.value(row))),
+                };
+                texts.views().iter().enumerate().map(start).collect()
+            }
+            layout if layout.is_integer() || layout.is_temporal() => {
+                super::datum::counts(&array)?.values().iter().map(|count| *count as u64 ^ 1 << 63).collect()
+            }
+            _ => vec![0; array.len()],
+        };
+        array
+            .nulls()
+            .iter()
+            .flat_map(|nulls| nulls.iter().enumerate())
+            .for_each(|(row, is_valid)| starts[row] *= u64::from(is_valid));
+        starts.iter_mut().filter(|_| descending).for_each(|start| *start = !*start);
+        Ok(Self {
+            starts,
+            order: make_comparator(&array, &array, SortOptions { descending, nulls_first: !descending })?,
+        })
+    }
+
+    /// Fills `entries` with the positions of a run, in their low bits. Equal values keep their order.
+    pub fn sort(&self, run: Range<usize>, entries: &mut Vec<u128>) {
+        entries.clear();
+        entries.extend(run.map(|item| u128::from(self.starts[item]) << 64 | item as u128));
+        entries.sort_unstable();
+        for ties in entries.chunk_by_mut(|a, b| a >> 64 == b >> 64).filter(|ties| ties.len() > 1) {
+            ties.sort_by(|a, b| (self.order)(*a as u32 as usize, *b as u32 as usize));
+        }
+    }
 }
 
 /// The rows that can equal something: not NULL, not NaN, and with no such member.

@@ -1,11 +1,12 @@
 //! The value of an expression for a batch, and typed views of it for kernels that go row by row.
 
 use arrow::array::{
-    Array, ArrayAccessor, ArrayRef, AsArray, BinaryViewArray, BooleanArray, Float64Array, Int64Array, UInt32Array,
+    Array, ArrayAccessor, ArrayRef, AsArray, BinaryViewArray, BooleanArray, Float64Array, Int64Array,
+    NullBufferBuilder, UInt32Array,
 };
 use arrow::buffer::BooleanBuffer;
 use arrow::compute::cast;
-use arrow::datatypes::{DataType, Int64Type, UInt64Type};
+use arrow::datatypes::{DataType, Date32Type, Int64Type, UInt64Type};
 use weir_types::Result;
 
 #[derive(Clone)]
@@ -102,7 +103,23 @@ pub fn as_bytes(array: &ArrayRef) -> BinaryViewArray {
 pub fn counts(array: &ArrayRef) -> Result<Int64Array> {
     Ok(match array.data_type() {
         DataType::UInt64 => array.as_primitive::<UInt64Type>().unary(|value| value.min(i64::MAX as u64) as i64),
+        DataType::Int64 => array.as_primitive().clone(),
+        layout if layout.is_integer() => super::arithmetic::low_bits(array)?,
+        DataType::Date32 => array.as_primitive::<Date32Type>().unary(i64::from),
         DataType::Struct(_) => counts(&super::nested::member(array, 0)?)?,
         _ => cast(array, &DataType::Int64)?.as_primitive::<Int64Type>().clone(),
     })
+}
+
+#[inline(always)]
+pub fn collect_counts(rows: usize, mut row: impl FnMut(usize) -> Option<i64>) -> Int64Array {
+    let mut nulls = NullBufferBuilder::new(rows);
+    let values: Vec<_> = (0..rows)
+        .map(|index| {
+            let count = row(index);
+            nulls.append(count.is_some());
+            count.unwrap_or(0)
+        })
+        .collect();
+    Int64Array::new(values.into(), nulls.finish())
 }

@@ -4,8 +4,8 @@ use super::datum::as_bytes;
 use super::json_path::{Item, evaluate};
 use super::json_text::{self as json, kind};
 use super::nested::{self, list_of, span, struct_of};
-use super::{Call, as_text};
-use arrow::array::{Array, ArrayRef, AsArray, BinaryViewBuilder};
+use super::{Call, write_strings};
+use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::buffer::NullBuffer;
 use itertools::Itertools;
 use std::borrow::Cow;
@@ -291,18 +291,15 @@ fn write(array: &ArrayRef, ty: &YqlType) -> Result<ArrayRef> {
         parts.into_iter().enumerate().map(|(index, part)| written(&nested::member(array, index)?, part)).collect()
     };
     let each = |push: &dyn Fn(&mut Vec<u8>, usize)| {
-        let (mut texts, mut out, nulls) = (BinaryViewBuilder::new(), Vec::new(), array.logical_nulls());
-        for row in 0..array.len() {
-            out.clear();
+        let nulls = array.logical_nulls();
+        write_strings(array.len(), &YqlType::String.arrow_type(), |row, out| {
             if nulls.as_ref().is_some_and(|nulls| nulls.is_null(row)) {
                 out.extend(b"null")
             } else {
-                push(&mut out, row)
+                push(out, row)
             }
-            super::check_length(out.len())?;
-            texts.append_value(&out);
-        }
-        as_text(texts, &YqlType::String.arrow_type())
+            Some(())
+        })
     };
     match (ty, ty.parts(), ty.item()) {
         (YqlType::Struct(members), Some(parts), _) => {

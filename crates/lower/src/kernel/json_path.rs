@@ -24,7 +24,7 @@ struct Context<'t, 'c> {
 /// Appends what the path finds.
 pub fn evaluate<'t>(path: &'t JsonPath, root: &'t [u8], variables: &'t [u8], found: &mut Vec<Item<'t>>) -> Outcome<()> {
     match follow(&path.expr, root) {
-        Some(node) => found.push(node.into()),
+        Some(text) => found.push(json::first_node(text).into()),
         None => found.extend(
             Context { is_strict: path.is_strict, root, variables, current: None, last: None }.sequence(&path.expr)?,
         ),
@@ -32,11 +32,11 @@ pub fn evaluate<'t>(path: &'t JsonPath, root: &'t [u8], variables: &'t [u8], fou
     Ok(())
 }
 
-/// The usual path, of names and positions that are all there, followed without allocating.
+/// The usual path, of names and positions that are all there, followed without allocating. It gives text that starts with the node.
 fn follow<'t>(expr: &PathExpr, root: &'t [u8]) -> Option<&'t [u8]> {
     match expr {
         PathExpr::Root => Some(root),
-        PathExpr::Member(parent, name) => json::member(follow(parent, root)?, name),
+        PathExpr::Member(parent, name) => json::from_member(follow(parent, root)?, name),
         PathExpr::Items(parent, ranges) => {
             let [(PathExpr::Literal(position), None)] = &ranges[..] else { return None };
             json::items(follow(parent, root)?).nth(str::from_utf8(position).ok()?.parse().ok()?)

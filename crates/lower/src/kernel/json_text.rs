@@ -2,6 +2,7 @@
 //!
 //! Json values were validated when they were made. On anything else these give nonsense, but never panic.
 
+use super::views::{matches, padded};
 use std::borrow::Cow;
 use std::iter;
 
@@ -18,13 +19,12 @@ pub fn kind(node: &[u8]) -> u8 {
 fn string_length(text: &[u8]) -> usize {
     let mut at = 1;
     loop {
-        // Most strings end before a vectorised search would pay.
-        let rest = text.get(at..).unwrap_or_default();
-        let near = rest.iter().take(16).position(|byte| matches!(byte, b'"' | b'\\'));
-        match near.or_else(|| memchr::memchr2(b'"', b'\\', rest)) {
-            Some(offset) if rest[offset] == b'"' => return at + offset + 1,
-            Some(offset) => at += offset + 2,
-            None => return text.len(),
+        let Some(rest) = text.get(at..).filter(|rest| !rest.is_empty()) else { return text.len() };
+        let bytes = padded(rest);
+        match matches(bytes, b'"') | matches(bytes, b'\\') {
+            0 => at += 16,
+            found if bytes[found.trailing_zeros() as usize] == b'"' => return at + found.trailing_zeros() as usize + 1,
+            found => at += found.trailing_zeros() as usize + 2,
         }
     }
 }
@@ -73,15 +73,40 @@ pub fn members(node: &[u8]) -> impl Iterator<Item = (&[u8], &[u8])> {
 
 /// Of equal keys, the first.
 pub fn member<'t>(node: &'t [u8], name: &[u8]) -> Option<&'t [u8]> {
-    // Escapes only shorten a key, so one that is shorter as written cannot match.
-    members(node).find(|(key, _)| key.len() >= name.len() + 2 && *string(key) == *name).map(|(_, value)| value)
+    from_member(node, name).map(first_node)
+}
+
+/// The node that a text starts with.
+#[inline]
+pub fn first_node(text: &[u8]) -> &[u8] {
+    &text[..node_length(text)]
+}
+
+/// The text from a member's value on, in the object that `text` starts with. The value's own end is not sought.
+#[inline]
+pub fn from_member<'t>(text: &'t [u8], name: &[u8]) -> Option<&'t [u8]> {
+    let mut rest = text.strip_prefix(b"{")?;
+    loop {
+        let next = Some(rest.trim_ascii_start()).filter(|next| next.starts_with(b"\""))?;
+        let (key, after) = next.split_at(string_length(next));
+        let value = after.trim_ascii_start().get(1..)?.trim_ascii_start();
+        // Escapes only shorten a key, so one that is shorter as written cannot match.
+        if key.len() >= name.len() + 2 && string(key).iter().eq(name) {
+            return Some(value);
+        }
+        rest = value[node_length(value)..].trim_ascii_start().strip_prefix(b",")?;
+    }
 }
 
 /// The text of a string node.
 #[inline]
 pub fn string(node: &[u8]) -> Cow<'_, [u8]> {
     let inside = node.get(1..node.len().saturating_sub(1)).unwrap_or_default();
-    match inside.contains(&b'\\').then(|| serde_json::from_slice::<String>(node)) {
+    match inside
+        .iter()
+        .fold(false, |found, byte| found | (*byte == b'\\'))
+        .then(|| serde_json::from_slice::<String>(node))
+    {
         Some(Ok(text)) => text.into_bytes().into(),
         _ => inside.into(),
     }

@@ -32,17 +32,22 @@ pub fn run(call: &Call, function: ListFn) -> Result<ArrayRef> {
             let lists = lists()?;
             let marks = arrow::compute::cast(keys(&lists)?.values(), &arrow::datatypes::DataType::Boolean)?;
             let marks = Datum::rows(marks).truth(lists.values().len())?;
-            rearrange(call.layout, &lists, lists.values(), |row, picked| {
-                picked.extend(positions(&lists, row).filter(|item| marks.value(*item as usize)))
-            })
+            let lengths = (0..call.rows)
+                .map(|row| span(&lists, row))
+                .map(|span| marks.inner().count_set_bits_offset(marks.offset() + span.start, span.len()));
+            list_of(
+                call.layout,
+                lengths,
+                arrow::compute::filter(lists.values(), &marks.clone().into())?,
+                lists.nulls().cloned(),
+            )
         }
         ListFn::Sort { descending } => {
             let lists = lists()?;
-            let keys = compare::keys(keys(&lists)?.values())?;
+            let (sorter, mut entries) = (compare::Sorter::new(keys(&lists)?.values(), descending)?, Vec::new());
             rearrange(call.layout, &lists, lists.values(), |row, picked| {
-                let (start, key) = (picked.len(), |item: &u32| keys.row(*item as usize));
-                picked.extend(positions(&lists, row));
-                picked[start..].sort_by(|a, b| if descending { key(b).cmp(&key(a)) } else { key(a).cmp(&key(b)) });
+                sorter.sort(span(&lists, row), &mut entries);
+                picked.extend(entries.iter().map(|entry| *entry as u32));
             })
         }
         ListFn::Unique => {

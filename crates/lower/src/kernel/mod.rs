@@ -21,6 +21,7 @@ mod time;
 mod time_text;
 mod unicode;
 mod url;
+mod views;
 
 pub use cast::cast;
 use compare::plain_nans;
@@ -29,12 +30,13 @@ pub use datum::Datum;
 pub use nested::{compact, list_of, member, parents, present, take};
 
 use crate::compile::Node;
-use arrow::array::{ArrayRef, AsArray, BinaryViewBuilder, BooleanArray, Float64Array, Int64Array};
+use arrow::array::{ArrayRef, AsArray, BooleanArray, Float64Array};
 use arrow::datatypes::DataType;
 use std::any::Any;
 use std::cell::OnceCell;
 use std::sync::{Arc, OnceLock};
-use weir_types::{Error, Result, YqlType, bail, error};
+use views::Strings;
+use weir_types::{Error, Result, YqlType, bail};
 use weir_yql::{Function, limits};
 
 /// What a call has worked out from an argument that is the same for the whole query.
@@ -151,57 +153,59 @@ impl<'a> Call<'a> {
 
     /// Integers or counts of time; those outside the result's type are NULL.
     fn each_integer(&self, row: impl FnMut(usize) -> Option<i64>) -> Result<ArrayRef> {
-        cast::from_counts(&(0..self.rows).map(row).collect::<Int64Array>(), self.ty)
+        cast::from_counts(&datum::collect_counts(self.rows, row), self.ty)
     }
 
     /// Strings that are there to be copied.
     fn each_slice<'s>(&self, mut row: impl FnMut(usize) -> Option<&'s [u8]>) -> Result<ArrayRef> {
-        let mut strings = BinaryViewBuilder::with_capacity(self.rows);
-        (0..self.rows).for_each(|index| strings.append_option(row(index)));
-        as_text(strings, self.layout)
+        let mut strings = Strings::with_capacity(self.rows);
+        (0..self.rows).for_each(|index| strings.push(row(index)));
+        strings.finish(self.layout)
     }
 
-    /// Strings that are written to an empty buffer.
-    fn each_string(&self, mut row: impl FnMut(usize, &mut Vec<u8>) -> Option<()>) -> Result<ArrayRef> {
-        let (mut strings, mut buffer) = (BinaryViewBuilder::with_capacity(self.rows), Vec::new());
-        for index in 0..self.rows {
-            buffer.clear();
-            let is_valid = row(index, &mut buffer).is_some();
-            check_length(buffer.len())?;
-            strings.append_option(is_valid.then_some(&buffer));
-        }
-        as_text(strings, self.layout)
+    fn each_string(&self, row: impl FnMut(usize, &mut Vec<u8>) -> Option<()>) -> Result<ArrayRef> {
+        write_strings(self.rows, self.layout, row)
     }
 
-    /// Lists of strings, which are given one at a time.
-    fn each_list(&self, mut row: impl FnMut(usize, &mut dyn FnMut(&[u8])) -> Option<()>) -> Result<ArrayRef> {
-        let (mut items, mut lengths, mut valid) = (BinaryViewBuilder::new(), Vec::new(), Vec::new());
+    /// Lists of strings, which are pushed one at a time.
+    fn each_list(&self, mut row: impl FnMut(usize, &mut Strings) -> Option<()>) -> Result<ArrayRef> {
+        let (mut items, mut lengths, mut valid) = (Strings::with_capacity(self.rows * 4), Vec::new(), Vec::new());
         for index in 0..self.rows {
-            let mut length = 0;
-            let outcome = row(index, &mut |item| {
-                items.append_value(item);
-                length += 1;
-            });
-            lengths.push(length);
-            valid.push(outcome.is_some());
+            let before = items.count();
+            valid.push(row(index, &mut items).is_some());
+            lengths.push(items.count() - before);
+            nested::check_items(items.count())?;
         }
-        list_of(self.layout, lengths, as_text(items, nested::item_field(self.layout)?.data_type())?, Some(valid.into()))
+        let nulls = valid.contains(&false).then(|| valid.into());
+        list_of(self.layout, lengths, items.finish(nested::item_field(self.layout)?.data_type())?, nulls)
     }
 }
 
+/// Strings that are each written to an empty buffer.
+fn write_strings(
+    rows: usize,
+    layout: &DataType,
+    mut row: impl FnMut(usize, &mut Vec<u8>) -> Option<()>,
+) -> Result<ArrayRef> {
+    let (mut strings, mut buffer) = (Strings::with_capacity(rows), Vec::new());
+    for index in 0..rows {
+        buffer.clear();
+        if row(index, &mut buffer).is_none() {
+            strings.push(None);
+            continue;
+        }
+        let length = buffer.len();
+        check_length(length)?;
+        buffer.extend_from_slice(&[0; 16]);
+        strings.push_start(&buffer, length);
+    }
+    strings.finish(layout)
+}
+
+#[inline]
 fn check_length(bytes: usize) -> Result<()> {
     if bytes > limits::STRING_BYTES {
         bail!(Query, "a computed string is longer than {} MB", limits::STRING_BYTES >> 20);
     }
     Ok(())
-}
-
-/// Strings in the layout of String or of Utf8.
-fn as_text(mut strings: BinaryViewBuilder, layout: &DataType) -> Result<ArrayRef> {
-    Ok(match layout {
-        DataType::Utf8View => Arc::new(
-            strings.finish().to_string_view().map_err(|_| error!(Query, "a computed Utf8 value is not valid UTF-8"))?,
-        ),
-        _ => Arc::new(strings.finish()),
-    })
 }

@@ -33,13 +33,13 @@ pub fn run(call: &Call, function: RegexFn) -> Result<ArrayRef> {
         RegexFn::Count => call.each_integer(|row| {
             regex(row).map(|regex| texts.get(row).map_or(0, |text| regex.find_iter(text).count() as i64))
         }),
-        RegexFn::FindAll => call.each_list(|row, push| {
+        RegexFn::FindAll => call.each_list(|row, items| {
             let regex = regex(row)?;
             for groups in texts.get(row).into_iter().flat_map(|text| regex.captures_iter(text)) {
                 groups
                     .iter()
                     .skip(usize::from(groups.len() > 1))
-                    .for_each(|group| push(group.map_or(&[], |group| group.as_bytes())));
+                    .for_each(|group| items.push(Some(group.map_or(&[], |group| group.as_bytes()))));
             }
             Some(())
         }),

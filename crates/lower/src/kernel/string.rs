@@ -3,6 +3,7 @@
 use super::datum::as_bytes;
 use super::like::{self, Matcher};
 use super::nested::span;
+use super::views::{self, Strings};
 use super::{Call, check_length};
 use arrow::array::{Array, ArrayRef, AsArray, UInt32Array};
 use base64::Engine;
@@ -177,7 +178,8 @@ fn change_case(text: &[u8], out: &mut Vec<u8>, ascii: impl Fn(&u8) -> u8, unicod
 pub fn split(call: &Call, unit: impl Fn(&[u8]) -> usize) -> Result<ArrayRef> {
     let (texts, separators, limits) = (call.args[0].bytes(), call.args[1].bytes(), call.args[4].integers()?);
     let (is_whole, skips_empty) = (call.args[2].bools(), call.args[3].bools());
-    call.each_list(|row, push| {
+    let mut padded_text = Vec::new();
+    call.each_list(|row, items| {
         let (separator, is_whole, skips_empty) = (separators.get(row)?, is_whole.get(row)?, skips_empty.get(row)?);
         let Some(mut rest) = texts.get(row) else { return Some(()) };
         let next_cut = |text: &[u8]| match is_whole {
@@ -188,18 +190,43 @@ pub fn split(call: &Call, unit: impl Fn(&[u8]) -> usize) -> Result<ArrayRef> {
                 .find(|(at, length)| memmem::find(separator, &text[*at..at + length]).is_some()),
         };
         let mut cuts = limits.get(row).filter(|limit| *limit > 0).unwrap_or(i64::MAX);
+        if let ([byte], i64::MAX) = (separator, cuts) {
+            padded_text.clear();
+            padded_text.extend_from_slice(rest);
+            split_at_byte(&mut padded_text, *byte, skips_empty, items);
+            return Some(());
+        }
         while let Some((at, length)) = next_cut(rest).filter(|_| cuts > 0 && !separator.is_empty()) {
             if at > 0 || !skips_empty {
-                push(&rest[..at]);
+                items.push_start(rest, at);
                 cuts -= 1;
             }
             rest = &rest[at + length..];
         }
         if !(rest.is_empty() && skips_empty) {
-            push(rest);
+            items.push(Some(rest));
         }
         Some(())
     })
+}
+
+/// Finds the separators of 64 bytes at a time. The text gains a last separator, and padding that allows whole reads.
+fn split_at_byte(text: &mut Vec<u8>, separator: u8, skips_empty: bool, items: &mut Strings) {
+    let (end, mut start) = (text.len() + 1, 0);
+    text.push(separator);
+    text.extend_from_slice(&[!separator; 64]);
+    for block in (0..end).step_by(64) {
+        let quarters = text[block..block + 64].as_chunks().0.iter().rev();
+        let mut found =
+            quarters.fold(0u64, |found, quarter| found << 16 | u64::from(views::matches(*quarter, separator)));
+        while found != 0 {
+            let at = block + found.trailing_zeros() as usize;
+            if at > start || !skips_empty {
+                items.push_start(&text[start..], at - start);
+            }
+            (start, found) = (at + 1, found & (found - 1));
+        }
+    }
 }
 
 pub fn hex(byte: u8) -> [u8; 2] {

@@ -38,6 +38,7 @@ impl Local {
         self.micros.rem_euclid(DAY)
     }
 
+    #[inline]
     pub fn date(self) -> (i32, u32, u32) {
         civil_from_days(self.days())
     }
@@ -65,6 +66,7 @@ impl Local {
         self.zone.map_or("GMT", Tz::name)
     }
 
+    #[inline(always)]
     fn part(self, part: TimePart) -> Option<i64> {
         let day_of_year = |time: Self| Some(time.days() - days_from_civil(time.date().0, 1, 1)?);
         Some(match part {
@@ -83,6 +85,7 @@ impl Local {
         })
     }
 
+    #[inline(always)]
     fn start_of(self, period: Period) -> Option<Self> {
         let days = match period {
             Period::Day => self.days(),
@@ -128,7 +131,7 @@ pub fn locals(times: &Datum, ty: &YqlType) -> Result<impl FnMut(usize) -> Option
 }
 
 /// Times as an array of `ty`. A date is the day on the clock.
-pub fn from_locals(rows: usize, ty: &YqlType, row: impl FnMut(usize) -> Option<Local>) -> Result<ArrayRef> {
+pub fn from_locals(rows: usize, ty: &YqlType, mut row: impl FnMut(usize) -> Option<Local>) -> Result<ArrayRef> {
     let unit = ty.unit_micros().unwrap_or(1);
     let count = |time: Local| match (unit, ty.is_zoned()) {
         (1, _) => time.instant(),
@@ -136,13 +139,25 @@ pub fn from_locals(rows: usize, ty: &YqlType, row: impl FnMut(usize) -> Option<L
         (DAY, true) => Some(time.start_of(Period::Day)?.instant()?.div_euclid(DAY)),
         _ => Some(time.instant()?.div_euclid(SECOND)),
     };
-    let times = (0..rows).map(row);
+
     if !ty.is_zoned() {
-        return from_counts(&times.map(|time| count(time?)).collect(), ty);
+        return from_counts(&super::datum::collect_counts(rows, |index| count(row(index)?)), ty);
     }
     let (counts, zones): (Vec<_>, Vec<_>) =
-        times.map(|time| (time.and_then(count), time.map(Local::zone_name))).unzip();
+        (0..rows).map(row).map(|time| (time.and_then(count), time.map(Local::zone_name))).unzip();
     with_zones(&Int64Array::from(counts), ty, Arc::new(StringViewArray::from(zones)))
+}
+
+/// A number for each time of the first argument, as the result's type. It exists for every time that is not NULL.
+#[inline(always)]
+fn count_each(call: &Call, count: impl Fn(Local) -> Option<i64>) -> Result<ArrayRef> {
+    let ty = call.arg_type(0);
+    if ty.is_zoned() {
+        let mut times = locals(&call.args[0], ty)?;
+        return call.each_integer(|row| count(times(row)?));
+    }
+    let (counts, unit) = (super::datum::counts(&call.array(0)?)?, ty.unit_micros().unwrap_or(1));
+    from_counts(&counts.unary(|own| count(Local::utc(own.wrapping_mul(unit))).unwrap_or(i64::MIN)), call.ty)
 }
 
 pub fn make(array: &ArrayRef, from: &YqlType, to: &YqlType) -> Result<ArrayRef> {
@@ -171,10 +186,23 @@ pub fn run(call: &Call, function: TimeFn) -> Result<ArrayRef> {
             let zones = (0..call.rows).map(|row| if call.args[1].is_scalar { first } else { zone(row) });
             with_zones(&counts()?, call.ty, Arc::new(zones.collect::<StringViewArray>()))
         }
-        TimeFn::Get(part) => times().and_then(|mut times| call.each_integer(|row| times(row)?.part(part))),
+        TimeFn::Get(part) => {
+            // A loop for each part, so that it computes nothing else.
+            macro_rules! by_part {
+                ($($part:ident)+) => { match part { $(TimePart::$part => count_each(call, |time| time.part(TimePart::$part)),)+ } };
+            }
+            by_part!(Year Month DayOfMonth DayOfYear DayOfWeek WeekOfYear IsoWeek Hour Minute Second Millisecond Microsecond)
+        }
         TimeFn::MonthName => name(|time| MONTHS[time.date().1 as usize - 1]),
         TimeFn::DayName => name(|time| WEEKDAYS[time.weekday() as usize]),
         TimeFn::ZoneName => name(Local::zone_name),
+        TimeFn::StartOf(Period::Day) if !call.ty.is_zoned() => {
+            count_each(call, |time| Some(time.start_of(Period::Day)?.micros))
+        }
+        TimeFn::StartOf(Period::Week) if !call.ty.is_zoned() => {
+            count_each(call, |time| Some(time.start_of(Period::Week)?.micros))
+        }
+        TimeFn::StartOf(period) if !call.ty.is_zoned() => count_each(call, |time| Some(time.start_of(period)?.micros)),
         TimeFn::StartOf(period) => {
             times().and_then(|mut times| from_locals(call.rows, call.ty, |row| times(row)?.start_of(period)))
         }
@@ -192,6 +220,7 @@ pub fn run(call: &Call, function: TimeFn) -> Result<ArrayRef> {
             from_locals(call.rows, call.ty, |row| parse(texts.get(row)?).map(Local::utc))
         }
         TimeFn::FromCount(unit) => from_counts(&counts()?.unary(|count| count.saturating_mul(unit)), call.ty),
+        TimeFn::ToCount(unit) if call.arg_type(0).unit_micros() == Some(unit) => from_counts(&counts()?, call.ty),
         TimeFn::ToCount(unit) => {
             let (own, is_interval) = (call.arg_type(0).unit_micros().unwrap_or(1), call.arg_type(0).is_interval());
             let convert =

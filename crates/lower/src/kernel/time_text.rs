@@ -12,8 +12,13 @@ fn unknown_code(code: Option<&u8>) -> Error {
     error!(Query, "`%{code}` is not a code of a time format; use %Y %m %d %H %M %S %Z %b %B or %%")
 }
 
-fn push_digits(out: &mut Vec<u8>, number: i64, width: u32) {
-    out.extend((0..width).rev().map(|place| b'0' + (number / 10i64.pow(place) % 10) as u8));
+#[inline(always)]
+fn push_digits<const N: usize>(out: &mut Vec<u8>, number: i64) {
+    let (mut digits, mut number) = ([b'0'; N], number as u32);
+    for digit in digits.iter_mut().rev() {
+        (*digit, number) = (b'0' + (number % 10) as u8, number / 10);
+    }
+    out.extend_from_slice(&digits);
 }
 
 pub fn format(call: &Call) -> Result<ArrayRef> {
@@ -29,17 +34,17 @@ pub fn format(call: &Call) -> Result<ArrayRef> {
             }
             match format.next() {
                 Some(b'%') => out.push(b'%'),
-                Some(b'Y') if (0..10_000).contains(&year) => push_digits(out, year.into(), 4),
+                Some(b'Y') if (0..10_000).contains(&year) => push_digits::<4>(out, year.into()),
                 Some(b'Y') => text::push_i64(out, year.into()),
-                Some(b'm') => push_digits(out, month.into(), 2),
-                Some(b'd') => push_digits(out, day.into(), 2),
-                Some(b'H') => push_digits(out, seconds / 3600, 2),
-                Some(b'M') => push_digits(out, seconds / 60 % 60, 2),
+                Some(b'm') => push_digits::<2>(out, month.into()),
+                Some(b'd') => push_digits::<2>(out, day.into()),
+                Some(b'H') => push_digits::<2>(out, seconds / 3600),
+                Some(b'M') => push_digits::<2>(out, seconds / 60 % 60),
                 Some(b'S') => {
-                    push_digits(out, seconds % 60, 2);
+                    push_digits::<2>(out, seconds % 60);
                     if micros != 0 {
                         out.push(b'.');
-                        push_digits(out, micros, 6);
+                        push_digits::<6>(out, micros);
                     }
                 }
                 Some(b'b') => out.extend(MONTHS[month as usize - 1][..3].bytes()),
@@ -48,7 +53,7 @@ pub fn format(call: &Call) -> Result<ArrayRef> {
                 Some(b'z') => {
                     let minutes = time.offset.unwrap_or(0) / SECOND / 60;
                     out.push(if minutes < 0 { b'-' } else { b'+' });
-                    push_digits(out, minutes.abs() / 60 * 100 + minutes.abs() % 60, 4);
+                    push_digits::<4>(out, minutes.abs() / 60 * 100 + minutes.abs() % 60);
                 }
                 code => return call.check(Err(unknown_code(code))),
             }

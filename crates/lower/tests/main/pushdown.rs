@@ -68,6 +68,9 @@ fn lists_nulls_and_flags_reach_the_scan() {
     assert_eq!(tests("k IN ListFromRange(0, 1000)"), "k In 0,1,2,3");
     assert_eq!(tests("(k, small) = (7, 8) AND Unwrap(f) > 1"), "k Eq 7; small Eq 8");
     assert_eq!(tests("(k, small) > (7, 8)"), "k Ge 7");
+    assert_eq!(tests("k = 3 OR 1 = k"), "k In 3,1");
+    assert_eq!(tests("name LIKE 'ab%c'"), r#"name Ge "ab"; name Lt "ac""#);
+    assert_eq!(tests("StartsWith(name, 'ÿ')"), r#"name Ge "ÿ""#);
     assert_eq!(tests("k IN (SELECT id FROM AS_TABLE([<|id: 4|>, <|id: 2|>]))"), "k In 4,2");
     assert_eq!(tests("(k, name) IN ((1, 'a'), (2, 'a'))"), r#"k In 1,2; name In "a""#);
     assert_eq!(tests("(k, small) IN (SELECT (a, b) FROM AS_TABLE([<|a: 1, b: 2|>]))"), "k In 1; small In 2");

@@ -1,10 +1,10 @@
 //! Calls: finding the function, and the helpers that its type rule uses on the arguments.
 
 use super::convert::{parse_value, text_literal};
-use super::{Checker, Term, TypeClass, member, optional_if};
+use super::{Checker, Term, TypeClass, member};
 use crate::library::{self, Entry, Rule};
 use crate::syntax::{Result, Span, ast, fail, fault, primitive_type, suggestion};
-use crate::{Expr, ExprKind, Function, Step, TimeFn, Value};
+use crate::{Expr, ExprKind, Function, Step, Value};
 use itertools::Itertools;
 use std::fmt::Display;
 use weir_types::YqlType;
@@ -209,7 +209,7 @@ impl Checker<'_> {
         let call = Call { entry, args, span };
         Ok(Term::Value(match entry.rule {
             Rule::Kernel(function) => {
-                let (args, ty) = library::bind(self, &call)?;
+                let (args, ty) = library::bind(&call)?;
                 Expr::call(function, args, ty)
             }
             Rule::Custom(rule) => rule(self, &call)?,
@@ -243,19 +243,5 @@ impl Checker<'_> {
             fail!(span, "{error}");
         }
         Ok(Expr::call(Function::Cast, [value], ty))
-    }
-
-    /// A time as DateTime functions take it: a Timestamp, Timestamp64 or TzTimestamp.
-    pub(crate) fn moment(&self, arg: &Arg) -> Result<Expr> {
-        let time = arg.value_of("a date or a time", |ty| ty.is_time() || *ty == YqlType::Null)?;
-        Ok(match time.ty.required() {
-            YqlType::TzDate => {
-                let ty = optional_if(time.ty.is_nullable(), YqlType::TzTimestamp);
-                Expr::call(TimeFn::Make, [time], ty)
-            }
-            ty if ty.is_zoned() => super::convert::widen(&time, &YqlType::TzTimestamp),
-            ty if ty.is_wide() => super::convert::widen(&time, &YqlType::Timestamp64),
-            _ => super::convert::widen(&time, &YqlType::Timestamp),
-        })
     }
 }

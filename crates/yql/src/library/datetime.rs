@@ -148,20 +148,20 @@ fn remove_timezone(_: &mut Checker, call: &Call) -> Result<Expr> {
     Ok(Expr::call(Function::Cast, [time.clone()], optional_if(time.ty.is_nullable(), time.ty.required().unzoned())))
 }
 
-fn year(checker: &mut Checker, call: &Call) -> Result<Expr> {
-    let (args, ty) = bind(checker, call)?;
+fn year(_: &mut Checker, call: &Call) -> Result<Expr> {
+    let (args, ty) = bind(call)?;
     let ty = if args[0].ty.required().is_wide() { optional_if(ty.is_nullable(), YqlType::Int32) } else { ty };
     Ok(Expr::call(Get(Year), args, ty))
 }
 
-fn update(checker: &mut Checker, call: &Call) -> Result<Expr> {
-    let (args, ty) = bind(checker, call)?;
+fn update(_: &mut Checker, call: &Call) -> Result<Expr> {
+    let (args, ty) = bind(call)?;
     let sets_zone = args.last().and_then(Expr::as_literal) != Some(&crate::Value::Null);
     Ok(Expr::call(Update, args, if sets_zone { YqlType::TzTimestamp.nullable() } else { ty }))
 }
 
-fn parse(checker: &mut Checker, call: &Call) -> Result<Expr> {
-    let (args, ty) = bind(checker, call)?;
+fn parse(_: &mut Checker, call: &Call) -> Result<Expr> {
+    let (args, ty) = bind(call)?;
     let may_name_zone = call.args[1].text().map_or(true, |format| format.contains("%Z"));
     Ok(Expr::call(Parse, args, if may_name_zone { YqlType::TzTimestamp.nullable() } else { ty }))
 }

@@ -168,13 +168,13 @@ fn without_options(checker: &Checker, call: &Call) -> Result<(Call, bool, bool)>
 
 fn extract(checker: &mut Checker, call: &Call, route: Route) -> Result<Expr> {
     let (call, strict, auto_convert) = without_options(checker, call)?;
-    let (args, ty) = bind(checker, &call)?;
+    let (args, ty) = bind(&call)?;
     Ok(Expr::call(JsonFn::Extract { route, strict, auto_convert }, args, ty))
 }
 
 fn contains(checker: &mut Checker, call: &Call) -> Result<Expr> {
     let (call, strict, auto_convert) = without_options(checker, call)?;
-    let (args, _) = bind(checker, &call)?;
+    let (args, _) = bind(&call)?;
     let found = Expr::call(JsonFn::Extract { route: Route::Key, strict, auto_convert }, args.clone(), Json.nullable());
     let args = [args[0].clone(), found].map(|value| Arg::new(value, call.span));
     checker.formula("($node, $found) -> (IF(_Kind($node) IN ('[', '{'), $found IS NOT NULL))", args.into(), call.span)
@@ -182,7 +182,7 @@ fn contains(checker: &mut Checker, call: &Call) -> Result<Expr> {
 
 fn length(checker: &mut Checker, call: &Call) -> Result<Expr> {
     let (call, strict, _) = without_options(checker, call)?;
-    let (args, ty) = bind(checker, &call)?;
+    let (args, ty) = bind(&call)?;
     Ok(Expr::call(JsonFn::Length { strict }, args, ty))
 }
 

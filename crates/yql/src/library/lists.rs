@@ -106,6 +106,9 @@ fn make(checker: &mut Checker, call: &Call) -> Result<Expr> {
 
 fn get(_: &mut Checker, call: &Call) -> Result<Expr> {
     let (list, item) = call.args[0].list()?;
+    if item == Void {
+        fail!(call.span, "a set has no values to look up; use IN or DictContains");
+    }
     let index = call.args[1].value_of("an integer", |ty| ty.is_integer() || *ty == Null)?;
     Ok(if item == Null { Expr::null(Null) } else { Expr::call(ListFn::Get, [list, index], Optional(Box::new(item))) })
 }

@@ -5,7 +5,7 @@
 //! `Str` and `Time` are as the manual describes them; `Node` is any JSON.
 
 use crate::Expr;
-use crate::check::{Arg, Call, Checker, TypeClass, optional_if};
+use crate::check::{Arg, Call, TypeClass, optional_if};
 use crate::syntax::{Result, ast, fail, parse_expr, parse_type, suggestion};
 use weir_types::YqlType;
 
@@ -28,7 +28,7 @@ fn parse(signature: &'static str) -> (Vec<Parameter>, &'static str) {
 }
 
 /// An argument for each parameter, converted, and the type of the result.
-pub(crate) fn bind(checker: &mut Checker, call: &Call) -> Result<(Vec<Expr>, YqlType)> {
+pub(crate) fn bind(call: &Call) -> Result<(Vec<Expr>, YqlType)> {
     let (parameters, result) = parse(call.entry.signature);
     let (name, signature) = (call.entry.name(), call.entry.signature);
     let mut given: Vec<Option<&Arg>> = vec![None; parameters.len()];
@@ -61,7 +61,9 @@ pub(crate) fn bind(checker: &mut Checker, call: &Call) -> Result<(Vec<Expr>, Yql
                     matches!(arg.value()?.ty.required(), YqlType::Utf8 | YqlType::Json | YqlType::JsonDocument);
                 arg.convert(if is_text { &YqlType::Utf8 } else { &YqlType::String })
             }
-            "Time" => checker.moment(&arg),
+            "Time" => arg.value_of("a date or a time", YqlType::is_time).or_else(|fault| {
+                arg.value_of("", |ty| *ty == YqlType::Null).map(|_| Expr::null(YqlType::Timestamp)).map_err(|_| fault)
+            }),
             "Interval" => arg.value_of("an interval", YqlType::is_interval),
             "Node" => arg.value_of("Json", YqlType::is_json).or_else(|_| arg.convert(&YqlType::Json)),
             // Kernels read the bytes of either, so there is nothing to convert.
@@ -73,13 +75,19 @@ pub(crate) fn bind(checker: &mut Checker, call: &Call) -> Result<(Vec<Expr>, Yql
             fault
         })?;
         if result.trim_end_matches('?') == base && matches!(base, "Str" | "Time") {
-            generic.get_or_insert_with(|| value.ty.required().to_string());
+            generic.get_or_insert(match value.ty.required() {
+                ty if ty.is_zoned() => YqlType::TzTimestamp,
+                ty if ty.is_wide() => YqlType::Timestamp64,
+                ty if ty.is_time() => YqlType::Timestamp,
+                text => text.clone(),
+            });
         }
         optional |= value.ty.is_nullable() && base == parameter.ty;
         args.push(value);
     }
-    let result = generic
-        .map_or(result.to_owned(), |ty| result.replace(if result.contains("Time") { "Time" } else { "Str" }, &ty));
+    let result = generic.map_or(result.to_owned(), |ty| {
+        result.replace(if result.contains("Time") { "Time" } else { "Str" }, &ty.to_string())
+    });
     Ok((args, optional_if(optional, parse_type(&result.replace("Node", "Json"))?)))
 }
 

@@ -1,7 +1,7 @@
 //! Functions on strings of bytes.
 
 use super::{Function, Group, Pattern, Rule, Rule::*, bind, compile_pattern, entries, like_pieces};
-use crate::check::{Call, Checker};
+use crate::check::Call;
 use crate::syntax::Result;
 use crate::{Expr, Value};
 
@@ -70,10 +70,10 @@ pub(super) static BUILT_IN: Group = Group {
         "LOWER" "(Str) -> Str" "In lower case" => kernel(Lower);
         "TRIM" "(Str) -> Str" "Without ASCII white space at either end" => kernel(Strip);
         "REPLACE" "(Str, String, String) -> Str" "With every occurrence of the second string replaced by the third" => kernel(ReplaceAll);
-        "LIKE" "(String, String, escape: String = '') -> Bool" "The operator `a LIKE b [ESCAPE c]`: `%` is any text and `_` one character" => Custom(|checker, call| matches(checker, call, Like { case_sensitive: true }));
-        "ILIKE" "(String, String, escape: String = '') -> Bool" "The same operator, ignoring case" => Custom(|checker, call| matches(checker, call, Like { case_sensitive: false }));
-        "REGEXP" "(String, String) -> Bool" "The operator `a REGEXP b` or `a RLIKE b`: the expression is found in the string" => Custom(|checker, call| matches(checker, call, Matches(Pattern::Search)));
-        "MATCH" "(String, String) -> Bool" "The operator `a MATCH b`: the expression covers the whole string" => Custom(|checker, call| matches(checker, call, Matches(Pattern::Whole)));
+        "LIKE" "(String, String, escape: String = '') -> Bool" "The operator `a LIKE b [ESCAPE c]`: `%` is any text and `_` one character" => Custom(|_, call| matches(call, Like { case_sensitive: true }));
+        "ILIKE" "(String, String, escape: String = '') -> Bool" "The same operator, ignoring case" => Custom(|_, call| matches(call, Like { case_sensitive: false }));
+        "REGEXP" "(String, String) -> Bool" "The operator `a REGEXP b` or `a RLIKE b`: the expression is found in the string" => Custom(|_, call| matches(call, Matches(Pattern::Search)));
+        "MATCH" "(String, String) -> Bool" "The operator `a MATCH b`: the expression covers the whole string" => Custom(|_, call| matches(call, Matches(Pattern::Whole)));
     },
 };
 
@@ -112,8 +112,8 @@ pub(super) static STRING: Group = Group {
     },
 };
 
-fn matches(checker: &mut Checker, call: &Call, function: StringFn) -> Result<Expr> {
-    let (args, ty) = bind(checker, call)?;
+fn matches(call: &Call, function: StringFn) -> Result<Expr> {
+    let (args, ty) = bind(call)?;
     let outcome = match (function, args[1].as_literal(), args.get(2).and_then(Expr::as_literal)) {
         (Matches(kind), Some(Value::Bytes(pattern)), _) => compile_pattern(pattern, kind, true).map(drop),
         (_, Some(Value::Bytes(pattern)), Some(Value::Bytes(escape))) => like_pieces(pattern, escape).map(drop),

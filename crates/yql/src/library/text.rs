@@ -92,12 +92,12 @@ pub(super) static RE2: Group = Group {
     title: "Re2",
     introduction: "The first call takes the pattern, in RE2's syntax, as in `Re2::Grep(\"[0-9]+\")(text)`.",
     entries: entries! {
-        "Re2::Match" "(String, CaseSensitive: Bool = true)(String?) -> Bool" "Whether the pattern covers the whole text" => Custom(|checker, call| regex(checker, call, RegexFn::Test(Pattern::Whole)));
-        "Re2::Grep" "(String, CaseSensitive: Bool = true)(String?) -> Bool" "Whether it is found in the text" => Custom(|checker, call| regex(checker, call, RegexFn::Test(Pattern::Search)));
-        "Re2::Count" "(String, CaseSensitive: Bool = true)(String?) -> Uint32" "The number of matches" => Custom(|checker, call| regex(checker, call, RegexFn::Count));
-        "Re2::FindAndConsume" "(String, CaseSensitive: Bool = true)(String?) -> List<String>" "The groups of every match" => Custom(|checker, call| regex(checker, call, RegexFn::FindAll));
-        "Re2::Replace" "(String, CaseSensitive: Bool = true)(String?, String) -> String?" "With every match replaced; `\\1` stands for a group" => Custom(|checker, call| regex(checker, call, RegexFn::Replace));
-        "Re2::Capture" "(String, CaseSensitive: Bool = true)(String?) -> Struct<>" "The first match as `_0`, each named group, and the others from `_1`, all `String?`" => Custom(|checker, call| regex(checker, call, RegexFn::Capture));
+        "Re2::Match" "(String, CaseSensitive: Bool = true)(String?) -> Bool" "Whether the pattern covers the whole text" => Custom(|_, call| regex(call, RegexFn::Test(Pattern::Whole)));
+        "Re2::Grep" "(String, CaseSensitive: Bool = true)(String?) -> Bool" "Whether it is found in the text" => Custom(|_, call| regex(call, RegexFn::Test(Pattern::Search)));
+        "Re2::Count" "(String, CaseSensitive: Bool = true)(String?) -> Uint32" "The number of matches" => Custom(|_, call| regex(call, RegexFn::Count));
+        "Re2::FindAndConsume" "(String, CaseSensitive: Bool = true)(String?) -> List<String>" "The groups of every match" => Custom(|_, call| regex(call, RegexFn::FindAll));
+        "Re2::Replace" "(String, CaseSensitive: Bool = true)(String?, String) -> String?" "With every match replaced; `\\1` stands for a group" => Custom(|_, call| regex(call, RegexFn::Replace));
+        "Re2::Capture" "(String, CaseSensitive: Bool = true)(String?) -> Struct<>" "The first match as `_0`, each named group, and the others from `_1`, all `String?`" => Custom(|_, call| regex(call, RegexFn::Capture));
         "Re2::Options" "(false AS CaseSensitive) -> options" "May follow the pattern" => Meta(options);
     },
 };
@@ -166,8 +166,8 @@ pub fn capture_names(regex: &Regex) -> Vec<String> {
         .collect()
 }
 
-fn regex(checker: &mut Checker, call: &Call, function: RegexFn) -> Result<Expr> {
-    let (args, mut ty) = bind(checker, call)?;
+fn regex(call: &Call, function: RegexFn) -> Result<Expr> {
+    let (args, mut ty) = bind(call)?;
     let Some(Value::Bytes(pattern)) = args[args.len() - 2].as_literal() else {
         if function == RegexFn::Capture {
             fail!(call.span, "the pattern of Re2::Capture must be a literal, since it names the members of the result");

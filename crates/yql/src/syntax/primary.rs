@@ -23,7 +23,7 @@ impl Parser<'_> {
             _ if self.sees(".") && self.token(1).kind == Kind::Number => self.number(false)?,
             _ if self.sees_lambda() => self.lambda()?,
             _ if self.eat("(") => {
-                if self.sees("SELECT") {
+                if self.sees_any(&["SELECT", "FROM"]) || self.sees_set_operation() {
                     let query = self.query()?;
                     self.expect(")")?;
                     ExprKind::Subquery(query)
@@ -168,7 +168,7 @@ impl Parser<'_> {
         let names = self.commas(Self::binding_name)?;
         self.expect("=")?;
         let start = self.span();
-        let value = if self.sees("SELECT") {
+        let value = if self.sees_any(&["SELECT", "FROM"]) || self.sees_set_operation() {
             let query = self.query()?;
             self.node(start, ExprKind::Subquery(query))
         } else if self.source(1) == "<" && self.sees_any(&["STRUCT", "LIST", "TUPLE", "DICT", "SET", "OPTIONAL"]) {
@@ -177,6 +177,21 @@ impl Parser<'_> {
             self.expr()?
         };
         Ok(Binding { names, value })
+    }
+
+    /// Whether a query in parentheses comes next, and is then joined to another.
+    fn sees_set_operation(&self) -> bool {
+        if !self.sees("(") || !self.source(1).eq_ignore_ascii_case("SELECT") {
+            return false;
+        }
+        let mut depth = 0;
+        let close = (0..self.tokens.len() - self.at).find(|ahead| {
+            depth += i32::from(self.source(*ahead) == "(") - i32::from(self.source(*ahead) == ")");
+            depth == 0
+        });
+        close.is_some_and(|close| {
+            ["UNION", "INTERSECT", "EXCEPT"].iter().any(|word| self.source(close + 1).eq_ignore_ascii_case(word))
+        })
     }
 
     /// The inside of a SQL/JSON form. Its clauses become named arguments, and its variables a struct.
