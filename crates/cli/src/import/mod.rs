@@ -175,7 +175,7 @@ impl Caller for Importer {
     }
 
     fn forget_rejected(&mut self) -> Result<()> {
-        self.rejects.clear()
+        self.rejects.start_over()
     }
 
     fn about_to_commit(&mut self) -> Result<()> {
