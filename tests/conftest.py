@@ -13,7 +13,7 @@ class Weir:
 
     def run(self, *arguments, stdin=b""):
         done = subprocess.run([*self.command, *map(str, arguments)], input=stdin, capture_output=True, check=False)
-        assert done.returncode == 0, done.stderr.decode()
+        assert done.returncode == 0, (arguments, done.stderr.decode())
         return done.stdout
 
     def sql(self, text, format="json-unicode"):

@@ -5,11 +5,22 @@ import shutil
 from collections.abc import Callable
 from pathlib import Path
 
+from . import jobs, language_jobs, stream_jobs
 from .datasets import FORMATS
-from .jobs import JOBS, Bench
+from .jobs import Bench
 from .shapes import SHAPES
 from .systems import ClickHouse, DuckDB, System, Weir
 
+JOBS: dict[str, Callable[[Bench], None]] = {
+    "import": jobs.imports,
+    "scan": jobs.scans,
+    "output": jobs.output,
+    "large": jobs.large,
+    "one-row": jobs.one_row,
+    "streams": stream_jobs.streams,
+    "functions": language_jobs.functions,
+    "tpc-h": language_jobs.tpc_h,
+}
 PEERS: dict[str, Callable[[Path], System]] = {"clickhouse": ClickHouse, "duckdb": DuckDB}
 
 

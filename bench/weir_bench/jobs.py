@@ -1,4 +1,4 @@
-"""The timed jobs, each with its target. A ratio that misses its target is printed in bold."""
+"""The timings of imports, scans and output, each with its target. A ratio that misses its target is printed in bold."""
 
 import os
 import re
@@ -6,7 +6,7 @@ import shutil
 import sqlite3
 import statistics
 import subprocess
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -40,6 +40,12 @@ class Bench:
     @property
     def systems(self) -> list[System]:
         return [self.weir, *self.peers]
+
+    def peer(self, name: str) -> System:
+        for system in self.peers:
+            if system.name == name:
+                return system
+        raise SystemExit(f"this job needs {name} among the --peers")
 
     def data(self, shape: Shape, format: str = "csv", megabytes: int | None = None) -> Dataset:
         data = prepare(self.folder / "inputs", shape, format, megabytes or self.megabytes)
@@ -184,12 +190,3 @@ def one_row(bench: Bench) -> None:
     check_agreement("one row", {name: [[(bench.folder / f"run/{name}.out").read_text()]] for name in commands})
     ours, theirs = (statistics.median(values) for values in times.values())
     table.row(duration(ours), duration(theirs), ratio(ours / theirs, ours / theirs <= ONE_ROW_SLOWDOWN))
-
-
-JOBS: dict[str, Callable[[Bench], None]] = {
-    "import": imports,
-    "scan": scans,
-    "output": output,
-    "large": large,
-    "one-row": one_row,
-}

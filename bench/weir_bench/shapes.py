@@ -1,7 +1,5 @@
 """The tables that are timed: their columns, keys, seeded rows and scan queries."""
 
-import subprocess
-import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -13,6 +11,8 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from numpy.random import Generator
 from numpy.typing import NDArray
+
+from . import tpch
 
 BLOCK_ROWS = 100_000
 YEAR_2024 = 1_704_067_200
@@ -150,9 +150,7 @@ def events(random: Generator, ids: Ids) -> dict[str, object]:
 def lineitem(count: int) -> Iterator[pa.Table]:
     """TPC-H's largest table, which has six million rows at scale 1."""
     with tempfile.TemporaryDirectory() as folder:
-        tool = Path(sys.executable).parent / "tpchgen-cli"
-        options = ["-s", f"{count / 6e6:.4f}", "--tables=lineitem", f"--output-dir={folder}"]
-        subprocess.run([tool, "parquet", *options], check=True, capture_output=True)
+        tpch.generate(Path(folder), count / 6e6, "lineitem")
         for batch in pq.ParquetFile(Path(folder) / "lineitem.parquet").iter_batches(BLOCK_ROWS):
             yield pa.Table.from_batches([batch])
 
