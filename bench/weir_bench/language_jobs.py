@@ -51,7 +51,7 @@ def functions(bench: Bench) -> None:
     table = Table("Functions over a million rows", "Function", "Weir", "ClickHouse", "Speed-up")
     clickhouse, path = bench.peer("ClickHouse"), bench.folder / "run/functions.parquet"
     prose = bench.data(SHAPES[0], "parquet", megabytes=400)
-    document = "to_json({score: score, title: title, by: {id: id, name: author}})::varchar as doc"
+    document = "to_json({score: score, title: title, 'by': {id: id, name: author}})::varchar as doc"
     bench.peer("DuckDB").query(
         f"copy (select id, title, posted, {document} from '{prose.path}' limit {FUNCTION_ROWS}) to '{path}'"
     )

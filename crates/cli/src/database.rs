@@ -5,7 +5,7 @@ use crate::failure::Failure;
 use weir_server::Role;
 use weir_server::client::{self, Caller};
 use weir_server::local::Directory;
-use weir_server::protocol::{Command, Outcome, Settings};
+use weir_server::protocol::{Command, Outcome, Settings, default_memory_limit_bytes};
 
 pub struct Database {
     directory: Directory,
@@ -41,7 +41,7 @@ impl Database {
     }
 
     pub fn serve(&self, role: Role) -> Result<(), Failure> {
-        crate::allocator::allow_huge_pages(true);
+        crate::allocator::serve_within(self.settings.memory_limit_bytes.unwrap_or_else(default_memory_limit_bytes));
         tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).log_internal_errors(false).init();
         Ok(weir_server::serve(&self.directory, self.settings, role)?)
     }

@@ -45,15 +45,15 @@ pub fn note(line: &str) {
 }
 
 pub fn print(text: &str) -> Result<(), Failure> {
-    Ok(write_stdout(text.as_bytes())?)
+    Ok(write_stdout(text.as_bytes()).map(drop)?)
 }
 
-/// Exits quietly when the reader has left, as `head` does. Whatever was to be committed already is.
-pub fn write_stdout(bytes: &[u8]) -> weir_types::Result<()> {
+/// Whether anyone is still reading. A reader that has left, as `head` does, is no error.
+pub fn write_stdout(bytes: &[u8]) -> weir_types::Result<bool> {
     let mut stdout = io::stdout();
     match stdout.write_all(bytes).and_then(|()| stdout.flush()) {
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => std::process::exit(0),
-        written => written.map_err(|error| Error::io("cannot write the output", error)),
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(false),
+        written => written.map(|()| true).map_err(|error| Error::io("cannot write the output", error)),
     }
 }
 

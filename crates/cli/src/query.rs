@@ -15,6 +15,7 @@ use weir_formats::OutputFormat;
 use weir_server::client::{Caller, OpenInput};
 use weir_server::local::Handle;
 use weir_server::protocol::{Access, Command, Mode, Outcome, Output, Query, QueryOptions};
+use weir_types::Error;
 
 /// Each mode, and whether it may write. Every transaction is serializable, which satisfies them all.
 const TRANSACTION_MODES: [(&str, bool); 6] = [
@@ -88,6 +89,9 @@ struct Common {
     /// Print what was read and written after the rows; `full` and `profile` add the measured plan
     #[arg(long, value_name = "LEVEL", default_value = "none")]
     stats: Stats,
+    /// Write the statistics and the measured plan to this file, as JSON
+    #[arg(long, value_name = "FILE")]
+    diagnostics_file: Option<PathBuf>,
     /// Cancel an execution after this long, such as 30s; a bare number counts milliseconds
     #[arg(long, value_name = "TIME", value_parser = milliseconds_or_duration)]
     timeout: Option<Duration>,
@@ -148,13 +152,11 @@ fn mode_of(explain: bool, ast: bool, analyze: bool) -> Mode {
 impl Common {
     fn run(self, database: &Database, text: Option<String>, mut options: QueryOptions) -> Result<(), Failure> {
         let prints_plan = options.mode != Mode::Run;
-        if prints_plan && self.format != OutputFormat::Pretty {
-            return Err(Failure::Misuse("a plan prints as text; leave out --format".into()));
-        } else if self.stats != Stats::None && self.format == OutputFormat::Parquet {
+        if (prints_plan || self.stats != Stats::None) && self.format == OutputFormat::Parquet {
             return Err(Failure::Misuse(
-                "--stats would spoil the Parquet file, since both go to standard output".into(),
+                "plans and statistics print as text, so they cannot go with --format parquet".into(),
             ));
-        } else if self.stats >= Stats::Full && !prints_plan {
+        } else if (self.stats >= Stats::Full || self.diagnostics_file.is_some()) && !prints_plan {
             options.mode = Mode::Profile;
         }
         options.timeout = self.timeout.filter(|timeout| !timeout.is_zero());
@@ -162,15 +164,24 @@ impl Common {
         let inputs = self.parameter_input()?;
         let text = self.file.as_deref().map_or(Ok(text.unwrap_or_default()), read_script)?;
         let query = Query { text, options, parameters, input: inputs.names().pop(), output: output(self.format)? };
-        let Outcome::Executed(report) = database.run(&Command::Query(Box::new(query)), &mut Pipes(inputs))? else {
+        let Outcome::Executed(report) = database.run(&Command::Query(Box::new(query)), &mut Pipes::from(inputs))?
+        else {
             unreachable!("the server answers `Query` with `Executed`");
         };
-        if prints_plan {
+        if let Some(path) = &self.diagnostics_file {
+            let written = std::fs::write(path, format!("{:#}\n", serde_json::json!(report)));
+            written.map_err(|error| {
+                Error::io(format!("the query ran, but {} cannot be written", path.display()), error)
+            })?;
+        }
+        if prints_plan && self.format != OutputFormat::Pretty {
+            print(&format!("{}\n", serde_json::json!({ "plan": report.plans })))?;
+        } else if prints_plan {
             let title = if options.mode == Mode::ExplainUnoptimized { "Query AST" } else { "Query Plan" };
             print(&format!("{title}:\n{}", report::plans(&report)))?;
         }
         if self.stats != Stats::None {
-            print(&report::statistics(&report, options.mode == Mode::Profile))?;
+            print(&report::statistics(&report, self.stats >= Stats::Full && !prints_plan))?;
         }
         Ok(())
     }
@@ -212,14 +223,30 @@ fn read_script(path: &Path) -> Result<String, Failure> {
 
 /// Serves a command that reads these inputs and prints to standard output.
 #[derive(Default)]
-pub struct Pipes(pub Inputs);
+pub struct Pipes {
+    inputs: Inputs,
+    has_changes_to_make: bool,
+}
+
+impl From<Inputs> for Pipes {
+    fn from(inputs: Inputs) -> Self {
+        Self { inputs, has_changes_to_make: false }
+    }
+}
 
 impl Caller for Pipes {
     fn write_output(&mut self, bytes: &[u8]) -> weir_types::Result<()> {
-        write_stdout(bytes)
+        if !write_stdout(bytes)? && !self.has_changes_to_make {
+            std::process::exit(0);
+        }
+        Ok(())
+    }
+
+    fn keep_running(&mut self) {
+        self.has_changes_to_make = true;
     }
 
     fn input(&mut self, index: usize) -> weir_types::Result<OpenInput> {
-        self.0.opener(index)
+        self.inputs.opener(index)
     }
 }

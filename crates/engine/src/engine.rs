@@ -1,7 +1,7 @@
 //! An open database, and the sessions that use it.
 
 use crate::Cancel;
-use crate::memory::Memory;
+use crate::memory::{MERGE_WIDTH, Memory};
 use datafusion::execution::SessionState;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use parking_lot::Mutex;
@@ -64,8 +64,12 @@ impl Engine {
             let resources = RuntimeEnvBuilder::new()
                 .with_memory_pool(self.memory.work.clone())
                 .with_temp_file_path(&self.temp_dir)
+                .with_max_spill_merge_fan_in(MERGE_WIDTH)
                 .with_max_temp_directory_size(u64::MAX);
-            Ok(weir_lower::session_state(resources.build_arc().map_err(weir_lower::from_datafusion)?, self.cores))
+            let resources = resources.build_arc().map_err(weir_lower::from_datafusion)?;
+            let mut planner = weir_lower::session_state(resources, self.cores);
+            self.memory.fit(&mut planner.config_mut().options_mut().execution, self.cores);
+            Ok(planner)
         });
         built.as_ref().map_err(Clone::clone)
     }

@@ -11,12 +11,13 @@ mod import;
 mod memory;
 mod query;
 mod scheme;
+mod work_pool;
 
 pub use cancel::Cancel;
 pub use engine::{Engine, STACK_BYTES, Session};
 pub use import::{ImportObserver, ImportOptions, InferOptions};
 pub use memory::{MIN_MEMORY_LIMIT_BYTES, default_memory_limit_bytes};
-pub use query::{Access, Mode, QueryOptions, Report, ResultSink, Rows, TableAccess, TableRange};
+pub use query::{Access, Mode, Outline, QueryOptions, Report, ResultSink, Rows, TableAccess, TableRange};
 pub use scheme::{
     ColumnDescription, Entry, EntryKind, IndexDescription, PartitionDescription, PathDescription, TableDescription,
 };

@@ -1,6 +1,8 @@
 //! How the server's memory limit is divided.
 
-use datafusion::execution::memory_pool::{FairSpillPool, MemoryConsumer, MemoryPool, MemoryReservation};
+use crate::work_pool::WorkPool;
+use datafusion::config::{ConfigNonZeroUsize, ExecutionOptions};
+use datafusion::execution::memory_pool::{MemoryConsumer, MemoryPool, MemoryReservation};
 use std::sync::Arc;
 use sysinfo::{MemoryRefreshKind, RefreshKind, System};
 
@@ -11,6 +13,12 @@ pub const MIN_MEMORY_LIMIT_BYTES: u64 = 64_000_000;
 const STORE_PERCENT: usize = 40;
 /// Sorts, joins, aggregations and imports. The rest is for code, batches in flight and the allocator.
 const WORK_PERCENT: usize = 40;
+
+/// How many spilled runs are merged at a time.
+pub const MERGE_WIDTH: usize = 16;
+const MIN_BATCH_ROWS: usize = 128;
+/// The memory that a core must have for each row of a batch. It allows for rows of about a kilobyte.
+const BYTES_PER_BATCH_ROW: usize = 64 << 10;
 
 const MIN_CHUNK_BYTES: usize = MIB;
 const MAX_CHUNK_BYTES: usize = 8 * MIB;
@@ -42,8 +50,16 @@ impl Memory {
     pub fn divide(limit_bytes: u64) -> Self {
         let limit_bytes = usize::try_from(limit_bytes).unwrap_or(usize::MAX);
         let work_bytes = limit_bytes / 100 * WORK_PERCENT;
-        let work = Arc::new(FairSpillPool::new(work_bytes));
+        let work = Arc::new(WorkPool::new(work_bytes));
         Self { store_bytes: limit_bytes / 100 * STORE_PERCENT, work_bytes, work }
+    }
+
+    /// A spilling operator holds a batch from each run that it merges, so little memory needs small batches.
+    pub fn fit(&self, options: &mut ExecutionOptions, cores: usize) {
+        let share_bytes = self.work_bytes / cores;
+        let batch_rows = (share_bytes / BYTES_PER_BATCH_ROW).clamp(MIN_BATCH_ROWS, options.batch_size.get());
+        options.batch_size = ConfigNonZeroUsize::try_new(batch_rows).expect("it is not zero");
+        options.sort_spill_reservation_bytes = options.sort_spill_reservation_bytes.min(share_bytes / 16);
     }
 
     /// Takes at most half of what is free, with smaller chunks and then fewer threads. It never

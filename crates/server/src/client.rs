@@ -26,6 +26,8 @@ pub trait Caller {
         bail!(Internal, "the server asked for input to a command that has none")
     }
 
+    fn keep_running(&mut self) {}
+
     fn progress(&mut self, _progress: Progress) {}
 
     fn rejected(&mut self, _json_lines: &str) -> Result<()> {
@@ -109,6 +111,7 @@ fn call(
         loop {
             match replies.message().await.map_err(|status| lost(status.message()))?.ok_or_else(|| lost("no reply"))? {
                 Reply::Output(bytes) => caller.write_output(&bytes)?,
+                Reply::KeepRunning => caller.keep_running(),
                 Reply::SendInput(index) => {
                     let (open, uploads) = (caller.input(index)?, uploads.clone());
                     std::thread::spawn(move || {

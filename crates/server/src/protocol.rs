@@ -11,7 +11,7 @@ use std::time::{Duration, SystemTime};
 use weir_engine::MIN_MEMORY_LIMIT_BYTES;
 pub use weir_engine::{
     Access, Entry, EntryKind, ImportOptions, InferOptions, Mode, PathDescription, QueryOptions, Report,
-    TableDescription, TableRange,
+    TableDescription, TableRange, default_memory_limit_bytes,
 };
 use weir_formats::{OutputFormat, ParameterOptions, Summary};
 use weir_types::{Error, Result, bail};
@@ -173,6 +173,8 @@ pub(crate) enum Upload {
 pub(crate) enum Reply {
     #[serde(skip)]
     Output(Bytes),
+    /// The command has changes to make, so the client must see it through even if nobody reads its output.
+    KeepRunning,
     /// Asks for the bytes of the input with this index.
     SendInput(usize),
     Progress(Progress),

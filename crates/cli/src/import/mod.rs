@@ -144,7 +144,7 @@ impl Infer {
             sample_rows: Some(self.rows_to_analyze).filter(|&rows| rows > 0),
         };
         let command = Command::Infer { options, inputs: inputs.names() };
-        let Outcome::Inferred(text) = database.run(&command, &mut Pipes(inputs))? else {
+        let Outcome::Inferred(text) = database.run(&command, &mut Pipes::from(inputs))? else {
             unreachable!("the server answers `Infer` with `Inferred`");
         };
         if self.execute {

@@ -119,3 +119,31 @@ fn a_timeout_cancels_the_query_and_its_writes() {
     assert_says(&failed(output), "Status: TIMEOUT");
     assert_eq!(sandbox.sql("select min(id) from t"), "1");
 }
+
+#[test]
+fn a_stream_of_writes_is_seen_through_when_nobody_reads_its_results() {
+    let sandbox = with_numbers(1);
+    sandbox.run("seq 3000 > lines; echo 'declare $id as Int64; upsert into t (id) values ($id); select 1' > query");
+    let (ours, theirs) = UnixStream::pair().unwrap();
+    drop(ours);
+    let flags = "sql -f query -i lines --input-framing newline-delimited --input-param-name id";
+    succeeded(sandbox.command(WEIR).args(flags.split(' ')).stdout(OwnedFd::from(theirs)).output().unwrap());
+    assert_eq!(sandbox.sql("select count(*) from t"), "3000");
+}
+
+#[test]
+fn ctrl_c_does_not_commit_the_batch_that_it_cut_short() {
+    let sandbox = with_numbers(1);
+    sandbox.run("echo 'declare $rows as List<Struct<id:Int64>>; upsert into t select * from AS_TABLE($rows)' > query");
+    let mut batch = sandbox.start("sql -f query --stdin-format newline-delimited --stdin-par rows --batch full");
+    // More than a pipe holds, so the server is reading by the time that this returns.
+    batch.stdin.as_mut().unwrap().write_all("{\"id\":2}\n".repeat(200_000).as_bytes()).unwrap();
+    // Stopped first, the client is as slow to die as it can be.
+    signal(batch.id(), "STOP");
+    drop(batch.stdin.take());
+    std::thread::sleep(std::time::Duration::from_secs(1));
+    signal(batch.id(), "INT");
+    signal(batch.id(), "CONT");
+    assert_eq!(batch.wait().unwrap().code(), Some(1));
+    assert_eq!(sandbox.sql("select id from t"), "1");
+}

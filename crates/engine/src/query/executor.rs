@@ -7,14 +7,14 @@
 use super::held::HeldResults;
 use super::relation::{Run, Shortcut};
 use super::report::{Recorder, Report};
-use super::{Access, Mode, QueryOptions, ResultSink, Rows};
+use super::{Access, Mode, Outline, QueryOptions, ResultSink, Rows};
 use crate::Session;
 use crate::cancel::Watchdog;
 use crate::catalog::Tables;
 use arrow::array::{ArrayRef, make_array, new_null_array};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
-use weir_formats::{Input, ParameterOptions, ParameterReader, ParameterSets};
+use weir_formats::{Batching, Input, ParameterOptions, ParameterReader, ParameterSets};
 use weir_lower::Bindings;
 use weir_store::{Durability, Transaction};
 use weir_types::{Column, Error, ErrorKind, Result, bail};
@@ -107,6 +107,15 @@ impl<'a> Executor<'a> {
             return Ok(self.recorder.finish());
         }
         let mut reader = ParameterReader::new(declared, parameters, input)?;
+        let statements = &self.compiled.script.statements;
+        let results = statements.iter().filter(|statement| statement.gives_rows()).count();
+        let repeats = reader.fixed().iter().any(Option::is_none)
+            && parameters.newline_delimited
+            && parameters.batching != Batching::Full;
+        self.sink.expect(Outline {
+            has_changes: !only_reads(statements),
+            has_several_results: results > usize::from(!repeats),
+        })?;
         let is_needed =
             |executor: &Self| !(executor.sink.is_closed() && only_reads(&executor.compiled.script.statements));
         while is_needed(&self)

@@ -6,6 +6,7 @@
 mod change;
 mod executor;
 mod held;
+mod planned;
 mod relation;
 mod report;
 mod rows;
@@ -63,7 +64,19 @@ impl Mode {
     }
 }
 
+/// What a script is going to do.
+#[derive(Debug, Clone, Copy)]
+pub struct Outline {
+    pub has_changes: bool,
+    pub has_several_results: bool,
+}
+
 pub trait ResultSink {
+    /// Comes first, so an error here stops the script before anything has run.
+    fn expect(&mut self, _outline: Outline) -> Result<()> {
+        Ok(())
+    }
+
     /// Takes one result set. Dropping `rows` early ends the work behind them.
     fn result_set(&mut self, columns: &[Column], rows: Rows) -> Result<()>;
 

@@ -6,28 +6,24 @@
 use super::Mode;
 use super::report::Recorder;
 use super::rows::{Rows, Workers};
-use super::table_scan::{self, StoredTable};
+use super::table_scan;
 use crate::Session;
 use crate::catalog::{column_ids, scanned_table};
 use arrow::array::{ArrayRef, RecordBatch};
 use arrow::compute::concat_batches;
-use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::physical_plan::coop::CooperativeExec;
-use datafusion::physical_plan::unnest::UnnestExec;
-use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use parking_lot::Mutex;
 use std::sync::Arc;
 use weir_formats::ParameterSets;
-use weir_lower::{Bindings, Direct, PerSet, from_datafusion};
+use weir_lower::{Bindings, Direct, PerSet};
 use weir_store::{Durability, Scan, ScanUnit, Transaction};
 use weir_types::Result;
 use weir_yql::Relation;
 
 const FEW_ROWS: u64 = 1024;
 
-type Batches = BoxStream<'static, Result<RecordBatch>>;
+pub type Batches = BoxStream<'static, Result<RecordBatch>>;
 
 /// One attempt at a transaction of a script.
 pub struct Run<'a> {
@@ -35,7 +31,7 @@ pub struct Run<'a> {
     /// Shared with DataFusion's planner, which asks for scans. Running a plan needs no transaction.
     pub transaction: Arc<Mutex<Transaction>>,
     pub recorder: &'a Recorder,
-    bindings: &'a Bindings,
+    pub bindings: &'a Bindings,
     shortcuts: &'a [Shortcut],
     set: usize,
 }
@@ -137,39 +133,6 @@ impl<'a> Run<'a> {
             async move { direct.evaluate(Some(&concat_batches(&schema, &batches.try_collect::<Vec<_>>().await?)?)) };
         Ok(Some(stream::once(whole).boxed()))
     }
-
-    fn planned(&self, relation: &Relation) -> Result<Batches> {
-        let engine = self.session.engine;
-        let logical = weir_lower::logical_plan(relation, self.bindings, &|path| {
-            let (table, index) = scanned_table(&self.transaction.lock(), path)?;
-            let (transaction, reader) = (Arc::downgrade(&self.transaction), engine.store.reader().clone());
-            Ok(Arc::new(StoredTable::new(table, index, transaction, reader, self.recorder.clone())))
-        })?;
-        if self.recorder.mode == Mode::ExplainUnoptimized {
-            self.recorder.note_step(|| logical.display_indent().to_string());
-            return Ok(stream::empty().boxed());
-        }
-        let planner = engine.planner()?;
-        let plan = engine.runtime.block_on(self.session.cancel.guard(planner.create_physical_plan(&logical)))?;
-        let (plan, context) = (plan.and_then(with_yields).map_err(from_datafusion)?, planner.task_ctx());
-        self.recorder.note_plan(&plan);
-        let batches = stream::once(async { execute_stream(plan, context) }).try_flatten();
-        Ok(batches.map_err(from_datafusion).boxed())
-    }
-}
-
-/// DataFusion lets go of a thread, and so can be cancelled, only as often as it reads input. Joins and FLATTEN
-/// can run for hours on a single batch of that, so they count their output as well.
-fn with_yields(plan: Arc<dyn ExecutionPlan>) -> datafusion::common::Result<Arc<dyn ExecutionPlan>> {
-    let wrapped = plan.transform_up(|node| {
-        let multiplies_rows = node.children().len() == 2 || node.is::<UnnestExec>();
-        Ok(if multiplies_rows {
-            Transformed::yes(Arc::new(CooperativeExec::new(node)) as _)
-        } else {
-            Transformed::no(node)
-        })
-    });
-    Ok(wrapped?.data)
 }
 
 impl Session<'_> {

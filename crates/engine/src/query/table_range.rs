@@ -5,11 +5,12 @@ use super::{ResultSink, Rows};
 use crate::Session;
 use crate::catalog::{column_ids, declared_columns, existing_table, key_positions};
 use futures::{StreamExt, stream};
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use std::ops::Bound;
 use weir_formats::BinaryStrings;
 use weir_store::{KeyRange, Scan, ScanUnit, Table};
-use weir_types::{Result, error};
+use weir_types::{Result, bail, error};
 use weir_yql::normalize_path;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -39,6 +40,9 @@ impl Session<'_> {
             let unknown = || error!(Scheme, "table `{}` has no column `{name}`", table.path);
             declared.iter().position(|column| column.name == *name).ok_or_else(unknown)
         };
+        if let Some(name) = names.iter().duplicates().next() {
+            bail!(BadRequest, "--columns names `{name}` twice");
+        }
         let positions: Vec<_> = if names.is_empty() {
             (0..declared.len()).collect()
         } else {

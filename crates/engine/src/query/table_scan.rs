@@ -67,21 +67,18 @@ pub struct StoredTable {
 }
 
 impl StoredTable {
+    /// Columns are named with the scan's `number`: some of DataFusion's rules tell columns apart by name alone.
     pub fn new(
         table: Arc<Table>,
         index: Option<String>,
+        number: usize,
         transaction: Weak<Mutex<Transaction>>,
         reader: Reader,
         recorder: Recorder,
     ) -> Self {
-        Self {
-            schema: weir_types::arrow_schema(&schema_of(&table).columns),
-            table,
-            index,
-            transaction,
-            reader,
-            recorder,
-        }
+        let mut columns = schema_of(&table).columns;
+        columns.iter_mut().for_each(|column| column.name += &format!("#{number}"));
+        Self { schema: weir_types::arrow_schema(&columns), table, index, transaction, reader, recorder }
     }
 }
 

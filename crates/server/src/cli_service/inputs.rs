@@ -1,12 +1,13 @@
 //! A command's inputs: opened here if the client could hand them over, and else streamed by it.
 
 use super::link::Link;
-use crate::local::{Handle, Opened};
+use crate::local::{Handle, Opened, PipeEnd};
 use crate::protocol::{InputName, Reply, Upload};
 use bytes::{Buf, Bytes};
 use std::io::{self, Read, Seek};
 use std::sync::Arc;
 use std::time::Duration;
+use weir_engine::ImportObserver;
 use weir_formats::{Input, Source};
 use weir_types::{Result, error};
 
@@ -16,7 +17,7 @@ const PATIENCE: Duration = Duration::from_millis(20);
 pub fn open(names: Vec<InputName>, link: &Arc<Link>) -> impl Iterator<Item = Result<Input>> + Send {
     names.into_iter().enumerate().map(|(index, InputName { name, handle })| {
         let source = match handle.as_ref().and_then(Handle::open_for_reading) {
-            Some(Opened::Pipe(pipe)) => Source::Stream(Box::new(pipe)),
+            Some(Opened::Pipe(pipe)) => Source::Stream(Box::new(Handed { pipe, link: link.clone() })),
             Some(Opened::File(mut file)) => match (file.stream_position()?, handle) {
                 // By path, a reader that must come back to 10,000 files need not keep them all open.
                 (0, Some(handle)) => Source::Path(handle.into_path()),
@@ -31,6 +32,22 @@ pub fn open(names: Vec<InputName>, link: &Arc<Link>) -> impl Iterator<Item = Res
         };
         Ok(Input { name, source })
     })
+}
+
+/// Ctrl+C ends a pipe's producer as well as the client, so the end of input counts only if the client is still there.
+struct Handed {
+    pipe: PipeEnd,
+    link: Arc<Link>,
+}
+
+impl Read for Handed {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let length = self.pipe.read(buffer)?;
+        if length == 0 {
+            self.link.about_to_commit()?;
+        }
+        Ok(length)
+    }
 }
 
 struct Uploaded {

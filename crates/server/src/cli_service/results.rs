@@ -5,9 +5,9 @@ use crate::local::PipeEnd;
 use crate::protocol::{Output, PIECE_BYTES, Reply};
 use bytes::Bytes;
 use std::io::{self, Write};
-use weir_engine::{ResultSink, Rows};
+use weir_engine::{Outline, ResultSink, Rows};
 use weir_formats::{Encoder, OutputFormat, Writer};
-use weir_types::{Column, Result};
+use weir_types::{Column, Result, bail};
 
 pub struct Printer<'a> {
     format: OutputFormat,
@@ -43,6 +43,21 @@ impl<'a> Printer<'a> {
 }
 
 impl ResultSink for Printer<'_> {
+    fn expect(&mut self, outline: Outline) -> Result<()> {
+        if self.format == OutputFormat::Parquet && outline.has_several_results {
+            bail!(
+                BadRequest,
+                "a Parquet file holds one result set, and this command can give more; use another --format"
+            );
+        }
+        let destination = self.writer.get_mut();
+        if outline.has_changes && destination.pipe.is_none() {
+            destination.link.send(Reply::KeepRunning)
+        } else {
+            Ok(())
+        }
+    }
+
     /// A closed pipe, as in `| head`, is no error.
     fn result_set(&mut self, columns: &[Column], rows: Rows) -> Result<()> {
         if self.is_closed() {

@@ -38,6 +38,10 @@ pub enum Statement {
 }
 
 impl Statement {
+    pub fn gives_rows(&self) -> bool {
+        matches!(self, Self::Select { .. }) || matches!(self, Self::Write(write) if write.returning.is_some())
+    }
+
     pub fn ends_transaction(&self) -> bool {
         matches!(self, Self::Commit | Self::Rollback)
     }
