@@ -1,27 +1,51 @@
 //! The memory that running queries and imports share.
 //!
-//! Operators that can spill take all that they are offered. DataFusion's fair pool offers them everything,
-//! and then fails the merge that reads their spills. This one keeps some back for those that cannot spill.
+//! Operators that can spill take all that they are offered, so they divide only part of the pool among them.
+//! The rest is kept for those that cannot, such as the merge that reads their spills.
 
-use datafusion::common::Result;
-use datafusion::execution::memory_pool::{FairSpillPool, MemoryConsumer, MemoryLimit, MemoryPool, MemoryReservation};
+use datafusion::common::{Result, resources_err};
+use datafusion::execution::memory_pool::{MemoryConsumer, MemoryLimit, MemoryPool, MemoryReservation};
+use parking_lot::Mutex;
 use std::fmt;
 
 #[derive(Debug)]
 pub struct WorkPool {
-    fair: FairSpillPool,
     bytes: usize,
+    usage: Mutex<Usage>,
+}
+
+#[derive(Debug, Default)]
+struct Usage {
+    spillers: usize,
+    spillable_bytes: usize,
+    other_bytes: usize,
+}
+
+impl Usage {
+    fn bytes_of(&mut self, consumer: &MemoryConsumer) -> &mut usize {
+        if spills(consumer) { &mut self.spillable_bytes } else { &mut self.other_bytes }
+    }
+}
+
+/// An exchange between partitions can deadlock once it spills (DataFusion's issue 24883), so it is never
+/// refused. What it holds comes out of the others' shares.
+fn is_exchange(consumer: &MemoryConsumer) -> bool {
+    consumer.can_spill() && consumer.name().starts_with("RepartitionExec")
+}
+
+fn spills(consumer: &MemoryConsumer) -> bool {
+    consumer.can_spill() && !is_exchange(consumer)
 }
 
 impl WorkPool {
     pub fn new(bytes: usize) -> Self {
-        Self { fair: FairSpillPool::new(bytes / 4 * 3), bytes }
+        Self { bytes, usage: Mutex::default() }
     }
 }
 
 impl fmt::Display for WorkPool {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.fair.fmt(f)
+        write!(f, "{} MB for queries", self.bytes / 1_000_000)
     }
 }
 
@@ -31,31 +55,42 @@ impl MemoryPool for WorkPool {
     }
 
     fn register(&self, consumer: &MemoryConsumer) {
-        self.fair.register(consumer);
+        self.usage.lock().spillers += usize::from(spills(consumer));
     }
 
     fn unregister(&self, consumer: &MemoryConsumer) {
-        self.fair.unregister(consumer);
+        self.usage.lock().spillers -= usize::from(spills(consumer));
     }
 
     fn grow(&self, reservation: &MemoryReservation, additional: usize) {
-        self.fair.grow(reservation, additional);
+        *self.usage.lock().bytes_of(reservation.consumer()) += additional;
     }
 
     fn shrink(&self, reservation: &MemoryReservation, shrink: usize) {
-        self.fair.shrink(reservation, shrink);
+        *self.usage.lock().bytes_of(reservation.consumer()) -= shrink;
     }
 
     fn try_grow(&self, reservation: &MemoryReservation, additional: usize) -> Result<()> {
-        if reservation.consumer().can_spill() || self.reserved() + additional > self.bytes {
-            return self.fair.try_grow(reservation, additional);
+        let (consumer, mut usage) = (reservation.consumer(), self.usage.lock());
+        let fits = if spills(consumer) {
+            // The floor lets an operator hold one batch and spill it, however much the others have taken.
+            let shared_bytes = (self.bytes / 4 * 3).saturating_sub(usage.other_bytes).max(self.bytes / 4);
+            reservation.size() + additional <= shared_bytes / usage.spillers
+        } else {
+            // A merge takes what it can too, and must not leave the next one without its few batches.
+            let is_modest = reservation.size() + additional <= self.bytes / 8;
+            is_exchange(consumer) || is_modest || usage.spillable_bytes + usage.other_bytes + additional <= self.bytes
+        };
+        if !fits {
+            return resources_err!("{} cannot have {} kB more, of {self}", consumer.name(), additional.div_ceil(1000));
         }
-        self.grow(reservation, additional);
+        *usage.bytes_of(consumer) += additional;
         Ok(())
     }
 
     fn reserved(&self) -> usize {
-        self.fair.reserved()
+        let usage = self.usage.lock();
+        usage.spillable_bytes + usage.other_bytes
     }
 
     fn memory_limit(&self) -> MemoryLimit {

@@ -10,7 +10,7 @@ use crate::local::{Directory, LOCK, SOCKET, STORE, TEMP};
 use crate::protocol::{Command, PIECE_BYTES, Settings, WINDOW_BYTES};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use rustix::fs::Mode;
-use rustix::process::{Resource, Rlimit};
+use rustix::process::{Resource, Rlimit, Signal};
 use std::fs::File;
 use std::os::unix::net::UnixListener;
 use std::path::Path;
@@ -99,6 +99,8 @@ async fn listen(listener: UnixListener, service: CliService, lifecycle: &Lifecyc
     listener.set_nonblocking(true)?;
     let listener = tokio::net::UnixListener::from_std(listener)?;
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    // Caught, the limit on file sizes fails one write instead of killing the server.
+    let _too_large = signal(SignalKind::from_raw(Signal::XFSZ.as_raw()))?;
     let mut checks = tokio::time::interval_at(tokio::time::Instant::now() + CHECK_INTERVAL, CHECK_INTERVAL);
     let connections = TaskTracker::new();
     let mut http2 = hyper::server::conn::http2::Builder::new(TokioExecutor::new());

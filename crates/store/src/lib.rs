@@ -42,6 +42,7 @@ mod transaction;
 
 pub use alter::Alteration;
 pub use catalog::{AutoPartitioning, ColumnId, Index, InitialPartitions, Table, TableColumn, TableId, TableSpec};
+pub use cells::compacted;
 pub use commit::Durability;
 pub use expiry::{Ttl, TtlUnit};
 pub use key::KeyRange;

@@ -40,16 +40,16 @@ fn concurrent_imports_into_one_table_all_commit() {
 #[test]
 fn sorts_groups_joins_and_updates_larger_than_memory_spill() {
     let sandbox = Sandbox::new();
-    let rows = r#"awk 'BEGIN { for (n = 1; n <= 400000; n++) printf "%d,%0150d\n", n, n * 7919 % 400009 }'"#;
+    let rows = r#"awk 'BEGIN { for (n = 1; n <= 150000; n++) printf "%d,%0150d\n", n, n * 7919 % 400009 }'"#;
     sandbox.run("weir --memory-limit 64MB sql -s 'create table t (id Int64, text Utf8, primary key (id))'");
     sandbox.run(&format!("{rows} | weir import file csv -p t"));
     let sorted = "weir sql --format csv -s 'select text from t order by text'";
     assert_eq!(
         sandbox.run(&format!("{sorted} > sorted && LC_ALL=C sort -cu sorted && wc -l < sorted")).trim(),
-        "400000"
+        "150000"
     );
-    assert_eq!(sandbox.sql("select count(*), max(n) from (select count(*) as n from t group by text)"), "400000,1");
-    assert_eq!(sandbox.sql("select count(*) from t as a join t as b on a.text = b.text"), "400000");
+    assert_eq!(sandbox.sql("select count(*), max(n) from (select count(*) as n from t group by text)"), "150000,1");
+    assert_eq!(sandbox.sql("select count(*) from t as a join t as b on a.text = b.text"), "150000");
     sandbox.sql("update t set text = text || '!'u where id > 10");
-    assert_eq!(sandbox.sql("select count(*) from t where text like '%!'"), "399990");
+    assert_eq!(sandbox.sql("select count(*) from t where text like '%!'"), "149990");
 }

@@ -2,7 +2,7 @@
 
 use super::report::Recorder;
 use crate::catalog::{column_id, column_ids, schema_of};
-use arrow::array::{RecordBatch, RecordBatchOptions};
+use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
 use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
 use datafusion::catalog::{Session, TableProvider};
@@ -23,7 +23,7 @@ use parking_lot::Mutex;
 use std::fmt;
 use std::sync::{Arc, Weak};
 use weir_lower::{Test, column_test, to_datafusion};
-use weir_store::{ColumnId, Predicate, Reader, Scan, ScanUnit, Table, Transaction};
+use weir_store::{ColumnId, Predicate, Reader, Scan, ScanUnit, Table, Transaction, compacted};
 
 pub fn predicate(table: &Table, position: usize, test: Test) -> Predicate {
     use {weir_store::Comparison as Stored, weir_yql::Comparison};
@@ -193,14 +193,28 @@ impl ExecutionPlan for TableScan {
         Ok(Arc::new(Statistics::new_unknown(&self.schema()).with_num_rows(Precision::Exact(rows))))
     }
 
-    fn execute(&self, partition: usize, _: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
-        let (reader, schema) = (self.reader.clone(), self.schema());
+    fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
+        let (reader, schema, batch_rows) = (self.reader.clone(), self.schema(), context.session_config().batch_size());
         let batches = self.shares[partition].1.clone().into_iter().flat_map(move |unit| unit.read(&reader));
-        let renamed = batches.map(move |batch| {
-            let (_, arrays, rows) = batch.map_err(to_datafusion)?.into_parts();
-            let options = RecordBatchOptions::new().with_row_count(Some(rows));
-            Ok(RecordBatch::try_new_with_options(schema.clone(), arrays, &options)?)
-        });
-        Ok(Box::pin(cooperative(RecordBatchStreamAdapter::new(self.schema(), futures::stream::iter(renamed)))))
+        let pieces = batches.map(move |batch| cut(&batch.map_err(to_datafusion)?, &schema, batch_rows)).flatten_ok();
+        Ok(Box::pin(cooperative(RecordBatchStreamAdapter::new(self.schema(), futures::stream::iter(pieces)))))
     }
+}
+
+/// Gives the batch this schema, and cuts it if memory is short and batches are small. Each piece is then
+/// a copy, since DataFusion would charge a slice for all the memory that it shares.
+fn cut(batch: &RecordBatch, schema: &SchemaRef, batch_rows: usize) -> Result<Vec<RecordBatch>> {
+    let piece = |start| {
+        let rows = batch_rows.min(batch.num_rows() - start);
+        let part = |array: &ArrayRef| {
+            if rows == array.len() { Ok(array.clone()) } else { compacted(&array.slice(start, rows)) }
+        };
+        let arrays = batch.columns().iter().map(part).try_collect().map_err(to_datafusion)?;
+        Ok(RecordBatch::try_new_with_options(
+            schema.clone(),
+            arrays,
+            &RecordBatchOptions::new().with_row_count(Some(rows)),
+        )?)
+    };
+    (0..batch.num_rows()).step_by(batch_rows).map(piece).collect()
 }
