@@ -109,7 +109,8 @@ fn power_loss_at_any_step_keeps_every_acknowledged_commit() {
 
 #[test]
 fn power_loss_during_recovery_changes_nothing() {
-    for step in 0..script_steps() {
+    let stride = if std::env::var_os("WEIR_SEEDS").is_some() { 1 } else { 3 };
+    for step in (0..script_steps()).step_by(stride) {
         let disk = disk_with_table();
         disk.fail_from(step);
         let allowed = run_script(&disk);

@@ -2,7 +2,7 @@
 //!
 //! A view is the text of a script, checked anew wherever it is read.
 
-use super::scope::{Scope, ScopeColumn};
+use super::scope::ScopeColumn;
 use super::source::Rows;
 use super::{Checker, Object, Pragmas};
 use crate::syntax::{Result, Span, ast, fail, parse, suggestion};
@@ -82,7 +82,7 @@ impl Checker<'_> {
             fail!(span, "views are nested more than {MAX_VIEW_DEPTH} deep");
         }
         let pragmas = mem::replace(&mut self.pragmas, Pragmas::of(Dialect::Query));
-        let (names, scope) = (mem::take(&mut self.names), mem::replace(&mut self.scope, Scope::default()));
+        let (names, scope) = (mem::take(&mut self.names), mem::take(&mut self.scope));
         self.open_views.push(path.into());
         let relation = parse(text, Dialect::Query).and_then(|statements| {
             let Some((ast::Statement::Select(query), preamble)) = statements.split_last() else {
