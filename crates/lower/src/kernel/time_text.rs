@@ -21,15 +21,53 @@ fn push_digits<const N: usize>(out: &mut Vec<u8>, number: i64) {
     out.extend_from_slice(&digits);
 }
 
+/// A format whose codes all give pairs of digits, so that each is at a fixed place.
+struct Template {
+    text: Vec<u8>,
+    /// A place in the text, and which pair goes there: century, year, month, day, hour, minute or second.
+    holes: Vec<(usize, usize)>,
+}
+
+impl Template {
+    fn new(format: &[u8]) -> Option<Self> {
+        let (mut template, mut format) = (Self { text: Vec::new(), holes: Vec::new() }, format.iter());
+        while let Some(byte) = format.next() {
+            if *byte != b'%' {
+                template.text.push(*byte);
+                continue;
+            }
+            let code = format.next()?;
+            let pair = 1 + b"YmdHMS".iter().position(|known| known == code)?;
+            for pair in if *code == b'Y' { 0 } else { pair }..=pair {
+                template.holes.push((template.text.len(), pair));
+                template.text.extend(b"00");
+            }
+        }
+        Some(template)
+    }
+
+    #[inline(always)]
+    fn fill(&self, pairs: [u8; 7], out: &mut Vec<u8>) {
+        out.extend_from_slice(&self.text);
+        let digits = pairs.map(|pair| [b'0' + pair / 10, b'0' + pair % 10]);
+        self.holes.iter().for_each(|(at, pair)| out[*at..at + 2].copy_from_slice(&digits[*pair]));
+    }
+}
+
 pub fn format(call: &Call) -> Result<ArrayRef> {
     let (mut times, formats) = (locals(&call.args[0], call.arg_type(0))?, call.args[1].bytes());
-    call.each_string(|row, out| {
+    let template = formats.get(0).filter(|_| call.args[1].is_scalar).and_then(Template::new);
+let shows_seconds = template.iter().flat_map(|template| &template.holes).any(|(_, pair)| *pair == 6);
+call.each_string(|row, out| {
         let (time, mut format) = (times(row)?, formats.get(row)?.iter());
         let ((year, month, day), seconds, micros) =
             (time.date(), time.time_of_day() / SECOND, time.time_of_day() % SECOND);
-        while let Some(byte) = format.next() {
-            if *byte != b'%' {
-                out.push(*byte);
+        if let Some(template) = template.as_ref().filter(|_| (0..10_000).contains(&year) && (micros == 0 || !shows_seconds)) {
+let (year, seconds) = (year as u32, seconds as u32);
+template.fill([year / 100, year % 100, month, day, seconds / 3600, seconds / 60 % 60, seconds % 60].map(|pair| pair as u8), out);
+return Some(());
+}
+while let Some(byte) = format.next() { if *byte != b'%' { out.push(*byte);
                 continue;
             }
             match format.next() {

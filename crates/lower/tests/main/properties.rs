@@ -94,3 +94,37 @@ fn no_call_panics_or_fails_internally() {
         }
     }
 }
+
+/// DataFusion's operators must take every layout that the checker lets through.
+#[test]
+fn no_type_fails_internally_in_a_plan() {
+    #[rustfmt::skip]
+    const VALUES: [&str; 16] = [
+        "NULL", "true", "1ut", "0.5f", "'a'", "Decimal('1.5', 5, 2)", "Uuid('0a1b2c3d-1111-4222-8333-444455556666')", "Interval('PT1S')",
+        "Datetime('2024-05-06T07:08:09Z')", "TzDate('2024-05-06,Asia/Tokyo')", "Just(Just(1))", "[]", "['a'u]", "(1, [2])", "()", "{'a': 1}",
+    ];
+    const QUERIES: [&str; 12] = [
+        "SELECT c, COUNT(*) FROM $t GROUP BY c ORDER BY c DESC LIMIT 5",
+        "SELECT COUNT(c), SOME(c), AGG_LIST(c), MAX_BY(c, k) FROM $t",
+        "SELECT COUNT(c), SOME(c), AGG_LIST(c), MAX_BY(c, k) FROM $t GROUP BY k",
+        "SELECT MIN(c), MAX(c), MIN_BY(k, c), COUNT(DISTINCT c) FROM $t",
+        "SELECT MIN(c), MAX(c), MIN_BY(k, c), COUNT(DISTINCT c) FROM $t GROUP BY k",
+        "SELECT SUM(c), AVG(DISTINCT c), MEDIAN(c) FROM $t GROUP BY k",
+        "SELECT LAG(c) OVER w, LAST_VALUE(c) IGNORE NULLS OVER w, AGG_LIST(c) OVER w, COUNT(c) OVER w FROM $t WINDOW w AS (ORDER BY k ROWS 1 PRECEDING)",
+        "SELECT RANK() OVER w, COUNT(*) OVER w, MAX(c) OVER (ORDER BY k ROWS 1 PRECEDING) FROM $t WINDOW w AS (PARTITION BY c ORDER BY c)",
+        "SELECT a.c, b.k FROM $t AS a FULL JOIN $t AS b ON a.c = b.c",
+        "SELECT a.c, b.c FROM $t AS a LEFT JOIN $t AS b ON a.k + 1 = b.k",
+        "SELECT c FROM $t WHERE c NOT IN (SELECT c FROM $t WHERE k = 1) UNION SELECT (SELECT c FROM $t) AS c",
+        "SELECT d FROM $t FLATTEN BY ([c, c] AS d) WHERE d IS NOT NULL",
+    ];
+    let (mut database, mut failures) = (numbers(), Vec::new());
+    for (value, query) in VALUES.into_iter().cartesian_product(QUERIES) {
+        let query = format!("$t = SELECT n AS k, IF(n > 0, {value}) AS c FROM t WHERE n < 3; {query}");
+        let run = std::panic::AssertUnwindSafe(|| database.execute(&query).err().filter(|error| error.position.is_none()));
+        match std::panic::catch_unwind(run) {
+            Ok(None) => {}
+            outcome => failures.push(format!("{query}: {:.200}", format!("{outcome:?}"))),
+        }
+    }
+    assert!(failures.is_empty(), "{}", failures.join("\n"));
+}

@@ -183,7 +183,8 @@ impl Checker<'_> {
                 let pairs = pair_parts(&value, &column).unwrap_or_else(|| vec![(value.clone(), column)]);
                 let keys: Vec<_> = pairs.iter().map(|(a, b)| align(a, b, false, test.span)).try_collect()?;
                 let has_nulls = keys.iter().any(|(a, b)| a.ty.is_nullable() || b.ty.is_nullable());
-                if keys.len() == 1 || !keys.is_empty() && !(negated && has_nulls) {
+                let needs_guards = negated && has_nulls;
+if keys.len() == 1 || keys.len() > 1 && !needs_guards {
                     if negated {
                         tests.extend(self.null_guards(&keys[0], table));
                     }
