@@ -134,7 +134,7 @@ impl Node {
     }
 
     /// The operands of a top-level AND, or the node itself.
-    pub fn conjuncts<'a>(self: &'a Arc<Self>) -> &'a [Arc<Self>] {
+    pub fn conjuncts(self: &Arc<Self>) -> &[Arc<Self>] {
         match self.as_call() {
             Some((Function::And, args)) => args,
             _ => std::slice::from_ref(self),

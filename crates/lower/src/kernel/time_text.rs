@@ -57,17 +57,25 @@ impl Template {
 pub fn format(call: &Call) -> Result<ArrayRef> {
     let (mut times, formats) = (locals(&call.args[0], call.arg_type(0))?, call.args[1].bytes());
     let template = formats.get(0).filter(|_| call.args[1].is_scalar).and_then(Template::new);
-let shows_seconds = template.iter().flat_map(|template| &template.holes).any(|(_, pair)| *pair == 6);
-call.each_string(|row, out| {
+    let shows_seconds = template.iter().flat_map(|template| &template.holes).any(|(_, pair)| *pair == 6);
+    call.each_string(|row, out| {
         let (time, mut format) = (times(row)?, formats.get(row)?.iter());
         let ((year, month, day), seconds, micros) =
             (time.date(), time.time_of_day() / SECOND, time.time_of_day() % SECOND);
-        if let Some(template) = template.as_ref().filter(|_| (0..10_000).contains(&year) && (micros == 0 || !shows_seconds)) {
-let (year, seconds) = (year as u32, seconds as u32);
-template.fill([year / 100, year % 100, month, day, seconds / 3600, seconds / 60 % 60, seconds % 60].map(|pair| pair as u8), out);
-return Some(());
-}
-while let Some(byte) = format.next() { if *byte != b'%' { out.push(*byte);
+        if let Some(template) =
+            template.as_ref().filter(|_| (0..10_000).contains(&year) && (micros == 0 || !shows_seconds))
+        {
+            let (year, seconds) = (year as u32, seconds as u32);
+            template.fill(
+                [year / 100, year % 100, month, day, seconds / 3600, seconds / 60 % 60, seconds % 60]
+                    .map(|pair| pair as u8),
+                out,
+            );
+            return Some(());
+        }
+        while let Some(byte) = format.next() {
+            if *byte != b'%' {
+                out.push(*byte);
                 continue;
             }
             match format.next() {

@@ -120,7 +120,8 @@ fn no_type_fails_internally_in_a_plan() {
     let (mut database, mut failures) = (numbers(), Vec::new());
     for (value, query) in VALUES.into_iter().cartesian_product(QUERIES) {
         let query = format!("$t = SELECT n AS k, IF(n > 0, {value}) AS c FROM t WHERE n < 3; {query}");
-        let run = std::panic::AssertUnwindSafe(|| database.execute(&query).err().filter(|error| error.position.is_none()));
+        let run =
+            std::panic::AssertUnwindSafe(|| database.execute(&query).err().filter(|error| error.position.is_none()));
         match std::panic::catch_unwind(run) {
             Ok(None) => {}
             outcome => failures.push(format!("{query}: {:.200}", format!("{outcome:?}"))),

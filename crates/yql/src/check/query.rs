@@ -184,7 +184,7 @@ impl Checker<'_> {
                 let keys: Vec<_> = pairs.iter().map(|(a, b)| align(a, b, false, test.span)).try_collect()?;
                 let has_nulls = keys.iter().any(|(a, b)| a.ty.is_nullable() || b.ty.is_nullable());
                 let needs_guards = negated && has_nulls;
-if keys.len() == 1 || keys.len() > 1 && !needs_guards {
+                if keys.len() == 1 || keys.len() > 1 && !needs_guards {
                     if negated {
                         tests.extend(self.null_guards(&keys[0], table));
                     }

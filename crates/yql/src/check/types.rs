@@ -143,6 +143,8 @@ pub(super) fn is_comparable(ty: &YqlType, ordered: bool) -> bool {
     match ty {
         Json | JsonDocument | Yson | Dict(..) => false,
         DyNumber | Struct(_) if ordered => false,
+        // Arrow cannot group or sort by a struct with no fields.
+        _ if ty.parts().is_some_and(|parts| parts.is_empty()) => false,
         other => children(other).iter().all(|ty| is_comparable(ty, ordered)),
     }
 }

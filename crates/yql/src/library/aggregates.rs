@@ -133,7 +133,26 @@ fn total(checker: &mut Checker, of: &Aggregation, arity: usize, mean: bool) -> R
 fn extreme(checker: &mut Checker, of: &Aggregation, function: Basic) -> Result<Expr> {
     let value = only(of)?;
     checker.check_key(&value.ty, true, of.call.span)?;
-    checker.accumulate(of, function, [value.clone()], None, value.ty.clone())
+    if !value.ty.arrow_type().is_nested() {
+        return checker.accumulate(of, function, [value.clone()], None, value.ty.clone());
+    }
+    // DataFusion's extremes misorder NULL inside a container, but its sorts do not.
+    flat_in_window(of, &[&value])?;
+    let by_itself = if function == Basic::Min { Basic::MinBy } else { Basic::MaxBy };
+    checker.accumulate(
+        &Aggregation { distinct: false, ..of.clone() },
+        by_itself,
+        [value.clone(), value.clone()],
+        present(&[&value]),
+        value.ty.clone(),
+    )
+}
+
+fn flat_in_window(of: &Aggregation, values: &[&Expr]) -> Result<()> {
+    match values.iter().find(|value| of.window.is_some() && value.ty.arrow_type().is_nested()) {
+        Some(value) => Err(of.call.span.unsupported(format!("{} of {} over a window", of.call.entry.name(), value.ty))),
+        None => Ok(()),
+    }
 }
 
 fn some(checker: &mut Checker, of: &Aggregation) -> Result<Expr> {
@@ -187,6 +206,7 @@ fn by_key(checker: &mut Checker, of: &Aggregation, function: Basic, least: usize
         if of.window.is_none() {
             return checker.accumulate(of, function, [value.clone(), key], filter, value.ty.clone());
         }
+        flat_in_window(of, &[&key, &value])?;
         // A frame cannot be ordered a second way, so take the extreme of whole pairs.
         let extreme = if function == Basic::MinBy { Basic::Min } else { Basic::Max };
         return Ok(member(&checker.accumulate(of, extreme, [pair.clone()], filter, pair.ty.clone())?, 1));

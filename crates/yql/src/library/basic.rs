@@ -44,7 +44,7 @@ pub(super) static BASIC: Group = Group {
         "Unwrap" "(T?[, message]) -> T" "The value; NULL fails the query" => Custom(unwrap);
         "Ensure" "(T, Bool?[, message]) -> T" "The value; a condition that is not true fails the query" => Custom(ensure);
         "TypeOf" "(T) -> Type" "The type of a value, for CAST, Nothing, ListCreate and FormatType" => Meta(|_, call| Ok(Term::Type(call.exactly::<1>()?[0].value()?.ty.clone())));
-        "FormatType" "(Type) -> String" "The name of a type" => Custom(|_, call| Ok(Expr::string(call.exactly::<1>()?[0].ty()?.to_string())));
+        "FormatType" "(Type) -> String" "The name of a type" => Custom(format_type);
         "TableRow JoinTableRow" "() -> Struct" "The current row" => Custom(|checker, call| call.arity(0, 0).and_then(|()| checker.table_row(call.span)));
         "Random" "(T, ...) -> Double" "From 0 up to 1. Fresh in each row if an argument reads a column, else once for the statement" => Custom(|_, call| dependent(call, BasicFn::Random, 1, YqlType::Double));
         "RandomNumber" "(T, ...) -> Uint64" "As Random, over all values" => Custom(|_, call| dependent(call, BasicFn::Random, 1, YqlType::Uint64));
@@ -95,6 +95,13 @@ fn bit_cast(_: &mut Checker, call: &Call) -> Result<Expr> {
 fn just(_: &mut Checker, call: &Call) -> Result<Expr> {
     let value = call.exactly::<1>()?[0].value()?;
     Ok(Expr::call(Function::Just, [value.clone()], YqlType::Optional(Box::new(value.ty.clone()))))
+}
+
+fn format_type(_: &mut Checker, call: &Call) -> Result<Expr> {
+    Ok(Expr::string(match call.exactly::<1>()?[0].ty()? {
+        YqlType::Optional(item) => format!("Optional<{item}>"),
+        ty => ty.to_string(),
+    }))
 }
 
 fn nothing(_: &mut Checker, call: &Call) -> Result<Expr> {
