@@ -73,9 +73,10 @@ impl MemoryPool for WorkPool {
     fn try_grow(&self, reservation: &MemoryReservation, additional: usize) -> Result<()> {
         let (consumer, mut usage) = (reservation.consumer(), self.usage.lock());
         let fits = if spills(consumer) {
-            // The floor lets an operator hold one batch and spill it, however much the others have taken.
             let shared_bytes = (self.bytes / 4 * 3).saturating_sub(usage.other_bytes).max(self.bytes / 4);
-            reservation.size() + additional <= shared_bytes / usage.spillers
+            // An operator must hold one batch to spill it, however much the others have taken.
+            let is_first = reservation.size() == 0 && additional <= self.bytes / 2;
+            is_first || reservation.size() + additional <= shared_bytes / usage.spillers
         } else {
             // A merge takes what it can too, and must not leave the next one without its few batches.
             let is_modest = reservation.size() + additional <= self.bytes / 8;

@@ -1,12 +1,12 @@
 //! Runs the YQL examples in `../shared/reference/yql-cases.jsonl`, where that file is present.
-//! An example either gives its rows, or is refused as unsupported: none gives a wrong answer.
+//! Only the one about transfers may be refused as unsupported.
 
 use crate::sandbox::{Sandbox, repository};
 use serde_json::Value;
 use std::path::PathBuf;
 
 #[test]
-fn every_supported_example_gives_its_rows() {
+fn every_example_gives_its_rows() {
     let shared = std::env::var_os("WEIR_SHARED").map_or(repository().join("../shared"), PathBuf::from);
     let Ok(cases) = std::fs::read_to_string(shared.join("reference/yql-cases.jsonl")) else { return };
     let sandbox = Sandbox::new();
@@ -31,7 +31,6 @@ fn every_supported_example_gives_its_rows() {
             wrong.push(format!("{name}: {rows} {stderr}"));
         }
     }
-    println!("unsupported: {unsupported:?}");
     assert!(wrong.is_empty(), "{}", wrong.join("\n"));
-    assert!(unsupported.len() < cases.lines().count() / 2);
+    assert!(unsupported.iter().all(|name| name.contains("transfer")), "{unsupported:?}");
 }
