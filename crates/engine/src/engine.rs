@@ -67,8 +67,9 @@ impl Engine {
                 .with_max_spill_merge_fan_in(MERGE_WIDTH)
                 .with_max_temp_directory_size(u64::MAX);
             let resources = resources.build_arc().map_err(weir_lower::from_datafusion)?;
-            let mut planner = weir_lower::session_state(resources, self.cores);
-            self.memory.fit(&mut planner.config_mut().options_mut().execution, self.cores);
+            let cores = self.memory.query_cores(self.cores);
+            let mut planner = weir_lower::session_state(resources, cores);
+            self.memory.fit(&mut planner.config_mut().options_mut().execution, cores);
             Ok(planner)
         });
         built.as_ref().map_err(Clone::clone)

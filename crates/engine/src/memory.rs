@@ -16,6 +16,7 @@ const WORK_PERCENT: usize = 40;
 
 /// How many spilled runs are merged at a time.
 pub const MERGE_WIDTH: usize = 16;
+const MIN_BYTES_PER_CORE: usize = 12 * MIB;
 const MIN_BATCH_ROWS: usize = 128;
 /// The memory that a core must have for each row of a batch. It allows for rows of about a kilobyte.
 const BYTES_PER_BATCH_ROW: usize = 64 << 10;
@@ -52,6 +53,11 @@ impl Memory {
         let work_bytes = limit_bytes / 100 * WORK_PERCENT;
         let work = Arc::new(WorkPool::new(work_bytes));
         Self { store_bytes: limit_bytes / 100 * STORE_PERCENT, work_bytes, work }
+    }
+
+    /// How many cores a query can use, each with enough memory to spill in.
+    pub fn query_cores(&self, cores: usize) -> usize {
+        (self.work_bytes / MIN_BYTES_PER_CORE).clamp(1, cores)
     }
 
     /// A spilling operator holds a batch from each run that it merges, so little memory needs small batches.

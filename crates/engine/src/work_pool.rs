@@ -33,6 +33,12 @@ fn is_exchange(consumer: &MemoryConsumer) -> bool {
     consumer.can_spill() && consumer.name().starts_with("RepartitionExec")
 }
 
+/// A merge of sorted runs needs a few batches of each, and mostly shares their memory with the sort that
+/// is still charged for them. So it may overdraw the pool.
+fn is_merge(consumer: &MemoryConsumer) -> bool {
+    ["ExternalSorterMerge", "SortPreservingMergeExec"].iter().any(|name| consumer.name().starts_with(name))
+}
+
 fn spills(consumer: &MemoryConsumer) -> bool {
     consumer.can_spill() && !is_exchange(consumer)
 }
@@ -78,9 +84,8 @@ impl MemoryPool for WorkPool {
             let is_first = reservation.size() == 0 && additional <= self.bytes / 2;
             is_first || reservation.size() + additional <= shared_bytes / usage.spillers
         } else {
-            // A merge takes what it can too, and must not leave the next one without its few batches.
-            let is_modest = reservation.size() + additional <= self.bytes / 8;
-            is_exchange(consumer) || is_modest || usage.spillable_bytes + usage.other_bytes + additional <= self.bytes
+            let limit_bytes = if is_merge(consumer) { 2 * self.bytes } else { self.bytes };
+            is_exchange(consumer) || usage.spillable_bytes + usage.other_bytes + additional <= limit_bytes
         };
         if !fits {
             return resources_err!("{} cannot have {} kB more, of {self}", consumer.name(), additional.div_ceil(1000));

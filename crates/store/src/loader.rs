@@ -42,7 +42,7 @@ impl WriteMode {
         !matches!(self, Self::Update | Self::Delete)
     }
 
-    fn keeps_omitted(self) -> bool {
+    pub(crate) fn keeps_omitted(self) -> bool {
         matches!(self, Self::Upsert | Self::Update)
     }
 }

@@ -22,7 +22,7 @@ use crate::state::{Change, State, TableState};
 use crate::step::Step;
 use crate::store::Shared;
 use arrow::array::{ArrayRef, RecordBatch, UInt32Array, new_null_array};
-use arrow::compute::take;
+use arrow::compute::take_record_batch;
 use itertools::Itertools;
 use parking_lot::Mutex;
 use std::collections::BTreeMap;
@@ -222,7 +222,11 @@ impl Transaction {
     ) -> Result<RecordBatch> {
         let (loader, definition) =
             (Loader::new(self.shared.clone(), self.state_of(table)?, mode), self.definition(table)?);
-        let rows = loader.with_defaults(loader.accept(columns, batch, Vec::new())?)?;
+        let mut rows = loader.accept(columns, batch, Vec::new())?;
+        // A partial write draws its own defaults, and the rows are read back.
+        if !(mode.keeps_omitted() && definition.key.iter().all(|id| rows.ids.contains(id))) {
+            rows = loader.with_defaults(rows)?;
+        }
         let pick = |ids: &[ColumnId]| {
             let array = |(id, data_type)| match rows.ids.binary_search(&id) {
                 Ok(at) => rows.arrays[at].clone(),
@@ -230,12 +234,16 @@ impl Transaction {
             };
             scan::batch(definition.schema(ids)?, definition.typed(ids)?.into_iter().map(array).collect(), rows.rows())
         };
+        // Of rows with one key, the last stands for them all. Appended rows have no key yet.
+        let keys = pick(&definition.key)?;
+        let sorted =
+            definition.key.iter().all(|id| rows.ids.contains(id)).then(|| sort_unique(&Keys::encode(keys.columns())));
+        let distinct =
+            sorted.filter(|sorted| sorted.repeated.is_some()).and_then(|sorted| sorted.order).map(UInt32Array::from);
+        let once =
+            |batch: RecordBatch| distinct.as_ref().map_or(Ok(batch.clone()), |rows| take_record_batch(&batch, rows));
         if mode == WriteMode::Delete {
-            let mut keys = pick(&definition.key)?.into_parts().1;
-            if let Some(distinct) = sort_unique(&Keys::encode(&keys)).order.map(UInt32Array::from) {
-                keys = keys.iter().map(|array| take(array, &distinct, None)).try_collect()?;
-            }
-            let deleted = self.get(table, wanted, &keys)?.rows;
+            let deleted = self.get(table, wanted, once(keys)?.columns())?.rows;
             return self.write(table, mode, columns, batch).map(|()| deleted);
         }
         let given = loader.given(&rows);
@@ -243,9 +251,9 @@ impl Transaction {
         self.write(table, mode, written, &pick(written)?)?;
         match &given {
             Some(given) if wanted.iter().any(|id| !given.contains(id)) => {
-                Ok(self.get(table, wanted, pick(&definition.key)?.columns())?.rows)
+                Ok(self.get(table, wanted, once(keys)?.columns())?.rows)
             }
-            _ => pick(wanted),
+            _ => Ok(once(pick(wanted)?)?),
         }
     }
 
