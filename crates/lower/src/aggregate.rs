@@ -153,7 +153,7 @@ pub fn window_function(call: &yql::WindowCall, columns: &mut impl Iterator<Item 
         WindowFn::Aggregate(aggregate) => {
             let (function, args, filter) = basic_aggregate(aggregate, columns);
             let mut function = WindowFunction::new(function, args);
-            function.params.filter = filter;
+            (function.params.filter, function.params.distinct) = (filter, aggregate.distinct);
             function
         }
     };

@@ -11,7 +11,7 @@ use arrow::compute::{concat, filter, is_not_null};
 use arrow::datatypes::DataType;
 use foldhash::HashMap;
 use itertools::Itertools;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use weir_types::{Error, Result, YqlType, error, text};
 use weir_yql::{
     BasicFn, ColumnId, Comparison, Expr, ExprKind, Function, ListFn, Relation, TypeClass, Value, VariableId, limits,
@@ -23,12 +23,14 @@ pub struct Bindings {
     /// One row each, in the order of `Script::parameters`.
     pub parameters: Vec<ArrayRef>,
     pub now_micros: i64,
+    /// Named values that are random, which every statement of the run must see the same.
+    drawn: Arc<Mutex<HashMap<VariableId, ArrayRef>>>,
 }
 
 impl Bindings {
     /// Reads the clock.
     pub fn new(parameters: Vec<ArrayRef>) -> Self {
-        Self { parameters, now_micros: chrono::Utc::now().timestamp_micros() }
+        Self { parameters, now_micros: chrono::Utc::now().timestamp_micros(), drawn: Arc::default() }
     }
 }
 
@@ -222,7 +224,11 @@ impl<'b> Compiler<'b> {
             }
             ExprKind::Shared(shared) => {
                 if !self.shared.contains_key(&shared.id) {
-                    let node = self.compile(&shared.value)?;
+                    let mut node = self.compile(&shared.value)?;
+                    if let Some(value) = node.as_constant().filter(|_| expr.is_random()) {
+                        let mut drawn = self.bindings.drawn.lock().unwrap_or_else(PoisonError::into_inner);
+                        node = Node::constant(drawn.entry(shared.id).or_insert_with(|| value.clone()).clone(), ty);
+                    }
                     self.shared.insert(shared.id, node);
                 }
                 return Ok(self.shared[&shared.id].clone());
@@ -292,7 +298,11 @@ pub fn values_array<'v>(values: impl Iterator<Item = &'v Value>, ty: &YqlType) -
 
 fn simplified_call(function: Function, args: Vec<Arc<Node>>, ty: YqlType) -> Arc<Node> {
     match (function, &args[..]) {
-        (Function::Cast, [value]) if matches!(value.kind, Kind::Slot(_)) && value.ty.required() == ty.required() => {
+        (Function::Cast, [value])
+            if matches!(value.kind, Kind::Slot(_))
+                && value.ty.required() == ty.required()
+                && value.layout == ty.arrow_type() =>
+        {
             Node::new(Kind::Slot(value.slots[0]), ty)
         }
         (Function::Compare(comparison), [left, right]) if left.slots.is_empty() && !right.slots.is_empty() => {

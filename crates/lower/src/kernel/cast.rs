@@ -15,9 +15,7 @@ use weir_types::{Result, bail, error};
 use weir_yql::TypeClass;
 
 pub fn call(call: &Call, must_fit: bool) -> Result<ArrayRef> {
-    let to =
-        if call.ty.is_nullable() && call.ty != &Null { Optional(Box::new(call.ty.clone())) } else { call.ty.clone() };
-    convert(&call.array(0)?, &call.nodes[0].ty, &to, must_fit)
+    convert(&call.array(0)?, &call.nodes[0].ty, call.full_type, must_fit)
 }
 
 pub fn cast(array: &ArrayRef, from: &YqlType, to: &YqlType) -> Result<ArrayRef> {
@@ -27,7 +25,7 @@ pub fn cast(array: &ArrayRef, from: &YqlType, to: &YqlType) -> Result<ArrayRef> 
 fn convert(array: &ArrayRef, from: &YqlType, to: &YqlType, must_fit: bool) -> Result<ArrayRef> {
     let (from_depth, to_depth) = (from.optional_depth(), to.optional_depth());
     let (own, other) = (from.required(), to.required());
-    if own == other {
+    if from == to || own == other && *own != Null {
         return Ok(array.clone());
     } else if *from == Null || *to == Null {
         return Ok(new_null_array(&to.arrow_type(), array.len()));

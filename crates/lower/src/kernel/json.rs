@@ -69,7 +69,7 @@ pub fn run(call: &Call, function: JsonFn) -> Result<ArrayRef> {
         }),
         JsonFn::From => {
             let values = call.array(0)?;
-            let (texts, keeps_null) = (write(&values, &call.nodes[0].ty)?, call.is_optional);
+            let (texts, keeps_null) = (write(&values, &call.nodes[0].ty)?, call.full_type.is_nullable());
             nested::with_nulls(
                 super::cast(&texts, &YqlType::String, &YqlType::Utf8)?,
                 values.nulls().filter(|_| keeps_null),

@@ -52,7 +52,9 @@ pub fn run(call: &Call, function: ListFn) -> Result<ArrayRef> {
         }
         ListFn::Unique => {
             let lists = lists()?;
-            let keys = compare::keys(keys(&lists)?.values())?;
+            let keys = keys(&lists)?.values().clone();
+            let is_zoned = call.arg_type(call.args.len() - 1).item().is_some_and(|key| key.required().is_zoned());
+            let keys = compare::keys(&if is_zoned { super::member(&keys, 0)? } else { keys })?;
             let mut seen = HashSet::default();
             rearrange(call.layout, &lists, lists.values(), |row, picked| {
                 seen.clear();

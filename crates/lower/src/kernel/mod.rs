@@ -58,7 +58,7 @@ impl Memo {
 pub struct Call<'a> {
     /// The result's type, without its `?`.
     ty: &'a YqlType,
-    is_optional: bool,
+    full_type: &'a YqlType,
     layout: &'a DataType,
     nodes: &'a [Arc<Node>],
     args: Vec<Datum>,
@@ -71,7 +71,7 @@ impl<'a> Call<'a> {
     pub fn new(node: &'a Node, nodes: &'a [Arc<Node>], args: Vec<Datum>, rows: usize, memo: &'a Memo) -> Self {
         Self {
             ty: node.ty.required(),
-            is_optional: node.ty.is_nullable(),
+            full_type: &node.ty,
             layout: &node.layout,
             nodes,
             args,

@@ -130,12 +130,12 @@ pub fn locals(times: &Datum, ty: &YqlType) -> Result<impl FnMut(usize) -> Option
     })
 }
 
-/// Times as an array of `ty`. A date is the day on the clock.
+/// Times as an array of `ty`. A TzDate is the day on the clock, and a Date the day in UTC.
 pub fn from_locals(rows: usize, ty: &YqlType, mut row: impl FnMut(usize) -> Option<Local>) -> Result<ArrayRef> {
     let unit = ty.unit_micros().unwrap_or(1);
     let count = |time: Local| match (unit, ty.is_zoned()) {
         (1, _) => time.instant(),
-        (DAY, false) => Some(time.days().into()),
+        (DAY, false) => Some(time.instant()?.div_euclid(DAY)),
         (DAY, true) => Some(time.start_of(Period::Day)?.instant()?.div_euclid(DAY)),
         _ => Some(time.instant()?.div_euclid(SECOND)),
     };

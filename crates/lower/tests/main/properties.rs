@@ -129,3 +129,9 @@ fn no_type_fails_internally_in_a_plan() {
     }
     assert!(failures.is_empty(), "{}", failures.join("\n"));
 }
+
+#[test]
+fn a_named_random_value_is_drawn_once_for_a_script() {
+    let results = Database::default().execute("$id = RandomUuid(1); SELECT $id; SELECT $id").unwrap();
+    assert_eq!(results[0].1, results[1].1);
+}

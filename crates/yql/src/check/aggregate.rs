@@ -2,10 +2,10 @@
 //!
 //! A function's rule asks for the basic aggregates it needs, gets a column for each, and builds its value on those.
 
-use super::compare::check_comparable;
+use super::compare::{check_comparable, key_form};
 use super::convert::widen;
 use super::scope::Grouping;
-use super::{Call, Checker, optional_if};
+use super::{Call, Checker, TypeClass, optional_if};
 use crate::library::{Entry, Rule};
 use crate::syntax::{Result, Span, ast, fail, fault, suggestion};
 use crate::{
@@ -73,8 +73,8 @@ impl Checker<'_> {
         let Some(windowing) = self.scope.windowing.take() else {
             fail!(span, "a window function cannot be used here; it belongs in the select list or ORDER BY");
         };
-        if call.distinct {
-            return Err(span.unsupported("DISTINCT over a window"));
+        if call.distinct && name != "COUNT" {
+            return Err(span.unsupported(format!("{name} with DISTINCT over a window")));
         }
         let args = self.args(&call.args)?;
         let window = match over {
@@ -89,8 +89,8 @@ impl Checker<'_> {
         };
         self.scope.windowing = Some(windowing);
         let may_be_empty = window.start.is_some_and(|rows| rows > 0) || window.end.is_some_and(|rows| rows < 0);
-        let (call, ignore_nulls) = (Call { entry, args, span }, call.ignore_nulls);
-        rule(self, &Aggregation { call, distinct: false, ignore_nulls, window: Some(window), may_be_empty })
+        let (call, distinct, ignore_nulls) = (Call { entry, args, span }, call.distinct, call.ignore_nulls);
+        rule(self, &Aggregation { call, distinct, ignore_nulls, window: Some(window), may_be_empty })
     }
 
     pub(super) fn window(&mut self, window: &ast::Window) -> Result<Window> {
@@ -138,9 +138,10 @@ impl Checker<'_> {
         filter: Option<Expr>,
         ty: YqlType,
     ) -> Result<Expr> {
-        let aggregate = Aggregate { function, args: args.into(), distinct: of.distinct, filter };
+        let mut aggregate = Aggregate { function, args: args.into(), distinct: of.distinct, filter };
         if of.distinct {
             aggregate.args.iter().try_for_each(|arg| check_comparable(&arg.ty, false, of.call.span))?;
+            aggregate.args.iter_mut().filter(|_| function == AggregateFn::Count).for_each(|arg| *arg = key_form(arg));
         }
         let may_be_null =
             of.may_be_empty || aggregate.filter.is_some() || aggregate.args.iter().any(|arg| arg.ty.is_nullable());
@@ -157,9 +158,14 @@ impl Checker<'_> {
     /// The column of a basic window function.
     pub(crate) fn over(&mut self, of: &Aggregation, function: WindowFn, ty: YqlType) -> Result<Expr> {
         let field = self.field("", ty);
-        let Some((windowing, window)) = self.scope.windowing.as_mut().zip(of.window.clone()) else {
+        let Some((windowing, mut window)) = self.scope.windowing.as_mut().zip(of.window.clone()) else {
             fail!(of.call.span, "a window function cannot be used here");
         };
+        window
+            .partition
+            .iter_mut()
+            .chain(window.order.iter_mut().map(|key| &mut key.expr))
+            .for_each(|key| *key = key_form(key));
         Ok(column_for(&mut windowing.calls, WindowCall { function, window }, field))
     }
 
@@ -216,14 +222,42 @@ impl Checker<'_> {
         Ok(Grouping { keys, sets, set_number, aggregates: Vec::new() })
     }
 
+    /// The keys, then the aggregates. Times with a zone are grouped by their instant, and show any one of their zones.
+    pub(super) fn group_by(
+        &mut self,
+        input: Relation,
+        mut keys: Vec<(Expr, crate::Field)>,
+        mut aggregates: Vec<(Aggregate, crate::Field)>,
+    ) -> Relation {
+        let wanted =
+            keys.iter().map(|key| key.1.clone()).chain(aggregates.iter().map(|own| own.1.clone())).collect_vec();
+        for key in keys.iter_mut().filter(|(key, _)| key.ty.required().is_zoned()) {
+            let instant = key_form(&key.0);
+            let (zoned, field) = mem::replace(key, (instant.clone(), self.field("", instant.ty.clone())));
+            aggregates.push((
+                Aggregate { function: AggregateFn::Any, args: vec![zoned], distinct: false, filter: None },
+                field,
+            ));
+        }
+        let ((keys, key_fields), (aggregates, results)): ((_, Vec<_>), (_, Vec<_>)) =
+            (keys.into_iter().unzip(), aggregates.into_iter().unzip());
+        let grouped = Relation::new(Step::Aggregate { input, keys, aggregates }, [key_fields, results].concat());
+        if grouped.fields == wanted {
+            return grouped;
+        }
+        Relation::new(Step::Project { input: grouped, exprs: wanted.iter().map(crate::Field::expr).collect() }, wanted)
+    }
+
     pub(super) fn group(&mut self, input: Relation, grouping: Grouping) -> Relation {
-        let (aggregates, results): (Vec<_>, Vec<_>) = grouping.aggregates.into_iter().unzip();
+        let results = grouping.aggregates.iter().map(|(_, field)| field.clone()).collect_vec();
         let key_fields = grouping.keys.iter().map(|(_, field)| field.clone());
         let mut fields = key_fields.chain(results.iter().cloned()).collect_vec();
-        let by = |set: &[usize]| {
-            let (keys, mut fields): (_, Vec<_>) = set.iter().map(|key| grouping.keys[*key].clone()).unzip();
-            fields.extend(results.iter().cloned());
-            Relation::new(Step::Aggregate { input: input.clone(), keys, aggregates: aggregates.clone() }, fields)
+        let mut by = |set: &[usize]| {
+            self.group_by(
+                input.clone(),
+                set.iter().map(|key| grouping.keys[*key].clone()).collect(),
+                grouping.aggregates.clone(),
+            )
         };
         let Some(set_number) = grouping.set_number else { return by(&(0..grouping.keys.len()).collect_vec()) };
         fields.push(set_number);

@@ -5,7 +5,7 @@ use super::expr::{and, is_null, member, not, or, strict};
 use super::types::{TypeClass, common_type, is_comparable, optional_if};
 use super::{Arg, Checker, Term};
 use crate::syntax::{Result, Span, fail, fault};
-use crate::{Comparison, Expr, ExprKind, Function, ListFn, Relation};
+use crate::{Arithmetic, Comparison, Expr, ExprKind, Function, ListFn, Relation, Value};
 use itertools::Itertools;
 use weir_types::YqlType;
 
@@ -37,6 +37,29 @@ pub(super) fn check_comparable(ty: &YqlType, ordered: bool, span: Span) -> Resul
     Ok(())
 }
 
+/// A value in a form that is the same for all equal values: with no zone, and 0 for -0.
+pub(super) fn key_form(value: &Expr) -> Expr {
+    match value.ty.required() {
+        ty if ty.is_zoned() => widen(value, &ty.unzoned()),
+        ty if ty.is_float() => strict(
+            Function::Arithmetic(Arithmetic::Add),
+            [value.clone(), Expr::literal(Value::Real(0), ty.clone())],
+            ty.clone(),
+        ),
+        _ => value.clone(),
+    }
+}
+
+/// The pairs of two dicts, in order, so that they are equal lists if the dicts are equal.
+fn sorted_pairs(left: &Expr, right: &Expr) -> Option<[Expr; 2]> {
+    let ty = common_type(left.ty.required(), right.ty.required(), true).filter(|ty| matches!(ty, YqlType::Dict(..)))?;
+    let pairs = YqlType::List(Box::new(ty.item()?));
+    Some([left, right].map(|dict| {
+        let list = strict(Function::Retype, [widen(dict, &ty)], pairs.clone());
+        strict(ListFn::Sort { descending: false }, [list], pairs.clone())
+    }))
+}
+
 /// Both sides in one type, apart from their `?`.
 pub(super) fn align(left: &Expr, right: &Expr, ordered: bool, span: Span) -> Result<(Expr, Expr)> {
     let right = adapt(right, &left.ty, span)?;
@@ -64,6 +87,9 @@ impl Checker<'_> {
             return Ok(Expr::null(YqlType::Bool));
         }
         let ordered = !matches!(comparison, Eq | Ne);
+        if let Some([left, right]) = sorted_pairs(left, right).filter(|_| !ordered) {
+            return self.compare(comparison, &left, &right, span);
+        }
         let Some(parts) = pair_parts(left, right) else {
             let (left, right) = align(left, right, ordered, span)?;
             return Ok(strict(Function::Compare(comparison), [left, right], YqlType::Bool));
@@ -163,6 +189,7 @@ impl Checker<'_> {
         let value = items.first().map_or(Ok(value.clone()), |first| adapt(&value, &first.ty, span))?;
         let ty = items
             .iter()
+            .sorted_by_key(|item| !item.ty.required().is_float())
             .try_fold(value.ty.required().clone(), |ty, item| comparison_type(&ty, &item.ty, false, span))?;
         let item_type = optional_if(items.iter().any(|item| item.ty.is_nullable()), ty.clone());
         let items = items.iter().map(|item| widen(item, &item_type)).collect_vec();

@@ -3,7 +3,7 @@
 use super::types::{Castable, TypeClass, castable, common_type, convertible, optional_if};
 use super::{Arg, Checker};
 use crate::syntax::{Result, Span, fail, fault};
-use crate::{Expr, ExprKind, Function, Value};
+use crate::{Expr, ExprKind, Function, ListFn, Value};
 use weir_types::text::{self, Invalid};
 use weir_types::{Column, YqlType};
 
@@ -66,7 +66,15 @@ pub(crate) fn implicit(expr: &Expr, to: &YqlType) -> Option<Expr> {
     if expr.ty == *to {
         return Some(expr.clone());
     }
-    retype_literal(expr, to).or_else(|| {
+    let each_literal = || {
+        let (ExprKind::Call(Function::List(ListFn::Make), items), YqlType::List(item)) = (&expr.kind, to.required())
+        else {
+            return None;
+        };
+        let items = items.iter().map(|own| retype_literal(own, item)).collect::<Option<Vec<_>>>()?;
+        Some(Expr::call(ListFn::Make, items, to.clone()))
+    };
+    retype_literal(expr, to).or_else(each_literal).or_else(|| {
         let always = convertible(&expr.ty, to)? == Castable::Always;
         Some(Expr::call(if always { Function::Cast } else { Function::Convert }, [expr.clone()], to.clone()))
     })

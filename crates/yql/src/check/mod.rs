@@ -176,6 +176,10 @@ impl Checker<'_> {
             self.pragmas.path_prefix.clone_from(&prefix.text);
             return Ok(());
         }
+        // Weir gives no warnings, and always allows the other.
+        if wanted == "warning" || wanted == "distinctoverwindow" {
+            return Ok(());
+        }
         let (wanted, enables) = wanted.strip_prefix("disable").map_or((&*wanted, true), |rest| (rest, false));
         let Some((_, switch)) = SWITCHES.iter().find(|(known, _)| known.eq_ignore_ascii_case(wanted)) else {
             let mut fault = name.span.unsupported(format!("PRAGMA {}", name.text));

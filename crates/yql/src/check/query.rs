@@ -1,6 +1,6 @@
 //! SELECT, in its order of work: FROM, WHERE, grouping, HAVING, windows, select list, DISTINCT, UNION, ORDER BY, LIMIT.
 
-use super::compare::{align, check_comparable, only_column, pair_parts};
+use super::compare::{align, check_comparable, key_form, only_column, pair_parts};
 use super::convert::{require, shared_type};
 use super::expr::{and, is_null, not, or};
 use super::scope::{Grouping, Scope, ScopeColumn, Windowing};
@@ -29,7 +29,9 @@ pub(super) fn filter(input: Relation, predicate: Expr) -> Relation {
     Relation::new(Step::Filter { input, predicate }, fields)
 }
 
-fn sort(input: Relation, keys: Vec<SortKey>) -> Relation {
+fn sort(input: Relation, mut keys: Vec<SortKey>) -> Relation {
+    // Equal values must tie, for the next key to decide.
+    keys.iter_mut().rev().skip(1).for_each(|key| key.expr = key_form(&key.expr));
     let fields = input.fields.clone();
     if keys.is_empty() { input } else { Relation::new(Step::Sort { input, keys }, fields) }
 }
@@ -79,10 +81,10 @@ impl Checker<'_> {
         Relation::new(Step::Project { input, exprs }, fields)
     }
 
-    fn distinct(&self, input: Relation, span: Span) -> Result<Relation> {
+    fn distinct(&mut self, input: Relation, span: Span) -> Result<Relation> {
         input.fields.iter().try_for_each(|field| check_comparable(&field.ty, false, span))?;
-        let (fields, keys) = (input.fields.clone(), input.fields.iter().map(Field::expr).collect());
-        Ok(Relation::new(Step::Aggregate { input, keys, aggregates: vec![] }, fields))
+        let keys = input.fields.iter().map(|field| (field.expr(), field.clone())).collect();
+        Ok(self.group_by(input, keys, vec![]))
     }
 
     fn select(&mut self, select: &ast::Select, order: &[ast::OrderKey], keeps_order: bool) -> Result<Relation> {

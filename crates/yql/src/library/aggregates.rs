@@ -14,7 +14,7 @@ pub(super) static AGGREGATES: Group = Group {
     entries: entries! {
         "COUNT" "(* | T?) -> Uint64" "The number of rows, or of values" => Aggregate(|checker, of| count(checker, of, of.call.arity(0, 1).and_then(|()| of.call.args.iter().map(Arg::value).collect())?, None));
         "COUNT_IF" "(Bool?) -> Uint64" "The number of rows where the condition is true" => Aggregate(|checker, of| count(checker, of, vec![], Some(of.call.exactly::<1>()?[0].condition()?)));
-        "CountDistinctEstimate HyperLogLog HLL" "(T?) -> Uint64" "The number of distinct values, which here is exact" => Aggregate(|checker, of| count(checker, &distinct(of)?, vec![only(of)?], None));
+        "CountDistinctEstimate HyperLogLog HLL" "(T?) -> Uint64" "The number of distinct values, which here is exact" => Aggregate(|checker, of| count(checker, &Aggregation { distinct: true, ..of.clone() }, vec![only(of)?], None));
         "SUM" "(T) -> T" "The sum. Integers widen to 64 bits and then wrap; a Decimal widens to 35 digits" => Aggregate(|checker, of| total(checker, of, 1, false));
         "SUM_IF" "(T, Bool?) -> T?" "The sum where the condition is true" => Aggregate(|checker, of| total(checker, of, 2, false));
         "AVG" "(T) -> Double" "The mean. That of a Decimal or an interval keeps its type" => Aggregate(|checker, of| total(checker, of, 1, true));
@@ -72,13 +72,6 @@ const FIRST_FEW: &str = "($all, $n?) -> (ListTake($all, IF($n > 0, $n)))";
 
 fn only(of: &Aggregation) -> Result<Expr> {
     of.call.exactly::<1>()?[0].value()
-}
-
-fn distinct(of: &Aggregation) -> Result<Aggregation> {
-    if of.window.is_some() {
-        return Err(of.call.span.unsupported("counting distinct values over a window"));
-    }
-    Ok(Aggregation { distinct: true, ..of.clone() })
 }
 
 /// A filter for the rows where none of the values is NULL.

@@ -46,14 +46,14 @@ pub(super) static BASIC: Group = Group {
         "TypeOf" "(T) -> Type" "The type of a value, for CAST, Nothing, ListCreate and FormatType" => Meta(|_, call| Ok(Term::Type(call.exactly::<1>()?[0].value()?.ty.clone())));
         "FormatType" "(Type) -> String" "The name of a type" => Custom(format_type);
         "TableRow JoinTableRow" "() -> Struct" "The current row" => Custom(|checker, call| call.arity(0, 0).and_then(|()| checker.table_row(call.span)));
-        "Random" "(T, ...) -> Double" "From 0 up to 1. Fresh in each row if an argument reads a column, else once for the statement" => Custom(|_, call| dependent(call, BasicFn::Random, 1, YqlType::Double));
+        "Random" "(T, ...) -> Double" "From 0 up to 1. Fresh in each row if an argument reads a column, else drawn once; name it to use it again" => Custom(|_, call| dependent(call, BasicFn::Random, 1, YqlType::Double));
         "RandomNumber" "(T, ...) -> Uint64" "As Random, over all values" => Custom(|_, call| dependent(call, BasicFn::Random, 1, YqlType::Uint64));
         "RandomUuid" "(T, ...) -> Uuid" "As Random, a version 4 UUID" => Custom(|_, call| dependent(call, BasicFn::Random, 1, YqlType::Uuid));
         "CurrentUtcTimestamp NOW" "(...) -> Timestamp" "The time at which the script started" => Custom(|_, call| dependent(call, BasicFn::Now, 0, YqlType::Timestamp));
         "CurrentUtcDatetime" "(...) -> Datetime" "The same, to the second" => Formula("($_?, $_?, $_?) -> (CAST(NOW() AS Datetime))");
         "CurrentUtcDate" "(...) -> Date" "The same, to the day" => Formula("($_?, $_?, $_?) -> (CAST(NOW() AS Date))");
-        "ToBytes" "(T) -> String" "The bytes of a string, or of a number in little-endian order" => Custom(to_bytes);
-        "FromBytes" "(String, Type) -> Type?" "The reverse of ToBytes" => Custom(from_bytes);
+        "ToBytes" "(T) -> String" "The bytes of a string, or of a number or a time's count in little-endian order" => Custom(to_bytes);
+        "FromBytes" "(String, Type) -> Type?" "The reverse, for numbers and strings" => Custom(from_bytes);
     },
 };
 
@@ -139,7 +139,16 @@ fn has_bytes(ty: &YqlType) -> bool {
 }
 
 fn to_bytes(_: &mut Checker, call: &Call) -> Result<Expr> {
-    let value = call.exactly::<1>()?[0].value_of("a number or a string", has_bytes)?;
+    let [arg] = call.exactly()?;
+    let stored_as = match arg.value()?.ty.required() {
+        YqlType::Bool => Some(YqlType::Uint8),
+        YqlType::Date => Some(YqlType::Uint16),
+        YqlType::Datetime => Some(YqlType::Uint32),
+        YqlType::Date32 => Some(YqlType::Int32),
+        ty => (ty.unit_micros().is_some() && !ty.is_zoned()).then_some(YqlType::Int64),
+    };
+    let value = arg.value_of("a number, a time or a string", |ty| has_bytes(ty) || stored_as.is_some())?;
+    let value = stored_as.and_then(|ty| cast(&value, &ty)).unwrap_or(value);
     let function = if value.ty.required().rank().is_some() { BasicFn::ToBytes.into() } else { Function::Cast };
     Ok(Expr::call(function, [value.clone()], optional_if(value.ty.is_nullable(), YqlType::String)))
 }

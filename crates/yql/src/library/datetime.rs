@@ -10,7 +10,7 @@ use weir_types::YqlType;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum TimeFn {
-    /// A time as the result's type. Unlike a cast, it reads a date as it is in the value's zone.
+    /// A time as the result's type. Unlike a cast, it reads a TzDate as midnight in its zone.
     Make,
     AddTimezone,
     Get(TimePart),
@@ -71,7 +71,7 @@ pub(super) static DATETIME: Group = Group {
         "AddTimezone" "(Time, zone) -> TzTime?" "The same instant with a zone, such as `\"Europe/Oslo\"`" => Custom(add_timezone);
         "RemoveTimezone" "(TzTime) -> Time" "The instant without its zone" => Custom(remove_timezone);
         "DateTime::Split" "(Time) -> Time" "The time as the other functions take it" => kernel(Make);
-        "DateTime::MakeDate" "(Time) -> Date" "The day" => kernel(Make);
+        "DateTime::MakeDate" "(Time) -> Date" "The day, in UTC" => kernel(Make);
         "DateTime::MakeDatetime" "(Time) -> Datetime" "The instant, to the second" => kernel(Make);
         "DateTime::MakeTimestamp" "(Time) -> Timestamp" "The instant" => kernel(Make);
         "DateTime::MakeDate32" "(Time) -> Date32" "As MakeDate, in the wide type" => kernel(Make);

@@ -149,6 +149,10 @@ impl Expr {
         }
     }
 
+    pub fn is_random(&self) -> bool {
+        self.facts.is_random
+    }
+
     /// Whether it holds a subquery other than a constant one.
     pub fn has_subquery(&self) -> bool {
         self.facts.needs_planner

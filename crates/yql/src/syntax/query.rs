@@ -228,29 +228,30 @@ impl Parser<'_> {
 
     /// One element of GROUP BY. Its keys are added to `keys`.
     fn grouping_sets(&mut self, keys: &mut Vec<Aliased>) -> Result<Vec<Vec<usize>>> {
-        let mut add = |new: Vec<Aliased>| {
+        // A key, or several in parentheses that come and go together.
+        let mut add = |unit: Aliased| {
             let first = keys.len();
-            keys.extend(new);
+            match unit {
+                Aliased { expr: Expr { kind: ExprKind::Tuple(items), .. }, alias: None } => {
+                    keys.extend(items.into_iter().map(Aliased::from))
+                }
+                key => keys.push(key),
+            }
             (first..keys.len()).collect_vec()
         };
         if self.sees_call("ROLLUP") || self.sees_call("CUBE") {
             let is_cube = self.advance().eq_ignore_ascii_case("CUBE");
-            let all = add(self.parenthesized(Self::aliased)?);
+            let units = self.parenthesized(Self::aliased)?.into_iter().map(add).collect_vec();
             let enough = MAX_GROUPING_SETS + 1;
             return Ok(match is_cube {
-                true => all.into_iter().powerset().take(enough).collect(),
-                false => (0..=all.len()).rev().take(enough).map(|length| all[..length].to_vec()).collect(),
+                true => units.into_iter().powerset().take(enough).map(|set| set.concat()).collect(),
+                false => (0..=units.len()).rev().take(enough).map(|length| units[..length].concat()).collect(),
             });
         }
         if self.eat("GROUPING SETS") {
             return Ok(self.nested(|parser| parser.parenthesized(|parser| parser.grouping_sets(keys)))?.concat());
         }
-        Ok(vec![add(match self.aliased()? {
-            Aliased { expr: Expr { kind: ExprKind::Tuple(items), .. }, alias: None } => {
-                items.into_iter().map(Aliased::from).collect()
-            }
-            key => vec![key],
-        })])
+        Ok(vec![add(self.aliased()?)])
     }
 
     fn order_by(&mut self) -> Result<Vec<OrderKey>> {
