@@ -200,7 +200,11 @@ impl Checker<'_> {
     }
 
     fn path(&self, name: &ast::Name) -> Result<String> {
-        let path = normalize_path(&self.pragmas.path_prefix, &name.text);
+        let text = match name.text.strip_prefix(ast::NAMED_PATH) {
+            Some(binding) => Arg { name: None, term: self.names.get(binding, name.span)?, span: name.span }.text()?,
+            None => name.text.clone(),
+        };
+        let path = normalize_path(&self.pragmas.path_prefix, &text);
         path.map_err(|error| name.span.fault(error.kind, error.message))
     }
 

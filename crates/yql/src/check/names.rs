@@ -182,7 +182,8 @@ impl Checker<'_> {
         let lambda = &closure.lambda;
         if !(lambda.required..=lambda.parameters.len()).contains(&args.len()) {
             let wanted = super::call::count_arguments(lambda.required, lambda.parameters.len());
-            fail!(span, "the lambda takes {wanted}, got {}", args.len());
+            let subject = if self.names.formulas_open > self.names.calls_open { "it" } else { "the lambda" };
+            fail!(span, "{subject} takes {wanted}, got {}", args.len());
         }
         if let Some(arg) = args.iter().find(|arg| arg.name.is_some()) {
             fail!(arg.span, "a lambda takes no named arguments");

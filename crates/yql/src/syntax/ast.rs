@@ -5,6 +5,9 @@ use crate::{Comparison, JoinKind, TtlUnit, Value, WriteMode};
 use std::sync::Arc;
 use weir_types::YqlType;
 
+/// Starts the [`Name`] of a table that is given as `$name`. No path can hold it.
+pub const NAMED_PATH: char = '\0';
+
 #[derive(Debug, Clone)]
 pub struct Name {
     pub text: String,

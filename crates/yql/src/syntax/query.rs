@@ -189,6 +189,10 @@ impl Parser<'_> {
     }
 
     pub(super) fn table_path(&mut self) -> Result<Name> {
+        if self.kind() == Kind::Binding {
+            let name = self.binding_name()?;
+            return Ok(Name { text: format!("{NAMED_PATH}{}", name.text), ..name });
+        }
         if self.sees("PUBLIC") && self.source(1) == "." {
             self.at += 2;
         }
