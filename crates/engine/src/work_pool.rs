@@ -1,7 +1,7 @@
 //! The memory that running queries and imports share.
 //!
 //! Operators that can spill take all that they are offered, so they divide only part of the pool among them.
-//! The rest is kept for those that cannot, such as the merge that reads their spills.
+//! The rest is kept for those that cannot.
 
 use datafusion::common::{Result, resources_err};
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryLimit, MemoryPool, MemoryReservation};
@@ -33,8 +33,8 @@ fn is_exchange(consumer: &MemoryConsumer) -> bool {
     consumer.can_spill() && consumer.name().starts_with("RepartitionExec")
 }
 
-/// A merge of sorted runs needs a few batches of each, and mostly shares their memory with the sort that
-/// is still charged for them. So it may overdraw the pool.
+/// A merge holds a few batches of a bounded number of runs, but is charged for every buffer that each of them
+/// shares, many times over. So it is never refused either.
 fn is_merge(consumer: &MemoryConsumer) -> bool {
     ["ExternalSorterMerge", "SortPreservingMergeExec"].iter().any(|name| consumer.name().starts_with(name))
 }
@@ -84,8 +84,8 @@ impl MemoryPool for WorkPool {
             let is_first = reservation.size() == 0 && additional <= self.bytes / 2;
             is_first || reservation.size() + additional <= shared_bytes / usage.spillers
         } else {
-            let limit_bytes = if is_merge(consumer) { 2 * self.bytes } else { self.bytes };
-            is_exchange(consumer) || usage.spillable_bytes + usage.other_bytes + additional <= limit_bytes
+            let is_free = usage.spillable_bytes + usage.other_bytes + additional <= self.bytes;
+            is_free || is_exchange(consumer) || is_merge(consumer)
         };
         if !fits {
             return resources_err!("{} cannot have {} kB more, of {self}", consumer.name(), additional.div_ceil(1000));
