@@ -155,6 +155,9 @@ def large(bench: Bench) -> None:
         with bench.weir.served(f"{MEMORY_LIMIT_MIB}MiB") as server:
             big_rate = big.megabytes / timed_import(bench.weir, big, piped=False)
             peak = re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{server}/status").read_text())[0]
+            # The keys are the numbers from 1, so a lost or repeated row shows.
+            ((rows, last),) = bench.weir.query("select count(*), max(id) from t")
+            check_agreement(big.path.name, {"count": [[rows]], "greatest key": [[last]]})
         share, peak_mib = big_rate / usual_rate, int(peak) / 1024
         resident = ratio(peak_mib / MEMORY_LIMIT_MIB, peak_mib <= LARGE_RESIDENT_SHARE * MEMORY_LIMIT_MIB)
         rates = f"{usual_rate:.0f} MB/s", f"{big_rate:.0f} MB/s"

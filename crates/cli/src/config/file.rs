@@ -111,8 +111,12 @@ impl Profiles {
         self.own.active_profile = name.or(hides_inherited.then_some("")).map(Into::into);
     }
 
-    pub fn put(&mut self, name: &str, profile: Profile) {
+    pub fn put(&mut self, name: &str, profile: Profile) -> Result<(), Failure> {
+        if name.is_empty() || name.contains(char::is_control) {
+            return Err(Failure::Misuse(format!("{name:?} cannot be the name of a profile")));
+        }
         self.own.profiles.insert(name.into(), Some(profile));
+        Ok(())
     }
 
     pub fn delete(&mut self, name: &str) -> Result<(), Failure> {

@@ -76,7 +76,6 @@ pub struct Secrets {
 
 #[derive(clap::Args)]
 pub struct Definition {
-    #[arg(value_parser = clap::builder::NonEmptyStringValueParser::new())]
     name: String,
     #[command(flatten)]
     flags: ConnectionFlags,
@@ -117,18 +116,18 @@ impl ProfileCommand {
                     Ok(_) => {
                         Err(Failure::Misuse(format!("Profile \"{name}\" already exists; use `update` or `replace`.")))
                     }
-                    Err(_) => Ok(profiles.put(name, profile)),
+                    Err(_) => profiles.put(name, profile),
                 })
             }
             Self::Replace(definition) => {
                 let profile = definition.profile(global, true)?;
-                location.change(|profiles| Ok(profiles.put(&definition.name, profile)))
+                location.change(|profiles| profiles.put(&definition.name, profile))
             }
             Self::Update { definition, unset } => {
                 let changes = definition.profile(global, false)?;
                 location.change(|profiles| {
                     let kept = unset.apply(profiles.get(&definition.name)?.clone());
-                    Ok(profiles.put(&definition.name, changes.or(kept)))
+                    profiles.put(&definition.name, changes.or(kept))
                 })
             }
             Self::Delete { name, force } => {
