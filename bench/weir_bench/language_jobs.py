@@ -82,5 +82,7 @@ def tpc_h(bench: Bench) -> None:
         ours, theirs = (median_time(bench, system, sql) for system, sql in cases)
         times.append((ours, theirs))
         table.row(str(number), duration(ours), duration(theirs), f"{ours / theirs:.2f}x")
+    for system in (bench.weir, duck):
+        system.query("; ".join(f"drop table {name}" for name in tpch.KEYS))
     ours, theirs = (sum(column) for column in zip(*times, strict=True))
     table.row("Total", duration(ours), duration(theirs), ratio(ours / theirs, ours / theirs <= TPCH_SLOWDOWN))

@@ -155,6 +155,8 @@ class ClickHouse(System):
         self.session = Session(str(folder))
         cores = os.cpu_count()
         self.query(f"set max_threads = {cores}, max_insert_threads = {cores}, max_parsing_threads = {cores}")
+        # By default it would drop the spaces around unquoted text.
+        self.query("set input_format_csv_trim_whitespaces = 0")
         self.query("set use_query_condition_cache = 0, output_format_json_quote_64bit_integers = 0")
 
     def query(self, sql: str) -> Rows:

@@ -26,7 +26,8 @@ mod text_input;
 pub use contract::{Context, Input, MAX_RECORD_BYTES, Progress, Rejected, Sink, Source, Summary, Target};
 pub use options::{BinaryStrings, DateOrder, Escapes, InputFormat, ReadOptions};
 pub use parameters::{
-    Batching, MAX_PARAMETER_BYTES, ParameterFormat, ParameterOptions, ParameterReader, ParameterSets, key_prefix,
+    Batching, MAX_PARAMETER_BYTES, Origin, ParameterFormat, ParameterOptions, ParameterReader, ParameterSets,
+    key_prefix,
 };
 
 use convert::Rules;

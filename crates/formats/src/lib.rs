@@ -9,7 +9,8 @@ mod output;
 mod scan;
 
 pub use input::{
-    Batching, MAX_PARAMETER_BYTES, ParameterFormat, ParameterOptions, ParameterReader, ParameterSets, key_prefix,
+    Batching, MAX_PARAMETER_BYTES, Origin, ParameterFormat, ParameterOptions, ParameterReader, ParameterSets,
+    key_prefix,
 };
 pub use input::{
     BinaryStrings, Context, DateOrder, Escapes, Input, InputFormat, MAX_RECORD_BYTES, Progress, ReadOptions, Rejected,

@@ -24,6 +24,8 @@ pub fn session_state(runtime: Arc<RuntimeEnv>, partitions: usize) -> SessionStat
     options.optimizer.max_passes = 2;
     // Whether a column admits NULL is the YQL type's business, so Arrow's flags need not agree.
     options.execution.skip_physical_aggregate_schema_check = true;
+    // Grouping twice pays only if the first pass removes most rows.
+    options.execution.skip_partial_aggregation_probe_ratio_threshold = 0.35;
     // Filters have moved as far as they may. This rule would also move one that can fail above its guard.
     let mut physical_rules = PhysicalOptimizer::new().rules;
     physical_rules.retain(|rule| rule.name() != "FilterPushdown");

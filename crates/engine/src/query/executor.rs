@@ -5,6 +5,7 @@
 //! and its results are given; nothing after it takes effect.
 
 use super::held::HeldResults;
+use super::read_ahead::for_each_delivery;
 use super::relation::{Run, Shortcut};
 use super::report::{Recorder, Report};
 use super::{Access, Mode, Outline, QueryOptions, ResultSink, Rows};
@@ -14,7 +15,7 @@ use crate::catalog::Tables;
 use arrow::array::{ArrayRef, make_array, new_null_array};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
-use weir_formats::{Batching, Input, ParameterOptions, ParameterReader, ParameterSets};
+use weir_formats::{Batching, Input, Origin, ParameterOptions, ParameterReader, ParameterSets};
 use weir_lower::Bindings;
 use weir_store::{Durability, Transaction};
 use weir_types::{Column, Error, ErrorKind, Result, bail};
@@ -116,18 +117,22 @@ impl<'a> Executor<'a> {
             has_changes: !only_reads(statements),
             has_several_results: results > usize::from(!repeats),
         })?;
-        let is_needed =
-            |executor: &Self| !(executor.sink.is_closed() && only_reads(&executor.compiled.script.statements));
-        while is_needed(&self)
-            && let Some(sets) = reader.next(self.session.cancel.flag())?
-        {
-            let executed = self.execute_all(&reader, &sets);
-            let released = self.release();
+        let (fixed, origin, cancel) = (reader.fixed().to_vec(), reader.origin(), &self.session.cancel);
+        let mut take = |sets: ParameterSets| {
+            let executed = self.execute_all(&fixed, &sets, &origin);
             // A failure to sync matters more than the line that failed after it.
-            match released {
+            match self.release() {
                 Err(error) if error.kind != ErrorKind::Cancelled || executed.is_ok() => return Err(error),
                 _ => executed?,
             }
+            Ok(!(self.sink.is_closed() && only_reads(&self.compiled.script.statements)))
+        };
+        if repeats {
+            for_each_delivery(reader, cancel, take)?;
+        } else {
+            while let Some(sets) = reader.next(cancel.flag())?
+                && take(sets)?
+            {}
         }
         Ok(self.recorder.finish())
     }
@@ -137,13 +142,10 @@ impl<'a> Executor<'a> {
         run.statements(&self.compiled.script.statements, &mut Discard)
     }
 
-    fn execute_all(&mut self, reader: &ParameterReader, sets: &ParameterSets) -> Result<()> {
+    fn execute_all(&mut self, fixed: &[Option<ArrayRef>], sets: &ParameterSets, origin: &Origin) -> Result<()> {
         let count = sets.lines.len();
-        let shortcuts = if count > 1 && self.options.mode == Mode::Run {
-            self.shortcuts(reader.fixed(), sets)?
-        } else {
-            Vec::new()
-        };
+        let shortcuts =
+            if count > 1 && self.options.mode == Mode::Run { self.shortcuts(fixed, sets)? } else { Vec::new() };
         if let ([Statement::Select { columns, .. }], [shortcut]) =
             (&self.compiled.script.statements[..], &shortcuts[..])
             && self.sink.joins_result_sets()
@@ -154,10 +156,10 @@ impl<'a> Executor<'a> {
         self.synced_at = Instant::now();
         for (set, &lines) in sets.lines.iter().enumerate() {
             let mut varying = sets.arrays.iter().map(|array| array.slice(set, 1));
-            let values = reader.fixed().iter().filter_map(|fixed| fixed.clone().or_else(|| varying.next()));
+            let values = fixed.iter().filter_map(|fixed| fixed.clone().or_else(|| varying.next()));
             let bindings = Bindings::new(values.collect());
             self.timed(|executor| executor.execute(&bindings, &shortcuts, set))
-                .map_err(|error| reader.locate(error, lines))?;
+                .map_err(|error| origin.locate(error, lines))?;
             // Once a timeout has cancelled the session, results that are still held cannot be given.
             let is_at_risk = self.options.timeout.is_some() && self.held.mark() > 0;
             if self.synced_at.elapsed() > SYNC_INTERVAL || self.held.is_full() || is_at_risk {

@@ -7,6 +7,7 @@ mod change;
 mod executor;
 mod held;
 mod planned;
+mod read_ahead;
 mod relation;
 mod report;
 mod rows;

@@ -102,11 +102,22 @@ impl ParameterReader {
         }
     }
 
-    /// Says where in the input an execution's parameters were, if there are several executions.
-    pub fn locate(&self, error: Error, lines: (u64, u64)) -> Error {
-        match &self.stream {
-            Some(stream) => stream.locate(error, lines),
+    pub fn origin(&self) -> Origin {
+        self.stream.as_ref().map(Stream::origin).unwrap_or_default()
+    }
+}
+
+/// The name of an input that has an execution's parameters on each line.
+#[derive(Default)]
+pub struct Origin(Option<String>);
+
+impl Origin {
+    /// Says on which lines the parameters of a failed execution were, if there are several executions.
+    pub fn locate(&self, error: Error, (first, last): (u64, u64)) -> Error {
+        match &self.0 {
             None => error,
+            Some(name) if first == last => error.context(format!("{name}, line {first}")),
+            Some(name) => error.context(format!("{name}, lines {first} to {last}")),
         }
     }
 }
@@ -149,7 +160,7 @@ impl Stream {
                     lines.push((line, line));
                     started.get_or_insert_with(Instant::now);
                 }
-                Err(error) => self.failure = Some(self.locate(error, (line, line))),
+                Err(error) => self.failure = Some(self.origin().locate(error, (line, line))),
             }
             if bytes > MAX_PARAMETER_BYTES && self.batching != Batching::Iterative {
                 let limit = MAX_PARAMETER_BYTES >> 20;
@@ -186,12 +197,8 @@ impl Stream {
         Ok(Some(ParameterSets { arrays: arrays.collect::<Result<_>>()?, lines: vec![(first, last)] }))
     }
 
-    fn locate(&self, error: Error, (first, last): (u64, u64)) -> Error {
-        match self.frames.is_unframed() {
-            true => error,
-            false if first == last => error.context(format!("{}, line {first}", self.name)),
-            false => error.context(format!("{}, lines {first} to {last}", self.name)),
-        }
+    fn origin(&self) -> Origin {
+        Origin((!self.frames.is_unframed()).then(|| self.name.clone()))
     }
 }
 

@@ -9,6 +9,7 @@ use weir_types::{Result, error};
 use weir_yql::LikePiece::{Many, One, Text};
 use weir_yql::{Pattern, compile_pattern, like_pieces};
 
+#[derive(Clone)]
 pub enum Matcher {
     Equals(Vec<u8>),
     /// A pattern with `%` but no `_`: its start, the texts that follow in order, and its end.
@@ -73,7 +74,10 @@ pub fn test(call: &Call, compile: impl Fn(&[u8], &[u8]) -> Result<Matcher>) -> R
     if let Some((pattern, escape)) =
         source(0).filter(|_| call.args[1..].iter().all(|arg| arg.is_scalar) && texts.array.len() == call.rows)
     {
-        let matcher = call.prepared(1, || compile(pattern, escape))?;
+        let shared = call.prepared(1, || compile(pattern, escape))?;
+        // Threads that share a regular expression take a lock for every row; a copy costs less on a large batch.
+        let own = (call.rows >= 1024).then(|| Matcher::clone(&shared));
+        let matcher = own.as_ref().unwrap_or(&shared);
         return Ok(Arc::new(BooleanArray::from_unary(&texts.array, |text| matcher.matches(text))));
     }
     let mut last: Option<(_, Matcher)> = None;
