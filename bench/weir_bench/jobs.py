@@ -71,7 +71,7 @@ def timed_import(system: System, data: Dataset, piped: bool) -> float:
     os.sync()
 
     def through_cat() -> None:
-        with subprocess.Popen(["cat", data.path], stdout=subprocess.PIPE) as cat:
+        with subprocess.Popen(["cat", data.path], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as cat:
             system.load(data, cat.stdout)
 
     return seconds(through_cat if piped else lambda: system.load(data, None))
