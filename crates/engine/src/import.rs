@@ -70,7 +70,17 @@ impl Session<'_> {
             }
             None => weir_formats::read(inputs, &options.read, &import.start_on_existing()?, context, &import),
         };
-        read.and_then(|summary| import.commit().map(|()| summary)).map_err(|mut error| {
+        let committed = read.and_then(|summary| {
+            // No bytes at all are what a failed producer leaves.
+            if options.overwrite && summary.bytes == 0 {
+                bail!(
+                    BadRequest,
+                    "the input is empty, so --overwrite would only delete every row; use DELETE FROM for that"
+                );
+            }
+            import.commit().map(|()| summary)
+        });
+        committed.map_err(|mut error| {
             if let rows @ 1.. = import.committed_rows.load(Relaxed) {
                 error.message += &format!("\nThe first {rows} rows were committed before this, and stay in the table.");
             }
