@@ -6,6 +6,7 @@ mod arrow_form;
 mod error;
 mod range;
 pub mod text;
+pub mod topic;
 mod yql_type;
 
 pub use arrow_form::arrow_schema;
