@@ -1,7 +1,7 @@
 //! An open database, and the sessions that use it.
 
-use crate::Cancel;
 use crate::memory::{MERGE_WIDTH, Memory};
+use crate::{CallerContext, Cancel};
 use datafusion::execution::SessionState;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use parking_lot::Mutex;
@@ -30,6 +30,7 @@ pub struct Engine {
 pub struct Session<'a> {
     pub(crate) engine: &'a Engine,
     pub(crate) cancel: Cancel,
+    pub caller: CallerContext,
 }
 
 impl Engine {
@@ -50,8 +51,8 @@ impl Engine {
         })
     }
 
-    pub fn session(&self, cancel: Cancel) -> Session<'_> {
-        Session { engine: self, cancel }
+    pub fn session(&self, cancel: Cancel, caller: CallerContext) -> Session<'_> {
+        Session { engine: self, cancel, caller }
     }
 
     pub fn close(&self) -> Result<()> {

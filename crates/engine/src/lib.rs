@@ -4,6 +4,7 @@
 //! is spread over the engine's own threads. Nothing here knows how a call arrived.
 
 mod alter;
+mod caller;
 mod cancel;
 mod catalog;
 mod engine;
@@ -13,6 +14,7 @@ mod query;
 mod scheme;
 mod work_pool;
 
+pub use caller::CallerContext;
 pub use cancel::Cancel;
 pub use engine::{Engine, STACK_BYTES, Session};
 pub use import::{ImportObserver, ImportOptions, InferOptions};

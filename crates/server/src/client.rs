@@ -7,10 +7,12 @@ use crate::local::{Directory, LOCK};
 use crate::protocol::*;
 use bytes::Bytes;
 use hyper_util::rt::{TokioExecutor, TokioIo};
+use rustix::fs::Mode;
 use std::io::{self, Read};
 use std::os::unix::net::UnixStream;
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
+use weir_engine::CallerContext;
 use weir_types::{Error, Result, bail, error};
 
 /// Opens an input, on the thread that will read it: opening a named pipe blocks.
@@ -95,7 +97,7 @@ fn call(
     if command.get().len() > MAX_MESSAGE_BYTES - PIECE_BYTES {
         bail!(BadRequest, "the command is larger than the limit of {} MiB; split it", MAX_MESSAGE_BYTES >> 20);
     }
-    let request = Request { build: Build::current(), settings, command };
+    let request = Request { build: Build::current(), settings, caller: own_context(), command };
     let lost = |cause: &str| {
         let log = directory.log_path();
         error!(
@@ -133,6 +135,17 @@ fn call(
             }
         }
     })
+}
+
+fn own_context() -> CallerContext {
+    // The mask can be read only by setting it. No other thread makes files meanwhile.
+    let umask = rustix::process::umask(Mode::RWXG | Mode::RWXO);
+    rustix::process::umask(umask);
+    CallerContext {
+        directory: std::env::current_dir().ok().map(Into::into),
+        umask: umask.bits() as _,
+        environment: std::env::vars_os().collect(),
+    }
 }
 
 async fn open_call(socket: UnixStream, uploads: mpsc::Receiver<Upload>) -> tonic::Result<tonic::Streaming<Reply>> {

@@ -8,11 +8,11 @@ use crate::local::Handle;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use std::time::{Duration, SystemTime};
-use weir_engine::MIN_MEMORY_LIMIT_BYTES;
 pub use weir_engine::{
     Access, Entry, EntryKind, ImportOptions, InferOptions, Mode, PathDescription, QueryOptions, Report,
     TableDescription, TableRange, default_memory_limit_bytes,
 };
+use weir_engine::{CallerContext, MIN_MEMORY_LIMIT_BYTES};
 use weir_formats::{OutputFormat, ParameterOptions, Summary};
 use weir_types::{Error, Result, bail};
 
@@ -31,6 +31,8 @@ pub(crate) const PIECE_BYTES: usize = 256 << 10;
 pub(crate) struct Request {
     pub build: Build,
     pub settings: Settings,
+    #[serde(default)]
+    pub caller: CallerContext,
     /// A [`Command`], left as JSON until the server has decided to run it.
     pub command: Box<serde_json::value::RawValue>,
 }

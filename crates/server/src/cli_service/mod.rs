@@ -19,7 +19,7 @@ use std::time::Duration;
 use tokio::sync::mpsc;
 use tokio_stream::{StreamExt, wrappers::ReceiverStream};
 use tonic::{Status, Streaming};
-use weir_engine::{Engine, Session};
+use weir_engine::{CallerContext, Engine, Session};
 use weir_types::{Result, bail, error};
 
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(100);
@@ -78,19 +78,21 @@ impl CliService {
                 let command = command.map_err(|cause| {
                     error!(Unsupported, "another version of Weir is serving this directory ({cause}); try `weir stop`")
                 })?;
-                return self.supervise(command, Arc::new(Link::new(uploads, replies))).await.map(Reply::Done);
+                let link = Arc::new(Link::new(uploads, replies));
+                return self.supervise(command, request.caller, link).await.map(Reply::Done);
             }
         }
         Ok(Reply::Done(Outcome::Finished))
     }
 
     /// Runs a command on its own thread, reports its progress, and cancels it when there is cause.
-    async fn supervise(&self, command: Command, link: Arc<Link>) -> Result<Outcome> {
+    async fn supervise(&self, command: Command, caller: CallerContext, link: Arc<Link>) -> Result<Outcome> {
         let reports_progress = matches!(command, Command::Import { .. });
         let mut work = tokio::task::spawn_blocking({
             let (engine, link) = (self.engine.clone(), link.clone());
             move || {
-                run(&engine.session(link.cancel.clone()), command, &link).map_err(|error| link.cancel.explain(error))
+                run(&engine.session(link.cancel.clone(), caller), command, &link)
+                    .map_err(|error| link.cancel.explain(error))
             }
         })
         .map(|joined| joined.map_err(|panic| error!(Internal, "{panic}"))?);
