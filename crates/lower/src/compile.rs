@@ -296,6 +296,18 @@ pub fn values_array<'v>(values: impl Iterator<Item = &'v Value>, ty: &YqlType) -
     text::array_of(ty, &mut values)
 }
 
+/// What [`Catalog::evaluate`](weir_yql::Catalog::evaluate) asks for.
+pub fn constant_value(constant: &Expr) -> Option<Value> {
+    let value = Compiler::new(&Bindings::new(Vec::new())).compile(constant).ok()?.evaluate(&Frame::new(1)).ok()?;
+    match constant.ty.required() {
+        _ if value.array.is_null(0) => Some(Value::Null),
+        YqlType::Bool => value.bools().get(0).map(Value::Bool),
+        ty if ty.is_float() => value.reals().ok()?.get(0).map(|real| Value::Real(real.to_bits())),
+        ty if ty.range().is_some() => Some(Value::Int(kernel::digits(&value.array).ok()?.value(0))),
+        _ => value.bytes().get(0).map(|bytes| Value::Bytes(bytes.into())),
+    }
+}
+
 fn simplified_call(function: Function, args: Vec<Arc<Node>>, ty: YqlType) -> Arc<Node> {
     match (function, &args[..]) {
         (Function::Cast, [value])

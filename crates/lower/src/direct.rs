@@ -9,7 +9,7 @@ use arrow::datatypes::{DataType, SchemaRef};
 use itertools::Itertools;
 use std::{collections::BTreeSet, sync::Arc};
 use weir_types::{Result, arrow_schema, error};
-use weir_yql::{Relation, Step};
+use weir_yql::{Relation, Step, TableKind};
 
 /// A compiled relation. It computes only the columns that its result needs.
 pub struct Direct {
@@ -24,6 +24,7 @@ pub struct Direct {
 #[derive(Debug, Clone)]
 pub struct DirectScan {
     pub path: String,
+    pub kind: TableKind,
     /// Positions in the table's schema, ascending.
     pub columns: Vec<usize>,
     /// What every row of the result passes, by position in the table's schema.
@@ -86,7 +87,7 @@ impl Direct {
         }
         let mut compile = |expr| compiler.compile(expr).inspect(|node| needed.extend(&node.slots));
         let stage = match &relation.step {
-            Step::Scan { path, .. } => {
+            Step::Scan { path, schema } => {
                 let filters = self
                     .stages
                     .iter()
@@ -95,7 +96,8 @@ impl Direct {
                 let tests = tests
                     .filter_map(|(id, test)| Some((relation.fields.iter().position(|field| field.id == id)?, test)));
                 self.inputs = wanted.iter().map(|index| own[*index]).collect();
-                self.scan = Some(DirectScan { path: path.clone(), tests: tests.collect(), columns: wanted });
+                self.scan =
+                    Some(DirectScan { path: path.clone(), kind: schema.kind, tests: tests.collect(), columns: wanted });
                 return Ok(());
             }
             Step::Values(rows) => {
@@ -150,18 +152,29 @@ impl Direct {
 
     /// The whole result, from all the rows of the scan that may pass its tests.
     pub fn evaluate(&self, rows: Option<&RecordBatch>) -> Result<RecordBatch> {
-        self.run(&self.stages, rows)
+        self.run(
+            &self.stages,
+            rows.map_or(0, RecordBatch::num_rows),
+            rows.iter().flat_map(|rows| rows.columns()).cloned(),
+        )
     }
 
     /// The result for some of the rows of the scan, without the final limit.
     pub fn evaluate_rows(&self, rows: &RecordBatch) -> Result<RecordBatch> {
-        self.run(self.row_stages(), Some(rows))
+        self.evaluate_columns(rows.num_rows(), rows.columns().iter().cloned())
     }
 
-    fn run(&self, stages: &[Stage], rows: Option<&RecordBatch>) -> Result<RecordBatch> {
-        let mut frame = Frame::new(rows.map_or(0, RecordBatch::num_rows));
-        let columns = rows.iter().flat_map(|rows| rows.columns()).cloned().map(Datum::rows);
-        frame.values.extend(self.inputs.iter().copied().zip(columns));
+    pub(crate) fn evaluate_columns(
+        &self,
+        rows: usize,
+        columns: impl IntoIterator<Item = ArrayRef>,
+    ) -> Result<RecordBatch> {
+        self.run(self.row_stages(), rows, columns)
+    }
+
+    fn run(&self, stages: &[Stage], rows: usize, columns: impl IntoIterator<Item = ArrayRef>) -> Result<RecordBatch> {
+        let mut frame = Frame::new(rows);
+        frame.values.extend(self.inputs.iter().copied().zip(columns.into_iter().map(Datum::rows)));
         let frame = stages.iter().try_fold(frame, |frame, stage| stage.run(frame))?;
         let column =
             |slot| frame.values.get(slot).ok_or_else(|| error!(Internal, "{slot:?} has no value"))?.expand(frame.rows);

@@ -14,10 +14,12 @@ mod narrow;
 mod per_set;
 mod plan;
 mod session;
+mod transform;
 
-pub use compile::{Bindings, Test, values_array};
+pub use compile::{Bindings, Test, constant_value, values_array};
 pub use direct::{Direct, DirectScan};
 pub use expr::column_test;
 pub use per_set::{Lookup, PerSet};
 pub use plan::{Tables, logical_plan};
 pub use session::{from_datafusion, session_state, to_datafusion};
+pub use transform::{Transform, Transformed};

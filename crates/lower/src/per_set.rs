@@ -11,7 +11,7 @@ use arrow::datatypes::{DataType, SchemaRef};
 use itertools::Itertools;
 use std::sync::Arc;
 use weir_types::{Result, arrow_schema};
-use weir_yql::{Comparison, Expr, Field, Function, Relation, Step, TypeClass};
+use weir_yql::{Comparison, Expr, Field, Function, Relation, Step, TableKind, TypeClass};
 
 /// Named expressions are evaluated wherever they are used here, so their whole size counts.
 const MAX_NODES: usize = 100_000;
@@ -89,7 +89,9 @@ impl PerSet {
 
     fn reading(mut self, source: &Relation) -> Result<Option<Self>> {
         let Step::Scan { path, schema, .. } = &source.step else { return Ok(Some(self)) };
-        let Some(Stage::Filter(filter)) = self.stages.first() else { return Ok(None) };
+        let (Some(Stage::Filter(filter)), TableKind::Table) = (self.stages.first(), schema.kind) else {
+            return Ok(None);
+        };
         let key =
             |&position: &usize| filter.conjuncts().iter().find_map(|test| fixed_value(test, &source.fields[position]));
         let Some(keys) = schema.key.iter().map(key).collect::<Option<Vec<_>>>() else { return Ok(None) };

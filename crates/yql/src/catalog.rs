@@ -1,7 +1,9 @@
-//! What the compiler knows of a database: table schemas and views, by path.
+//! What the compiler knows of a database: its tables, topics, views and transfers, by path.
 
+use crate::{Expr, Value};
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use weir_types::topic::MessageField;
 use weir_types::{Column, Result, YqlType, bail};
 
 /// The name of the hidden key of a table declared without one. No declared column can have it.
@@ -10,7 +12,7 @@ pub const ROW_NUMBER_COLUMN: &str = "__ydb_row";
 const DATABASE: &str = "local";
 
 pub trait Catalog {
-    /// The table at a normalised path.
+    /// The table, topic or system table at a normalised path. A changefeed is found through its table.
     fn table(&self, path: &str) -> Option<Arc<TableSchema>>;
 
     /// The text of the view at a normalised path.
@@ -18,12 +20,34 @@ pub trait Catalog {
         None
     }
 
+    /// The path of the table that the transfer at a normalised path writes.
+    fn transfer(&self, _path: &str) -> Option<String> {
+        None
+    }
+
+    /// The value of an expression of a primitive type that reads no row, if it has one.
+    /// The compiler has no kernels, so without this a setting or a member's name must be a literal.
+    fn evaluate(&self, _constant: &Expr) -> Option<Value> {
+        None
+    }
+
     /// The path of every table. Called only to suggest one in an error.
     fn paths(&self) -> Vec<String>;
 }
 
+/// What FROM can read. Only a `Table` has a key, or can be written.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum TableKind {
+    #[default]
+    Table,
+    Topic,
+    Changefeed,
+    System,
+}
+
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct TableSchema {
+    pub kind: TableKind,
     /// In declared order, then the row number if the table has no declared key.
     pub columns: Vec<Column>,
     /// Positions in `columns`, in key order.
@@ -32,6 +56,7 @@ pub struct TableSchema {
     pub defaulted: BTreeSet<String>,
     pub indexes: BTreeSet<String>,
     pub families: BTreeSet<String>,
+    pub changefeeds: BTreeSet<String>,
 }
 
 impl TableSchema {
@@ -42,6 +67,15 @@ impl TableSchema {
             columns.push(Column::new(ROW_NUMBER_COLUMN, YqlType::Uint64));
         }
         Self { columns, key, ..Self::default() }
+    }
+
+    /// A column for each of [`MessageField::ALL`].
+    pub fn topic() -> Self {
+        Self { kind: TableKind::Topic, columns: MessageField::ALL.map(MessageField::column).into(), ..Self::default() }
+    }
+
+    pub fn system(columns: Vec<Column>) -> Self {
+        Self { kind: TableKind::System, columns, ..Self::default() }
     }
 
     pub fn is_keyless(&self) -> bool {

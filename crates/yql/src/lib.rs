@@ -11,10 +11,11 @@ pub mod limits;
 mod plan;
 mod syntax;
 
-pub use catalog::{Catalog, ROW_NUMBER_COLUMN, TableSchema, normalize_path};
+pub use catalog::{Catalog, ROW_NUMBER_COLUMN, TableKind, TableSchema, normalize_path};
 pub use check::TypeClass;
 pub use library::*;
 pub use plan::*;
+pub use syntax::Place;
 
 use weir_types::Result;
 
@@ -35,6 +36,12 @@ pub fn compile(text: &str, catalog: &dyn Catalog, dialect: Dialect) -> Result<Sc
 /// The rest of a script whose first `ended` transactions have run, and show in `catalog`.
 pub fn compile_after(text: &str, catalog: &dyn Catalog, dialect: Dialect, ended: usize) -> Result<Script> {
     let script =
-        syntax::parse(text, dialect).and_then(|statements| check::script(&statements, catalog, dialect, ended));
+        syntax::parse(text, dialect).and_then(|statements| check::script(text, &statements, catalog, dialect, ended));
     script.map_err(|fault| fault.into_error(text))
+}
+
+/// The text of a [`TransferChange::Lambda`](weir_types::topic::TransferChange), checked against the table it writes.
+/// `catalog` is asked only to evaluate constants.
+pub fn compile_transfer(text: &str, target: &TableSchema, catalog: &dyn Catalog) -> Result<Transformation> {
+    check::transformation(text, target, catalog).map_err(|fault| fault.into_error(text))
 }

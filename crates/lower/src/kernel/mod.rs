@@ -23,7 +23,7 @@ mod unicode;
 mod url;
 mod views;
 
-pub use cast::cast;
+pub use cast::{cast, digits};
 use compare::plain_nans;
 pub use compare::plain_zeros;
 pub use datum::Datum;

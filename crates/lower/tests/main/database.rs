@@ -25,12 +25,20 @@ impl Catalog for Database {
         self.tables.get(path).map(|(schema, _)| schema.clone())
     }
 
+    fn evaluate(&self, constant: &weir_yql::Expr) -> Option<weir_yql::Value> {
+        weir_lower::constant_value(constant)
+    }
+
     fn paths(&self) -> Vec<String> {
         self.tables.keys().cloned().collect()
     }
 }
 
 impl Database {
+    pub fn add(&mut self, path: &str, schema: TableSchema, rows: RecordBatch) {
+        self.tables.insert(path.into(), (Arc::new(schema), vec![rows]));
+    }
+
     pub fn execute(&mut self, text: &str) -> Result<Vec<(Vec<Column>, Rows)>> {
         let (mut results, bindings) = (Vec::new(), Bindings::new(self.parameters.clone()));
         for statement in weir_yql::compile(text, self, Dialect::Query)?.statements {
@@ -97,7 +105,7 @@ impl Database {
     }
 }
 
-fn to_rows(batch: &RecordBatch, columns: &[Column]) -> Rows {
+pub fn to_rows(batch: &RecordBatch, columns: &[Column]) -> Rows {
     let row =
         |row| batch.columns().iter().zip(columns).map(|(array, column)| to_json(array, row, &column.ty)).collect();
     (0..batch.num_rows()).map(row).collect()

@@ -4,6 +4,7 @@ mod cases;
 mod database;
 mod properties;
 mod pushdown;
+mod transform;
 
 use database::Database;
 use itertools::Itertools;

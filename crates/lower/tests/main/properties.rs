@@ -58,8 +58,10 @@ fn no_call_panics_or_fails_internally() {
         "Interval('-PT1S')", "[]", "[1, NULL]", "Just(['a'])", "[('a', 1)]", "{'a': 1}", "(1, 'a')", "<|a: 1|>", "'{\"a\":[1]}'j",
         "($x) -> ($x)",
     ];
-    let manual = weir_yql::manual();
-    let functions = manual.lines().filter_map(|line| line.strip_prefix("| `")?.split('`').next()).skip(6);
+    let functions = weir_yql::functions()
+        .filter(|own| own.group != "Export")
+        .unique_by(|own| (own.signature, own.summary))
+        .map(|own| own.name);
     let calls = functions.flat_map(|name| {
         ["(#1)", "(#1, #2)", "(#1, #2, #3)", "(#2)(#1)"].map(|args| (name.to_owned(), args.to_owned()))
     });

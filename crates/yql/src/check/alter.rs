@@ -4,13 +4,14 @@
 //! Rules that depend on rows, or on how the parts fit together, are the store's.
 
 use super::convert::assign;
-use super::ddl::{choice, declared_column};
+use super::ddl::declared_column;
+use super::setting::choice;
 use super::write::{position, positions};
 use super::{Arg, Checker, Object};
 use crate::syntax::{Result, ast, fail, fault, suggestion};
 use crate::{Alteration, Partitioning, Statement, TableSchema, Value};
 use itertools::Itertools;
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 use weir_types::text::MICROS_PER_SECOND;
 use weir_types::{Column, YqlType};
 
@@ -105,10 +106,16 @@ impl Checker<'_> {
                     is_unique: *is_unique,
                 }
             }
-            ast::Alteration::DropIndex(name) => Alteration::DropIndex(remove_index_name(schema, name)?),
+            ast::Alteration::DropIndex(name) => Alteration::DropIndex(remove_name(&mut schema.indexes, "index", name)?),
             ast::Alteration::RenameIndex { from, to } => {
                 add_index_name(schema, to)?;
-                Alteration::RenameIndex { from: remove_index_name(schema, from)?, to: to.text.clone() }
+                Alteration::RenameIndex { from: remove_name(&mut schema.indexes, "index", from)?, to: to.text.clone() }
+            }
+            ast::Alteration::AddChangefeed(name, settings) => {
+                Alteration::AddChangefeed(self.add_changefeed(schema, name, settings)?)
+            }
+            ast::Alteration::DropChangefeed(name) => {
+                Alteration::DropChangefeed(remove_name(&mut schema.changefeeds, "changefeed", name)?)
             }
             ast::Alteration::Ttl { after, column, unit, .. } => {
                 find(schema, column)?;
@@ -164,11 +171,9 @@ impl Checker<'_> {
     }
 
     fn whole_seconds(&mut self, interval: &ast::Expr) -> Result<u64> {
-        let (value, second) = (self.expr(interval)?, i128::from(MICROS_PER_SECOND));
-        match (value.ty.required(), value.as_literal()) {
-            (YqlType::Interval | YqlType::Interval64, Some(&Value::Int(micros)))
-                if micros >= 0 && micros % second == 0 =>
-            {
+        let second = i128::from(MICROS_PER_SECOND);
+        match self.constant_count(interval)? {
+            Some((YqlType::Interval | YqlType::Interval64, micros)) if micros >= 0 && micros % second == 0 => {
                 Ok((micros / second) as u64)
             }
             _ => fail!(interval.span, "expected whole seconds, none or more, as in Interval(\"P7D\")"),
@@ -199,16 +204,22 @@ pub(super) fn set_family(schema: &TableSchema, column: &ast::Name, family: &ast:
         .map(|()| Alteration::SetFamily { column: column.text.clone(), family: family.text.clone() })
 }
 
-fn add_index_name(schema: &mut TableSchema, name: &ast::Name) -> Result<()> {
-    if !schema.indexes.insert(name.text.clone()) {
-        fail!(name.span, "the table already has an index `{}`", name.text);
+/// An index and a changefeed are both read at `table/name`, so they cannot share a name.
+pub(super) fn check_unused(schema: &TableSchema, name: &ast::Name) -> Result<()> {
+    for (names, noun) in [(&schema.indexes, "an index"), (&schema.changefeeds, "a changefeed")] {
+        if names.contains(&name.text) {
+            fail!(name.span, "the table already has {noun} `{}`", name.text);
+        }
     }
     Ok(())
 }
 
-fn remove_index_name(schema: &mut TableSchema, name: &ast::Name) -> Result<String> {
-    let removed = schema.indexes.take(&name.text);
-    removed.ok_or_else(|| {
-        fault!(name.span, "the table has no index `{}`{}", name.text, suggestion(&name.text, &schema.indexes))
-    })
+fn add_index_name(schema: &mut TableSchema, name: &ast::Name) -> Result<()> {
+    check_unused(schema, name).map(|()| _ = schema.indexes.insert(name.text.clone()))
+}
+
+fn remove_name(names: &mut BTreeSet<String>, noun: &str, name: &ast::Name) -> Result<String> {
+    let removed = names.take(&name.text);
+    removed
+        .ok_or_else(|| fault!(name.span, "the table has no {noun} `{}`{}", name.text, suggestion(&name.text, &*names)))
 }

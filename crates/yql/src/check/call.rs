@@ -182,6 +182,9 @@ impl Checker<'_> {
     pub(super) fn args(&mut self, args: &[ast::Aliased]) -> Result<Vec<Arg>> {
         let mut checked = Vec::with_capacity(args.len());
         for ast::Aliased { expr, alias } in args {
+            if let Some((transfer, name)) = self.transfer.as_mut().zip(alias.as_ref()) {
+                transfer.members.insert(name.text.clone(), expr.span);
+            }
             checked.push(Arg {
                 name: alias.as_ref().map(|name| name.text.clone()),
                 term: self.term(expr)?,

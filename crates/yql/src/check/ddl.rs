@@ -2,14 +2,15 @@
 
 use super::alter::set_family;
 use super::convert::assign;
+use super::setting::{check_distinct, choice, known_setting};
 use super::types::{TypeClass, is_comparable};
 use super::write::positions;
-use super::{Arg, Checker, Object};
-use crate::syntax::{Result, ast, fail, fault, suggestion};
-use crate::{Alteration, CreateTable, Partitioning, Statement, TableSchema, Value};
+use super::{Checker, Object};
+use crate::syntax::{Result, ast, fail, fault};
+use crate::{Alteration, CreateTable, Partitioning, Statement, TableKind, TableSchema, Value};
 use itertools::Itertools;
 use std::sync::Arc;
-use weir_types::{Column, ErrorKind, YqlType};
+use weir_types::{Column, YqlType};
 
 const MAX_PARTITIONS: u64 = 10_000;
 
@@ -40,6 +41,8 @@ impl Checker<'_> {
                 self.create_view(path, *if_not_exists, settings, (query, text))
             }
             ast::Schema::DropView { path, if_exists } => self.drop_view(path, *if_exists),
+            ast::Schema::Topic(statement) => self.topic_statement(statement),
+            ast::Schema::Transfer(statement) => self.transfer_statement(statement),
         }
     }
 
@@ -53,18 +56,6 @@ impl Checker<'_> {
     /// A TEMP table goes before its transaction commits, so no one else sees it and no crash leaves it behind.
     pub(super) fn drop_temporaries(&mut self) -> Vec<Statement> {
         std::mem::take(&mut self.temporaries).into_iter().map(|path| self.drop_table(path)).collect()
-    }
-
-    /// A path at which there is no table or view.
-    pub(super) fn free_path(&self, name: &ast::Name) -> Result<String> {
-        let path = self.path(name)?;
-        let kind = match self.find(&path) {
-            None if path.is_empty() => fail!(name.span, "this path is the database itself"),
-            None => return Ok(path),
-            Some(Object::Table(_)) => "table",
-            Some(Object::View(_)) => "view",
-        };
-        Err(name.span.fault(ErrorKind::Scheme, format!("{kind} `{path}` already exists")))
     }
 
     fn create_table(&mut self, table: &ast::CreateTable) -> Result<Option<CreateTable>> {
@@ -85,7 +76,9 @@ impl Checker<'_> {
         }
         let mut schema = TableSchema::new(columns.clone(), key.clone());
         let (partitioning, alterations) = self.definition(table, &mut schema)?;
-        if table.if_not_exists && matches!(self.find(&self.path(&table.path)?), Some(Object::Table(_))) {
+        if table.if_not_exists
+            && self.find(&self.path(&table.path)?).and_then(|found| found.kind()) == Some(TableKind::Table)
+        {
             return Ok(None);
         }
         let path = self.free_path(&table.path)?;
@@ -115,9 +108,7 @@ impl Checker<'_> {
             ast::Alteration::Set(name, _) | ast::Alteration::Ttl { name, .. } => Some(name),
             _ => None,
         });
-        if let Some(name) = settings.duplicates_by(|name| name.text.to_uppercase()).next() {
-            fail!(name.span, "{} is set twice", name.text);
-        }
+        check_distinct(settings)?;
         let (mut partitioning, mut alterations) = (Partitioning::default(), Vec::new());
         for part in &table.alterations {
             match part {
@@ -162,7 +153,7 @@ impl Checker<'_> {
             }
             "KEY_BLOOM_FILTER" => return recorded(switches[choice(value, &switches)?]),
             "READ_REPLICAS_SETTINGS" => {
-                let text = Arg::new(self.expr(value)?, value.span).text()?;
+                let text = self.constant_arg(value)?.text()?;
                 let count = text.strip_prefix("PER_AZ:").or(text.strip_prefix("ANY_AZ:"));
                 if count.is_none_or(|count| count.trim().parse::<u32>().is_err()) {
                     fail!(value.span, "expected \"PER_AZ:count\" or \"ANY_AZ:count\"");
@@ -172,13 +163,13 @@ impl Checker<'_> {
             "AUTO_PARTITIONING_BY_SIZE" => partitioning.by_size = enabled()?,
             "AUTO_PARTITIONING_BY_LOAD" => partitioning.by_load = enabled()?,
             "AUTO_PARTITIONING_PARTITION_SIZE_MB" => {
-                partitioning.partition_size_mb = Some(self.count(value, u32::MAX.into())?)
+                partitioning.partition_size_mb = Some(self.count(value, 1..=u32::MAX.into())?)
             }
             "AUTO_PARTITIONING_MIN_PARTITIONS_COUNT" | "PARTITION_COUNT" => {
-                partitioning.min_partitions = Some(self.count(value, MAX_PARTITIONS)?);
+                partitioning.min_partitions = Some(self.count(value, 1..=MAX_PARTITIONS)?);
             }
             "AUTO_PARTITIONING_MAX_PARTITIONS_COUNT" => {
-                partitioning.max_partitions = Some(self.count(value, u32::MAX.into())?)
+                partitioning.max_partitions = Some(self.count(value, 1..=u32::MAX.into())?)
             }
             _ if !partitioning.split_keys.is_empty() => {
                 fail!(name.span, "give UNIFORM_PARTITIONS or PARTITION_AT_KEYS, not both")
@@ -189,7 +180,7 @@ impl Checker<'_> {
                     Some(YqlType::Uint64) => 1 << 64,
                     _ => fail!(name.span, "UNIFORM_PARTITIONS needs a key whose first column is Uint32 or Uint64"),
                 };
-                let count = i128::from(self.count(value, MAX_PARTITIONS)?);
+                let count = i128::from(self.count(value, 1..=MAX_PARTITIONS)?);
                 partitioning.split_keys = (1..count).map(|index| vec![Value::Int(keys * index / count)]).collect();
             }
             _ => partitioning.split_keys = self.split_keys(value, &key)?,
@@ -198,13 +189,6 @@ impl Checker<'_> {
             fail!(value.span, "the minimum count of partitions is above the maximum");
         }
         Ok(None)
-    }
-
-    fn count(&mut self, value: &ast::Expr, most: u64) -> Result<u64> {
-        let count = Arg::new(self.expr(value)?, value.span).integer().ok().and_then(|count| u64::try_from(count).ok());
-        count
-            .filter(|count| (1..=most).contains(count))
-            .ok_or_else(|| fault!(value.span, "expected a number from 1 to {most}"))
     }
 
     fn split_keys(&mut self, list: &ast::Expr, key: &[&Column]) -> Result<Vec<Vec<Value>>> {
@@ -265,22 +249,10 @@ pub(super) fn declared_column(name: &ast::Name, ty: &YqlType) -> Result<Column> 
 }
 
 pub(super) fn setting_name(name: &ast::Name) -> Result<&'static str> {
-    let known = SETTINGS.into_iter().find(|known| known.eq_ignore_ascii_case(&name.text));
-    known.ok_or_else(|| fault!(name.span, "unknown table setting `{}`{}", name.text, suggestion(&name.text, SETTINGS)))
+    known_setting(name, "table", &SETTINGS)
 }
 
 /// Whether a setting stays as the table was created.
 pub(super) fn is_fixed(name: &ast::Name) -> bool {
     matches!(setting_name(name), Ok("STORE" | "UNIFORM_PARTITIONS" | "PARTITION_AT_KEYS" | "PARTITION_COUNT"))
-}
-
-/// Which of the words a setting is, quoted or not.
-pub(super) fn choice(value: &ast::Expr, words: &[&str]) -> Result<usize> {
-    let given = match &value.kind {
-        ast::ExprKind::Name(word) => word.as_bytes(),
-        ast::ExprKind::Text(word) => word,
-        _ => b"",
-    };
-    let index = words.iter().position(|word| word.as_bytes().eq_ignore_ascii_case(given));
-    index.ok_or_else(|| fault!(value.span, "expected {}", words.join(" or ")))
 }

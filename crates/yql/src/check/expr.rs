@@ -59,7 +59,10 @@ impl Checker<'_> {
             Syntax::Name(name) if self.names.hides_columns() => {
                 fail!(span, "a named lambda cannot read the column `{name}`; pass it as an argument")
             }
-            Syntax::Name(name) => self.scope.column(None, name, span)?,
+            Syntax::NameOrText(text) if !self.scope.has_column(text) => {
+                Expr::literal(Value::Bytes(text.as_bytes().into()), YqlType::Utf8)
+            }
+            Syntax::Name(name) | Syntax::NameOrText(name) => self.scope.column(None, name, span)?,
             Syntax::Binding(name) => return self.names.get(name, span),
             Syntax::Type(ty) => return Ok(Term::Type(ty.clone())),
             Syntax::Lambda(lambda) => return Ok(self.names.close_over(lambda, !self.scope.columns.is_empty())),

@@ -9,13 +9,19 @@ mod call;
 mod compare;
 mod convert;
 mod ddl;
+mod export;
 mod expr;
 mod join;
 mod names;
+mod object;
 mod operator;
 mod query;
 mod scope;
+mod setting;
 mod source;
+mod topic;
+mod transfer;
+mod transformation;
 mod types;
 mod view;
 mod write;
@@ -25,15 +31,18 @@ pub(crate) use call::{Arg, Call};
 pub(crate) use convert::{cast, implicit, parse_value};
 pub(crate) use expr::{and, build_struct, build_tuple, member, not};
 pub(crate) use names::Term;
+use object::Object;
+pub(crate) use transformation::transformation;
 pub use types::TypeClass;
 pub(crate) use types::{check_type_size, optional_if};
 
 use crate::syntax::{Result, Span, ast, fail, suggestion};
-use crate::{Catalog, ColumnId, Dialect, Field, Script, Statement, TableSchema, VariableId, normalize_path};
-use std::{collections::HashMap, sync::Arc};
-use weir_types::{Column, ErrorKind, YqlType};
+use crate::{Catalog, ColumnId, Dialect, Field, Script, Statement, VariableId};
+use std::collections::HashMap;
+use weir_types::{Column, YqlType};
 
 pub(crate) struct Checker<'c> {
+    text: &'c str,
     catalog: &'c dyn Catalog,
     /// What earlier statements of the script create (`Some`) or drop (`None`).
     overlay: HashMap<String, Option<Object>>,
@@ -44,14 +53,12 @@ pub(crate) struct Checker<'c> {
     parameters: Vec<Column>,
     names: names::Names,
     scope: scope::Scope,
+    /// Present while a transfer's lambda is checked.
+    pub transfer: Option<transformation::InTransfer>,
+    /// Whether an export's arguments are being checked.
+    in_export: bool,
     last_id: u32,
     nesting: u32,
-}
-
-#[derive(Clone, PartialEq)]
-enum Object {
-    Table(Arc<TableSchema>),
-    View(Arc<str>),
 }
 
 #[derive(Default)]
@@ -99,23 +106,13 @@ const SWITCHES: [(&str, Switch); 15] = [
 ];
 
 pub(crate) fn script(
+    text: &str,
     statements: &[ast::Statement],
     catalog: &dyn Catalog,
     dialect: Dialect,
     mut ended: usize,
 ) -> Result<Script> {
-    let mut checker = Checker {
-        catalog,
-        overlay: HashMap::new(),
-        temporaries: Vec::new(),
-        open_views: Vec::new(),
-        pragmas: Pragmas::of(dialect),
-        parameters: Vec::new(),
-        names: names::Names::default(),
-        scope: scope::Scope::default(),
-        last_id: 0,
-        nesting: 0,
-    };
+    let mut checker = Checker::new(text, catalog, dialect);
     let (mut checked, mut committed, mut open) = (Vec::new(), checker.overlay.clone(), None);
     for statement in statements {
         match statement {
@@ -147,7 +144,25 @@ pub(crate) fn script(
     Ok(Script { statements: checked, parameters: checker.parameters })
 }
 
-impl Checker<'_> {
+impl<'c> Checker<'c> {
+    fn new(text: &'c str, catalog: &'c dyn Catalog, dialect: Dialect) -> Self {
+        Self {
+            text,
+            catalog,
+            overlay: HashMap::new(),
+            temporaries: Vec::new(),
+            open_views: Vec::new(),
+            pragmas: Pragmas::of(dialect),
+            parameters: Vec::new(),
+            names: names::Names::default(),
+            scope: scope::Scope::default(),
+            transfer: None,
+            in_export: false,
+            last_id: 0,
+            nesting: 0,
+        }
+    }
+
     fn statement(&mut self, statement: &ast::Statement) -> Result<Option<Statement>> {
         Ok(Some(match statement {
             ast::Statement::Pragma { name, values } => return self.pragma(name, values).map(|()| None),
@@ -159,6 +174,7 @@ impl Checker<'_> {
                 let relation = self.query(query, true)?;
                 Statement::Select { columns: relation.columns(), relation }
             }
+            ast::Statement::Export(export) => Statement::Export(Box::new(self.export(export)?)),
             ast::Statement::Schema(statement) => return self.schema_statement(statement),
             ast::Statement::Write { mode, table, columns, rows, returning } => {
                 Statement::Write(self.write(*mode, table, columns, rows, returning)?)
@@ -197,34 +213,6 @@ impl Checker<'_> {
         }
         switch(&mut self.pragmas, value == enables);
         Ok(())
-    }
-
-    fn path(&self, name: &ast::Name) -> Result<String> {
-        let text = match name.text.strip_prefix(ast::NAMED_PATH) {
-            Some(binding) => Arg { name: None, term: self.names.get(binding, name.span)?, span: name.span }.text()?,
-            None => name.text.clone(),
-        };
-        let path = normalize_path(&self.pragmas.path_prefix, &text);
-        path.map_err(|error| name.span.fault(error.kind, error.message))
-    }
-
-    fn find(&self, path: &str) -> Option<Object> {
-        let view = || self.catalog.view(path).map(|text| Object::View(text.into()));
-        self.overlay.get(path).cloned().unwrap_or_else(|| self.catalog.table(path).map(Object::Table).or_else(view))
-    }
-
-    fn table(&self, name: &ast::Name) -> Result<(String, Arc<TableSchema>)> {
-        let path = self.path(name)?;
-        let found = self.find(&path);
-        if let Some(Object::View(_)) = found {
-            return Err(name.span.fault(ErrorKind::Scheme, format!("`{path}` is a view, not a table")));
-        }
-        let Some(Object::Table(schema)) = found else {
-            let known = self.catalog.paths().into_iter().chain(self.overlay.keys().cloned());
-            let hint = suggestion(&path, known.filter(|known| self.overlay.get(known) != Some(&None)));
-            return Err(name.span.fault(ErrorKind::Scheme, format!("table `{path}` does not exist{hint}")));
-        };
-        Ok((path, schema))
     }
 
     fn field(&mut self, name: impl Into<String>, ty: YqlType) -> Field {

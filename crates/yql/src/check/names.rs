@@ -5,7 +5,7 @@
 use super::{Arg, Checker, TypeClass, member};
 use crate::library::Entry;
 use crate::syntax::{Result, Span, ast, fail, parse_expr, suggestion};
-use crate::{Expr, ExprKind, Relation, Shared, VariableId, limits};
+use crate::{Expr, ExprKind, Function, Relation, Shared, VariableId, limits};
 use std::collections::{HashMap, HashSet};
 use std::{mem, rc::Rc, sync::Arc};
 use weir_types::{Column, YqlType};
@@ -162,7 +162,9 @@ impl Checker<'_> {
         let Term::Value(value) = &term else { return term };
         let is_container_of_literals = value.ty.parts().is_some() && value.facts.depth == 2 && value.facts.size < 64;
         let is_leaf = value.facts.depth == 1 || matches!(value.kind, ExprKind::Shared(_));
-        if is_leaf || is_container_of_literals && !value.facts.varies {
+        // Left as it is, a struct of columns reads only those of them that are used.
+        let is_row = matches!(value.kind, ExprKind::Call(Function::Build, _));
+        if is_leaf || is_container_of_literals && (is_row || !value.facts.varies) {
             return term;
         }
         let id = self.variable();

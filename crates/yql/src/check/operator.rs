@@ -43,6 +43,7 @@ impl Checker<'_> {
             _ if has_null => return Ok(Expr::null(YqlType::Null)),
             Binary::Arithmetic(operator) => (self.arithmetic(operator, &left, &right), operator.symbol()),
             Binary::Bits(operator) => (bits(operator, &left, &right), "a bit operator"),
+            Binary::Concat if self.in_export => (concat(&as_text(&left), &as_text(&right)), "`||`"),
             Binary::Concat => (concat(&left, &right), "`||`"),
         };
         result.ok_or_else(|| {
@@ -114,6 +115,13 @@ fn bits(operator: Bits, left: &Expr, right: &Expr) -> Option<Expr> {
         }
         _ => strict(Function::Bits(operator), [left.clone(), right.clone()], a.clone()),
     })
+}
+
+/// A number, a time or the like as CAST prints it.
+fn as_text(value: &Expr) -> Expr {
+    let ty = value.ty.required();
+    let is_printed = ty.is_primitive() && !(ty.is_string() || ty.is_json());
+    super::cast(value, &YqlType::Utf8).filter(|_| is_printed).unwrap_or_else(|| value.clone())
 }
 
 fn concat(left: &Expr, right: &Expr) -> Option<Expr> {

@@ -12,6 +12,9 @@ use itertools::Itertools;
 use std::mem;
 use weir_types::YqlType;
 
+/// A column's name and value.
+type Output = (String, Expr);
+
 pub(super) fn check_query_size(depth: u32, size: u32, span: Span) -> Result<()> {
     if depth > limits::QUERY_DEPTH || size > limits::QUERY_SIZE {
         let (depth, size) = (limits::QUERY_DEPTH, limits::QUERY_SIZE);
@@ -39,6 +42,9 @@ fn sort(input: Relation, mut keys: Vec<SortKey>) -> Relation {
 impl Checker<'_> {
     /// `is_result` says that the rows go to the user; only then, or under LIMIT, does their order matter.
     pub(super) fn query(&mut self, query: &ast::Query, is_result: bool) -> Result<Relation> {
+        if self.transfer.is_some() {
+            fail!(query.span, "a transfer's lambda cannot hold SELECT");
+        }
         let outer = mem::take(&mut self.scope);
         self.scope.in_subquery = outer.in_subquery || !outer.columns.is_empty();
         let relation = self.nested(query.span, |checker| {
@@ -88,6 +94,17 @@ impl Checker<'_> {
     }
 
     fn select(&mut self, select: &ast::Select, order: &[ast::OrderKey], keeps_order: bool) -> Result<Relation> {
+        self.select_with(select, order, keeps_order, |checker| checker.outputs(select))
+    }
+
+    /// A SELECT whose select list `outputs` checks.
+    pub(super) fn select_with(
+        &mut self,
+        select: &ast::Select,
+        order: &[ast::OrderKey],
+        keeps_order: bool,
+        outputs: impl FnOnce(&mut Self) -> Result<Vec<Output>>,
+    ) -> Result<Relation> {
         let (mut relation, columns) = match &select.from {
             Some((first, joins)) => self.from(first, joins)?,
             None => (Relation::new(Step::Values(vec![vec![]]), vec![]), vec![]),
@@ -109,7 +126,7 @@ impl Checker<'_> {
             windowing.named.push((name.text.clone(), self.window(window)?));
         }
         self.scope.windowing = Some(windowing);
-        let outputs = self.outputs(select)?;
+        let outputs = outputs(self)?;
         self.scope.output_aliases.clone_from(&outputs);
         let mut keys = self.sort_keys(order)?;
 
@@ -221,8 +238,16 @@ impl Checker<'_> {
         guards
     }
 
+    fn outputs(&mut self, select: &ast::Select) -> Result<Vec<Output>> {
+        let items = self.items(select)?;
+        if let Some(((name, _), span)) = items.iter().duplicates_by(|((name, _), _)| name).next() {
+            fail!(span, "the result has two columns named `{name}`; rename one with AS, or drop it with WITHOUT");
+        }
+        Ok(items.into_iter().map(|(output, _)| output).collect())
+    }
+
     /// The select list, with `*` spelt out.
-    fn outputs(&mut self, select: &ast::Select) -> Result<Vec<(String, Expr)>> {
+    pub(super) fn items(&mut self, select: &ast::Select) -> Result<Vec<(Output, Span)>> {
         let mut dropped = Vec::new();
         for column in &select.without {
             let Some((table, name)) = column.as_column() else { fail!(column.span, "WITHOUT takes names of columns") };
@@ -246,13 +271,10 @@ impl Checker<'_> {
             let (ast::Item::All(_, span) | ast::Item::One(ast::Aliased { expr: ast::Expr { span, .. }, .. })) = item;
             spans.resize(outputs.len(), *span);
         }
-        if let Some(((name, _), span)) = outputs.iter().zip(&spans).duplicates_by(|((name, _), _)| name).next() {
-            fail!(span, "the result has two columns named `{name}`; rename one with AS, or drop it with WITHOUT");
-        }
         if outputs.is_empty() {
             fail!(select.span, "the result has no columns");
         }
-        Ok(outputs)
+        Ok(outputs.into_iter().zip(spans).collect())
     }
 
     fn all_columns(&mut self, table: Option<&ast::Name>, dropped: &[usize], span: Span) -> Result<Vec<(String, Expr)>> {

@@ -87,7 +87,7 @@ impl Checker<'_> {
     }
 
     /// A row for each item of the list, and the item.
-    fn unnest(&mut self, input: Relation, list: Expr) -> (Relation, Expr) {
+    pub(super) fn unnest(&mut self, input: Relation, list: Expr) -> (Relation, Expr) {
         let item = self.field("", list.ty.required().item().unwrap_or(YqlType::Null));
         let fields = input.fields.iter().chain([&item]).cloned().collect();
         (Relation::new(Step::Flatten { input, list }, fields), item.expr())

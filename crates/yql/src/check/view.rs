@@ -1,4 +1,4 @@
-//! What a path in FROM stands for: a table, one of its indexes, or a view.
+//! What a path in FROM stands for: a table of any kind, one of its indexes, or a view.
 //!
 //! A view is the text of a script, checked anew wherever it is read.
 
@@ -6,7 +6,7 @@ use super::scope::ScopeColumn;
 use super::source::Rows;
 use super::{Checker, Object, Pragmas};
 use crate::syntax::{Result, Span, ast, fail, parse, suggestion};
-use crate::{Dialect, Relation, Statement, Value};
+use crate::{Dialect, Relation, Statement, TableKind, Value};
 use std::mem;
 use weir_types::ErrorKind;
 
@@ -20,7 +20,8 @@ impl Checker<'_> {
             let columns = ScopeColumn::all(&relation.fields, Some(alias));
             return Ok((relation, columns));
         }
-        let (path, schema) = self.table(name)?;
+        let kinds = [TableKind::Table, TableKind::Topic, TableKind::Changefeed, TableKind::System];
+        let schema = self.schema_at((&path, name.span), "table", &kinds)?;
         let Some(index) = index else { return Ok(self.scan(path, schema, alias)) };
         if !schema.indexes.contains(&index.text) {
             let hint = suggestion(&index.text, &schema.indexes);
@@ -63,14 +64,11 @@ impl Checker<'_> {
 
     pub(super) fn drop_view(&mut self, name: &ast::Name, if_exists: bool) -> Result<Option<Statement>> {
         let path = self.path(name)?;
-        match self.find(&path) {
-            Some(Object::View(_)) => self.overlay.insert(path.clone(), None),
-            None if if_exists => return Ok(None),
-            None => return Err(name.span.fault(ErrorKind::Scheme, format!("view `{path}` does not exist"))),
-            Some(Object::Table(_)) => {
-                return Err(name.span.fault(ErrorKind::Scheme, format!("`{path}` is a table, not a view")));
-            }
-        };
+        if if_exists && self.find(&path).is_none() {
+            return Ok(None);
+        }
+        self.existing_object((&path, name.span), "view", |object| matches!(object, Object::View(_)).then_some(()))?;
+        self.overlay.insert(path.clone(), None);
         Ok(Some(Statement::DropView { path }))
     }
 
@@ -83,6 +81,7 @@ impl Checker<'_> {
         }
         let pragmas = mem::replace(&mut self.pragmas, Pragmas::of(Dialect::Query));
         let (names, scope) = (mem::take(&mut self.names), mem::take(&mut self.scope));
+        let in_export = mem::take(&mut self.in_export);
         self.open_views.push(path.into());
         let relation = parse(text, Dialect::Query).and_then(|statements| {
             let Some((ast::Statement::Select(query), preamble)) = statements.split_last() else {
@@ -93,7 +92,7 @@ impl Checker<'_> {
         });
         self.open_views.pop();
         let inner = mem::replace(&mut self.names, names);
-        (self.pragmas, self.scope) = (pragmas, scope);
+        (self.pragmas, self.scope, self.in_export) = (pragmas, scope, in_export);
         let relation =
             relation.map_err(|fault| span.fault(fault.kind, format!("in view `{path}`: {}", fault.message)))?;
         self.names.absorb(inner, span)?;

@@ -49,13 +49,28 @@ pub(super) static BASIC: Group = Group {
         "Random" "(T, ...) -> Double" "From 0 up to 1. Fresh in each row if an argument reads a column, else drawn once; name it to use it again" => Custom(|_, call| dependent(call, BasicFn::Random, 1, YqlType::Double));
         "RandomNumber" "(T, ...) -> Uint64" "As Random, over all values" => Custom(|_, call| dependent(call, BasicFn::Random, 1, YqlType::Uint64));
         "RandomUuid" "(T, ...) -> Uuid" "As Random, a version 4 UUID" => Custom(|_, call| dependent(call, BasicFn::Random, 1, YqlType::Uuid));
-        "CurrentUtcTimestamp NOW" "(...) -> Timestamp" "The time at which the script started" => Custom(|_, call| dependent(call, BasicFn::Now, 0, YqlType::Timestamp));
+        "CurrentUtcTimestamp NOW" "(...) -> Timestamp" "The time at which the script started, or a transfer took its batch" => Custom(now);
         "CurrentUtcDatetime" "(...) -> Datetime" "The same, to the second" => Formula("($_?, $_?, $_?) -> (CAST(NOW() AS Datetime))");
         "CurrentUtcDate" "(...) -> Date" "The same, to the day" => Formula("($_?, $_?, $_?) -> (CAST(NOW() AS Date))");
         "ToBytes" "(T) -> String" "The bytes of a string, or of a number or a time's count in little-endian order" => Custom(to_bytes);
         "FromBytes" "(String, Type) -> Type?" "The reverse, for numbers and strings" => Custom(from_bytes);
     },
 };
+
+#[rustfmt::skip]
+pub(super) static EXPORT: Group = Group {
+    title: "Export",
+    introduction: "This is the whole select list of a statement; see [exports](export.md).",
+    entries: entries! {
+        "ParallelExport exportdata" "(T?, ... USING PARAMETERS name = value, ...) -> Utf8" "Writes rows to files or to a command, and says how many" => Custom(|_, call| fail!(call.span, "{} must be the whole select list of a statement", call.entry.name()));
+    },
+};
+
+/// A transfer never ends, so it reads the clock for each batch of messages.
+fn now(checker: &mut Checker, call: &Call) -> Result<Expr> {
+    let start = dependent(call, BasicFn::Now, 0, YqlType::Timestamp)?;
+    Ok(checker.transfer.as_ref().map_or(start, |transfer| transfer.clock.expr()))
+}
 
 fn choose(checker: &mut Checker, call: &Call) -> Result<Expr> {
     call.arity(2, 3)?;

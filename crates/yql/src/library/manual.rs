@@ -1,4 +1,4 @@
-//! The manual's page on functions.
+//! The manual's page on functions, and the same facts as data.
 
 use super::GROUPS;
 use itertools::Itertools;
@@ -21,6 +21,24 @@ Names match in any case, with or without underscores. A NULL argument gives NULL
 
 An integer of any type is accepted for any other; one that does not fit counts as NULL.
 ";
+
+#[derive(Debug, Clone, Copy)]
+pub struct FunctionInfo {
+    pub name: &'static str,
+    /// The title of its section in the manual.
+    pub group: &'static str,
+    pub signature: &'static str,
+    pub summary: &'static str,
+}
+
+/// Every function, once for each of its names.
+pub fn functions() -> impl Iterator<Item = FunctionInfo> {
+    let entries = GROUPS.iter().flat_map(|group| group.entries.iter().map(|entry| (group.title, entry)));
+    entries.filter(|(_, entry)| entry.is_public()).flat_map(|(group, entry)| {
+        let (signature, summary) = (entry.signature, entry.summary);
+        entry.names.split(' ').map(move |name| FunctionInfo { name, group, signature, summary })
+    })
+}
 
 /// The text of `docs/functions.md`.
 pub fn manual() -> String {

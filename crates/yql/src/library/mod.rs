@@ -23,7 +23,7 @@ pub use datetime::{Period, TimeFn, TimePart};
 pub use json::{JsonFn, Outcome, Route, Wrapper};
 pub use json_path::{JsonPath, Method, PathExpr};
 pub use lists::ListFn;
-pub use manual::manual;
+pub use manual::{FunctionInfo, functions, manual};
 pub use math::MathFn;
 pub use pattern::{LikePiece, Pattern, compile_pattern, like_pieces};
 pub(crate) use signature::bind;
@@ -227,6 +227,7 @@ static GROUPS: &[&Group] = &[
     &text::URL,
     &text::DIGEST,
     &math::MATH,
+    &basic::EXPORT,
 ];
 
 impl Entry {
@@ -270,6 +271,10 @@ pub(crate) fn is_left_out(name: &str) -> bool {
         "Digest::CityHash", "Digest::FarmHash", "Digest::MurMur", "Digest::IntHash", "Digest::NumericHash", "Pire::", "Hyperscan::", "Ip::",
     ];
     PREFIXES.iter().any(|prefix| name.get(..prefix.len()).is_some_and(|start| start.eq_ignore_ascii_case(prefix)))
+}
+
+pub(crate) fn is_export(name: &str) -> bool {
+    basic::EXPORT.entries[0].names.split(' ').any(|known| known.eq_ignore_ascii_case(name))
 }
 
 pub(crate) fn public_names() -> impl Iterator<Item = &'static str> {

@@ -1,7 +1,9 @@
 //! Checked statements. Every path is normalised, and names a table that exists when the statement's turn comes.
 
 use super::{Relation, Value};
+use crate::Place;
 use weir_types::Column;
+use weir_types::topic::{ChangefeedSpec, TopicChange, TransferChange};
 
 #[derive(Debug, Clone)]
 pub struct Script {
@@ -31,6 +33,33 @@ pub enum Statement {
     DropView {
         path: String,
     },
+    CreateTopic {
+        path: String,
+        changes: Vec<TopicChange>,
+    },
+    /// Of a topic, or of the changefeed `table/name`.
+    AlterTopic {
+        path: String,
+        changes: Vec<TopicChange>,
+    },
+    DropTopic {
+        path: String,
+    },
+    /// The first change is the lambda.
+    CreateTransfer {
+        path: String,
+        source: String,
+        target: String,
+        changes: Vec<TransferChange>,
+    },
+    AlterTransfer {
+        path: String,
+        changes: Vec<TransferChange>,
+    },
+    DropTransfer {
+        path: String,
+    },
+    Export(Box<Export>),
     Write(Write),
     /// Ends a transaction; the next statement begins another. `BEGIN` is one too.
     Commit,
@@ -39,7 +68,8 @@ pub enum Statement {
 
 impl Statement {
     pub fn gives_rows(&self) -> bool {
-        matches!(self, Self::Select { .. }) || matches!(self, Self::Write(write) if write.returning.is_some())
+        matches!(self, Self::Select { .. } | Self::Export(_))
+            || matches!(self, Self::Write(write) if write.returning.is_some())
     }
 
     pub fn ends_transaction(&self) -> bool {
@@ -83,6 +113,8 @@ pub enum Alteration {
         is_unique: bool,
     },
     DropIndex(String),
+    AddChangefeed(ChangefeedSpec),
+    DropChangefeed(String),
     RenameIndex {
         from: String,
         to: String,
@@ -145,4 +177,51 @@ pub enum WriteMode {
     /// As `Upsert`, but `input` reads the table and holds only keys that exist.
     Update,
     Delete,
+}
+
+/// `SELECT ParallelExport(...) OVER (...) FROM ...`
+#[derive(Debug, Clone)]
+pub struct Export {
+    /// The exported columns, then the partition columns that are not among them. No two have one name.
+    pub input: Relation,
+    /// The exported columns.
+    pub columns: Vec<Column>,
+    /// For each of them, whether it is a concatenation that starts and ends with the literal `'"'`.
+    pub quoted_by_hand: Vec<bool>,
+    /// Positions in `input`.
+    pub partition_by: Vec<usize>,
+    /// Whether OVER has an ORDER BY, by which `input` is sorted.
+    pub is_ordered: bool,
+    /// No name comes twice.
+    pub parameters: Vec<ExportParameter>,
+    /// The function's name.
+    pub place: Place,
+    pub result: Column,
+}
+
+#[derive(Debug, Clone)]
+pub struct ExportParameter {
+    /// In lower case.
+    pub name: String,
+    /// A string, a number or a Bool.
+    pub value: Value,
+    pub place: Place,
+}
+
+/// A transfer's lambda, as a relation that needs no planner.
+#[derive(Debug, Clone)]
+pub struct Transformation {
+    /// Scans a topic's columns, then [`Self::NUMBER`] and [`Self::CLOCK`]. Gives the values of `columns`, then
+    /// the number of each row's message and, if `names_tables`, the path of its table as a `String?`.
+    pub relation: Relation,
+    /// Ascending positions in the table's schema, and the columns there. An absent one has a default.
+    pub columns: Vec<(usize, Column)>,
+    pub names_tables: bool,
+}
+
+impl Transformation {
+    /// The position in the scan of a Uint32 that tells the messages apart.
+    pub const NUMBER: usize = weir_types::topic::MessageField::ALL.len();
+    /// The position of the present time, as a Timestamp.
+    pub const CLOCK: usize = Self::NUMBER + 1;
 }

@@ -27,6 +27,7 @@ pub enum Statement {
     },
     Bind(Binding),
     Select(Box<Query>),
+    Export(Box<Export>),
     Schema(Schema),
     /// With rows to write: `INTO t (columns) rows`, `UPDATE t ON rows` or `DELETE FROM t ON rows`.
     Write {
@@ -90,6 +91,66 @@ pub enum Schema {
         path: Name,
         if_exists: bool,
     },
+    Topic(Topic),
+    Transfer(Transfer),
+}
+
+#[derive(Debug)]
+pub enum Topic {
+    Create { path: Name, if_not_exists: bool, actions: Vec<TopicAction> },
+    Alter { path: Name, if_exists: bool, actions: Vec<TopicAction> },
+    Drop { path: Name, if_exists: bool },
+}
+
+#[derive(Debug)]
+pub enum TopicAction {
+    Change(Vec<Change>),
+    AddConsumer(Name, Vec<Change>),
+    AlterConsumer(Name, Vec<Change>),
+    DropConsumer(Name),
+}
+
+/// A setting, with no value if it is RESET.
+pub type Change = (Name, Option<Expr>);
+
+#[derive(Debug)]
+pub enum Transfer {
+    Create {
+        path: Name,
+        if_not_exists: bool,
+        source: Name,
+        target: Name,
+        lambda: TransferLambda,
+        settings: Vec<Change>,
+    },
+    Alter {
+        path: Name,
+        lambda: Option<TransferLambda>,
+        settings: Vec<Change>,
+    },
+    Drop {
+        path: Name,
+        if_exists: bool,
+    },
+}
+
+#[derive(Debug)]
+pub struct TransferLambda {
+    pub expr: Expr,
+    /// A script that ends with `expr`, and gives it the same meaning.
+    pub text: String,
+}
+
+#[derive(Debug)]
+pub struct Export {
+    /// The function's.
+    pub name: Name,
+    /// Selects the function's arguments.
+    pub select: Select,
+    pub parameters: Vec<Setting>,
+    pub partition: Vec<Aliased>,
+    pub order: Vec<OrderKey>,
+    pub alias: Option<Name>,
 }
 
 #[derive(Debug)]
@@ -127,6 +188,8 @@ pub enum Alteration {
     AlterFamily(Name, Setting),
     AddIndex { name: Name, columns: Vec<Name>, cover: Vec<Name>, is_unique: bool },
     DropIndex(Name),
+    AddChangefeed(Name, Vec<Setting>),
+    DropChangefeed(Name),
     RenameIndex { from: Name, to: Name },
     Set(Name, Expr),
     Ttl { name: Name, after: Expr, column: Name, unit: Option<TtlUnit> },
@@ -277,6 +340,8 @@ pub enum ExprKind {
     /// A string with no suffix, whose type a pragma chooses.
     Text(Box<[u8]>),
     Name(String),
+    /// Double quotes in an export: the column of that name if there is one, else a string.
+    NameOrText(String),
     Binding(String),
     Type(YqlType),
     Member(Box<Expr>, Name),

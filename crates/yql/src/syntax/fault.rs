@@ -51,9 +51,26 @@ macro_rules! fail {
 
 pub(crate) use {fail, fault};
 
+/// A place in the text, kept for errors that are found after the script is compiled.
+#[derive(Debug, Clone)]
+pub struct Place {
+    pub position: Position,
+    excerpt: String,
+}
+
 impl Fault {
     pub fn into_error(self, text: &str) -> Error {
-        let (before, after) = text.split_at(text.floor_char_boundary(self.span.start as usize));
+        Place::new(text, self.span).error(self.kind, self.message)
+    }
+}
+
+impl Place {
+    pub fn error(&self, kind: ErrorKind, message: impl std::fmt::Display) -> Error {
+        Error { kind, message: format!("{message}\n{}", self.excerpt), position: Some(self.position) }
+    }
+
+    pub(crate) fn new(text: &str, span: Span) -> Self {
+        let (before, after) = text.split_at(text.floor_char_boundary(span.start as usize));
         let lead: Vec<char> = before.rsplit('\n').next().unwrap_or_default().chars().collect();
         let rest = after.lines().next().unwrap_or_default();
         let position = Position { line: before.matches('\n').count() as u32 + 1, column: lead.len() as u32 + 1 };
@@ -67,11 +84,9 @@ impl Fault {
         if rest.chars().nth(CONTEXT_CHARS).is_some() {
             shown.push_str("...");
         }
-        let length = (self.span.end - self.span.start) as usize;
+        let length = (span.end - span.start) as usize;
         let carets = rest.char_indices().take_while(|(at, _)| *at < length).take(CONTEXT_CHARS).count();
-        let message =
-            format!("{}\n  {}\n  {:indent$}{}", self.message, shown.trim_end(), "", "^".repeat(carets.max(1)));
-        Error { kind: self.kind, message, position: Some(position) }
+        Self { position, excerpt: format!("  {}\n  {:indent$}{}", shown.trim_end(), "", "^".repeat(carets.max(1))) }
     }
 }
 

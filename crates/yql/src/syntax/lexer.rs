@@ -4,6 +4,7 @@
 //! closes two types. Keywords are words like any other.
 
 use super::{Result, Span, fail};
+use crate::library::is_export;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Kind {
@@ -22,6 +23,8 @@ pub enum Kind {
 pub struct Token {
     pub kind: Kind,
     pub span: Span,
+    /// Whether it is between the parentheses of an export function, where `'...'` is a string of standard SQL.
+    pub in_export: bool,
 }
 
 /// Whether the comments that open the script ask for the ANSI lexer.
@@ -36,12 +39,17 @@ pub fn tokenize(text: &str, ansi: bool) -> Result<Vec<Token>> {
     let skip = |from: usize, test: fn(&u8) -> bool| from + bytes[from..].iter().take_while(|byte| test(byte)).count();
     let mut tokens: Vec<Token> = Vec::new();
     let mut at = if text.starts_with('\u{feff}') { 3 } else { 0 };
+    let mut export_depth = 0;
     while at < bytes.len() {
+        let in_export = export_depth > 0;
         let unclosed = |what: &str| super::fault!(span(at, at + 1), "this {what} is never closed");
         let (kind, end) = match &bytes[at..] {
             [blank, ..] if blank.is_ascii_whitespace() => (None, at + 1),
             [b'-', b'-', ..] => (None, skip(at, |byte| *byte != b'\n')),
             [b'/', b'*', ..] => (None, comment_end(bytes, at, ansi).ok_or_else(|| unclosed("comment"))?),
+            [b'E' | b'e', b'\'', ..] if in_export => {
+                (Some(Kind::String), quoted_end(bytes, at + 1, true, true).ok_or_else(|| unclosed("string"))?)
+            }
             [b'a'..=b'z' | b'A'..=b'Z' | b'_', ..] => (Some(Kind::Word), skip(at, is_word)),
             [b'$', next, ..] if is_word(next) => (Some(Kind::Binding), skip(at + 1, is_word)),
             [b'0'..=b'9', ..] => {
@@ -53,7 +61,8 @@ pub fn tokenize(text: &str, ansi: bool) -> Result<Vec<Token>> {
                 (Some(Kind::QuotedName), end.ok_or_else(|| unclosed("quoted name"))?)
             }
             [first @ (b'"' | b'\''), ..] | [first @ b'@', b'@', ..] => {
-                let end = if *first == b'@' { raw_end(text, at) } else { quoted_end(bytes, at, !ansi, ansi) };
+                let standard = ansi || in_export && *first == b'\'';
+                let end = if *first == b'@' { raw_end(text, at) } else { quoted_end(bytes, at, !standard, standard) };
                 let end = end.ok_or_else(|| unclosed("string"))?;
                 let has_suffix = skip(end, is_word) == end + 1 && b"sujySUJY".contains(&bytes[end]);
                 (Some(Kind::String), end + usize::from(has_suffix))
@@ -64,11 +73,18 @@ pub fn tokenize(text: &str, ansi: bool) -> Result<Vec<Token>> {
                 fail!(span(at, at + 1), "unexpected character {letter:?}; put a name that holds it in backquotes");
             }
         };
-        tokens.extend(kind.map(|kind| Token { kind, span: span(at, end) }));
+        let source = |token: &Token| &text[token.span.start as usize..token.span.end as usize];
+        let follows_export = || matches!(&tokens[..], [.., select, name] if is_export(source(name)) && source(select).eq_ignore_ascii_case("SELECT"));
+        match bytes[at] {
+            b'(' if in_export || follows_export() => export_depth += 1,
+            b')' if in_export => export_depth -= 1,
+            _ => {}
+        }
+        tokens.extend(kind.map(|kind| Token { kind, span: span(at, end), in_export }));
         at = end;
     }
     let end = tokens.last().map_or(0, |token| token.span.end as usize);
-    tokens.push(Token { kind: Kind::End, span: span(end, end) });
+    tokens.push(Token { kind: Kind::End, span: span(end, end), in_export: false });
     Ok(tokens)
 }
 

@@ -60,7 +60,10 @@ impl Parser<'_> {
         if self.kind() != Kind::String {
             return Err(self.expected("a string"));
         }
-        let (span, source) = (self.span(), self.advance());
+        let (token, source) = (self.token(0), self.advance());
+        let escaped = source.strip_prefix(['E', 'e']);
+        let is_standard = self.ansi || token.in_export && source.starts_with('\'');
+        let source = escaped.unwrap_or(source);
         let ty = match source.as_bytes()[source.len() - 1].to_ascii_lowercase() {
             b's' => Some(String),
             b'u' => Some(Utf8),
@@ -68,6 +71,9 @@ impl Parser<'_> {
             b'y' => Some(Yson),
             _ => None,
         };
-        Ok((unquote(&source[..source.len() - usize::from(ty.is_some())], self.ansi, span)?, ty))
+        Ok((
+            unquote(&source[..source.len() - usize::from(ty.is_some())], is_standard && escaped.is_none(), token.span)?,
+            ty,
+        ))
     }
 }

@@ -3,6 +3,7 @@
 //! The height of the tree is bounded here, so that whatever walks or drops it may recurse.
 
 pub mod ast;
+mod export;
 mod expr;
 mod fault;
 mod lexer;
@@ -10,10 +11,12 @@ mod literal;
 mod primary;
 mod query;
 mod schema;
+mod standalone;
 mod statement;
+mod topic;
 mod types;
 
-pub use fault::{Fault, Result, Span, suggestion};
+pub use fault::{Fault, Place, Result, Span, suggestion};
 pub(crate) use fault::{fail, fault};
 pub use lexer::unescape;
 pub use types::primitive_type;
@@ -36,6 +39,11 @@ pub fn parse(text: &str, dialect: Dialect) -> Result<Vec<ast::Statement>> {
     parser.script()
 }
 
+/// The pragmas and definitions of a transfer, and the lambda that follows them.
+pub fn parse_transfer(text: &str) -> Result<(Vec<ast::Statement>, ast::Expr)> {
+    Parser::new(text)?.standalone_expr()
+}
+
 /// An expression from the table of functions.
 pub fn parse_expr(text: &str) -> Result<ast::Expr> {
     Parser::new(text)?.expr()
@@ -53,7 +61,10 @@ struct Parser<'t> {
     ansi: bool,
     optional_as: bool,
     is_legacy: bool,
-    preamble: Vec<schema::Preamble>,
+    preamble: Vec<standalone::Preamble>,
+    /// The `$names` that lambdas around this point define, and the others that the present statement has read.
+    locals: Vec<String>,
+    globals_read: Vec<String>,
     /// Rules that have been entered and not left.
     nesting: u32,
     /// The height of the tallest tree finished within the current rule.
@@ -74,6 +85,8 @@ impl<'t> Parser<'t> {
             optional_as: true,
             is_legacy: false,
             preamble: Vec::new(),
+            locals: Vec::new(),
+            globals_read: Vec::new(),
             nesting: 0,
             height: 0,
         })

@@ -14,11 +14,12 @@ impl Parser<'_> {
         let start = self.span();
         let kind = match self.kind() {
             Kind::Number => self.number(false)?,
+            Kind::String if self.token(0).in_export => self.export_string()?,
             Kind::String => match self.string()? {
                 (bytes, Some(ty)) => ExprKind::Literal(parse_value(&ty, &bytes, start)?, ty),
                 (bytes, None) => ExprKind::Text(bytes.into()),
             },
-            Kind::Binding => ExprKind::Binding(self.binding_name()?.text),
+            Kind::Binding => ExprKind::Binding(self.read_binding()?.text),
             Kind::Word | Kind::QuotedName => self.word()?,
             _ if self.sees(".") && self.token(1).kind == Kind::Number => self.number(false)?,
             _ if self.sees_lambda() => self.lambda()?,
@@ -42,6 +43,19 @@ impl Parser<'_> {
             _ => return Err(self.expected("an expression")),
         };
         Ok(self.node(start, kind))
+    }
+
+    /// As in standard SQL, a string is text, and a name may be in double quotes.
+    fn export_string(&mut self) -> Result<ExprKind> {
+        let (span, may_be_name) = (self.span(), self.source(0).starts_with('"'));
+        let (bytes, ty) = self.string()?;
+        Ok(match (str::from_utf8(&bytes), ty) {
+            (Ok(text), None) if may_be_name => ExprKind::NameOrText(text.into()),
+            (text, ty) => {
+                let ty = ty.unwrap_or(if text.is_ok() { YqlType::Utf8 } else { YqlType::String });
+                ExprKind::Literal(parse_value(&ty, &bytes, span)?, ty)
+            }
+        })
     }
 
     fn word(&mut self) -> Result<ExprKind> {
@@ -143,13 +157,19 @@ impl Parser<'_> {
             fail!(name.span, "a required parameter cannot follow an optional one");
         }
         self.expect("->")?;
-        let mut bindings = Vec::new();
+        let (mut bindings, outer_locals) = (Vec::new(), self.locals.len());
+        self.locals.extend(head.iter().map(|(name, _)| name.text.clone()));
         let close = if self.eat("{") {
             while !self.eat("RETURN") {
                 if self.kind() != Kind::Binding {
                     return Err(self.expected("`$name = ...;` or RETURN"));
                 }
-                bindings.push(self.binding()?);
+                let binding = self.binding()?;
+                self.locals.extend(binding.names.iter().map(|name| name.text.clone()));
+                if self.locals.len() > crate::limits::EXPRESSION_DEPTH as usize {
+                    fail!(binding.value.span, "a lambda has more than {} names", crate::limits::EXPRESSION_DEPTH);
+                }
+                bindings.push(binding);
                 self.expect(";")?;
             }
             "}"
@@ -158,6 +178,7 @@ impl Parser<'_> {
             ")"
         };
         let body = self.expr()?;
+        self.locals.truncate(outer_locals);
         while close == "}" && self.eat(";") {}
         self.expect(close)?;
         let parameters = head.into_iter().map(|(name, _)| name).collect();

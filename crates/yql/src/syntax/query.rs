@@ -97,6 +97,12 @@ impl Parser<'_> {
             }
         }
         select.without = self.after("WITHOUT", |parser| parser.commas(Self::expr))?.unwrap_or_default();
+        self.clauses(&mut select)?;
+        Ok(select)
+    }
+
+    /// All that follows the select list.
+    pub(super) fn clauses(&mut self, select: &mut Select) -> Result<()> {
         if select.from.is_none() {
             select.from = self.after("FROM", Self::sources)?;
         }
@@ -112,10 +118,10 @@ impl Parser<'_> {
                 Ok((name, parser.window()?))
             })?;
         }
-        Ok(select)
+        Ok(())
     }
 
-    fn item(&mut self) -> Result<Item> {
+    pub(super) fn item(&mut self) -> Result<Item> {
         let start = self.span();
         if self.eat("*") {
             return Ok(Item::All(None, start));
@@ -128,7 +134,7 @@ impl Parser<'_> {
         Ok(Item::One(Aliased { expr: self.expr()?, alias: self.alias()? }))
     }
 
-    fn alias(&mut self) -> Result<Option<Name>> {
+    pub(super) fn alias(&mut self) -> Result<Option<Name>> {
         if self.eat("AS") {
             return self.name_or_string().map(Some);
         }
@@ -190,14 +196,14 @@ impl Parser<'_> {
 
     pub(super) fn table_path(&mut self) -> Result<Name> {
         if self.kind() == Kind::Binding {
-            let name = self.binding_name()?;
+            let name = self.read_binding()?;
             return Ok(Name { text: format!("{NAMED_PATH}{}", name.text), ..name });
         }
         if self.sees("PUBLIC") && self.source(1) == "." {
             self.at += 2;
         }
         if self.kind() == Kind::String {
-            fail!(self.span(), "the path of a table goes in backquotes, not in quotes");
+            fail!(self.span(), "a path goes in backquotes, not in quotes");
         }
         let path = self.name()?;
         if self.sees_any(&[".", "/", "-"]) {
@@ -258,7 +264,7 @@ impl Parser<'_> {
         Ok(vec![add(self.aliased()?)])
     }
 
-    fn order_by(&mut self) -> Result<Vec<OrderKey>> {
+    pub(super) fn order_by(&mut self) -> Result<Vec<OrderKey>> {
         if !self.eat("ORDER BY") {
             return Ok(Vec::new());
         }

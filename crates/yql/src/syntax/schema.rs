@@ -1,12 +1,8 @@
 //! CREATE, ALTER and DROP.
 
 use super::ast::*;
-use super::lexer::Kind;
 use super::{Parser, Result, fail};
 use crate::TtlUnit;
-use itertools::Itertools;
-use std::collections::HashSet;
-use std::ops::Range;
 use weir_types::YqlType;
 
 const SERIALS: [(&str, usize); 6] =
@@ -18,13 +14,6 @@ const TTL_UNITS: [(&str, TtlUnit); 4] = [
     ("MICROSECONDS", TtlUnit::Microseconds),
     ("NANOSECONDS", TtlUnit::Nanoseconds),
 ];
-
-/// An earlier statement that a view may depend on.
-pub(super) struct Preamble {
-    tokens: Range<usize>,
-    /// The `$names` that it defines, without the `$`. A pragma has none.
-    names: Vec<String>,
-}
 
 impl Parser<'_> {
     pub(super) fn schema_statement(&mut self) -> Result<Option<Statement>> {
@@ -43,51 +32,26 @@ impl Parser<'_> {
             Statement::Schema(self.create_view()?)
         } else if self.eat("DROP VIEW") {
             Statement::Schema(Schema::DropView { if_exists: self.eat("IF EXISTS"), path: self.table_path()? })
+        } else if let Some(topic) = self.topic_statement()? {
+            Statement::Schema(Schema::Topic(topic))
+        } else if let Some(transfer) = self.transfer_statement()? {
+            Statement::Schema(Schema::Transfer(transfer))
         } else {
             return Ok(None);
         }))
     }
 
-    /// Takes note of the statement that began at the token `start` and has just ended.
-    pub(super) fn note_preamble(&mut self, start: usize, statement: &Statement) {
-        let names = match statement {
-            Statement::Pragma { .. } => Vec::new(),
-            Statement::Bind(binding) => binding.names.iter().map(|name| name.text.clone()).collect(),
-            _ => return,
-        };
-        self.preamble.push(Preamble { tokens: start..self.at, names });
+    /// `WITH (name = value, ...)`, if it comes next.
+    pub(super) fn with_settings(&mut self) -> Result<Vec<Setting>> {
+        Ok(self.after("WITH", |parser| parser.parenthesized(Self::setting))?.unwrap_or_default())
     }
 
     fn create_view(&mut self) -> Result<Schema> {
         let (if_not_exists, path) = (self.eat("IF NOT EXISTS"), self.table_path()?);
-        let settings = self.after("WITH", |parser| parser.parenthesized(Self::setting))?.unwrap_or_default();
+        let settings = self.with_settings()?;
         self.expect("AS")?;
-        let start = self.at;
-        let query = self.query()?;
-        Ok(Schema::CreateView { path, if_not_exists, settings, query, text: self.standalone(start..self.at) })
-    }
-
-    /// A script of the query with these tokens, after the pragmas and the definitions that it depends on.
-    fn standalone(&self, query: Range<usize>) -> String {
-        let slice = |start: u32, end: u32| &self.text[start as usize..end as usize];
-        let text =
-            |tokens: &Range<usize>| slice(self.tokens[tokens.start].span.start, self.tokens[tokens.end - 1].span.end);
-        let names_in = |tokens: &Range<usize>| {
-            let bindings = self.tokens[tokens.clone()].iter().filter(|token| token.kind == Kind::Binding);
-            bindings.map(|token| slice(token.span.start + 1, token.span.end))
-        };
-        let (mut needed, mut parts): (HashSet<_>, _) = (names_in(&query).collect(), vec![text(&query)]);
-        for Preamble { tokens, names } in self.preamble.iter().rev() {
-            if names.is_empty() || names.iter().any(|name| needed.contains(&**name)) {
-                names.iter().for_each(|name| _ = needed.remove(&**name));
-                needed.extend(names_in(tokens).skip(names.len()));
-                parts.push(text(tokens));
-            }
-        }
-        if self.is_legacy {
-            parts.extend(["PRAGMA DisableAnsiCurrentRow", "PRAGMA DisableAnsiInForEmptyOrNullableItemsCollections"]);
-        }
-        format!("{}{}", if self.ansi { "--!ansi_lexer\n" } else { "" }, parts.iter().rev().join(";\n"))
+        let (query, text) = self.standalone(Self::query)?;
+        Ok(Schema::CreateView { path, if_not_exists, settings, query, text })
     }
 
     fn create_table(&mut self, is_temporary: bool) -> Result<CreateTable> {
@@ -119,10 +83,11 @@ impl Parser<'_> {
         self.sees(keyword) && then.iter().any(|word| self.source(2).eq_ignore_ascii_case(word))
     }
 
-    /// An index or a family, if one comes next.
+    /// An index, a changefeed or a family, if one comes next.
     fn table_part(&mut self) -> Result<Option<Alteration>> {
         if self.sees_named("CHANGEFEED", &["WITH"]) {
-            return Err(self.span().unsupported("CHANGEFEED"));
+            self.advance();
+            return Ok(Some(Alteration::AddChangefeed(self.name()?, self.with_settings()?)));
         }
         if self.sees_named("INDEX", &["GLOBAL", "LOCAL", "ON"]) {
             self.advance();
@@ -233,7 +198,7 @@ impl Parser<'_> {
 
     /// One action of ALTER TABLE.
     fn alterations(&mut self) -> Result<Vec<Alteration>> {
-        self.refuse(&["DROP CHANGEFEED", "ALTER CHANGEFEED", "ALTER INDEX", "RENAME COLUMN"])?;
+        self.refuse(&["ALTER CHANGEFEED", "ALTER INDEX", "RENAME COLUMN"])?;
         // What follows is a column of that very name if the action ends there.
         let keyword = |parser: &mut Self, word| !matches!(parser.source(1), "," | ";" | "") && parser.eat(word);
         Ok(vec![if self.eat("ADD") {
@@ -247,6 +212,8 @@ impl Parser<'_> {
         } else if self.eat("DROP") {
             if keyword(self, "INDEX") {
                 Alteration::DropIndex(self.name()?)
+            } else if keyword(self, "CHANGEFEED") {
+                Alteration::DropChangefeed(self.name()?)
             } else {
                 keyword(self, "COLUMN");
                 Alteration::DropColumn(self.name()?)

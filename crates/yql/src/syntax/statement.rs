@@ -22,7 +22,7 @@ impl Parser<'_> {
             if self.kind() == Kind::End {
                 return Ok(statements);
             }
-            let (start, statement) = (self.at, self.statement()?);
+            let (start, statement) = (self.span(), self.statement()?);
             self.note_preamble(start, &statement);
             statements.push(statement);
             if self.kind() != Kind::End && !self.sees(";") {
@@ -31,7 +31,7 @@ impl Parser<'_> {
         }
     }
 
-    fn statement(&mut self) -> Result<Statement> {
+    pub(super) fn statement(&mut self) -> Result<Statement> {
         let writes = [
             ("INSERT OR REPLACE", WriteMode::Replace),
             ("INSERT OR ABORT", WriteMode::Insert),
@@ -41,6 +41,8 @@ impl Parser<'_> {
         ];
         if self.kind() == Kind::Binding {
             Ok(Statement::Bind(self.binding()?))
+        } else if self.sees_export() {
+            Ok(Statement::Export(Box::new(self.export()?)))
         } else if self.sees_any(&["SELECT", "FROM", "("]) {
             Ok(Statement::Select(self.query()?))
         } else if let Some(mode) = self.choose(&writes) {

@@ -5,9 +5,9 @@ mod limits;
 use itertools::Itertools;
 use std::sync::Arc;
 use weir_types::{Column, Result, YqlType};
-use weir_yql::{Catalog, Dialect, Script, Statement, TableSchema, normalize_path};
+use weir_yql::{Catalog, Dialect, Script, Statement, TableSchema, Value, normalize_path};
 
-/// Two tables: `items`, with a key, and `logs/day`, without.
+/// The tables `items`, with a key and a changefeed, and `logs/day`, without; a topic, a transfer and a system table.
 struct Tables;
 
 impl Catalog for Tables {
@@ -18,8 +18,17 @@ impl Catalog for Tables {
             Column::new("price", YqlType::Double.nullable()),
             Column::new("doc", YqlType::Json.nullable()),
         ];
-        let position = self.paths().iter().position(|known| known == path)?;
-        Some(Arc::new(TableSchema::new(columns, if position == 0 { vec![0] } else { vec![] })))
+        Some(Arc::new(match path {
+            "items" => TableSchema { changefeeds: ["feed".into()].into(), ..TableSchema::new(columns, vec![0]) },
+            "logs/day" => TableSchema::new(columns, vec![]),
+            "clicks" => TableSchema::topic(),
+            ".sys/notes" | "notes" => TableSchema::system(columns),
+            _ => return None,
+        }))
+    }
+
+    fn transfer(&self, path: &str) -> Option<String> {
+        (path == "pump").then(|| "items".into())
     }
 
     fn paths(&self) -> Vec<String> {
@@ -33,14 +42,34 @@ fn compile(text: &str) -> Result<Script> {
 
 impl goldenscript::Runner for Tables {
     fn run(&mut self, command: &goldenscript::Command) -> Result<String, Box<dyn std::error::Error>> {
+        let list =
+            |columns: &[Column]| columns.iter().map(|column| format!("{}: {}", column.name, column.ty)).join(", ");
+        let show = |value: &Value| match value {
+            Value::Bytes(bytes) => format!("<{}>", bytes.escape_ascii()),
+            other => format!("{other:?}"),
+        };
         let describe = |statement: &Statement| match statement {
-            Statement::Select { columns, .. } => {
-                columns.iter().map(|column| format!("{}: {}", column.name, column.ty)).join(", ")
-            }
+            Statement::Select { columns, .. } => list(columns),
             Statement::CreateTable(table) => {
                 format!("create {} split at {:?}", table.path, table.partitioning.split_keys)
             }
             Statement::Write(write) => format!("{:?} {} {:?}", write.mode, write.table, write.columns),
+            Statement::CreateTopic { path, changes } | Statement::AlterTopic { path, changes } => {
+                format!("topic {path}: {changes:?}")
+            }
+            Statement::CreateTransfer { path, changes, .. } | Statement::AlterTransfer { path, changes } => {
+                format!("transfer {path}: {changes:?}")
+            }
+            Statement::AlterTable { alterations, .. } => format!("{alterations:?}"),
+            Statement::Export(export) => format!(
+                "export {} of {}; quoted {:?}; by {:?}; ordered {}; {}",
+                export.columns.len(),
+                list(&export.input.columns()),
+                export.quoted_by_hand,
+                export.partition_by,
+                export.is_ordered,
+                export.parameters.iter().map(|own| format!("{} = {}", own.name, show(&own.value))).join(", ")
+            ),
             _ => "ok".into(),
         };
         Ok(match compile(&command.name) {
@@ -50,15 +79,16 @@ impl goldenscript::Runner for Tables {
     }
 }
 
-#[test]
-fn errors() {
-    goldenscript::run(&mut Tables, "tests/scripts/errors").unwrap();
+macro_rules! scripts {
+    ($($name:ident),+) => {$(
+        #[test]
+        fn $name() {
+            goldenscript::run(&mut Tables, concat!("tests/scripts/", stringify!($name))).unwrap();
+        }
+    )+};
 }
 
-#[test]
-fn statements() {
-    goldenscript::run(&mut Tables, "tests/scripts/statements").unwrap();
-}
+scripts!(errors, statements, topics, transfers, exports);
 
 #[test]
 fn an_error_counts_lines_and_characters() {
