@@ -61,6 +61,7 @@ fn stored(table: &Table, alteration: Alteration) -> Result<Vec<Stored>> {
         Alteration::Partitioning(given) => Stored::SetAutoPartitioning(merged(&table.auto_partitioning, &given)?),
         Alteration::Set(name, value) => Stored::SetSetting(name, Some(value)),
         Alteration::Reset(name) => reset(table, name)?,
+        Alteration::AddChangefeed(_) | Alteration::DropChangefeed(_) => bail!(Unsupported, "CHANGEFEED is not supported"),
         Alteration::Rename(path) => Stored::Rename(path),
     }])
 }

@@ -17,6 +17,10 @@ impl weir_yql::Catalog for Tables<'_> {
         self.0.view(path).map(|view| view.text.clone())
     }
 
+    fn evaluate(&self, constant: &weir_yql::Expr) -> Option<weir_yql::Value> {
+        weir_lower::constant_value(constant)
+    }
+
     fn paths(&self) -> Vec<String> {
         self.0.tables().iter().map(|table| table.path.clone()).collect()
     }

@@ -39,6 +39,7 @@ impl Run<'_> {
                 Statement::DropTable { path } => table(path).and_then(|table| transaction().drop_table(table.id)),
                 Statement::CreateView { path, text } => transaction().create_view(path, text),
                 Statement::DropView { path } => transaction().drop_view(path),
+                _ => weir_types::bail!(Unsupported, "topics, transfers and exports are not supported"),
             }
         })
     }
