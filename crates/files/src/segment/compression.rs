@@ -40,11 +40,14 @@ impl Content {
 pub struct Compressor {
     output: Vec<u8>,
     entropy_coder: Option<Zstd<'static>>,
+    matching_coder: Option<Zstd<'static>>,
 }
 
 /// What has been learnt about one column.
 pub struct Policy {
     content: Content,
+    /// The codec that looks for repeats.
+    matching: Codec,
     /// Parquet has one codec for a column, so the first compressed page settles it.
     codec: Option<Codec>,
     /// `None` while pages are compressing well.
@@ -56,25 +59,36 @@ pub struct Policy {
     saved_bytes: usize,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 enum Codec {
     Lz4,
+    /// In place of LZ4 for other programs, not all of which read that.
+    Zstd,
     /// Zstandard that hardly looks for matches and leaves the work to its Huffman stage. On prose and
     /// on digits that is as small as LZ4 or smaller, and several times as quick to write.
     Entropy,
 }
 
 impl Policy {
-    pub fn new(content: Content, column_bytes: usize) -> Self {
-        let pages_to_skip = Some(0);
-        Self { content, codec: None, pages_to_skip, target_percent: 0, column_bytes, seen_bytes: 0, saved_bytes: 0 }
+    pub fn new(content: Content, column_bytes: usize, is_portable: bool) -> Self {
+        let (pages_to_skip, matching) = (Some(0), if is_portable { Codec::Zstd } else { Codec::Lz4 });
+        Self {
+            content,
+            matching,
+            codec: None,
+            pages_to_skip,
+            target_percent: 0,
+            column_bytes,
+            seen_bytes: 0,
+            saved_bytes: 0,
+        }
     }
 
     pub fn parquet_codec(&self) -> Compression {
         match self.codec {
             None => Compression::UNCOMPRESSED,
             Some(Codec::Lz4) => Compression::LZ4_RAW,
-            Some(Codec::Entropy) => Compression::ZSTD(Default::default()),
+            Some(Codec::Zstd | Codec::Entropy) => Compression::ZSTD(Default::default()),
         }
     }
 }
@@ -82,7 +96,7 @@ impl Policy {
 impl Compressor {
     /// A dictionary page has no flag to say that it is stored as it is.
     pub fn compress_dictionary(&mut self, policy: &mut Policy, page: &[u8]) -> io::Result<&[u8]> {
-        self.run(*policy.codec.insert(Codec::Lz4), page)
+        self.run(*policy.codec.insert(policy.matching), page)
     }
 
     /// The compressed page, or `None` if it should be stored as it is.
@@ -118,12 +132,13 @@ impl Compressor {
         };
         let sample = &page[page.len().saturating_sub(len)..];
         let mut percent = |codec| self.run(codec, sample).map(|output| output.len() * 100 / sample.len());
-        let mut codec = policy.codec.unwrap_or(Codec::Lz4);
+        let mut codec = policy.codec.unwrap_or(policy.matching);
         let mut kept = percent(codec)?;
         if policy.content == Content::Text && policy.codec.is_none() && kept > REPETITIVE_PERCENT {
             let entropy = percent(Codec::Entropy)?;
-            if entropy <= kept {
-                if policy.column_bytes >= MIN_SPARED_BYTES {
+            // LZ4 leaves about half as much again as zstd does.
+            if entropy <= if codec == Codec::Lz4 { kept } else { kept * 3 / 2 } {
+                if codec == Codec::Lz4 && policy.column_bytes >= MIN_SPARED_BYTES {
                     policy.target_percent = (kept + kept / 8).min(MAX_TARGET_PERCENT);
                 }
                 (codec, kept) = (Codec::Entropy, entropy);
@@ -139,10 +154,11 @@ impl Compressor {
         }
         let len = match codec {
             Codec::Lz4 => lz4::block::compress_to_buffer(input, None, false, &mut self.output)?,
-            Codec::Entropy => {
-                let coder = match &mut self.entropy_coder {
+            Codec::Zstd | Codec::Entropy => {
+                let coder = match if codec == Codec::Zstd { &mut self.matching_coder } else { &mut self.entropy_coder }
+                {
                     Some(coder) => coder,
-                    empty => empty.insert(entropy_coder()?),
+                    empty => empty.insert(zstd_coder(codec)?),
                 };
                 coder.compress_to_buffer(input, &mut self.output[..])?
             }
@@ -151,9 +167,11 @@ impl Compressor {
     }
 }
 
-fn entropy_coder() -> io::Result<Zstd<'static>> {
+fn zstd_coder(codec: Codec) -> io::Result<Zstd<'static>> {
     let mut coder = Zstd::new(1)?;
-    coder.set_parameter(CParameter::HashLog(6))?;
-    coder.set_parameter(CParameter::MinMatch(7))?;
+    if codec == Codec::Entropy {
+        coder.set_parameter(CParameter::HashLog(6))?;
+        coder.set_parameter(CParameter::MinMatch(7))?;
+    }
     Ok(coder)
 }

@@ -11,12 +11,14 @@ mod dictionary;
 mod numbers;
 mod packing;
 mod pages;
+mod portable;
 mod rank;
 mod reader;
 mod strings;
 mod writer;
 
 pub use packing::put_varint;
+pub use portable::encode_column;
 pub use rank::Rank;
 pub use reader::{SegmentReader, WantedColumn};
 pub use writer::write_segment;

@@ -169,7 +169,9 @@ fn write_floats(column: Column, array: &ArrayRef) -> Result<(DataType, Chunk)> {
         None => array.as_primitive::<Float64Type>().values().clone(),
     };
     let float_bounds = |low, high| Rank::of_float(low).zip(Rank::of_float(high)).unwrap_or(Rank::UNBOUNDED);
-    if let Some((scale, integers)) = as_decimals(&floats, narrow) {
+    if !column.pages.is_portable
+        && let Some((scale, integers)) = as_decimals(&floats, narrow)
+    {
         let chunk = write_integers(column, &integers, Shape::INT64, |values| {
             let (Rank(low), Rank(high)) = signed_bounds(values);
             let float = |value: i64| at_precision(value as f64 / power_of_ten(scale), narrow);

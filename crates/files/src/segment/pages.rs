@@ -39,13 +39,15 @@ pub struct Pages<'a> {
     pub scratch: &'a mut Scratch,
     pub offset: u64,
     pub checks: Vec<(u64, Checked)>,
+    /// Whether they are for other programs, not for a segment.
+    pub is_portable: bool,
 }
 
 /// A column that is about to be written.
 pub struct Column<'a, 'b> {
     pub pages: &'a mut Pages<'b>,
     pub rows: usize,
-    /// `None` if there are no NULLs.
+    /// `None` if the column is not optional.
     pub nulls: Option<&'a NullBuffer>,
 }
 
@@ -74,7 +76,8 @@ impl Column<'_, '_> {
         encode: impl FnMut(Range<usize>, &mut Vec<u8>) -> Bounds,
     ) -> Result<Chunk> {
         let page_rows = 1 << (PAGE_BYTES * self.rows / total_bytes.max(1)).clamp(1, BLOCK_ROWS).ilog2();
-        self.write_data(encoding, Policy::new(content, total_bytes), page_rows, encode)
+        let policy = Policy::new(content, total_bytes, self.pages.is_portable);
+        self.write_data(encoding, policy, page_rows, encode)
     }
 
     /// `entries` is the dictionary in the `PLAIN` encoding, and `bounds` gives those of some values.
@@ -84,7 +87,7 @@ impl Column<'_, '_> {
         entries: &[u8],
         bounds: impl Fn(Range<usize>) -> Bounds,
     ) -> Result<Chunk> {
-        let mut policy = Policy::new(Content::Numbers, 0);
+        let mut policy = Policy::new(Content::Numbers, 0, self.pages.is_portable);
         let Scratch { unwritten, compressor, .. } = &mut *self.pages.scratch;
         let (start, offset) = (unwritten.len(), self.pages.offset);
         let compressed = compressor.compress_dictionary(&mut policy, entries)?;
@@ -166,9 +169,10 @@ impl Column<'_, '_> {
 impl Pages<'_> {
     fn finish_page(&mut self, start: usize) -> Result<()> {
         let unwritten = &mut self.scratch.unwritten;
-        let page = Checked::of(&unwritten[start..]);
-        self.checks.push((self.offset, page));
-        self.offset += u64::from(page.len);
+        if !self.is_portable {
+            self.checks.push((self.offset, Checked::of(&unwritten[start..])));
+        }
+        self.offset += (unwritten.len() - start) as u64;
         if unwritten.len() >= WRITE_BYTES {
             self.output.write_all(unwritten)?;
             unwritten.clear();

@@ -45,6 +45,10 @@ impl Rank {
         (!value.is_nan()).then_some(Self(if bits < 0 { bits ^ i64::MAX } else { bits }))
     }
 
+    pub(super) fn to_float(self) -> f64 {
+        f64::from_bits(if self.0 < 0 { self.0 ^ i64::MAX } else { self.0 } as u64)
+    }
+
     pub(super) fn of_wide(value: i128) -> Self {
         Self(value.clamp(i64::MIN.into(), i64::MAX.into()) as i64)
     }

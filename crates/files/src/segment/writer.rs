@@ -4,15 +4,18 @@ use super::pages::{Chunk, Column, Pages, Scratch};
 use super::{Checked, ColumnIndex, MAGIC, SegmentIndex, SegmentLayout, VERSION, numbers, strings};
 use crate::disk::DiskFile;
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray};
+use arrow::buffer::NullBuffer;
 use arrow::compute::filter;
 use arrow::datatypes::{DataType, Field, Schema};
 use parquet::arrow::ArrowSchemaConverter;
 use parquet::basic::Encoding;
 use parquet::errors::ParquetError;
 use parquet::file::metadata::{
-    ColumnChunkMetaData, FileMetaData, ParquetMetaData, ParquetMetaDataBuilder, ParquetMetaDataWriter, RowGroupMetaData,
+    ColumnChunkMetaData, ColumnChunkMetaDataBuilder, FileMetaData, ParquetMetaData, ParquetMetaDataBuilder,
+    ParquetMetaDataWriter, RowGroupMetaData,
 };
 use parquet::file::writer::TrackedWrite;
+use parquet::schema::types::ColumnDescPtr;
 use std::cell::RefCell;
 use std::io::{self, Write};
 use std::sync::Arc;
@@ -31,13 +34,31 @@ pub fn write_segment(
     rows: usize,
     columns: impl Iterator<Item = Result<(u32, ArrayRef)>>,
 ) -> Result<SegmentLayout> {
+    with_scratch(|scratch| write_file(file, rows, columns, scratch))
+}
+
+/// Lends the thread's scratch memory, with nothing unwritten in it.
+pub(super) fn with_scratch<T>(work: impl FnOnce(&mut Scratch) -> Result<T>) -> Result<T> {
     let mut scratch = SCRATCH.take();
     scratch.unwritten.clear();
+    let done = work(&mut scratch);
+    if !scratch.is_oversized() {
+        SCRATCH.set(scratch);
+    }
+    done
+}
+
+fn write_file(
+    file: &dyn DiskFile,
+    rows: usize,
+    columns: impl Iterator<Item = Result<(u32, ArrayRef)>>,
+    scratch: &mut Scratch,
+) -> Result<SegmentLayout> {
     scratch.unwritten.extend_from_slice(MAGIC);
     let mut output = Output { file, written: 0, footer: None };
     let mut tracked = TrackedWrite::new(&mut output);
     let mut pages =
-        Pages { output: &mut tracked, scratch: &mut scratch, offset: MAGIC.len() as u64, checks: Vec::new() };
+        Pages { output: &mut tracked, scratch, offset: MAGIC.len() as u64, checks: Vec::new(), is_portable: false };
 
     let (mut index, mut written) = (SegmentIndex::default(), Vec::new());
     for column in columns {
@@ -47,7 +68,7 @@ pub fn write_segment(
             continue;
         }
         let start = pages.offset;
-        let (stored_as, mut chunk) = write_column(&mut pages, &array)?;
+        let (stored_as, mut chunk) = write_column(&mut pages, &array, array.null_count() > 0)?;
         let row_bytes = array.data_type().primitive_width().unwrap_or(VIEW_BYTES) + chunk.string_bytes / rows;
         let (page_rows, blocks) = (chunk.page_rows as u32, std::mem::take(&mut chunk.blocks));
         index.columns.push(ColumnIndex { number, page_rows, row_bytes: row_bytes as u32, blocks });
@@ -59,9 +80,6 @@ pub fn write_segment(
     scratch.unwritten.extend_from_slice(&index);
     tracked.write_all(&scratch.unwritten)?;
     tracked.flush()?;
-    if !scratch.is_oversized() {
-        SCRATCH.set(scratch);
-    }
 
     tracked.inner_mut().footer = Some(Vec::new());
     let described = describe(rows, written)
@@ -72,13 +90,15 @@ pub fn write_segment(
     Ok(SegmentLayout { rows: rows as u32, index_offset, index: Checked::of(&index), footer: Checked::of(&footer) })
 }
 
-fn write_column(pages: &mut Pages, array: &ArrayRef) -> Result<(DataType, Chunk)> {
+/// The array has a value that is not NULL.
+pub(super) fn write_column(pages: &mut Pages, array: &ArrayRef, is_optional: bool) -> Result<(DataType, Chunk)> {
     let nulls = array.nulls().filter(|nulls| nulls.null_count() > 0);
     let values = match nulls {
         Some(nulls) => filter(array, &BooleanArray::new(nulls.inner().clone(), None))?,
         None => array.clone(),
     };
-    let column = Column { pages, rows: array.len(), nulls };
+    let all_valid = (is_optional && nulls.is_none()).then(|| NullBuffer::new_valid(array.len()));
+    let column = Column { pages, rows: array.len(), nulls: nulls.or(all_valid.as_ref()) };
     match array.data_type() {
         DataType::Utf8View => Ok((DataType::Utf8View, strings::write(column, values.as_string_view())?)),
         DataType::BinaryView => Ok((DataType::BinaryView, strings::write(column, values.as_binary_view())?)),
@@ -91,16 +111,7 @@ fn describe(rows: usize, written: Vec<(Field, Chunk, u64)>) -> Result<ParquetMet
     let schema = Arc::new(ArrowSchemaConverter::new().convert(&Schema::new(fields))?);
     let (mut columns, mut offsets, mut total_bytes) = (Vec::new(), Vec::new(), 0);
     for ((_, chunk, stored_bytes), descriptor) in written.into_iter().zip(schema.columns()) {
-        let of_dictionary = chunk.dictionary_offset.map(|_| Encoding::PLAIN);
-        let column = ColumnChunkMetaData::builder(descriptor.clone())
-            .set_encodings([Encoding::RLE, chunk.encoding].into_iter().chain(of_dictionary).collect())
-            .set_compression(chunk.codec)
-            .set_num_values(rows as i64)
-            .set_total_compressed_size(stored_bytes as i64)
-            .set_total_uncompressed_size(chunk.uncompressed_bytes as i64)
-            .set_dictionary_page_offset(chunk.dictionary_offset.map(|offset| offset as i64))
-            .set_data_page_offset(chunk.data_offset as i64);
-        columns.push(column.build()?);
+        columns.push(column_metadata(descriptor, &chunk, rows, stored_bytes).build()?);
         offsets.push(chunk.offsets.build());
         total_bytes += chunk.uncompressed_bytes as i64;
     }
@@ -109,6 +120,23 @@ fn describe(rows: usize, written: Vec<(Field, Chunk, u64)>) -> Result<ParquetMet
     let file = FileMetaData::new(2, rows as i64, Some(format!("weir segment {VERSION}")), None, schema, None);
     let metadata = ParquetMetaDataBuilder::new(file).add_row_group(row_group.set_column_metadata(columns).build()?);
     Ok(metadata.set_offset_index(Some(vec![offsets])).build())
+}
+
+pub(super) fn column_metadata(
+    descriptor: &ColumnDescPtr,
+    chunk: &Chunk,
+    rows: usize,
+    stored_bytes: u64,
+) -> ColumnChunkMetaDataBuilder {
+    let of_dictionary = chunk.dictionary_offset.map(|_| Encoding::PLAIN);
+    ColumnChunkMetaData::builder(descriptor.clone())
+        .set_encodings([Encoding::RLE, chunk.encoding].into_iter().chain(of_dictionary).collect())
+        .set_compression(chunk.codec)
+        .set_num_values(rows as i64)
+        .set_total_compressed_size(stored_bytes as i64)
+        .set_total_uncompressed_size(chunk.uncompressed_bytes as i64)
+        .set_dictionary_page_offset(chunk.dictionary_offset.map(|offset| offset as i64))
+        .set_data_page_offset(chunk.data_offset as i64)
 }
 
 /// Appends to the file, except that it collects the footer, whose checksum is needed.
