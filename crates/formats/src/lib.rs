@@ -16,4 +16,6 @@ pub use input::{
     BinaryStrings, Context, DateOrder, Escapes, Input, InputFormat, MAX_RECORD_BYTES, Progress, ReadOptions, Rejected,
     Sink, Source, Summary, Target, create_table_text, infer, read, read_inferring,
 };
-pub use output::{Encoder, OutputFormat, Piece, Writer};
+pub use output::{
+    CsvStyle, Encoder, LineEncoder, OutputFormat, ParquetCodec, ParquetEncoder, ParquetFile, Piece, RowGroup, Writer,
+};

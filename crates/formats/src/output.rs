@@ -2,11 +2,17 @@
 //! [`Writer`] puts the pieces in order. Memory does not grow with the result.
 
 pub(crate) mod cell;
+mod csv;
 pub(crate) mod escape;
 mod lines;
 mod parquet;
 mod pretty;
 mod slots;
+mod spreadsheet;
+
+pub use csv::CsvStyle;
+pub use lines::LineEncoder;
+pub use parquet::{ParquetCodec, ParquetEncoder, ParquetFile, RowGroup};
 
 use arrow::array::RecordBatch;
 use serde::{Deserialize, Serialize};
@@ -60,9 +66,9 @@ pub struct Encoder {
 }
 
 enum Form {
-    Lines(lines::Lines),
+    Lines(LineEncoder),
     Pretty,
-    Parquet(parquet::RowGroups),
+    Parquet(ParquetEncoder),
 }
 
 /// Encoded rows, ready to be written.
@@ -71,30 +77,35 @@ pub struct Piece(Encoded);
 enum Encoded {
     Lines(Vec<u8>),
     Pretty(Vec<pretty::Row>),
-    Parquet(parquet::RowGroup),
+    Parquet(RowGroup),
 }
 
 impl Encoder {
     pub fn new(format: OutputFormat, columns: &[Column]) -> Result<Self> {
         let form = match format {
             OutputFormat::Pretty => Form::Pretty,
-            OutputFormat::Parquet => Form::Parquet(parquet::RowGroups::new(columns)?),
-            _ => Form::Lines(lines::Lines::new(format, columns)),
+            OutputFormat::Parquet => Form::Parquet(ParquetEncoder::new(columns, ParquetCodec::Zstd)?),
+            _ => Form::Lines(LineEncoder::of_results(format, columns)),
         };
         Ok(Self { columns: columns.to_vec(), form })
     }
 
     /// The batches have one array for each column, in the layout of its type.
     pub fn encode(&self, batches: &[RecordBatch]) -> Result<Piece> {
-        if batches.iter().any(|batch| batch.num_columns() != self.columns.len()) {
-            bail!(Internal, "a batch does not have the columns of its result set");
-        }
+        check_width(&self.columns, batches)?;
         Ok(Piece(match &self.form {
-            Form::Lines(lines) => Encoded::Lines(lines.encode(&self.columns, batches)?),
+            Form::Lines(lines) => Encoded::Lines(lines.encode(batches)?),
             Form::Pretty => Encoded::Pretty(pretty::encode(&self.columns, batches)?),
-            Form::Parquet(groups) => Encoded::Parquet(groups.encode(&self.columns, batches)?),
+            Form::Parquet(groups) => Encoded::Parquet(groups.encode(batches)?),
         }))
     }
+}
+
+fn check_width(columns: &[Column], batches: &[RecordBatch]) -> Result<()> {
+    if batches.iter().any(|batch| batch.num_columns() != columns.len()) {
+        bail!(Internal, "a batch does not have the columns of its result set");
+    }
+    Ok(())
 }
 
 /// Writes result sets one after another: [`begin`](Self::begin), any number of pieces, [`end`](Self::end).
@@ -110,7 +121,7 @@ pub struct Writer<W> {
 enum Open {
     Lines { has_rows: bool },
     Pretty(pretty::Table),
-    Parquet(Box<parquet::File>),
+    Parquet(ParquetFile),
 }
 
 impl<W: Write> Writer<W> {
@@ -124,14 +135,14 @@ impl<W: Write> Writer<W> {
         self.result_sets += 1;
         self.open = Some(match &encoder.form {
             Form::Lines(lines) => {
-                self.out.write_all(&lines.opening)?;
+                self.out.write_all(lines.opening())?;
                 Open::Lines { has_rows: false }
             }
             Form::Pretty => Open::Pretty(pretty::Table::new(&encoder.columns, self.terminal_width)),
             Form::Parquet(_) if self.result_sets > 1 => {
                 bail!(BadRequest, "a Parquet file holds one result set, and this query has more; run them one by one")
             }
-            Form::Parquet(groups) => Open::Parquet(Box::new(groups.start_file()?)),
+            Form::Parquet(groups) => Open::Parquet(groups.start_file()),
         });
         Ok(())
     }

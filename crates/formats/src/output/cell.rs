@@ -1,5 +1,6 @@
 //! The values of one array as JSON text, which is what every text format is made of.
 
+use super::csv::Quoting;
 use super::escape::{View, push_json_string, push_visible};
 use super::slots::{Slot, Slots};
 use crate::scan::window;
@@ -118,7 +119,7 @@ impl<'a> Cells<'a> {
     }
 
     /// Prints the short cells of `rows` as JSON or as fields of standard CSV, and defers the others.
-    pub fn fill<const JSON: bool>(&self, mut slots: Slots, rows: Range<usize>) {
+    pub fn fill<const JSON: bool>(&self, mut slots: Slots, rows: Range<usize>, quoting: Quoting) {
         use Formatter::*;
         let all = rows.clone();
         match &self.kind {
@@ -170,8 +171,8 @@ impl<'a> Cells<'a> {
                 text::push_timestamp(slot, micros);
                 slot.put(b"Z\"", 1 + usize::from(JSON));
             }),
-            Kind::Text(views) => slots.fill(all, |slot, row| views.get(row).fill::<JSON>(slot, true)),
-            Kind::Bytes(views) => slots.fill(all, |slot, row| views.get(row).fill::<JSON>(slot, false)),
+            Kind::Text(views) => slots.fill(all, |slot, row| views.get(row).fill::<JSON>(slot, true, quoting)),
+            Kind::Bytes(views) => slots.fill(all, |slot, row| views.get(row).fill::<JSON>(slot, false, quoting)),
             _ => slots.fill(all, |slot: &mut Slot, _| slot.defer()),
         }
         if let Some(nulls) = self.nulls {
@@ -182,23 +183,25 @@ impl<'a> Cells<'a> {
     }
 
     /// A field of standard CSV: NULL is empty, text is as it is, and a container is its JSON text.
-    pub fn push_csv(&self, out: &mut Vec<u8>, row: usize) -> Result<(), NotText> {
+    /// Gives whether there was a value.
+    pub fn push_csv(&self, out: &mut Vec<u8>, row: usize, quoting: &Quoting) -> Result<bool, NotText> {
         match &self.kind {
-            _ if self.is_null(row) => {}
-            Kind::Null => {}
-            Kind::Text(views) | Kind::Bytes(views) => views.get(row).push_csv(out),
-            Kind::Just(inner) => inner.push_csv(out, row)?,
+            _ if self.is_null(row) => return Ok(false),
+            Kind::Null => return Ok(false),
+            Kind::Text(views) | Kind::Bytes(views) => quoting.push(out, views.get(row)),
+            Kind::Just(inner) => return inner.push_csv(out, row, quoting),
             Kind::Plain(formatter) if !matches!(formatter, Formatter::Zoned(..)) => push_plain(out, formatter, row),
             kind => {
                 let mut text = Vec::new();
                 match kind {
                     Kind::Plain(zoned) => zoned.push(&mut text, row),
+                    Kind::Base64(views) => text = BASE64_STANDARD.encode(views.get(row).bytes()).into_bytes(),
                     _ => self.push_json(&mut text, row)?,
                 }
-                View(&text, text.len()).push_csv(out);
+                quoting.push(out, View(&text, text.len()));
             }
         }
-        Ok(())
+        Ok(true)
     }
 
     pub fn push_json(&self, out: &mut Vec<u8>, row: usize) -> Result<(), NotText> {

@@ -1,5 +1,6 @@
-//! Text made safe for JSON, for CSV and for a terminal.
+//! Text made safe for JSON and for a terminal.
 
+use super::csv::Quoting;
 use super::slots::Slot;
 use crate::scan::{Block, at_most, copy_plain, equal, first_marked, json_specials};
 use weir_types::text::Out;
@@ -8,11 +9,6 @@ use weir_types::text::Out;
 #[inline(always)]
 fn needs_escape(block: Block) -> Block {
     json_specials(block) | equal(block, 0xE2)
-}
-
-#[inline(always)]
-fn needs_quotes(block: Block) -> Block {
-    equal(block, b'"') | equal(block, b',') | equal(block, b'\n') | equal(block, b'\r')
 }
 
 /// A value of a view array: its bytes followed by whatever lies after them in memory, and its length.
@@ -30,19 +26,14 @@ impl<'a> View<'a> {
         out.push(b'"');
     }
 
-    /// Quoted only if it must be, or if it is empty and would otherwise be NULL.
-    pub fn push_csv(self, out: &mut Vec<u8>) {
-        push_csv_field(out, self.0, self.1);
-    }
-
     /// Fills the slot if the text is short and needs no escapes. Bytes that may not be text must also be ASCII.
     #[inline(always)]
-    pub fn fill<const JSON: bool>(self, slot: &mut Slot, is_text: bool) {
+    pub fn fill<const JSON: bool>(self, slot: &mut Slot, is_text: bool, quoting: Quoting) {
         let (Some(block), len @ ..=29) = (self.0.first_chunk::<32>(), self.1) else { return slot.defer() };
         let stops = |block| match (JSON, is_text) {
             (true, true) => needs_escape(block),
             (true, false) => json_specials(block) | !at_most(block, 0x7F),
-            (false, _) => needs_quotes(block),
+            (false, _) => quoting.suspects(block),
         };
         if first_marked(block, stops) < len || !JSON && len == 0 {
             return slot.defer();
@@ -70,22 +61,6 @@ fn push_json_content(out: &mut Vec<u8>, text: &[u8], len: usize) {
         }
         at = copy_plain(out, text, at + 1, len, needs_escape);
     }
-}
-
-fn push_csv_field(out: &mut Vec<u8>, text: &[u8], len: usize) {
-    let start = out.len();
-    if len > 0 && copy_plain(out, text, 0, len, needs_quotes) == len {
-        return;
-    }
-    out.truncate(start);
-    out.push(b'"');
-    let is_quote = |block| equal(block, b'"');
-    let mut at = copy_plain(out, text, 0, len, is_quote);
-    while at < len {
-        out.extend_from_slice(b"\"\"");
-        at = copy_plain(out, text, at + 1, len, is_quote);
-    }
-    out.push(b'"');
 }
 
 #[inline(always)]

@@ -1,104 +1,35 @@
-//! Parquet with standard logical types, compressed with zstd. Each piece is one row group.
+//! The standard Parquet type of each YQL type, as pyarrow and DuckDB expect it.
 
-use arrow::array::new_empty_array;
-use arrow::array::{Array, ArrayRef, AsArray, ListArray, MapArray, NullArray, RecordBatch, StringArray, StructArray};
+use arrow::array::{Array, ArrayRef, AsArray, ListArray, MapArray, NullArray, StringArray, StructArray};
 use arrow::compute::cast;
-use arrow::datatypes::{DataType, Decimal128Type, Field, Fields, Schema, SchemaRef, TimeUnit};
-use parquet::arrow::arrow_writer::{ArrowColumnChunk, ArrowRowGroupWriterFactory, compute_leaves};
-use parquet::arrow::{ArrowSchemaConverter, add_encoded_arrow_schema_to_metadata};
-use parquet::basic::{Compression, LogicalType};
+use arrow::datatypes::{DataType, Decimal128Type, Field, Schema, TimeUnit};
+use parquet::arrow::ArrowSchemaConverter;
+use parquet::basic::LogicalType;
 use parquet::errors::ParquetError;
-use parquet::file::properties::{WriterProperties, WriterPropertiesPtr};
-use parquet::file::writer::SerializedFileWriter;
-use parquet::schema::types::{Type, TypePtr};
-use std::io::Write;
+use parquet::schema::types::{SchemaDescPtr, SchemaDescriptor, Type, TypePtr};
 use std::sync::Arc;
-use weir_types::text::{DECIMAL_INF, Formatter};
-use weir_types::{Column, Error, Result, YqlType, bail, error};
+use weir_types::text::Formatter;
+use weir_types::{Error, Result, YqlType, bail};
 
 /// Marks the fields whose logical type Arrow has no type for, as other readers expect.
 const EXTENSION: &str = "ARROW:extension:name";
 
-pub(super) struct RowGroups {
-    schema: SchemaRef,
-    root: TypePtr,
-    properties: WriterPropertiesPtr,
-    factory: ArrowRowGroupWriterFactory,
-}
-
-pub(super) struct RowGroup(Vec<ArrowColumnChunk>);
-
-/// Bytes pass through the vector on their way out, so that the destination need not be owned.
-pub(super) struct File(SerializedFileWriter<Vec<u8>>);
-
-impl RowGroups {
-    pub fn new(columns: &[Column]) -> Result<Self> {
-        let field =
-            |column: &Column| Ok(standard(&column.name, &column.ty, &new_empty_array(&column.ty.arrow_type()))?.0);
-        let schema = Arc::new(Schema::new(columns.iter().map(field).collect::<Result<Fields>>()?));
-        let plain = ArrowSchemaConverter::new().convert(&schema).map_err(failed)?;
-        let mut logical_types = Vec::new();
-        schema.fields().filter_leaves(|_, leaf| {
-            logical_types.push(leaf.metadata().get(EXTENSION).map(|name| match name.as_str() {
-                "arrow.uuid" => LogicalType::Uuid,
-                _ => LogicalType::Json,
-            }));
-            true
-        });
-        let root = annotate(&plain.root_schema_ptr(), &mut logical_types.into_iter()).map_err(failed)?;
-        let mut properties = WriterProperties::builder().set_compression(Compression::ZSTD(Default::default())).build();
-        add_encoded_arrow_schema_to_metadata(&schema, &mut properties);
-        let properties = Arc::new(properties);
-        let model = SerializedFileWriter::new(Vec::new(), root.clone(), properties.clone()).map_err(failed)?;
-        Ok(Self { factory: ArrowRowGroupWriterFactory::new(&model, schema.clone()), schema, root, properties })
-    }
-
-    pub fn start_file(&self) -> Result<File> {
-        SerializedFileWriter::new(Vec::new(), self.root.clone(), self.properties.clone()).map(File).map_err(failed)
-    }
-
-    pub fn encode(&self, columns: &[Column], batches: &[RecordBatch]) -> Result<RowGroup> {
-        if batches.iter().all(|batch| batch.num_rows() == 0) {
-            return Ok(RowGroup(Vec::new()));
-        }
-        let mut writers = self.factory.create_column_writers(0).map_err(failed)?;
-        for batch in batches {
-            let mut writers = writers.iter_mut();
-            for ((column, field), array) in columns.iter().zip(self.schema.fields()).zip(batch.columns()) {
-                let (_, array) = standard(&column.name, &column.ty, array)
-                    .map_err(|error| error.context(format_args!("column `{}`", column.name)))?;
-                for (leaf, writer) in compute_leaves(field, &array).map_err(failed)?.iter().zip(&mut writers) {
-                    writer.write(leaf).map_err(failed)?;
-                }
-            }
-        }
-        writers.into_iter().map(|writer| writer.close().map_err(failed)).collect::<Result<_>>().map(RowGroup)
-    }
-}
-
-impl File {
-    pub fn write(&mut self, group: RowGroup, out: &mut impl Write) -> Result<()> {
-        if !group.0.is_empty() {
-            let mut writer = self.0.next_row_group().map_err(failed)?;
-            group.0.into_iter().try_for_each(|chunk| chunk.append_to_row_group(&mut writer)).map_err(failed)?;
-            writer.close().map_err(failed)?;
-        }
-        out.write_all(self.0.inner())?;
-        self.0.inner_mut().clear();
-        Ok(())
-    }
-
-    pub fn finish(self, out: &mut impl Write) -> Result<()> {
-        Ok(out.write_all(&self.0.into_inner().map_err(failed)?)?)
-    }
-}
-
-fn failed(error: ParquetError) -> Error {
-    error!(Internal, "cannot write Parquet: {error}")
+/// `schema` has the fields that [`standard`] gives.
+pub fn parquet_schema(schema: &Schema) -> Result<SchemaDescPtr, ParquetError> {
+    let plain = ArrowSchemaConverter::new().convert(schema)?;
+    let mut logical_types = Vec::new();
+    schema.fields().filter_leaves(|_, leaf| {
+        logical_types.push(leaf.metadata().get(EXTENSION).map(|name| match name.as_str() {
+            "arrow.uuid" => LogicalType::Uuid,
+            _ => LogicalType::Json,
+        }));
+        true
+    });
+    Ok(SchemaDescriptor::new(annotate(&plain.root_schema_ptr(), &mut logical_types.into_iter())?).into())
 }
 
 /// A column in the Arrow type that Parquet's writer maps to the standard logical type.
-fn standard(name: &str, ty: &YqlType, array: &ArrayRef) -> Result<(Field, ArrayRef)> {
+pub fn standard(name: &str, ty: &YqlType, array: &ArrayRef) -> Result<(Field, ArrayRef)> {
     let structure = |members: &[(&str, &YqlType)], array: &ArrayRef| {
         let parts = members.iter().zip(array.as_struct().columns());
         let (mut fields, arrays): (Vec<_>, Vec<_>) =
@@ -120,7 +51,8 @@ fn standard(name: &str, ty: &YqlType, array: &ArrayRef) -> Result<(Field, ArrayR
         YqlType::Timestamp | YqlType::Timestamp64 => cast(array, &in_utc(TimeUnit::Microsecond))?,
         YqlType::Decimal { precision, scale } => {
             let decimals = array.as_primitive::<Decimal128Type>();
-            if decimals.iter().flatten().any(|value| value.abs() >= DECIMAL_INF) {
+            let limit = 10i128.pow((*precision).into());
+            if decimals.iter().flatten().any(|value| value.abs() >= limit) {
                 bail!(BadRequest, "a Parquet decimal cannot be inf or nan; CAST the column to Double or Utf8");
             }
             Arc::new(decimals.clone().with_precision_and_scale(*precision, *scale as i8)?)
