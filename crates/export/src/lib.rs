@@ -21,7 +21,7 @@ pub use options::{Compression, ExportOptions, Format, Spelling, Target};
 pub use parameters::ParameterValue;
 pub use pipeline::Threads;
 pub use spec::{ExportSpec, Shape};
-pub use target::{CallerDisk, Hold, Kind, Shell, Staging, Tree, check_whole};
+pub use target::{CallerDisk, Hold, Kind, Shell, Staging, Tree, check_whole, is_unfinished};
 
 use arrow::array::RecordBatch;
 use parts::Parts;

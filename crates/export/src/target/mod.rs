@@ -8,7 +8,7 @@ mod tree;
 
 pub use command::{Command, Shell};
 pub use listing::check_whole;
-pub use staging::Staging;
+pub use staging::{Staging, is_unfinished};
 pub use tree::{CallerDisk, Hold, Kind, Tree};
 
 use foldhash::HashMap;

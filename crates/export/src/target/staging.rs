@@ -11,6 +11,7 @@ use super::tree::{Hold, Kind, Tree};
 use crate::Threads;
 use parking_lot::Mutex;
 use std::collections::BTreeSet;
+use std::ffi::OsStr;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -180,10 +181,7 @@ impl Staging {
 
     /// Removes what crashed exports have left in a directory, if it can.
     fn sweep(&self, directory: &Path) {
-        let is_scratch = |path: &PathBuf| {
-            let id = path.file_name().and_then(|name| name.to_str()?.strip_prefix(PREFIX));
-            id.is_some_and(|id| u64::from_str_radix(id, 16).is_ok()) && *path != self.scratch
-        };
+        let is_scratch = |path: &PathBuf| path.file_name().is_some_and(is_unfinished) && *path != self.scratch;
         for path in self.tree.list(directory).unwrap_or_default().into_iter().filter(is_scratch) {
             if self.tree.is_private(&path)
                 && let Ok(Some(_hold)) = self.tree.hold(&path)
@@ -211,6 +209,11 @@ impl Drop for Staging {
         }
         let _ = self.made.iter().rev().try_for_each(|directory| self.tree.remove_directory(directory));
     }
+}
+
+/// Whether this is the name of a directory that holds files which have not been published.
+pub fn is_unfinished(name: &OsStr) -> bool {
+    name.to_str().and_then(|name| name.strip_prefix(PREFIX)).is_some_and(|id| u64::from_str_radix(id, 16).is_ok())
 }
 
 fn cannot_write(target: &Path, error: io::Error) -> Error {
