@@ -1,5 +1,6 @@
 //! The plan's basic aggregates and window functions as DataFusion's own, whose grouped accumulators can spill.
 
+use crate::window::{rank_by, without_repeats};
 use datafusion::common::{Result, ScalarValue};
 use datafusion::functions_aggregate as aggregates;
 use datafusion::functions_window as windows;
@@ -10,6 +11,7 @@ use datafusion::logical_expr::{
 };
 use itertools::Itertools;
 use std::sync::Arc;
+use weir_types::YqlType;
 use weir_yql::{self as yql, AggregateFn, WindowFn};
 
 /// NULL is the smallest value.
@@ -134,7 +136,11 @@ fn basic_aggregate(
 }
 
 /// The call whose expressions come next in `columns`.
-pub fn window_function(call: &yql::WindowCall, columns: &mut impl Iterator<Item = Expr>) -> WindowFunction {
+pub fn window_function(
+    call: &yql::WindowCall,
+    ty: &YqlType,
+    columns: &mut impl Iterator<Item = Expr>,
+) -> WindowFunction {
     let mut on_value = |function, more: Option<i64>| {
         WindowFunction::new(function, columns.next().into_iter().chain(more.map(lit)).collect())
     };
@@ -144,6 +150,7 @@ pub fn window_function(call: &yql::WindowCall, columns: &mut impl Iterator<Item 
         WindowFn::DenseRank => WindowFunction::new(windows::rank::dense_rank_udwf(), vec![]),
         WindowFn::PercentRank => WindowFunction::new(windows::rank::percent_rank_udwf(), vec![]),
         WindowFn::CumeDist => WindowFunction::new(windows::cume_dist::cume_dist_udwf(), vec![]),
+        WindowFn::RankBy(basic, key) => on_value(rank_by(basic, &key.ty, ty), None),
         WindowFn::Ntile(parts) => WindowFunction::new(windows::ntile::ntile_udwf(), vec![lit(*parts)]),
         WindowFn::Shift(_, rows) if *rows < 0 => on_value(windows::lead_lag::lag_udwf(), Some(-rows)),
         WindowFn::Shift(_, rows) => on_value(windows::lead_lag::lead_udwf(), Some(*rows)),
@@ -152,8 +159,13 @@ pub fn window_function(call: &yql::WindowCall, columns: &mut impl Iterator<Item 
         WindowFn::Nth { row, .. } => on_value(windows::nth_value::nth_value_udwf(), Some(*row)),
         WindowFn::Aggregate(aggregate) => {
             let (function, args, filter) = basic_aggregate(aggregate, columns);
+            let counts_distinct = aggregate.distinct && aggregate.function == AggregateFn::Count;
+            let function = match aggregate.distinct && !counts_distinct {
+                true => without_repeats(function, aggregate, ty, call.window.start.is_some()),
+                false => function,
+            };
             let mut function = WindowFunction::new(function, args);
-            (function.params.filter, function.params.distinct) = (filter, aggregate.distinct);
+            (function.params.filter, function.params.distinct) = (filter, counts_distinct);
             function
         }
     };

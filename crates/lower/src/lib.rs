@@ -15,6 +15,7 @@ mod per_set;
 mod plan;
 mod session;
 mod transform;
+mod window;
 
 pub use compile::{Bindings, Test, constant_value, values_array};
 pub use direct::{Direct, DirectScan};

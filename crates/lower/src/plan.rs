@@ -164,7 +164,7 @@ impl Planner<'_> {
     fn values(&mut self, relation: &Relation, rows: &[Vec<yql::Expr>]) -> Result<Rows> {
         let one_row = || LogicalPlanBuilder::empty(true).build().map(|plan| Rows::new(plan, &[]));
         if relation.fields.is_empty() {
-            return one_row();
+            return LogicalPlanBuilder::empty(!rows.is_empty()).build().map(|plan| Rows::new(plan, &[]));
         }
         if let Some(rows) = self.constant(relation)? {
             return Ok(rows);
@@ -359,7 +359,7 @@ impl Planner<'_> {
         // One node computes all the calls that need the same sort.
         let mut nodes: Vec<(_, Vec<Expr>)> = Vec::new();
         for (call, field) in calls.iter().zip(fields) {
-            let (function, name) = (window_function(call, &mut columns), self.name());
+            let (function, name) = (window_function(call, &field.ty, &mut columns), self.name());
             let sort = (function.params.partition_by.clone(), function.params.order_by.clone());
             let expr = Expr::from(function).alias(&name);
             match nodes.iter_mut().find(|(own, _)| *own == sort) {

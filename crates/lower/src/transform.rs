@@ -79,15 +79,7 @@ impl Transform {
 struct NoTables;
 
 impl Catalog for NoTables {
-    fn table(&self, _: &str) -> Option<Arc<TableSchema>> {
-        None
-    }
-
     fn evaluate(&self, constant: &Expr) -> Option<Value> {
         constant_value(constant)
-    }
-
-    fn paths(&self) -> Vec<String> {
-        Vec::new()
     }
 }

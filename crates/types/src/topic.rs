@@ -78,6 +78,14 @@ pub enum ChangefeedMode {
     NewAndOldImages,
 }
 
+impl ChangefeedMode {
+    pub const ALL: [Self; 5] = [Self::KeysOnly, Self::Updates, Self::NewImage, Self::OldImage, Self::NewAndOldImages];
+
+    pub fn name(self) -> &'static str {
+        ["KEYS_ONLY", "UPDATES", "NEW_IMAGE", "OLD_IMAGE", "NEW_AND_OLD_IMAGES"][self as usize]
+    }
+}
+
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ChangefeedSpec {
     pub name: String,

@@ -9,11 +9,14 @@ use weir_types::{Column, Result, YqlType, bail};
 /// The name of the hidden key of a table declared without one. No declared column can have it.
 pub const ROW_NUMBER_COLUMN: &str = "__ydb_row";
 
-const DATABASE: &str = "local";
+pub(crate) const DATABASE: &str = "local";
 
+/// By default a database has nothing.
 pub trait Catalog {
     /// The table, topic or system table at a normalised path. A changefeed is found through its table.
-    fn table(&self, path: &str) -> Option<Arc<TableSchema>>;
+    fn table(&self, _path: &str) -> Option<Arc<TableSchema>> {
+        None
+    }
 
     /// The text of the view at a normalised path.
     fn view(&self, _path: &str) -> Option<String> {
@@ -25,14 +28,16 @@ pub trait Catalog {
         None
     }
 
-    /// The value of an expression of a primitive type that reads no row, if it has one.
+    /// The value of an expression of a primitive type, if it has one without any row or parameter.
     /// The compiler has no kernels, so without this a setting or a member's name must be a literal.
     fn evaluate(&self, _constant: &Expr) -> Option<Value> {
         None
     }
 
     /// The path of every table. Called only to suggest one in an error.
-    fn paths(&self) -> Vec<String>;
+    fn paths(&self) -> Vec<String> {
+        Vec::new()
+    }
 }
 
 /// What FROM can read. Only a `Table` has a key, or can be written.

@@ -45,3 +45,8 @@ pub fn compile_after(text: &str, catalog: &dyn Catalog, dialect: Dialect, ended:
 pub fn compile_transfer(text: &str, target: &TableSchema, catalog: &dyn Catalog) -> Result<Transformation> {
     check::transformation(text, target, catalog).map_err(|fault| fault.into_error(text))
 }
+
+/// The text of a view, reading from where `moved` says that each normalised path now is. All else stays as typed.
+pub fn relocate_view(text: &str, moved: &dyn Fn(&str) -> Option<String>) -> Result<String> {
+    check::relocate(text, moved).map_err(|fault| fault.into_error(text))
+}

@@ -45,7 +45,14 @@ fn convert(array: &ArrayRef, from: &YqlType, to: &YqlType, must_fit: bool) -> Re
         }
         let items = convert(lists.values(), &from_item, &to_item, must_fit)?;
         let lists = list_of(&layout, lists.offsets().lengths(), items, lists.nulls().cloned())?;
-        return if to_item.is_nullable() { Ok(lists) } else { without_null_items(&lists) };
+        let lists = if to_item.is_nullable() { lists } else { without_null_items(&lists)? };
+        return match (own, other) {
+            // Keys that differed may have become equal.
+            (Dict(from, _), Dict(to, _)) if from != to => {
+                super::list::unique(&layout, lists.as_list(), &member(lists.as_list::<i32>().values(), 0)?)
+            }
+            _ => Ok(lists),
+        };
     }
     if let (Some(from_parts), Some(to_parts)) = (own.parts(), other.parts()) {
         let (mut members, mut nulls) = (Vec::new(), array.nulls().cloned());

@@ -5,6 +5,7 @@ use super::nested::{check_items, compact, item_field, just, list_of, rearrange, 
 use super::{Call, Datum, arithmetic, compare};
 use arrow::array::{Array, ArrayRef, AsArray, Float64Array, ListArray, UInt32Array, new_empty_array};
 use arrow::buffer::NullBuffer;
+use arrow::datatypes::DataType;
 use foldhash::HashSet;
 use itertools::Itertools;
 use weir_types::{Result, YqlType, bail};
@@ -30,7 +31,7 @@ pub fn run(call: &Call, function: ListFn) -> Result<ArrayRef> {
         }
         ListFn::Select => {
             let lists = lists()?;
-            let marks = arrow::compute::cast(keys(&lists)?.values(), &arrow::datatypes::DataType::Boolean)?;
+            let marks = arrow::compute::cast(keys(&lists)?.values(), &DataType::Boolean)?;
             let marks = Datum::rows(marks).truth(lists.values().len())?;
             let lengths = (0..call.rows)
                 .map(|row| span(&lists, row))
@@ -54,12 +55,7 @@ pub fn run(call: &Call, function: ListFn) -> Result<ArrayRef> {
             let lists = lists()?;
             let keys = keys(&lists)?.values().clone();
             let is_zoned = call.arg_type(call.args.len() - 1).item().is_some_and(|key| key.required().is_zoned());
-            let keys = compare::keys(&if is_zoned { super::member(&keys, 0)? } else { keys })?;
-            let mut seen = HashSet::default();
-            rearrange(call.layout, &lists, lists.values(), |row, picked| {
-                seen.clear();
-                picked.extend(positions(&lists, row).filter(|item| seen.insert(keys.row(*item as usize))));
-            })
+            unique(call.layout, &lists, &if is_zoned { super::member(&keys, 0)? } else { keys })
         }
         ListFn::Reverse => {
             let lists = lists()?;
@@ -90,6 +86,16 @@ pub fn run(call: &Call, function: ListFn) -> Result<ArrayRef> {
         ListFn::Range => range(call),
         ListFn::Map | ListFn::Fold => bail!(Internal, "{function:?} has no kernel"),
     }
+}
+
+/// The first item of each key, in each of these compact lists.
+pub fn unique(layout: &DataType, lists: &ListArray, keys: &ArrayRef) -> Result<ArrayRef> {
+    let keys = compare::keys(keys)?;
+    let mut seen = HashSet::default();
+    rearrange(layout, lists, lists.values(), |row, picked| {
+        seen.clear();
+        picked.extend(span(lists, row).filter(|item| seen.insert(keys.row(*item))).map(|item| item as u32));
+    })
 }
 
 fn make(call: &Call) -> Result<ArrayRef> {

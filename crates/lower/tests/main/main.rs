@@ -32,4 +32,4 @@ macro_rules! scripts {
     )+};
 }
 
-scripts!(operators, conversions, select, joins, aggregates, windows, containers, strings, times, json);
+scripts!(operators, conversions, select, joins, aggregates, windows, containers, strings, times, json, sheet);

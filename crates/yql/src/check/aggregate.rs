@@ -73,8 +73,8 @@ impl Checker<'_> {
         let Some(windowing) = self.scope.windowing.take() else {
             fail!(span, "a window function cannot be used here; it belongs in the select list or ORDER BY");
         };
-        if call.distinct && name != "COUNT" {
-            return Err(span.unsupported(format!("{name} with DISTINCT over a window")));
+        if call.distinct && matches!(entry.rule, Rule::Window(_)) {
+            fail!(span, "{name} is not an aggregate, and takes no DISTINCT");
         }
         let args = self.args(&call.args)?;
         let window = match over {

@@ -73,7 +73,7 @@ impl Arg {
 
     pub fn text(&self) -> Result<String> {
         let text = text_literal(&self.value()?).and_then(|text| String::from_utf8(text.to_vec()).ok());
-        text.ok_or_else(|| fault!(self.span, "expected a string literal"))
+        text.ok_or_else(|| fault!(self.span, "expected a constant string"))
     }
 
     pub fn integer(&self) -> Result<i64> {
@@ -133,6 +133,11 @@ impl Call {
         self.arity(least, usize::MAX)?;
         self.args.iter().map(Arg::spanned).collect()
     }
+}
+
+/// A function that the compiler itself names, which need not be public.
+pub(super) fn known_function(name: &str, span: Span) -> Result<&'static Entry> {
+    library::find(name).ok_or_else(|| fault!(span, "unknown function `{name}`"))
 }
 
 pub(super) fn count_arguments(least: usize, most: usize) -> String {
@@ -229,7 +234,7 @@ impl Checker<'_> {
 
     /// Calls a function of the library on checked values.
     pub(crate) fn invoke(&mut self, name: &str, values: impl IntoIterator<Item = Expr>, span: Span) -> Result<Expr> {
-        let entry = library::find(name).ok_or_else(|| fault!(span, "unknown function `{name}`"))?;
+        let entry = known_function(name, span)?;
         let args = values.into_iter().map(|value| Arg::new(value, span)).collect_vec();
         Arg { name: None, term: self.apply(Term::Function(entry, None), args, span)?, span }.value()
     }

@@ -38,7 +38,7 @@ pub(super) fn check_comparable(ty: &YqlType, ordered: bool, span: Span) -> Resul
 }
 
 /// A value in a form that is the same for all equal values: with no zone, and 0 for -0.
-pub(super) fn key_form(value: &Expr) -> Expr {
+pub(crate) fn key_form(value: &Expr) -> Expr {
     match value.ty.required() {
         ty if ty.is_zoned() => widen(value, &ty.unzoned()),
         ty if ty.is_float() => strict(

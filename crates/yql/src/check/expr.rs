@@ -1,5 +1,6 @@
 //! Expressions, form by form, and the constructors that other rules share.
 
+use super::call::known_function;
 use super::convert::{condition, parse_value};
 use super::{Arg, Checker, Term, TypeClass, check_type_size, optional_if};
 use crate::syntax::ast::{self, ExprKind as Syntax};
@@ -68,7 +69,7 @@ impl Checker<'_> {
             Syntax::Lambda(lambda) => return Ok(self.names.close_over(lambda, !self.scope.columns.is_empty())),
             Syntax::Call(call) => return self.call(call, span),
             Syntax::Builtin(name, args) => {
-                let (callee, args) = (Term::Function(self.function(name, span)?, None), self.args(args)?);
+                let (callee, args) = (Term::Function(known_function(name, span)?, None), self.args(args)?);
                 return self.apply(callee, args, span);
             }
             Syntax::Subquery(_) if self.names.in_lambda() => {
@@ -170,6 +171,8 @@ impl Checker<'_> {
     }
 
     fn index(&mut self, parent: Expr, index: Expr, span: Span) -> Result<Expr> {
+        let index =
+            if parent.ty.required().parts().is_some() { self.constant(&Arg::new(index, span)).value()? } else { index };
         match (parent.ty.required(), index.as_literal()) {
             (YqlType::Struct(_), Some(Value::Bytes(name))) => {
                 self.named_member(parent, &String::from_utf8_lossy(name), span)

@@ -28,6 +28,7 @@ mod write;
 
 pub(crate) use aggregate::Aggregation;
 pub(crate) use call::{Arg, Call};
+pub(crate) use compare::key_form;
 pub(crate) use convert::{cast, implicit, parse_value};
 pub(crate) use expr::{and, build_struct, build_tuple, member, not};
 pub(crate) use names::Term;
@@ -35,6 +36,7 @@ use object::Object;
 pub(crate) use transformation::transformation;
 pub use types::TypeClass;
 pub(crate) use types::{check_type_size, optional_if};
+pub(crate) use view::relocate;
 
 use crate::syntax::{Result, Span, ast, fail, suggestion};
 use crate::{Catalog, ColumnId, Dialect, Field, Script, Statement, VariableId};
@@ -66,7 +68,7 @@ pub(crate) struct Pragmas {
     path_prefix: String,
     positional_union: bool,
     real_division: bool,
-    checked_ops: bool,
+    pub checked_ops: bool,
     unicode_literals: bool,
     ansi_in: bool,
     ansi_current_row: bool,

@@ -119,7 +119,7 @@ impl Names {
         Ok(term.clone())
     }
 
-    fn define(&mut self, name: &str, term: Term) {
+    pub fn define(&mut self, name: &str, term: Term) {
         self.globals.entry(name.to_owned()).or_default().push((self.visible.globals, term));
         self.visible.globals += 1;
     }

@@ -48,17 +48,18 @@ impl Object {
 
 impl Checker<'_> {
     pub(super) fn path(&self, name: &ast::Name) -> Result<String> {
-        match name.text.strip_prefix(ast::NAMED_PATH) {
-            Some(binding) => {
-                self.path_in(&Arg { name: None, term: self.names.get(binding, name.span)?, span: name.span })
-            }
-            None => self.normalized(&name.text, name.span),
-        }
+        self.normalized(&self.path_text(name)?, name.span)
+    }
+
+    /// A path as it is written, or as its `$name` holds it.
+    pub(super) fn path_text(&self, name: &ast::Name) -> Result<String> {
+        let Some(binding) = name.text.strip_prefix(ast::NAMED_PATH) else { return Ok(name.text.clone()) };
+        self.constant_text(&Arg { name: None, term: self.names.get(binding, name.span)?, span: name.span })
     }
 
     /// The path that a string holds.
     pub(super) fn path_in(&self, text: &Arg) -> Result<String> {
-        self.normalized(&self.constant(text).text()?, text.span)
+        self.normalized(&self.constant_text(text)?, text.span)
     }
 
     fn normalized(&self, path: &str, span: Span) -> Result<String> {

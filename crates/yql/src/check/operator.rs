@@ -1,13 +1,16 @@
 //! Arithmetic, bit and string operators.
 
 use super::Checker;
-use super::convert::{condition, retype_literal, widen};
+use super::convert::{condition, retype_literal, text_literal, widen};
 use super::expr::{is_null, not, strict};
 use super::types::{TypeClass, higher_rank, optional_if};
 use crate::syntax::ast::{Binary, Unary};
 use crate::syntax::{Result, Span, fail, fault};
-use crate::{Arithmetic, Bits, Comparison, Expr, ExprKind, Function, StringFn};
+use crate::{Arithmetic, Bits, Comparison, Expr, ExprKind, Function, StringFn, Value};
 use weir_types::YqlType;
+
+/// Literals up to this size are joined at once, so that the result serves wherever a literal does.
+const JOINED_BYTES: usize = 4096;
 
 impl Checker<'_> {
     pub(super) fn unary(&self, operator: Unary, operand: Expr, span: Span) -> Result<Expr> {
@@ -44,7 +47,7 @@ impl Checker<'_> {
             Binary::Arithmetic(operator) => (self.arithmetic(operator, &left, &right), operator.symbol()),
             Binary::Bits(operator) => (bits(operator, &left, &right), "a bit operator"),
             Binary::Concat if self.in_export => (concat(&as_text(&left), &as_text(&right)), "`||`"),
-            Binary::Concat => (concat(&left, &right), "`||`"),
+            Binary::Concat => (joined_literals(&left, &right).or_else(|| concat(&left, &right)), "`||`"),
         };
         result.ok_or_else(|| {
             let (a, b) = (left.ty.required(), right.ty.required());
@@ -136,4 +139,10 @@ fn concat(left: &Expr, right: &Expr) -> Option<Expr> {
     };
     parts.push(right.clone());
     Some(strict(StringFn::Concat, parts, ty))
+}
+
+fn joined_literals(left: &Expr, right: &Expr) -> Option<Expr> {
+    let parts = [text_literal(left)?, text_literal(right)?];
+    let ty = if left.ty == right.ty { left.ty.clone() } else { YqlType::String };
+    (parts[0].len() + parts[1].len() <= JOINED_BYTES).then(|| Expr::literal(Value::Bytes(parts.concat().into()), ty))
 }

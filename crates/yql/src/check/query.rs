@@ -7,7 +7,7 @@ use super::scope::{Grouping, Scope, ScopeColumn, Windowing};
 use super::{Arg, Checker, Term};
 use crate::syntax::ast::{self, SetOperator};
 use crate::syntax::{Result, Span, fail};
-use crate::{Expr, Field, JoinKind, Relation, SortKey, Step, limits};
+use crate::{Expr, Field, JoinKind, Relation, SortKey, Step, Window, WindowCall, WindowFn, limits};
 use itertools::Itertools;
 use std::mem;
 use weir_types::YqlType;
@@ -73,13 +73,35 @@ impl Checker<'_> {
         let [count, offset] = [&query.limit, &query.offset].map(|rows| {
             let Some(rows) = rows else { return Ok(Expr::null(YqlType::Uint64)) };
             let arg = Arg::new(self.expr(rows)?, rows.span);
-            if arg.convert(&YqlType::Uint64)?.has_subquery() {
-                return Err(rows.span.unsupported("a subquery in LIMIT or OFFSET"));
-            }
+            arg.convert(&YqlType::Uint64)?;
             require(&arg.value()?, &YqlType::Uint64.nullable(), rows.span)
         });
-        let fields = input.fields.clone();
-        Ok(Relation::new(Step::Limit { input, count: count?, offset: offset? }, fields))
+        let (count, offset, fields) = (count?, offset?, input.fields.clone());
+        if count.has_subquery() || offset.has_subquery() {
+            return self.limit_by_numbering(input, [count, offset], query.span);
+        }
+        Ok(Relation::new(Step::Limit { input, count, offset }, fields))
+    }
+
+    /// A limit that is not known until tables have been read, as a filter on the numbers of the rows.
+    fn limit_by_numbering(&mut self, rows: Relation, bounds: [Expr; 2], span: Span) -> Result<Relation> {
+        let (input, order) = match &rows.step {
+            Step::Project { input, exprs } if matches!(input.step, Step::Sort { .. }) => {
+                let input = self.limit_by_numbering(input.clone(), bounds, span)?;
+                return Ok(Relation::new(Step::Project { input, exprs: exprs.clone() }, rows.fields.clone()));
+            }
+            Step::Sort { input, keys } => (input.clone(), keys.clone()),
+            _ => (rows.clone(), Vec::new()),
+        };
+        let number = self.field("", YqlType::Uint64);
+        let window = Window { partition: Vec::new(), order: order.clone(), by_peers: false, start: None, end: Some(0) };
+        let (calls, fields) = (vec![WindowCall { function: WindowFn::RowNumber, window }], rows.fields.clone());
+        let numbered =
+            Relation::new(Step::Window { input, calls }, [&fields[..], std::slice::from_ref(&number)].concat());
+        let args = [number.expr()].into_iter().chain(bounds).map(|value| Arg::new(value, span)).collect();
+        let is_kept = "($n, $count, $skip) -> ($n > ($skip ?? 0) AND (($n - ($skip ?? 0) <= $count) ?? true))";
+        let input = sort(filter(numbered, self.formula(is_kept, args, span)?), order);
+        Ok(Relation::new(Step::Project { input, exprs: fields.iter().map(Field::expr).collect() }, fields))
     }
 
     pub(super) fn project(&mut self, input: Relation, outputs: Vec<(String, Expr)>) -> Relation {
@@ -110,6 +132,7 @@ impl Checker<'_> {
             None => (Relation::new(Step::Values(vec![vec![]]), vec![]), vec![]),
         };
         self.scope.columns = columns;
+        self.scope.is_open = matches!(&relation.step, Step::Values(rows) if rows.is_empty());
         let grouping = select.group.as_ref().map(|group| self.group_keys(group)).transpose()?;
         if let Some(predicate) = &select.filter {
             relation = self.restrict(relation, predicate)?;
@@ -271,7 +294,7 @@ impl Checker<'_> {
             let (ast::Item::All(_, span) | ast::Item::One(ast::Aliased { expr: ast::Expr { span, .. }, .. })) = item;
             spans.resize(outputs.len(), *span);
         }
-        if outputs.is_empty() {
+        if outputs.is_empty() && !self.scope.is_open {
             fail!(select.span, "the result has no columns");
         }
         Ok(outputs.into_iter().zip(spans).collect())
@@ -279,6 +302,9 @@ impl Checker<'_> {
 
     fn all_columns(&mut self, table: Option<&ast::Name>, dropped: &[usize], span: Span) -> Result<Vec<(String, Expr)>> {
         let scope = &mut self.scope;
+        if scope.is_open {
+            return Ok(Vec::new());
+        }
         if let Some(table) = table.filter(|table| !scope.has_table(&table.text)) {
             fail!(table.span, "unknown table `{}`", table.text);
         }

@@ -17,6 +17,8 @@ pub(super) struct Scope {
     /// Present where window functions may be called.
     pub windowing: Option<Windowing>,
     pub in_subquery: bool,
+    /// Whether the source is `AS_TABLE([])`, which has no rows, and so may be said to have any column.
+    pub is_open: bool,
 }
 
 #[derive(Clone)]
@@ -64,6 +66,9 @@ impl Scope {
     pub fn column(&mut self, table: Option<&str>, name: &str, span: Span) -> Result<Expr> {
         if let Some(expr) = self.alias(name).filter(|_| table.is_none()) {
             return Ok(expr.clone());
+        }
+        if self.is_open {
+            return Ok(Expr::null(weir_types::YqlType::Null));
         }
         let index = self.position(table, name, span)?;
         self.reads.push((index, span));

@@ -2,7 +2,7 @@
 
 use super::{Arg, Checker, Term, TypeClass};
 use crate::syntax::{Result, ast, fail, fault, suggestion};
-use crate::{Expr, Value};
+use crate::{Expr, Value, limits};
 use itertools::Itertools;
 use std::ops::RangeInclusive;
 use std::time::Duration;
@@ -37,7 +37,7 @@ impl Checker<'_> {
     pub(crate) fn constant(&self, arg: &Arg) -> Arg {
         let is_fixed = |value: &&Expr| {
             let ty = value.ty.required();
-            ty.is_primitive() && !(ty.is_zoned() || value.facts.varies || value.is_random() || value.has_subquery())
+            ty.is_primitive() && !(ty.is_zoned() || value.is_random() || value.has_subquery())
         };
         let value = if let Term::Value(value) = &arg.term { Some(value) } else { None };
         let literal = value.filter(|value| value.as_literal().is_none()).filter(is_fixed).and_then(|value| {
@@ -45,6 +45,24 @@ impl Checker<'_> {
             Some(Arg::new(Expr::literal(literal, value.ty.required().clone()), arg.span))
         });
         literal.unwrap_or_else(|| arg.clone())
+    }
+
+    pub(crate) fn constant_text(&self, arg: &Arg) -> Result<String> {
+        self.constant(arg).text()
+    }
+
+    /// The items of a tuple, or of a list whose length is known before the script runs.
+    pub(crate) fn constant_items(&mut self, arg: &Arg) -> Result<Vec<Arg>> {
+        arg.items().or_else(|fault| {
+            let (list, span) = (arg.list()?.0, arg.span);
+            let length = Arg::new(self.invoke("ListLength", [list.clone()], span)?, span);
+            let length = self.constant(&length).integer().ok().filter(|length| *length <= limits::TYPE_SIZE.into());
+            let item = |index| {
+                let item = self.invoke("_Get", [list.clone(), Expr::int(index, YqlType::Int64)], span)?;
+                Ok(Arg::new(self.invoke("_Present", [item], span)?, span))
+            };
+            (0..length.ok_or(fault)?).map(item).collect()
+        })
     }
 
     pub(super) fn constant_arg(&mut self, value: &ast::Expr) -> Result<Arg> {

@@ -1,6 +1,5 @@
 //! What FROM reads: tables, subqueries, VALUES and lists, and FLATTEN over them.
 
-use super::convert::text_literal;
 use super::expr::{is_null, member, not};
 use super::query::{checked, filter};
 use super::scope::{Scope, ScopeColumn};
@@ -42,9 +41,10 @@ impl Checker<'_> {
                     let outputs = relation.fields.iter().map(|field| (field.name.clone(), field.expr())).collect();
                     rows_of(self.project(relation, outputs))
                 }
-                Term::Value(path) if text_literal(&path).is_some() => {
-                    read(self, &ast::Name { text: Arg::new(path, source.span).text()?, span: source.span })?
-                }
+                Term::Value(path) if path.ty.required().is_string() => read(
+                    self,
+                    &ast::Name { text: self.constant_text(&Arg::new(path, source.span))?, span: source.span },
+                )?,
                 _ => fail!(source.span, "FROM takes a subquery or a path; to read a list, write AS_TABLE(list)"),
             },
         };
@@ -80,6 +80,9 @@ impl Checker<'_> {
 
     fn list_as_table(&mut self, list: &ast::Expr) -> Result<Relation> {
         let arg = Arg::new(self.expr(list)?, list.span);
+        if *arg.value()?.ty.required() == YqlType::EmptyList {
+            return Ok(Relation::new(Step::Values(Vec::new()), Vec::new()));
+        }
         let Ok((list, YqlType::Struct(members))) = arg.list() else { return Err(arg.mismatch("a list of structs")) };
         let (rows, item) = self.unnest(Relation::new(Step::Values(vec![vec![]]), vec![]), list);
         let outputs = members.into_iter().enumerate().map(|(index, column)| (column.name, member(&item, index)));

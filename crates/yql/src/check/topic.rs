@@ -46,14 +46,6 @@ const CHANGEFEED_SETTINGS: [&str; 12] = [
     "AWS_REGION",
 ];
 
-const MODES: [(&str, ChangefeedMode); 5] = [
-    ("KEYS_ONLY", ChangefeedMode::KeysOnly),
-    ("UPDATES", ChangefeedMode::Updates),
-    ("NEW_IMAGE", ChangefeedMode::NewImage),
-    ("OLD_IMAGE", ChangefeedMode::OldImage),
-    ("NEW_AND_OLD_IMAGES", ChangefeedMode::NewAndOldImages),
-];
-
 impl Checker<'_> {
     pub(super) fn topic_statement(&mut self, statement: &ast::Topic) -> Result<Option<Statement>> {
         let (ast::Topic::Create { path: name, .. }
@@ -206,7 +198,9 @@ impl Checker<'_> {
         let (mut mode, mut virtual_timestamps, mut initial_scan, mut changes) = (None, false, false, Vec::new());
         for (name, value) in settings {
             match known_setting(name, "changefeed", &CHANGEFEED_SETTINGS)? {
-                "MODE" => mode = Some(MODES[choice(value, &MODES.map(|(name, _)| name))?].1),
+                "MODE" => {
+                    mode = Some(ChangefeedMode::ALL[choice(value, &ChangefeedMode::ALL.map(ChangefeedMode::name))?])
+                }
                 "FORMAT" => {
                     let others = ["DEBEZIUM_JSON", "DYNAMODB_STREAMS_JSON"];
                     if let Ok(other) = choice(value, &others) {

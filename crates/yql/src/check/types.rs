@@ -274,6 +274,7 @@ pub(super) fn common_type(a: &YqlType, b: &YqlType, exact: bool) -> Option<YqlTy
                 higher_rank(a, b)?
             }
         }
+        (Decimal { .. }, Float | Double) | (Float | Double, Decimal { .. }) if exact => Double,
         (Decimal { .. }, _) | (_, Decimal { .. }) => {
             let ((a_whole, a_scale), (b_whole, b_scale)) = (decimal_digits(a)?, decimal_digits(b)?);
             let (whole, scale) = (a_whole.max(b_whole), a_scale.max(b_scale));

@@ -4,9 +4,9 @@
 
 use super::scope::ScopeColumn;
 use super::source::Rows;
-use super::{Checker, Object, Pragmas};
-use crate::syntax::{Result, Span, ast, fail, parse, suggestion};
-use crate::{Dialect, Relation, Statement, TableKind, Value};
+use super::{Checker, Object, Pragmas, Term};
+use crate::syntax::{Result, Span, ast, fail, parse, parse_view, suggestion};
+use crate::{Catalog, Dialect, Relation, Statement, TableKind, Value};
 use std::mem;
 use weir_types::ErrorKind;
 
@@ -98,4 +98,31 @@ impl Checker<'_> {
         self.names.absorb(inner, span)?;
         Ok(relation)
     }
+}
+
+/// See [`crate::relocate_view`].
+pub(crate) fn relocate(text: &str, moved: &dyn Fn(&str) -> Option<String>) -> Result<String> {
+    struct Empty;
+    impl Catalog for Empty {}
+
+    let ((statements, reads), mut checker) = (parse_view(text)?, Checker::new(text, &Empty, Dialect::Query));
+    let quoted = |name: &str| format!("`{}`", name.replace('\\', "\\\\").replace('`', "\\`"));
+    let (mut relocated, mut copied) = (String::new(), 0);
+    for (number, statement) in statements.iter().enumerate() {
+        for read in reads.iter().filter(|read| read.statement == number) {
+            // A `$name` that holds no path is a subquery.
+            let Ok(written) = checker.path_text(&read.path) else { continue };
+            let Some(path) = moved(&checker.path(&read.path)?) else { continue };
+            let Span { start, end } = read.path.span;
+            relocated += &text[copied..start as usize];
+            relocated += &quoted(&format!("/{}/{path}", crate::catalog::DATABASE));
+            copied = read.alias_at.unwrap_or(end) as usize;
+            relocated += &text[end as usize..copied];
+            relocated.extend(read.alias_at.map(|_| format!(" AS {}", quoted(&written))));
+        }
+        if let (Err(_), ast::Statement::Bind(binding)) = (checker.statement(statement), statement) {
+            binding.names.iter().for_each(|name| checker.names.define(&name.text, Term::Options([].into())));
+        }
+    }
+    Ok(relocated + &text[copied..])
 }

@@ -1,13 +1,14 @@
 //! INSERT, UPSERT, REPLACE, UPDATE and DELETE. Each becomes a relation of rows for the store.
 
-use super::Checker;
 use super::convert::assign;
 use super::query::checked;
 use super::scope::Scope;
+use super::{Checker, Term, build_tuple, member};
 use crate::syntax::{Result, Span, ast, fail, fault, suggestion};
 use crate::{Expr, ExprKind, JoinKind, Relation, Step, TableSchema, Write, WriteMode};
 use itertools::Itertools;
 use std::{collections::BTreeMap, sync::Arc};
+use weir_types::YqlType;
 
 /// New values by the position of their column.
 type Cells = BTreeMap<usize, Expr>;
@@ -137,7 +138,7 @@ impl Checker<'_> {
     pub(super) fn change(
         &mut self,
         table: &ast::Name,
-        set: &[ast::Setting],
+        set: &[(Vec<ast::Name>, ast::Expr)],
         filter: Option<&ast::Expr>,
         returning: &ast::Returning,
     ) -> Result<Write> {
@@ -145,11 +146,14 @@ impl Checker<'_> {
         let (mut input, columns) = self.scan(path.clone(), schema.clone(), &table.text);
         self.scope = Scope::of(columns);
         let mut cells: Cells = schema.key.iter().map(|index| (*index, input.fields[*index].expr())).collect();
-        for (target, (name, value)) in positions(&schema, set.iter().map(|(name, _)| name))?.into_iter().zip(set) {
+        let names = set.iter().flat_map(|(names, _)| names).collect_vec();
+        let values = set.iter().map(|(names, value)| self.new_values(names.len(), value)).flatten_ok();
+        let values: Vec<_> = values.try_collect()?;
+        for (target, name, (value, span)) in itertools::izip!(positions(&schema, names.clone())?, names, values) {
             if schema.key.contains(&target) {
                 fail!(name.span, "key column `{}` cannot be set; insert a new row and delete the old one", name.text);
             }
-            cells.insert(target, assign(&self.expr(value)?, &schema.columns[target], value.span)?);
+            cells.insert(target, assign(&value, &schema.columns[target], span)?);
         }
         let value = |(index, field): (usize, &crate::Field)| {
             (index, cells.get(&index).cloned().unwrap_or_else(|| field.expr()))
@@ -170,6 +174,20 @@ impl Checker<'_> {
         }
         let partial = self.finish_write(path, &schema, WriteMode::Update, (input, cells), table.span, returning)?;
         Ok(Write { whole_rows: Some(write.input), ..partial })
+    }
+
+    /// What SET gives to `count` columns at once.
+    fn new_values(&mut self, count: usize, value: &ast::Expr) -> Result<Vec<(Expr, Span)>> {
+        let mut arg = self.arg(value)?;
+        if count == 1 {
+            return Ok(vec![arg.spanned()?]);
+        } else if let Term::Table(rows) = &arg.term {
+            let row = build_tuple(rows.fields.iter().map(crate::Field::expr).collect());
+            arg.term = Term::Table(self.project(rows.clone(), vec![(String::new(), row)]));
+        }
+        let is_tuple = |ty: &YqlType| matches!(ty, YqlType::Tuple(items) if items.len() == count);
+        let tuple = arg.value_of(&format!("{count} values in parentheses"), is_tuple)?;
+        Ok((0..count).map(|index| (member(&tuple, index), value.span)).collect())
     }
 
     fn finish_write(

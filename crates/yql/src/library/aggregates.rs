@@ -1,7 +1,9 @@
 //! Aggregate and window functions, built from the plan's basic ones.
 
 use super::{BasicFn, Function, Group, ListFn, Rule::*, entries};
-use crate::check::{Aggregation, Arg, Checker, TypeClass, and, build_tuple, member, not, optional_if};
+use crate::check::{
+    Aggregation, Arg, Checker, TypeClass, and, build_struct, build_tuple, key_form, member, not, optional_if,
+};
 use crate::syntax::{Result, fail};
 use crate::{AggregateFn as Basic, Expr, Value, WindowFn};
 use weir_types::YqlType::{self, *};
@@ -43,7 +45,7 @@ pub(super) static AGGREGATES: Group = Group {
         "COVARIANCE COVARIANCE_SAMPLE COVAR COVAR_SAMP" "(Double, Double) -> Double?" "The covariance of a sample" => Aggregate(|checker, of| statistic(checker, of, Basic::SampleCovariance, 2));
         "COVARIANCE_POPULATION COVAR_POP" "(Double, Double) -> Double?" "The covariance of a population" => Aggregate(|checker, of| statistic(checker, of, Basic::PopulationCovariance, 2));
         "CORRELATION CORR" "(Double, Double) -> Double?" "Pearson's coefficient" => Aggregate(|checker, of| statistic(checker, of, Basic::Correlation, 2));
-        "PERCENTILE" "(Double, fraction) -> Double" "The value at a fraction from 0 to 1 of the way up, interpolated exactly" => Aggregate(|checker, of| percentile(checker, of, 2));
+        "PERCENTILE" "(Double, fraction) -> Double" "The value at a fraction from 0 to 1 of the way up, interpolated exactly. A tuple, list or struct of fractions gives one of values" => Aggregate(|checker, of| percentile(checker, of, 2));
         "MEDIAN" "(Double[, fraction]) -> Double" "PERCENTILE at 0.5" => Aggregate(|checker, of| percentile(checker, of, 1));
         "GROUPING" "(key, ...) -> Uint64" "A bit for each key, set in the rows of ROLLUP, CUBE or GROUPING SETS that are not grouped by it" => Custom(|checker, call| checker.grouping_bits(call));
     },
@@ -55,7 +57,7 @@ pub(super) static WINDOWS: Group = Group {
     introduction: "These need `OVER w` or `OVER (...)`.",
     entries: entries! {
         "ROW_NUMBER" "() -> Uint64" "The row's number in its partition, from 1" => Window(|checker, of| of.call.arity(0, 0).and_then(|()| numbering(checker, of, WindowFn::RowNumber)));
-        "RANK" "([key]) -> Uint64" "One more than the number of rows before the row's peers" => Window(|checker, of| rank(checker, of, WindowFn::Rank));
+        "RANK" "([key]) -> Uint64" "One more than the number of rows before the row's peers: its neighbours with the same `key`, or else the same ORDER BY" => Window(|checker, of| rank(checker, of, WindowFn::Rank));
         "DENSE_RANK" "([key]) -> Uint64" "The same, counting peers once" => Window(|checker, of| rank(checker, of, WindowFn::DenseRank));
         "PERCENT_RANK" "([key]) -> Double" "The rank, scaled from 0 to 1" => Window(|checker, of| rank(checker, of, WindowFn::PercentRank));
         "CUME_DIST" "() -> Double" "The share of rows up to the row's last peer" => Window(|checker, of| of.call.arity(0, 0).and_then(|()| numbering(checker, of, WindowFn::CumeDist)));
@@ -102,7 +104,8 @@ fn total(checker: &mut Checker, of: &Aggregation, arity: usize, mean: bool) -> R
         |ty: &YqlType| ty.rank().is_some() || ty.is_decimal() || ty.is_interval() || *ty == Null || mean && *ty == Bool;
     let value = of.call.args[0].value_of("a number or an interval", is_quantity)?;
     let filter = of.call.args.get(1).map(Arg::condition).transpose()?;
-    let ty = value.ty.required().clone();
+    let (ty, is_checked) = (value.ty.required().clone(), checker.pragmas.checked_ops);
+    let wide = if matches!(ty, Uint8 | Uint16 | Uint32 | Uint64) { Uint64 } else { Int64 };
     let mut add =
         |function, ty: &YqlType| checker.accumulate(of, function, [to(value.clone(), ty)], filter.clone(), ty.clone());
     let (digits, result) = match &ty {
@@ -110,8 +113,11 @@ fn total(checker: &mut Checker, of: &Aggregation, arity: usize, mean: bool) -> R
         _ if ty.is_interval() => (Int64, Decimal { precision: 35, scale: 0 }),
         _ if mean => return add(Basic::Avg, &Double),
         Float | Double | Null => return Ok(to(add(Basic::Sum, &Double)?, if ty == Float { &Float } else { &Double })),
-        Uint8 | Uint16 | Uint32 | Uint64 => return add(Basic::Sum, &Uint64),
-        _ => return add(Basic::Sum, &Int64),
+        _ if is_checked => {
+            let exact = add(Basic::Sum, &Decimal { precision: 35, scale: 0 })?;
+            return Ok(Expr::call(Function::Cast, [exact], wide.nullable()));
+        }
+        _ => return add(Basic::Sum, &wide),
     };
     // Intervals are summed as Decimals, which cannot wrap.
     let value = if ty.is_interval() { to(to(value.clone(), &digits), &result) } else { value.clone() };
@@ -160,7 +166,13 @@ fn some(checker: &mut Checker, of: &Aggregation) -> Result<Expr> {
 /// The values where the filter is true, as a list that is never NULL.
 fn gather(checker: &mut Checker, of: &Aggregation, value: Expr, filter: Option<Expr>, item: YqlType) -> Result<Expr> {
     let ty = List(Box::new(item));
-    let list = checker.accumulate(of, Basic::List, [value], filter, ty.clone().nullable())?;
+    // A frame that slides drops its oldest items, which only a list with all its repeats can follow.
+    let dedups_later = of.distinct && of.window.is_some();
+    let of = &Aggregation { distinct: of.distinct && !dedups_later, ..of.clone() };
+    let mut list = checker.accumulate(of, Basic::List, [value], filter, ty.clone().nullable())?;
+    if dedups_later {
+        list = checker.invoke("ListUniq", [list], of.call.span)?;
+    }
     Ok(Expr::call(Function::Coalesce, [list, Expr::call(ListFn::Make, [], ty.clone())], ty))
 }
 
@@ -252,9 +264,28 @@ fn deviation(checker: &mut Checker, of: &Aggregation, variance: Basic) -> Result
 fn percentile(checker: &mut Checker, of: &Aggregation, least: usize) -> Result<Expr> {
     of.call.arity(least, 2)?;
     let half = Expr::literal(Value::Real(0.5f64.to_bits()), Double);
-    let fraction = of.call.args.get(1).map_or(Ok(half), |arg| arg.convert(&Double))?;
+    percentiles(checker, of, of.call.args.get(1).unwrap_or(&Arg::new(half, of.call.span)))
+}
+
+/// A value for a fraction, or a container of values for a container of fractions.
+fn percentiles(checker: &mut Checker, of: &Aggregation, fractions: &Arg) -> Result<Expr> {
+    let (given, span) = (fractions.value()?, fractions.span);
+    let parts = match &given.ty {
+        Struct(members) => Some((0..members.len()).map(|index| Arg::new(member(&given, index), span)).collect()),
+        Tuple(_) | List(_) => Some(checker.constant_items(fractions)?),
+        _ => None,
+    };
+    if let Some(parts) = parts {
+        let values = parts.iter().map(|part| percentiles(checker, of, part)).collect::<Result<Vec<_>>>()?;
+        return match &given.ty {
+            Struct(members) => build_struct(members.iter().map(|own| own.name.clone()).zip(values).collect(), span),
+            Tuple(_) => Ok(build_tuple(values)),
+            _ => checker.invoke("AsList", values, span),
+        };
+    }
+    let fraction = checker.constant(&Arg::new(fractions.convert(&Double)?, span)).value()?;
     if !matches!(fraction.as_literal(), Some(Value::Real(bits)) if (0.0..=1.0).contains(&f64::from_bits(*bits))) {
-        fail!(of.call.span, "the fraction must be a literal from 0 to 1");
+        fail!(span, "the fraction must be a constant from 0 to 1");
     }
     let value = of.call.args[0].value()?;
     if !value.ty.required().is_interval() {
@@ -273,20 +304,26 @@ fn positive(arg: &Arg) -> Result<i64> {
 }
 
 fn numbering(checker: &mut Checker, of: &Aggregation, function: WindowFn) -> Result<Expr> {
-    let ty = if matches!(function, WindowFn::PercentRank | WindowFn::CumeDist) { Double } else { Uint64 };
+    let basic = if let WindowFn::RankBy(basic, _) = &function { basic } else { &function };
+    let ty = if matches!(basic, WindowFn::PercentRank | WindowFn::CumeDist) { Double } else { Uint64 };
     checker.over(of, function, ty)
 }
 
-fn rank(checker: &mut Checker, of: &Aggregation, function: WindowFn) -> Result<Expr> {
+fn rank(checker: &mut Checker, of: &Aggregation, mut function: WindowFn) -> Result<Expr> {
     of.call.arity(0, 1)?;
-    let keys: Vec<_> = of.window.iter().flat_map(|window| &window.order).map(|key| &key.expr).collect();
-    if let Some(arg) = of.call.args.first().filter(|arg| !arg.value().is_ok_and(|key| keys == [&key])) {
-        return Err(arg.span.unsupported("ranking by anything but the window's ORDER BY"));
+    let mut keys: Vec<_> = of.window.iter().flat_map(|window| &window.order).map(|key| &key.expr).collect();
+    let given = of.call.args.first().map(Arg::value).transpose()?.filter(|given| keys != [given]);
+    if let Some(key) = &given {
+        checker.check_key(&key.ty, false, of.call.span)?;
+        (keys, function) = (vec![key], WindowFn::RankBy(Box::new(function), key_form(key)));
     }
     let Some(known) = present(&keys).filter(|_| !checker.pragmas.ansi_rank && keys.len() == 1) else {
         return numbering(checker, of, function);
     };
-    let rank = numbering(checker, of, function)?;
+    // The rows that get no rank do not count for the others.
+    let mut of = of.clone();
+    of.window.iter_mut().for_each(|window| window.partition.push(known.clone()));
+    let rank = numbering(checker, &of, function)?;
     checker.invoke("IF", [known, rank], of.call.span)
 }
 

@@ -18,8 +18,8 @@ pub(super) static DICTS: Group = Group {
         "SetCreate" "(Type) -> Set" "An empty set" => Custom(|_, call| Ok(empty(call.exactly::<1>()?[0].ty()?, YqlType::Void)));
         "ToDict" "(List<Tuple<K,V>>) -> Dict<K,V>" "A dict of pairs" => Formula("($pairs) -> (_Dict(ListUniq($pairs, ($pair) -> ($pair.0))))");
         "ToMultiDict" "(List<Tuple<K,V>>) -> Dict<K,List<V>>" "All the values of each key" => Formula("($pairs) -> (_Dict(ListMap(ListUniq(ListExtract($pairs, 0)), ($key) -> (($key, ListExtract(ListFilter($pairs, ($pair) -> ($pair.0 IS NOT DISTINCT FROM $key)), 1))))))");
-        "ToSet" "(List<K>) -> Set<K>" "A set of the items" => Formula("($list) -> (_Dict(ListMap(ListUniq($list), ($key) -> (($key, _Void())))))");
-        "_Void" "" "" => Custom(|_, _| Ok(Expr::literal(Value::Null, YqlType::Void)));
+        "ToSet" "(List<K>) -> Set<K>" "A set of the items" => Formula("($list) -> (_Dict(ListMap(ListUniq($list), ($key) -> (($key, Void())))))");
+        "Void" "() -> Void" "The value of each key of a set" => Custom(|_, call| call.arity(0, 0).map(|()| Expr::literal(Value::Null, YqlType::Void)));
         "_Dict" "" "" => Custom(from_pairs);
         "DictItems" "(Dict<K,V>) -> List<Tuple<K,V>>" "The pairs" => Custom(items);
         "DictKeys" "(Dict<K,V>) -> List<K>" "The keys" => Formula("($dict) -> (ListExtract(DictItems($dict), 0))");
@@ -28,10 +28,10 @@ pub(super) static DICTS: Group = Group {
         "DictHasItems" "(Dict<K,V>) -> Bool" "Whether there are any" => Formula("($dict) -> (DictLength($dict) > 0)");
         "DictLookup" "(Dict<K,V>, K) -> V?" "The value of a key, also written `dict[key]`" => Formula("($dict, $key) -> (_Get(DictPayloads($dict), ListIndexOf(DictKeys($dict), $key)))");
         "DictContains" "(Dict<K,V>?, K?) -> Bool" "Whether the key is there" => Formula("($dict, $key) -> (ListHas(DictKeys($dict), $key))");
-        "SetUnion" "(Dict<K,V>, Dict<K,V>) -> Set<K>" "The keys in either" => Formula("($a, $b) -> (ToSet(ListExtend(DictKeys($a), DictKeys($b))))");
-        "SetIntersection" "(Dict<K,V>, Dict<K,V>) -> Set<K>" "The keys in both" => Formula("($a, $b) -> (ToSet(ListFilter(DictKeys($a), ($key) -> (DictContains($b, $key)))))");
+        "SetUnion" "(Dict<K,V>, Dict<K,V>[, f]) -> Set<K>" "The keys in either. With `f`, a dict of `f(key, first value?, second value?)`" => Custom(|checker, call| combine(checker, call, "($a, $b) -> (ListUniq(ListExtend(DictKeys($a), DictKeys($b))))", false));
+        "SetIntersection" "(Dict<K,V>, Dict<K,V>[, f]) -> Set<K>" "The keys in both. With `f`, a dict of `f(key, first value, second value)`" => Custom(|checker, call| combine(checker, call, "($a, $b) -> (ListFilter(DictKeys($a), ($key) -> (DictContains($b, $key))))", true));
         "SetDifference" "(Dict<K,V>, Dict<K,V>) -> Dict<K,V>" "The first without the keys of the second" => Formula("($a, $b) -> (_Dict(ListFilter(DictItems($a), ($pair) -> (NOT DictContains($b, $pair.0)))))");
-        "SetSymmetricDifference" "(Dict<K,V>, Dict<K,V>) -> Set<K>" "The keys in just one" => Formula("($a, $b) -> (SetUnion(SetDifference($a, $b), SetDifference($b, $a)))");
+        "SetSymmetricDifference" "(Dict<K,V>, Dict<K,V>[, f]) -> Set<K>" "The keys in just one. `f` is as for SetUnion" => Custom(|checker, call| combine(checker, call, "($a, $b) -> (ListExtend(DictKeys(SetDifference($a, $b)), DictKeys(SetDifference($b, $a))))", false));
         "SetIncludes" "(Dict<K,V>, Dict<K,V> | List<K>) -> Bool" "Whether the first has every key of the second" => Formula("($a, $b) -> (ListAll(ListMap(_Keys($b), ($key) -> (DictContains($a, $key)))))");
         "SetIsDisjoint" "(Dict<K,V>, Dict<K,V> | List<K>) -> Bool" "Whether it has none of them" => Formula("($a, $b) -> (NOT ListAny(ListMap(_Keys($b), ($key) -> (DictContains($a, $key)))))");
         "_Keys" "" "" => Custom(|checker, call| call.args[0].list().map(|(list, _)| list).or_else(|_| checker.invoke("DictKeys", [call.args[0].value()?], call.span)));
@@ -41,13 +41,14 @@ pub(super) static DICTS: Group = Group {
 #[rustfmt::skip]
 pub(super) static STRUCTS: Group = Group {
     title: "Structs and tuples",
-    introduction: "Names are string literals. Members are kept in order of name. A name that is missing or taken is an error, \
+    introduction: "Names are constant strings. Members are kept in order of name. A name that is missing or taken is an error, \
         except in the `Force` forms.",
     entries: entries! {
         "AsTuple" "(T?, ...) -> Tuple" "A tuple, also written `(a, b)`" => Custom(|_, call| Ok(build_tuple(call.values(0)?.into_iter().map(|(value, _)| value).collect())));
         "AsStruct" "(T? AS name, ...) -> Struct" "A struct, also written `<|name: value|>`" => Custom(|_, call| build_struct(named(&call.args)?, call.span));
+        "_Struct" "" "" => Custom(|checker, call| build_struct(call.args.chunks(2).map(|pair| Ok((checker.constant_text(&pair[0])?, pair[1].value()?))).collect::<Result<_>>()?, call.span));
         "TryMember" "(Struct, name, T?) -> T" "A member, or the third argument if the type has none" => Custom(try_member);
-        "AddMember" "(Struct, name, T?) -> Struct" "With one more member" => Custom(|checker, call| call.exactly().and_then(|[_, name, value]| edit(checker, call, |members| Ok([members, vec![(name.text()?, value.value()?)]].concat()))));
+        "AddMember" "(Struct, name, T?) -> Struct" "With one more member" => Custom(add_member);
         "ReplaceMember" "(Struct, name, T?) -> Struct" "With another value for a member" => Formula("($struct, $name, $value) -> (AddMember(RemoveMember($struct, $name), $name, $value))");
         "ExpandStruct" "(Struct, T? AS name, ...) -> Struct" "With more members" => Custom(|checker, call| edit(checker, call, |members| Ok([members, named(&call.args[1..])?].concat())));
         "RemoveMember" "(Struct, name) -> Struct" "Without a member" => Formula("($struct, $name) -> (RemoveMembers($struct, [$name]))");
@@ -68,6 +69,22 @@ type Members = Vec<(String, Expr)>;
 fn of_arguments(checker: &mut Checker, call: &Call, from_list: &str) -> Result<Expr> {
     let list = checker.invoke("AsList", call.values(0)?.into_iter().map(|(value, _)| value), call.span)?;
     checker.invoke(from_list, [list], call.span)
+}
+
+/// A set of the distinct keys that a formula picks from two dicts, or a dict of what a lambda makes of their values.
+fn combine(checker: &mut Checker, call: &Call, keys: &'static str, are_in_both: bool) -> Result<Expr> {
+    call.arity(2, 3)?;
+    let keys = Arg::new(checker.formula(keys, call.args[..2].to_vec(), call.span)?, call.span);
+    let formula = match (call.args.len(), are_in_both) {
+        (2, _) => "($keys, $_, $_) -> (_Dict(ListMap($keys, ($k) -> (($k, Void())))))",
+        (_, false) => {
+            "($keys, $a, $b, $f) -> (_Dict(ListMap($keys, ($k) -> (($k, $f($k, DictLookup($a, $k), DictLookup($b, $k)))))))"
+        }
+        (_, true) => {
+            "($keys, $a, $b, $f) -> (_Dict(ListMap($keys, ($k) -> (($k, $f($k, _Present(DictLookup($a, $k)), _Present(DictLookup($b, $k))))))))"
+        }
+    };
+    checker.formula(formula, [&[keys], &call.args[..]].concat(), call.span)
 }
 
 fn empty(key: YqlType, value: YqlType) -> Expr {
@@ -107,6 +124,9 @@ fn named(args: &[Arg]) -> Result<Members> {
 
 fn members(arg: &Arg) -> Result<Members> {
     let value = arg.value()?;
+    if value.ty == YqlType::Null {
+        return Ok(Vec::new());
+    }
     let YqlType::Struct(columns) = value.ty.required() else { return Err(arg.mismatch("a struct")) };
     Ok(columns.iter().enumerate().map(|(index, column)| (column.name.clone(), member(&value, index))).collect())
 }
@@ -115,7 +135,9 @@ fn members(arg: &Arg) -> Result<Members> {
 fn edit(checker: &mut Checker, call: &Call, change: impl FnOnce(Members) -> Result<Members>) -> Result<Expr> {
     let Some(arg) = call.args.first() else { fail!(call.span, "{} takes a struct", call.entry.name()) };
     let value = arg.value()?;
-    if !value.ty.is_nullable() {
+    if value.ty == YqlType::Null {
+        return Ok(value);
+    } else if !value.ty.is_nullable() {
         return build_struct(change(members(arg)?)?, call.span);
     }
     let present = Arg::new(Expr::call(Function::Present, [value.clone()], value.ty.required().clone()), arg.span);
@@ -123,9 +145,15 @@ fn edit(checker: &mut Checker, call: &Call, change: impl FnOnce(Members) -> Resu
     checker.formula("($old, $new) -> (IF($old IS NOT NULL, $new))", vec![arg.clone(), changed], call.span)
 }
 
+fn add_member(checker: &mut Checker, call: &Call) -> Result<Expr> {
+    let [_, name, value] = call.exactly()?;
+    let added = (checker.constant_text(name)?, value.value()?);
+    edit(checker, call, |members| Ok([members, vec![added]].concat()))
+}
+
 fn try_member(checker: &mut Checker, call: &Call) -> Result<Expr> {
     let [value, name, default] = call.exactly()?;
-    let name = name.text()?;
+    let name = checker.constant_text(name)?;
     let Some((_, found)) = members(value)?.into_iter().find(|(own, _)| *own == name) else { return default.value() };
     Ok(checker.unify(&[(found, call.span), default.spanned()?])?.0.remove(0))
 }
@@ -138,8 +166,12 @@ fn position(members: &Members, name: &Arg, force: bool) -> Result<Option<usize>>
     }
 }
 
+fn constants(checker: &mut Checker, items: &Arg) -> Result<Vec<Arg>> {
+    Ok(checker.constant_items(items)?.iter().map(|item| checker.constant(item)).collect())
+}
+
 fn keep(checker: &mut Checker, call: &Call, listed: bool, force: bool) -> Result<Expr> {
-    let names = call.exactly::<2>()?[1].items()?;
+    let names = constants(checker, call.exactly::<2>()?[1])?;
     edit(checker, call, |members| {
         let found = names.iter().map(|name| position(&members, name, force)).collect::<Result<Vec<_>>>()?;
         Ok(members
@@ -152,11 +184,12 @@ fn keep(checker: &mut Checker, call: &Call, listed: bool, force: bool) -> Result
 }
 
 fn rename(checker: &mut Checker, call: &Call, force: bool) -> Result<Expr> {
-    let pairs = call.exactly::<2>()?[1].items()?;
+    let pairs = checker.constant_items(call.exactly::<2>()?[1])?;
+    let names = pairs.iter().map(|pair| constants(checker, pair)).collect::<Result<Vec<_>>>()?;
     edit(checker, call, |members| {
         let mut renamed = members.clone();
-        for pair in pairs {
-            let [old, new] = &pair.items()?[..] else { return Err(pair.mismatch("a pair of names")) };
+        for (pair, names) in pairs.iter().zip(names) {
+            let [old, new] = &names[..] else { return Err(pair.mismatch("a pair of names")) };
             if let Some(index) = position(&members, old, force)? {
                 renamed[index].0 = new.text()?;
             }

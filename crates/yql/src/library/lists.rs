@@ -82,9 +82,9 @@ pub(super) static LISTS: Group = Group {
         "ListMin" "(List<T?>) -> T?" "The least item" => Formula("($list) -> (ListHead(ListSort(ListNotNull($list))))");
         "ListMax" "(List<T?>) -> T?" "The greatest item" => Formula("($list) -> (ListLast(ListSort(ListNotNull($list))))");
         "ListSum" "(List<T?>) -> T?" "The sum of the items, in their type" => Custom(sum);
-        "ListAvg" "(List<T?>) -> Double?" "Their mean" => Formula("($list) -> (ListSum(ListMap($list, ($item) -> ($item * 1.0))) / ListLength(ListNotNull($list)))");
+        "ListAvg" "(List<T?>) -> Double?" "Their mean. That of Decimals or intervals keeps their type" => Custom(mean);
         "ListExtract" "(List<Struct>, name) -> List" "One member of each item" => Formula("($list, $name) -> (ListMap($list, ($item) -> ($item[$name])))");
-        "ListConcat" "(List<String?>[, String]) -> String?" "The strings joined, with a separator; NULL if there are none" => Formula("($list, $separator?) -> { $items = ListNotNull($list); RETURN IF(ListHasItems($items), String::JoinFromList($items, $separator ?? '')) }");
+        "ListConcat" "(List<Str?>[, Str]) -> Str?" "The strings joined, with a separator; NULL if there are none" => Custom(concat);
     },
 };
 
@@ -229,6 +229,27 @@ fn sum(checker: &mut Checker, call: &Call) -> Result<Expr> {
         }
         _ => Err(arg.mismatch("a list of numbers")),
     }
+}
+
+fn concat(checker: &mut Checker, call: &Call) -> Result<Expr> {
+    call.arity(1, 2)?;
+    let formula = "($list, $separator?) -> { $items = ListNotNull($list); RETURN IF(ListHasItems($items), String::JoinFromList($items, $separator ?? '')) }";
+    let joined = checker.formula(formula, call.args.clone(), call.span)?;
+    let is_text =
+        *call.args[0].list()?.1.required() == Utf8 && call.args.get(1).is_none_or(|arg| arg.convert(&Utf8).is_ok());
+    Ok(if is_text { Expr::call(Function::Cast, [joined], Utf8.nullable()) } else { joined })
+}
+
+fn mean(checker: &mut Checker, call: &Call) -> Result<Expr> {
+    let formula = match call.exactly::<1>()?[0].list()?.1.required() {
+        // The sum of intervals could be out of range where their mean is not.
+        ty if ty.is_interval() => {
+            "($list) -> (CAST(CAST(ListAvg(CAST($list AS List<Int64?>)) AS Int64) AS TypeOf(ListSum($list))))"
+        }
+        ty if ty.is_decimal() => "($list) -> (ListSum($list) / ListLength(ListNotNull($list)))",
+        _ => "($list) -> (ListSum(ListMap($list, ($item) -> ($item * 1.0))) / ListLength(ListNotNull($list)))",
+    };
+    checker.formula(formula, call.args.clone(), call.span)
 }
 
 fn range(checker: &mut Checker, call: &Call) -> Result<Expr> {

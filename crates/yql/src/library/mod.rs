@@ -266,9 +266,9 @@ pub(crate) fn find(name: &str) -> Option<&'static Entry> {
 /// Whether YDB has a function of this name that Weir does not.
 pub(crate) fn is_left_out(name: &str) -> bool {
     #[rustfmt::skip]
-    const PREFIXES: [&str; 22] = [
+    const PREFIXES: [&str; 23] = [
         "Variant", "AsVariant", "Enum", "AsEnum", "AsTagged", "Untag", "Way", "Visit", "Callable", "Pickle", "Unpickle", "Histogram", "TopFreq", "Mode",
-        "Digest::CityHash", "Digest::FarmHash", "Digest::MurMur", "Digest::IntHash", "Digest::NumericHash", "Pire::", "Hyperscan::", "Ip::",
+        "Digest::CityHash", "Digest::FarmHash", "Digest::MurMur", "Digest::IntHash", "Pire::", "Hyperscan::", "Ip::", "Yson::Parse", "Yson::Serialize",
     ];
     PREFIXES.iter().any(|prefix| name.get(..prefix.len()).is_some_and(|start| start.eq_ignore_ascii_case(prefix)))
 }

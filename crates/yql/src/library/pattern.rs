@@ -1,6 +1,7 @@
 //! LIKE patterns and regular expressions. The checker compiles constant ones to report their errors in place.
 
 use regex::bytes::{Regex, RegexBuilder};
+use std::borrow::Cow;
 use weir_types::{Result, bail, error};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -14,22 +15,7 @@ pub enum Pattern {
 /// Compiles RE2 syntax, in which `\d`, `\w`, `\s` and `\b` know only ASCII.
 pub fn compile_pattern(pattern: &[u8], kind: Pattern, case_sensitive: bool) -> Result<Regex> {
     let pattern = str::from_utf8(pattern).map_err(|_| error!(Query, "a regular expression must be valid UTF-8"))?;
-    let (mut source, mut letters) = (String::new(), pattern.chars());
-    while let Some(letter) = letters.next() {
-        let escaped = if letter == '\\' { letters.next() } else { None };
-        match escaped {
-            Some('d') => source += "[[:digit:]]",
-            Some('D') => source += "[[:^digit:]]",
-            Some('w') => source += "[[:word:]]",
-            Some('W') => source += "[[:^word:]]",
-            Some('s') => source += "[[:space:]]",
-            Some('S') => source += "[[:^space:]]",
-            Some('b') => source += r"(?-u:\b)",
-            Some('B') => source += r"(?-u:\B)",
-            Some(angle @ ('<' | '>')) => source.push(angle),
-            _ => source.extend([letter].into_iter().chain(escaped)),
-        }
-    }
+    let source = translate(pattern);
     let build = |source: &str| {
         RegexBuilder::new(source).case_insensitive(!case_sensitive).build().map_err(|error| {
             let reason = error.to_string();
@@ -39,6 +25,53 @@ pub fn compile_pattern(pattern: &[u8], kind: Pattern, case_sensitive: bool) -> R
     };
     let regex = build(&source)?;
     if kind == Pattern::Whole { build(&format!(r"\A(?:{source})\z")) } else { Ok(regex) }
+}
+
+/// RE2's syntax in that of the `regex` crate, which gives a meaning to more characters.
+fn translate(mut rest: &str) -> String {
+    let (mut source, mut in_class) = (String::new(), false);
+    while let Some(letter) = rest.chars().next() {
+        let (whole, after) = (rest, &rest[letter.len_utf8()..]);
+        let through = |close: &str| whole.find(close).map_or(whole.len(), |at| at + close.len());
+        let (replacement, length): (Option<Cow<str>>, _) = match (letter, after.chars().next()) {
+            ('\\', Some('Q')) => {
+                let quoted = whole[2..].split("\\E").next().unwrap_or_default();
+                (Some(regex::escape(quoted).into()), whole.len().min(quoted.len() + 4))
+            }
+            ('\\', Some('p' | 'P' | 'x')) if after[1..].starts_with('{') => (None, through("}")),
+            ('\\', Some(next)) => (ascii_escape(next).map(Cow::from), 1 + next.len_utf8()),
+            ('[', Some(':')) if in_class && whole.contains(":]") => (None, through(":]")),
+            ('[' | '&' | '~', _) if in_class => (Some(format!("\\{letter}").into()), 1),
+            // A bracket that comes first does not close its class.
+            ('[', _) => {
+                in_class = true;
+                (None, ["[^]", "[]"].iter().find(|start| whole.starts_with(**start)).map_or(1, |start| start.len()))
+            }
+            (']', _) => {
+                in_class = false;
+                (None, 1)
+            }
+            ('{', _) if !in_class && !is_repetition(after) => (Some("\\{".into()), 1),
+            _ => (None, letter.len_utf8()),
+        };
+        source += replacement.as_deref().unwrap_or(&whole[..length]);
+        rest = &whole[length..];
+    }
+    source
+}
+
+#[rustfmt::skip]
+fn ascii_escape(letter: char) -> Option<&'static str> {
+    let meanings = [
+        "[[:digit:]]", "[[:^digit:]]", "[[:word:]]", "[[:^word:]]", "[[:space:]]", "[[:^space:]]", r"(?-u:\b)", r"(?-u:\B)", "<", ">",
+    ];
+    "dDwWsSbB<>".find(letter).map(|at| meanings[at])
+}
+
+/// Whether a text starts with `n}`, `n,}` or `n,m}`.
+fn is_repetition(text: &str) -> bool {
+    let rest = text.trim_start_matches(|letter: char| letter.is_ascii_digit() || letter == ',');
+    text.starts_with(|letter: char| letter.is_ascii_digit()) && rest.starts_with('}')
 }
 
 #[derive(Debug, PartialEq, Eq)]

@@ -41,7 +41,7 @@ pub enum UrlFn {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[rustfmt::skip]
-pub enum DigestFn { Md5, Sha1, Sha256, Sha512, Crc32c, Crc64, Fnv32, Fnv64, Xxh3 }
+pub enum DigestFn { Md5, Sha1, Sha256, Sha512, Crc32c, Crc64, Fnv32, Fnv64, Xxh3, Numeric }
 
 const fn bytes(id: StringFn) -> Rule {
     Kernel(Function::String(id))
@@ -97,7 +97,7 @@ pub(super) static RE2: Group = Group {
         "Re2::Count" "(String, CaseSensitive: Bool = true)(String?) -> Uint32" "The number of matches" => Custom(|_, call| regex(call, RegexFn::Count));
         "Re2::FindAndConsume" "(String, CaseSensitive: Bool = true)(String?) -> List<String>" "The groups of every match" => Custom(|_, call| regex(call, RegexFn::FindAll));
         "Re2::Replace" "(String, CaseSensitive: Bool = true)(String?, String) -> String?" "With every match replaced; `\\1` stands for a group" => Custom(|_, call| regex(call, RegexFn::Replace));
-        "Re2::Capture" "(String, CaseSensitive: Bool = true)(String?) -> Struct<>" "The first match as `_0`, each named group, and the others from `_1`, all `String?`" => Custom(|_, call| regex(call, RegexFn::Capture));
+        "Re2::Capture" "(String, CaseSensitive: Bool = true)(String?) -> Struct<>" "The first match as `_0`, each named group, and the others from `_1`, all `String?`" => Custom(capture);
         "Re2::Options" "(false AS CaseSensitive) -> options" "May follow the pattern" => Meta(options);
     },
 };
@@ -134,7 +134,7 @@ pub(super) static URL: Group = Group {
 #[rustfmt::skip]
 pub(super) static DIGEST: Group = Group {
     title: "Digest",
-    introduction: "To print raw bytes, use String::HexEncode. CityHash, FarmHash, MurMurHash and the integer hashes are not supported.",
+    introduction: "To print raw bytes, use String::HexEncode. CityHash, FarmHash, MurMurHash and IntHash64 are not supported.",
     entries: entries! {
         "Digest::Md5Hex" "(String) -> String" "MD5 in lower-case hexadecimal" => Formula("($bytes) -> (String::AsciiToLower(String::HexEncode(Digest::Md5Raw($bytes))))");
         "Digest::Md5Raw" "(String) -> String" "MD5 as raw bytes" => digest(DigestFn::Md5);
@@ -142,10 +142,11 @@ pub(super) static DIGEST: Group = Group {
         "Digest::Sha256" "(String) -> String" "SHA-256 as raw bytes" => digest(DigestFn::Sha256);
         "Digest::Sha512" "(String) -> String" "SHA-512 as raw bytes" => digest(DigestFn::Sha512);
         "Digest::Crc32c" "(String) -> Uint32" "The Castagnoli CRC" => digest(DigestFn::Crc32c);
-        "Digest::Crc64" "(String) -> Uint64" "The ECMA CRC, starting from all ones" => digest(DigestFn::Crc64);
+        "Digest::Crc64" "(String) -> Uint64" "The CRC of the polynomial 0xE543279765927881, starting from all ones" => digest(DigestFn::Crc64);
         "Digest::Fnv32" "(String) -> Uint32" "FNV-1" => digest(DigestFn::Fnv32);
         "Digest::Fnv64" "(String) -> Uint64" "FNV-1" => digest(DigestFn::Fnv64);
         "Digest::XXH3" "(String) -> Uint64" "XXH3" => digest(DigestFn::Xxh3);
+        "Digest::NumericHash" "(Uint64) -> Uint64" "Thomas Wang's mix of 64 bits" => digest(DigestFn::Numeric);
     },
 };
 
@@ -166,11 +167,18 @@ pub fn capture_names(regex: &Regex) -> Vec<String> {
         .collect()
 }
 
+fn capture(checker: &mut Checker, call: &Call) -> Result<Expr> {
+    regex(&Call { args: call.args.iter().map(|arg| checker.constant(arg)).collect(), ..call.clone() }, RegexFn::Capture)
+}
+
 fn regex(call: &Call, function: RegexFn) -> Result<Expr> {
     let (args, mut ty) = bind(call)?;
     let Some(Value::Bytes(pattern)) = args[args.len() - 2].as_literal() else {
         if function == RegexFn::Capture {
-            fail!(call.span, "the pattern of Re2::Capture must be a literal, since it names the members of the result");
+            fail!(
+                call.span,
+                "the pattern of Re2::Capture must be a constant, since it names the members of the result"
+            );
         }
         return Ok(Expr::call(function, args, ty));
     };

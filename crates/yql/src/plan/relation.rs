@@ -161,6 +161,8 @@ pub enum WindowFn {
     DenseRank,
     PercentRank,
     CumeDist,
+    /// `Rank`, `DenseRank` or `PercentRank`, where the peers are the neighbours that have the same value.
+    RankBy(Box<WindowFn>, Expr),
     Ntile(i64),
     /// The value so many rows ahead; behind, if negative.
     Shift(Expr, i64),
@@ -265,7 +267,7 @@ impl WindowCall {
     pub fn exprs(&self) -> Vec<&Expr> {
         let mut exprs = match &self.function {
             WindowFn::Aggregate(aggregate) => aggregate.exprs().collect(),
-            WindowFn::Shift(value, _) | WindowFn::Nth { value, .. } => vec![value],
+            WindowFn::Shift(value, _) | WindowFn::RankBy(_, value) | WindowFn::Nth { value, .. } => vec![value],
             _ => vec![],
         };
         exprs.extend(self.window.partition.iter().chain(self.window.order.iter().map(|key| &key.expr)));

@@ -40,7 +40,8 @@ pub enum Statement {
     /// UPDATE, or DELETE if nothing is set.
     Change {
         table: Name,
-        set: Vec<(Name, Expr)>,
+        /// Several columns take a tuple, or the columns of a subquery.
+        set: Vec<(Vec<Name>, Expr)>,
         filter: Option<Expr>,
         returning: Returning,
     },
@@ -272,6 +273,16 @@ pub struct Source {
     pub flatten: Option<Flatten>,
     pub any: bool,
     pub span: Span,
+}
+
+/// A source that is, or may name, a path.
+#[derive(Debug)]
+pub struct PathRead {
+    pub path: Name,
+    /// Where an alias would go, if it has none.
+    pub alias_at: Option<u32>,
+    /// The position of its statement in the script.
+    pub statement: usize,
 }
 
 #[derive(Debug)]

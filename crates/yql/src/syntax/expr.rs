@@ -185,7 +185,10 @@ impl Parser<'_> {
         let start = self.span();
         let mut expr = self.primary()?;
         loop {
-            let kind = if self.sees(".") && self.source(1) != "*" {
+            let kind = if self.sees(".") && self.token(1).kind == Kind::Binding {
+                self.advance();
+                ExprKind::Index(Box::new([expr, self.primary()?]))
+            } else if self.sees(".") && self.source(1) != "*" {
                 self.advance();
                 let name = match self.kind() {
                     Kind::Number => Name { span: self.span(), text: self.advance().to_owned() },

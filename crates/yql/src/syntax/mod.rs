@@ -39,6 +39,12 @@ pub fn parse(text: &str, dialect: Dialect) -> Result<Vec<ast::Statement>> {
     parser.script()
 }
 
+/// The statements of a view, and its sources in the order of the text.
+pub fn parse_view(text: &str) -> Result<(Vec<ast::Statement>, Vec<ast::PathRead>)> {
+    let mut parser = Parser::new(text)?;
+    Ok((parser.script()?, parser.paths_read))
+}
+
 /// The pragmas and definitions of a transfer, and the lambda that follows them.
 pub fn parse_transfer(text: &str) -> Result<(Vec<ast::Statement>, ast::Expr)> {
     Parser::new(text)?.standalone_expr()
@@ -65,6 +71,9 @@ struct Parser<'t> {
     /// The `$names` that lambdas around this point define, and the others that the present statement has read.
     locals: Vec<String>,
     globals_read: Vec<String>,
+    paths_read: Vec<ast::PathRead>,
+    /// How many have been parsed.
+    statements: usize,
     /// Rules that have been entered and not left.
     nesting: u32,
     /// The height of the tallest tree finished within the current rule.
@@ -87,6 +96,8 @@ impl<'t> Parser<'t> {
             preamble: Vec::new(),
             locals: Vec::new(),
             globals_read: Vec::new(),
+            paths_read: Vec::new(),
+            statements: 0,
             nesting: 0,
             height: 0,
         })

@@ -6,6 +6,7 @@ use super::lexer::Kind;
 use super::{Parser, Result, fail};
 use crate::Value;
 use crate::check::parse_value;
+use itertools::Either;
 use std::sync::Arc;
 use weir_types::YqlType;
 
@@ -38,7 +39,7 @@ impl Parser<'_> {
                 }
             }
             _ if self.eat("[") => builtin("AsList", self.until("]", Self::expr)?),
-            _ if self.eat("<|") => ExprKind::Builtin("AsStruct", self.until("|>", Self::struct_member)?),
+            _ if self.eat("<|") => self.struct_literal()?,
             _ if self.eat("{") => self.dict()?,
             _ => return Err(self.expected("an expression")),
         };
@@ -122,10 +123,21 @@ impl Parser<'_> {
         Ok(ExprKind::Case { subject, branches, otherwise })
     }
 
-    fn struct_member(&mut self) -> Result<Aliased> {
-        let alias = Some(self.name_or_string()?);
-        self.expect(":")?;
-        Ok(Aliased { expr: self.expr()?, alias })
+    fn struct_literal(&mut self) -> Result<ExprKind> {
+        let members = self.until("|>", |parser| {
+            let is_plain = matches!(parser.kind(), Kind::Word | Kind::QuotedName | Kind::String)
+                && parser.source(1) == ":"
+                && parser.source(2) != ":";
+            let name = if is_plain { Either::Left(parser.name_or_string()?) } else { Either::Right(parser.expr()?) };
+            parser.expect(":")?;
+            Ok((name, parser.expr()?))
+        })?;
+        if members.iter().all(|(name, _)| name.is_left()) {
+            let members = members.into_iter().map(|(name, expr)| Aliased { expr, alias: name.left() });
+            return Ok(ExprKind::Builtin("AsStruct", members.collect()));
+        }
+        let text = |name: Name| Expr { kind: ExprKind::Text(name.text.as_bytes().into()), span: name.span };
+        Ok(builtin("_Struct", members.into_iter().flat_map(|(name, value)| [name.right_or_else(text), value])))
     }
 
     fn dict(&mut self) -> Result<ExprKind> {

@@ -76,6 +76,17 @@ impl Parser<'_> {
         })?))
     }
 
+    /// `VALUES ...` as `SELECT * FROM (VALUES ...)`.
+    pub(super) fn values_query(&mut self) -> Result<Box<Query>> {
+        let (span, kind) = (self.span(), SourceKind::Rows(self.rows()?));
+        let source =
+            Source { kind, index: None, alias: None, column_names: Vec::new(), flatten: None, any: false, span };
+        let select =
+            Select { items: vec![Item::All(None, span)], from: Some((source, Vec::new())), span, ..Select::default() };
+        let first = Operand::Select(Box::new(select));
+        Ok(Box::new(Query { first, rest: Vec::new(), order: Vec::new(), limit: None, offset: None, span }))
+    }
+
     fn operand(&mut self) -> Result<Operand> {
         if !self.eat("(") {
             return Ok(Operand::Select(Box::new(self.select()?)));
@@ -186,9 +197,21 @@ impl Parser<'_> {
         };
         let span = self.since(start);
         let is_path = matches!(kind, SourceKind::Table(_) | SourceKind::Binding(_));
-        let index = if is_path { self.after("VIEW", Self::name)? } else { None };
+        // VIEW PRIMARY KEY names the table itself.
+        let index = if is_path && !self.eat("VIEW PRIMARY KEY") { self.after("VIEW", Self::name)? } else { None };
         self.refuse(&["WITH"])?;
-        let alias = self.alias()?;
+        let (end, alias) = (self.since(start).end, self.alias()?);
+        let path = match &kind {
+            SourceKind::Table(path) => Some(path.text.clone()),
+            SourceKind::Binding(Expr { kind: ExprKind::Binding(name), .. }) => Some(format!("{NAMED_PATH}{name}")),
+            _ => None,
+        };
+        let alias_at = alias.is_none().then_some(end);
+        self.paths_read.extend(path.map(|text| PathRead {
+            path: Name { text, span },
+            alias_at,
+            statement: self.statements,
+        }));
         let column_names = if alias.is_some() && self.sees("(") { self.parenthesized(Self::name)? } else { Vec::new() };
         self.refuse(&["SAMPLE", "TABLESAMPLE", "MATCH_RECOGNIZE"])?;
         Ok(Source { kind, index, alias, column_names, flatten: self.after("FLATTEN", Self::flatten)?, any, span })

@@ -25,6 +25,7 @@ impl Parser<'_> {
             let (start, statement) = (self.span(), self.statement()?);
             self.note_preamble(start, &statement);
             statements.push(statement);
+            self.statements += 1;
             if self.kind() != Kind::End && !self.sees(";") {
                 return Err(self.expected("`;` or the end of the query"));
             }
@@ -41,6 +42,8 @@ impl Parser<'_> {
         ];
         if self.kind() == Kind::Binding {
             Ok(Statement::Bind(self.binding()?))
+        } else if self.sees("VALUES") {
+            Ok(Statement::Select(self.values_query()?))
         } else if self.sees_export() {
             Ok(Statement::Export(Box::new(self.export()?)))
         } else if self.sees_any(&["SELECT", "FROM", "("]) {
@@ -123,7 +126,11 @@ impl Parser<'_> {
         let mut set = Vec::new();
         if mode == WriteMode::Update {
             self.expect("SET")?;
-            set = self.commas(Self::setting)?;
+            set = self.commas(|parser| {
+                let names = if parser.sees("(") { parser.parenthesized(Self::name)? } else { vec![parser.name()?] };
+                parser.expect("=")?;
+                Ok((names, parser.expr()?))
+            })?;
         }
         Ok(Statement::Change { table, set, filter: self.after("WHERE", Self::expr)?, returning: self.returning()? })
     }

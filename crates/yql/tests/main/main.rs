@@ -131,3 +131,13 @@ fn the_manual_lists_every_function() {
         "run with UPDATE_GOLDENFILES=1 to refresh {path}"
     );
 }
+
+#[test]
+fn a_view_follows_its_tables() {
+    let text = "PRAGMA TablePathPrefix = 'd'; $p = 'a'; $q = SELECT a.k FROM $p VIEW i; $p = SELECT 1 FROM z; \
+        SELECT * FROM $q, $p, b AS t, `/local/b`";
+    let moved = |path: &str| path.strip_prefix("d/").filter(|name| *name != "z").map(|name| format!("e`/{name}"));
+    let expected = "PRAGMA TablePathPrefix = 'd'; $p = 'a'; $q = SELECT a.k FROM `/local/e\\`/a` VIEW i AS `a`; \
+        $p = SELECT 1 FROM z; SELECT * FROM $q, $p, `/local/e\\`/b` AS t, `/local/b`";
+    assert_eq!(weir_yql::relocate_view(text, &moved).unwrap(), expected);
+}
