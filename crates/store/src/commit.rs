@@ -1,11 +1,12 @@
 //! The one commit point: append to the log, publish the new state, and share the sync.
 
 use crate::catalog::TableId;
+use crate::files::StoredFile;
 use crate::history::{History, KeySet};
 use crate::log::{self, Log};
-use crate::segment::Segment;
 use crate::state::{Change, Edit, State};
 use crate::store::Shared;
+use imbl::ordmap::DiffItem;
 use itertools::Itertools;
 use parking_lot::{Condvar, Mutex};
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
@@ -65,8 +66,8 @@ pub struct Committer {
 struct Writer {
     log: Log,
     is_closed: bool,
-    /// Segments that a commit removed. Their files must stay until that commit is durable.
-    retired: VecDeque<(u64, Arc<Segment>)>,
+    /// Files that a commit removed. They must stay until that commit is durable.
+    retired: VecDeque<(u64, Arc<StoredFile>)>,
 }
 
 impl Committer {
@@ -96,12 +97,13 @@ impl Shared {
         let (mut added, mut reshaped) = (Vec::new(), BTreeSet::new());
         for change in &changes {
             match change {
-                Change::CreateTable(_) | Change::Link(..) | Change::Unlink(_) => {}
+                Change::CreateTable(_) | Change::Link(..) | Change::Unlink(_) | Change::Transfer(..) => {}
+                Change::Topic(_, edit) => added.extend(edit.files().filter_map(|file| file.handle.get().cloned())),
                 Change::Edit(_, Edit::Put(_) | Edit::Serials(_)) => {}
                 Change::DropTable(id) => _ = reshaped.insert(*id),
                 Change::Edit(id, edit) => {
                     reshaped.insert(*id);
-                    added.extend(edit.added());
+                    added.extend(edit.added().filter_map(|segment| segment.file.get().cloned()));
                 }
             }
         }
@@ -122,30 +124,24 @@ impl Shared {
             tracing::warn!("cannot shorten the log: {error}");
         }
         let mut next = State { commit: latest.commit + 1, ..State::clone(&latest) };
-        changes.into_iter().try_for_each(|change| next.apply(change))?;
-        let segments_of = |state: &State| -> BTreeMap<_, _> {
-            let segments =
-                reshaped.iter().filter_map(|id| state.tables.get(id)).flat_map(|table| table.segments.iter());
-            segments.map(|live| (live.segment.id, live.segment.clone())).collect()
-        };
-        let (before, after) = (segments_of(&latest), segments_of(&next));
+        let touched: Vec<_> = changes.into_iter().filter_map(|change| next.apply(change).transpose()).try_collect()?;
+        let [gained, lost] = changed_files(&latest, &next, &reshaped);
         let mut appended = writer.log.append(&mut frame);
-        let frees_space = after.len() < before.len();
+        let frees_space = gained.len() < lost.len();
         if appended.as_ref().is_err_and(|error| error.kind == ErrorKind::Overloaded) {
             if frees_space && !writer.log.is_in_doubt() && writer.log.spend_reserve() {
                 appended = writer.log.append(&mut frame);
             }
-        } else if after.len() > before.len() {
+        } else if gained.len() > lost.len() {
             writer.log.keep_reserve();
         }
         if appended.is_ok() || writer.log.is_in_doubt() {
-            after.values().for_each(|segment| segment.set_logged(true));
+            gained.iter().for_each(|file| file.set_logged(true));
         }
         appended?;
 
         let commit = next.commit;
-        let removed = before.into_values().filter(|segment| !after.contains_key(&segment.id));
-        writer.retired.extend(removed.map(|segment| (commit, segment)));
+        writer.retired.extend(lost.into_iter().map(|file| (commit, file)));
         let mut needs_maintenance = !reshaped.is_empty();
         for (id, keys) in written {
             if let Some(table) = next.tables.get_mut(&id) {
@@ -156,9 +152,10 @@ impl Shared {
             self.committer.history.lock().record(commit, id, keys);
         }
         needs_maintenance |= self.is_memory_short(&next);
-        *self.state.write() = Arc::new(next);
+        let next = Arc::new(next);
+        *self.state.write() = next.clone();
         drop(writer);
-        if needs_maintenance {
+        if self.announce(&next, &touched) || needs_maintenance {
             self.maintenance.wake();
         }
         Ok(Durability::new(self.clone(), commit))
@@ -200,8 +197,8 @@ impl Shared {
         self.committer.durable.fetch_max(commit, Ordering::Release);
         let count = writer.retired.partition_point(|(removed_at, _)| *removed_at <= commit);
         if count > 0 {
-            let released = writer.retired.drain(..count).map(|(_, segment)| segment).collect_vec();
-            released.iter().for_each(|segment| segment.set_logged(false));
+            let released = writer.retired.drain(..count).map(|(_, file)| file).collect_vec();
+            released.iter().for_each(|file| file.set_logged(false));
             self.files.in_background(move || drop(released));
         }
     }
@@ -214,9 +211,11 @@ impl Shared {
         let small_bytes = self.options.segment_bytes / 32;
         let latest = self.latest();
         let mut large = latest.tables.values().filter(|table| table.memtable_bytes > small_bytes);
-        let shortened = large.try_for_each(|table| self.flush(table.table.id)).and_then(|()| {
+        let flushed = large.try_for_each(|table| self.flush(table.table.id)).and_then(|()| self.pack(small_bytes));
+        let shortened = flushed.and_then(|()| {
             let mut writer = self.committer.writer.lock();
-            let is_stale = self.latest().memtable_bytes < latest.memtable_bytes || writer.log.has_outgrown(small_bytes);
+            let held_bytes = |state: &State| state.memtable_bytes + state.topics.tail_bytes;
+            let is_stale = held_bytes(&self.latest()) < held_bytes(&latest) || writer.log.has_outgrown(small_bytes);
             if is_stale { self.checkpoint_locked(&mut writer) } else { Ok(()) }
         });
         if let Err(error) = shortened {
@@ -226,4 +225,23 @@ impl Shared {
         self.committer.writer.lock().is_closed = true;
         synced.and_then(|()| Durability::new(self.clone(), self.latest().commit).wait())
     }
+}
+
+/// The files that `after` has gained and lost. Only the tables `reshaped` can have other segments.
+fn changed_files(before: &State, after: &State, reshaped: &BTreeSet<TableId>) -> [Vec<Arc<StoredFile>>; 2] {
+    let [old, new] = [before, after].map(|state| -> BTreeMap<_, _> {
+        let segments = reshaped.iter().filter_map(|id| state.tables.get(id)).flat_map(|table| table.segments.iter());
+        segments.map(|live| (live.segment.id, &live.segment.file)).collect()
+    });
+    let [mut gained, mut lost] = [(&new, &old), (&old, &new)]
+        .map(|(own, other)| own.iter().filter(|(id, _)| !other.contains_key(id)).map(|(_, &file)| file).collect_vec());
+    let (old, new) = (&before.topics.files.0, &after.topics.files.0);
+    for item in (!old.ptr_eq(new)).then(|| old.diff(new)).into_iter().flatten() {
+        match item {
+            DiffItem::Add(_, used) => gained.push(&used.file.handle),
+            DiffItem::Remove(_, used) => lost.push(&used.file.handle),
+            DiffItem::Update { .. } => {}
+        }
+    }
+    [gained, lost].map(|files| files.into_iter().filter_map(|file| file.get().cloned()).collect())
 }

@@ -6,17 +6,23 @@
 use crate::catalog::{ColumnId, TableColumn};
 use crate::cells::repeated;
 use crate::columns::Columns;
-use crate::key;
+use crate::predicate::{Comparison, Predicate};
+use crate::scan::{Scan, Selection};
 use crate::state::TableState;
+use crate::store::Shared;
 use arrow::array::{ArrayRef, AsArray, Int64Array};
 use arrow::compute::{cast, interleave, max};
 use arrow::datatypes::{DataType, Int64Type};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 use weir_types::{Result, YqlType, bail};
 
 /// The last value issued for each Serial column.
 pub type Serials = BTreeMap<ColumnId, i64>;
+
+/// The values that a write has drawn for each Serial column.
+pub type Drawn = BTreeMap<ColumnId, Vec<RangeInclusive<i64>>>;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) enum ColumnDefault {
@@ -46,46 +52,82 @@ impl TableColumn {
 
 impl TableState {
     /// Fills the gaps, and adds each column with a default that the rows lack. Ids are in order, before and after.
-    pub fn add_defaults(&self, columns: &mut Columns) -> Result<()> {
+    pub fn add_defaults(&self, columns: &mut Columns, drawn: &mut Drawn) -> Result<()> {
+        let mut defaults = |column: &TableColumn, rows: usize| {
+            let values = self.defaults(column, rows)?;
+            if let Some(ranges) = drawn.get_mut(&column.id).filter(|_| rows > 0) {
+                let last = greatest(&values.slice(rows - 1, 1))?;
+                ranges.push(last - (rows as i64 - 1)..=last);
+            }
+            Result::<_>::Ok(values)
+        };
         for column in self.table.columns.iter().filter(|column| column.has_default()) {
             let gaps = columns.gaps.iter().find(|(id, gaps)| *id == column.id && gaps.true_count() > 0);
             let place = columns.ids.binary_search(&column.id);
             if let (Ok(at), Some((_, gaps))) = (place, gaps) {
-                let mut drawn = 0..;
-                let pick = |(row, is_gap)| if is_gap { (1, drawn.next().unwrap_or_default()) } else { (0, row) };
+                let mut next = 0..;
+                let pick = |(row, is_gap)| if is_gap { (1, next.next().unwrap_or_default()) } else { (0, row) };
                 let picks: Vec<_> = gaps.values().iter().enumerate().map(pick).collect();
-                columns.arrays[at] =
-                    interleave(&[&columns.arrays[at], &self.defaults(column, gaps.true_count())?], &picks)?;
+                columns.arrays[at] = interleave(&[&columns.arrays[at], &defaults(column, gaps.true_count())?], &picks)?;
             } else if let Err(at) = place {
-                columns.insert(at, column.id, self.defaults(column, columns.rows())?);
+                columns.insert(at, column.id, defaults(column, columns.rows())?);
                 columns.generated.extend((!self.table.key.contains(&column.id)).then_some(column.id));
             }
         }
         Ok(())
     }
 
-    /// If the key starts with a Serial column, that and the greatest value that it may hold.
-    pub fn greatest_serial_key(&self) -> Result<Option<(ColumnId, i64)>> {
-        let Some(column) = self.table.column(self.table.key[0]).filter(|column| column.is_serial()) else {
-            return Ok(None);
-        };
-        let in_memtable = self.memtable.iter().rev().find(|(_, version)| version.row.is_some()).map(|(key, _)| key);
-        let last = self.segments.iter().map(|live| &live.segment.last_key).chain(in_memtable).max();
-        let values = last.map(|key| key::decode(&self.table, key)).transpose()?;
-        Ok(Some((column.id, values.map_or(Ok(0), |values| greatest(&values[0]))?)))
+    /// Moves a Serial column's counter up to `last`.
+    pub fn raise_serial(&self, column: ColumnId, last: i64) {
+        let mut serials = self.live.serials.lock();
+        let issued = serials.entry(column).or_default();
+        *issued = last.max(*issued);
     }
 
-    /// If the rows will draw values for the column, moves its counter past `taken` and past the values that they give.
-    pub fn skip_taken(&self, rows: &Columns, column: ColumnId, taken: i64) -> Result<()> {
-        let has_gaps = rows.gaps.iter().any(|(id, gaps)| *id == column && gaps.true_count() > 0);
-        let given = match rows.ids.binary_search(&column) {
-            Ok(_) if !has_gaps => return Ok(()),
-            Ok(at) => greatest(&rows.arrays[at])?,
-            Err(_) => 0,
-        };
-        let mut serials = self.live.serials.lock();
-        let last = serials.entry(column).or_default();
-        *last = given.max(taken).max(*last);
+    /// Gives `take` every value of an integer column that is over `floor`, and maybe others.
+    fn visit_above(
+        &self,
+        shared: &Shared,
+        column: ColumnId,
+        floor: i64,
+        mut take: impl FnMut(&[i64]) -> Result<()>,
+    ) -> Result<()> {
+        let floor = cast(&Int64Array::from(vec![floor]), &self.table.data_type(column)?)?;
+        let scan = Scan { predicates: vec![Predicate::Compare(column, Comparison::Gt, floor)], ..Scan::of([column]) };
+        let selection = Selection::new(&shared.reader, self, &scan.key_ranges(&self.table), &scan.predicates)?;
+        shared.note_scan(self, &selection);
+        let units = selection.into_units(&shared.reader, &scan.columns, false)?;
+        let mut batches = units.iter().flat_map(|unit| unit.read(&shared.reader));
+        batches
+            .try_for_each(|batch| take(cast(batch?.column(0), &DataType::Int64)?.as_primitive::<Int64Type>().values()))
+    }
+
+    /// Moves a Serial column's counter past the values that rows were given by hand.
+    pub fn skip_stored(&self, shared: &Shared, column: ColumnId) -> Result<()> {
+        let issued = self.live.serials.lock().get(&column).copied().unwrap_or(0);
+        self.visit_above(shared, column, issued, |values| {
+            self.raise_serial(column, values.iter().copied().fold(0, i64::max));
+            Ok(())
+        })
+    }
+
+    /// The ranges of each column ascend.
+    pub fn check_unclaimed(&self, shared: &Shared, drawn: &Drawn) -> Result<()> {
+        for (&column, ranges) in drawn.iter().filter(|(_, ranges)| !ranges.is_empty()) {
+            let is_drawn = |value: &&i64| {
+                ranges
+                    .get(ranges.partition_point(|range| range.end() < value))
+                    .is_some_and(|range| range.contains(value))
+            };
+            self.visit_above(shared, column, ranges[0].start() - 1, |values| match values.iter().find(is_drawn) {
+                Some(value) => bail!(
+                    Aborted,
+                    "a row of `{}` was given the Serial value {value} while an import drew it too; run the import again",
+                    self.table.path
+                ),
+                None => Ok(()),
+            })?;
+        }
         Ok(())
     }
 
@@ -114,6 +156,6 @@ impl TableState {
     }
 }
 
-fn greatest(numbers: &ArrayRef) -> Result<i64> {
+pub fn greatest(numbers: &ArrayRef) -> Result<i64> {
     Ok(max(cast(numbers, &DataType::Int64)?.as_primitive::<Int64Type>()).unwrap_or(0))
 }

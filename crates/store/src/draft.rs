@@ -1,63 +1,29 @@
-//! What a transaction has done to one table and its indexes: steps, and the result of playing them.
+//! What a transaction has done to one table: steps, and the result of playing them.
 //!
 //! Steps are played on the snapshot when the transaction reads, and again at commit if the table has
-//! moved on. Index entries and constraints are worked out in the playing, so they hold for the latest rows.
+//! moved on.
 
+use crate::cancel::Cancel;
 use crate::catalog::{ColumnId, Table, TableId};
+use crate::changefeed::Recorder;
+use crate::difference::Difference;
 use crate::history::KeySet;
-use crate::indexes::{Difference, IndexDraft};
-use crate::key::KeyRange;
+use crate::indexes::IndexDraft;
 use crate::loader::{Loader, WriteMode};
-use crate::predicate::Predicate;
-use crate::scan::Selection;
-use crate::state::{Change, ENTRY_OVERHEAD_BYTES, Edit, State, TableState};
+use crate::played::{Action, BuiltIndex, Indexed, InitialScan, Played};
+use crate::state::{Change, ENTRY_OVERHEAD_BYTES, Edit, TableState};
 use crate::step::Step;
 use crate::store::Shared;
-use arrow::array::{Array, RecordBatch};
-use itertools::Itertools;
+use crate::topics::{Topic, TopicId};
+use arrow::array::RecordBatch;
+use itertools::izip;
 use std::sync::Arc;
 use weir_types::{Error, Result, bail};
-
-/// One version of a table, and of its indexes in their declared order.
-#[derive(Clone)]
-pub struct Indexed {
-    pub rows: Arc<TableState>,
-    pub indexes: Vec<Arc<TableState>>,
-}
-
-impl Indexed {
-    pub fn of(state: &State, rows: &Arc<TableState>) -> Self {
-        Self {
-            rows: rows.clone(),
-            indexes: rows.table.indexes.iter().map(|index| state.tables[&index.id].clone()).collect(),
-        }
-    }
-
-    fn is(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.rows, &other.rows)
-            && self.indexes.iter().zip(&other.indexes).all(|(own, other)| Arc::ptr_eq(own, other))
-    }
-}
-
-enum Action {
-    Write(Step),
-    /// A new definition, which differs by one alteration or by any number of plain ones.
-    Define {
-        table: Arc<Table>,
-        is_plain: bool,
-        built: Option<BuiltIndex>,
-    },
-}
-
-/// An index that was built without a lock. Playing it only catches up with what has changed since.
-struct BuiltIndex {
-    source: Arc<TableState>,
-    entries: Arc<TableState>,
-}
 
 pub struct Draft {
     base: Indexed,
     is_new: bool,
+    is_prepared: bool,
     actions: Vec<Action>,
     /// The memory that the steps' rows take.
     row_bytes: usize,
@@ -68,22 +34,29 @@ pub struct Draft {
     failure: Option<Error>,
 }
 
-/// A version of the table after the first `count` actions, and the changes that made it so.
-struct Played {
-    count: usize,
-    rows: Arc<TableState>,
-    indexes: Vec<IndexDraft>,
-    changes: Vec<Change>,
-}
-
 impl Draft {
-    pub fn new(base: Indexed) -> Self {
-        let played = Played::new(&base);
-        Self { base, is_new: false, actions: Vec::new(), row_bytes: 0, open: None, played, failure: None }
+    pub fn new(base: Indexed, cancel: &Cancel) -> Self {
+        let played = Played::new(&base, cancel);
+        Self {
+            base,
+            is_new: false,
+            is_prepared: false,
+            actions: Vec::new(),
+            row_bytes: 0,
+            open: None,
+            played,
+            failure: None,
+        }
     }
 
-    pub fn of_new_table(state: TableState) -> Self {
-        Self { is_new: true, ..Self::new(Indexed { rows: Arc::new(state), indexes: Vec::new() }) }
+    pub fn of_new_table(state: TableState, cancel: &Cancel) -> Self {
+        let base = Indexed { rows: Arc::new(state), indexes: Vec::new(), feeds: Vec::new() };
+        Self { is_new: true, ..Self::new(base, cancel) }
+    }
+
+    pub fn set_cancel(&mut self, cancel: &Cancel) {
+        self.played.cancel = cancel.clone();
+        self.played.indexes.iter_mut().for_each(|index| index.cancel = cancel.clone());
     }
 
     pub fn base(&self) -> &Arc<TableState> {
@@ -112,7 +85,7 @@ impl Draft {
     }
 
     pub fn changes_segments(&self) -> bool {
-        self.actions.iter().any(|action| !matches!(action, Action::Write(Step::Rows { .. })))
+        self.actions.iter().any(|action| !matches!(action, Action::Write(Step::Rows { .. } | Step::Claim(_))))
     }
 
     pub fn write(
@@ -165,8 +138,8 @@ impl Draft {
         let source = self.view(shared)?.rows;
         let mut built = None;
         if let Some(index) = table.indexes.get(source.table.indexes.len()) {
-            let mut draft =
-                IndexDraft::new(Arc::new(TableState::new(Arc::new(table.entries_of(index)), Vec::new())), true);
+            let entries = TableState::new(Arc::new(table.entries_of(index)), Vec::new());
+            let mut draft = IndexDraft::new(Arc::new(entries), true, &self.played.cancel);
             draft.follow(shared, index, &Difference::between(shared, &source.without_rows(), &source)?)?;
             draft.check_unique(shared, &table, index)?;
             built = Some(BuiltIndex { source, entries: draft.state });
@@ -179,11 +152,25 @@ impl Draft {
         self.view(shared).map(drop)
     }
 
+    /// With `scanned_at`, the commit that the table is seen at, the feed starts with the rows that are there.
+    pub fn add_feed(&mut self, shared: &Arc<Shared>, feed: Arc<Topic>, scanned_at: Option<u64>) -> Result<()> {
+        let source = self.view(shared)?.rows;
+        let scan = |commit| Recorder::new(shared, &self.played.cancel, commit).scan(&source, &feed);
+        let scan = scanned_at.map(scan).transpose()?.map(|records| InitialScan { source, records });
+        self.actions.push(Action::AddFeed(feed, scan));
+        Ok(())
+    }
+
+    pub fn drop_feed(&mut self, feed: TopicId) -> Result<()> {
+        self.close_loader().map(|()| self.actions.push(Action::DropFeed(feed)))
+    }
+
     pub fn view(&mut self, shared: &Arc<Shared>) -> Result<Indexed> {
         self.close_loader()?;
         self.played.play(shared, &self.actions).inspect_err(|error| self.failure = Some(error.clone()))?;
-        let Played { rows, indexes, .. } = &self.played;
-        Ok(Indexed { rows: rows.clone(), indexes: indexes.iter().map(|index| index.state.clone()).collect() })
+        let Played { rows, indexes, feeds, .. } = &self.played;
+        let indexes = indexes.iter().map(|index| index.state.clone()).collect();
+        Ok(Indexed { rows: rows.clone(), indexes, feeds: feeds.clone() })
     }
 
     pub fn check(&mut self, shared: &Arc<Shared>) -> Result<()> {
@@ -191,27 +178,65 @@ impl Draft {
         self.played.check_unique(shared).inspect_err(|error| self.failure = Some(error.clone()))
     }
 
-    /// The changes to make on `latest`, or to nothing for a new table. `written` gains the keys that they may touch.
+    /// Whether its index work is worth doing before the table's rows are locked.
+    pub fn can_prepare(&self) -> bool {
+        let only_writes = self.actions.iter().all(|action| matches!(action, Action::Write(_)));
+        !self.base.indexes.is_empty() && only_writes && self.changes_segments()
+    }
+
+    /// Does that work. The segments of the table and of its indexes must stay as they are until the commit.
+    pub fn prepare(&mut self, shared: &Arc<Shared>, latest: Indexed) -> Result<()> {
+        if !latest.is(&self.base) {
+            self.played = Played::new(&latest, &self.played.cancel);
+            self.base = latest;
+        }
+        self.is_prepared = true;
+        self.check(shared)
+    }
+
+    /// Plays prepared writes on `latest`, whose rows differ from the base only by small writes. So the two results
+    /// differ only in the keys of those, and the indexes need follow no others.
+    fn catch_up(&mut self, shared: &Arc<Shared>, latest: &Indexed) -> Result<()> {
+        let mut played = Played::new(&Indexed { indexes: Vec::new(), ..latest.clone() }, &self.played.cancel);
+        played.play(shared, &self.actions)?;
+        played.indexes = std::mem::take(&mut self.played.indexes);
+        let (keys, table) = (latest.rows.written_since(&self.base.rows), &latest.rows.table);
+        for (draft, index, base, now) in izip!(&mut played.indexes, &table.indexes, &self.base.indexes, &latest.indexes)
+        {
+            draft.rebase(base, now);
+            draft.follow_keys(shared, index, [&self.played.rows, &played.rows], &keys)?;
+        }
+        self.played = played;
+        Ok(())
+    }
+
+    /// The changes to make on `latest`, or to nothing for a new table, in a commit after `last_commit`.
+    /// `written` gains the keys that they may touch.
     pub fn into_changes(
-        self,
+        mut self,
         shared: &Arc<Shared>,
         latest: Option<Indexed>,
+        last_commit: u64,
         written: &mut Vec<(TableId, KeySet)>,
     ) -> Result<Vec<Change>> {
-        let mut played = match latest {
-            Some(latest) if !latest.is(&self.base) => Played::new(&latest),
-            _ => self.played,
-        };
+        match latest.filter(|latest| !latest.is(&self.base)) {
+            Some(latest) if self.is_prepared => self.catch_up(shared, &latest)?,
+            Some(latest) => self.played = Played::new(&latest, &self.played.cancel),
+            None => {}
+        }
+        let mut played = self.played;
         let id = played.rows.table.id;
         played.play(shared, &self.actions[..self.actions.len().saturating_sub(1)])?;
         match self.actions.get(played.count) {
             // Nothing will look at the result, so the edits need not be applied here.
-            Some(Action::Write(last)) if played.indexes.is_empty() => {
-                played.changes.extend(last.edits(shared, &played.rows)?.into_iter().map(|edit| Change::Edit(id, edit)));
+            Some(Action::Write(last)) if !played.is_followed() => {
+                let edits = last.edits(shared, &played.rows, &played.cancel)?;
+                played.changes.extend(edits.into_iter().map(|edit| Change::Edit(id, edit)));
             }
             _ => played.play(shared, &self.actions)?,
         }
         played.check_unique(shared)?;
+        let records = played.records(shared, &self.actions, last_commit + 1)?;
 
         let mut keys = KeySet::default();
         for action in &self.actions {
@@ -221,7 +246,7 @@ impl Draft {
         }
         written.push((id, keys));
         let mut changes = if self.is_new { self.base.rows.to_changes() } else { Vec::new() };
-        changes.append(&mut played.changes);
+        changes.extend(played.changes.into_iter().chain(records));
         let serials = played.rows.live.serials.lock().clone();
         changes.extend((serials != played.rows.serials).then_some(Change::Edit(id, Edit::Serials(serials))));
         for index in played.indexes {
@@ -231,97 +256,5 @@ impl Draft {
             changes.extend(more);
         }
         Ok(changes)
-    }
-}
-
-impl Played {
-    fn new(base: &Indexed) -> Self {
-        let indexes = base.indexes.iter().map(|state| IndexDraft::new(state.clone(), false)).collect();
-        Self { count: 0, rows: base.rows.clone(), indexes, changes: Vec::new() }
-    }
-
-    fn play(&mut self, shared: &Arc<Shared>, actions: &[Action]) -> Result<()> {
-        while let Some(action) = actions.get(self.count) {
-            match action {
-                Action::Write(step) => self.write(shared, step)?,
-                Action::Define { table, built, .. } => self.define(shared, table, built.as_ref())?,
-            }
-            self.count += 1;
-        }
-        Ok(())
-    }
-
-    fn edit(&mut self, edit: Edit) {
-        self.changes.push(Change::Edit(self.rows.table.id, edit.clone()));
-        Arc::make_mut(&mut self.rows).apply(edit);
-    }
-
-    fn write(&mut self, shared: &Arc<Shared>, step: &Step) -> Result<()> {
-        let before = (!self.indexes.is_empty()).then(|| self.rows.clone());
-        step.edits(shared, &self.rows)?.into_iter().for_each(|edit| self.edit(edit));
-        let Some(before) = before else { return Ok(()) };
-        let mut indexes = self.indexes.iter_mut().zip(&before.table.indexes);
-        match step {
-            Step::Rows { keys, .. } => {
-                indexes.try_for_each(|(draft, index)| draft.follow_keys(shared, index, [&before, &self.rows], keys))
-            }
-            Step::DeleteRange(range) if *range == KeyRange::all() => {
-                indexes.try_for_each(|(draft, _)| draft.play(shared, step))
-            }
-            _ => {
-                let difference = Difference::between(shared, &before, &self.rows)?;
-                indexes.try_for_each(|(draft, index)| draft.follow(shared, index, &difference))
-            }
-        }
-    }
-
-    fn define(&mut self, shared: &Arc<Shared>, table: &Arc<Table>, built: Option<&BuiltIndex>) -> Result<()> {
-        let old = self.rows.table.clone();
-        for column in table.columns.iter().filter(|column| !column.ty.is_nullable()) {
-            if old.column(column.id).is_some_and(|old| old.ty.is_nullable()) && self.has_null(shared, column.id)? {
-                bail!(
-                    Precondition,
-                    "column `{}` of `{}` holds NULL, so it cannot become NOT NULL",
-                    column.name,
-                    table.path
-                );
-            }
-        }
-        self.changes.pop_if(|last| matches!(last, Change::Edit(_, Edit::Define(_))));
-        self.edit(Edit::Define(table.clone()));
-        if let Some(added) = table.columns.last().filter(|column| column.id > old.last_column)
-            && let Some(cell) = added.default_cell()
-        {
-            self.edit(Edit::Fill(added.id, cell.into()));
-        }
-        if let Some(at) = old.indexes.iter().position(|old| table.indexes.iter().all(|index| index.id != old.id))
-            && !self.indexes.remove(at).is_new()
-        {
-            self.changes.push(Change::DropTable(old.indexes[at].id));
-        }
-        if let Some((built, index)) = built.zip(table.indexes.last()) {
-            let mut draft = IndexDraft::new(built.entries.clone(), true);
-            draft.follow(shared, index, &Difference::between(shared, &built.source, &self.rows)?)?;
-            self.indexes.push(draft);
-        }
-        for (draft, index) in self.indexes.iter_mut().zip_eq(&table.indexes) {
-            draft.edit(Edit::Define(Arc::new(table.entries_of(index))));
-        }
-        Ok(())
-    }
-
-    fn has_null(&self, shared: &Shared, column: ColumnId) -> Result<bool> {
-        let selection = Selection::new(&shared.reader, &self.rows, &[KeyRange::all()], &[Predicate::IsNull(column)])?;
-        let units = selection.into_units(&shared.reader, &[column], false)?;
-        let batches = units.iter().flat_map(|unit| unit.read(&shared.reader));
-        batches.process_results(|mut batches| batches.any(|batch| batch.column(0).null_count() > 0))
-    }
-
-    fn check_unique(&mut self, shared: &Shared) -> Result<()> {
-        let table = &self.rows.table;
-        self.indexes
-            .iter_mut()
-            .zip(&table.indexes)
-            .try_for_each(|(draft, index)| draft.check_unique(shared, table, index))
     }
 }

@@ -4,8 +4,9 @@
 //! flushed and compacted like any other. Its entries are derived by comparing two versions of the table:
 //! by key for a small write, and segment by segment for anything else, a first build included.
 
+use crate::cancel::Cancel;
 use crate::catalog::{Index, Table};
-use crate::cells::value_bytes;
+use crate::difference::Difference;
 use crate::history::KeySet;
 use crate::key::{self, Key, KeyRange, Keys};
 use crate::loader::{Loader, WriteMode};
@@ -18,11 +19,8 @@ use crate::store::Shared;
 use arrow::array::Array;
 use arrow::compute::concat_batches;
 use itertools::Itertools;
-use parking_lot::Mutex;
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::thread;
 use weir_types::{Result, bail};
 
 /// A transaction's version of one index.
@@ -33,11 +31,13 @@ pub struct IndexDraft {
     written: KeySet,
     /// Of a unique index, the values that have gained an entry since they were last checked.
     unchecked: KeySet,
+    pub cancel: Cancel,
 }
 
 impl IndexDraft {
-    pub fn new(state: Arc<TableState>, is_new: bool) -> Self {
-        Self { state, edits: (!is_new).then(Vec::new), written: KeySet::default(), unchecked: KeySet::default() }
+    pub fn new(state: Arc<TableState>, is_new: bool, cancel: &Cancel) -> Self {
+        let (written, unchecked) = Default::default();
+        Self { state, edits: (!is_new).then(Vec::new), written, unchecked, cancel: cancel.clone() }
     }
 
     pub fn is_new(&self) -> bool {
@@ -53,8 +53,17 @@ impl IndexDraft {
 
     pub fn play(&mut self, shared: &Shared, step: &Step) -> Result<()> {
         step.note_written(&mut self.written);
-        step.edits(shared, &self.state)?.into_iter().for_each(|edit| self.edit(edit));
+        step.edits(shared, &self.state, &self.cancel)?.into_iter().for_each(|edit| self.edit(edit));
         Ok(())
+    }
+
+    /// Makes edits that were worked out on `base` apply to `latest`, which has the same segments, by first undoing
+    /// what was written in between. The caller follows those writes again.
+    pub fn rebase(&mut self, base: &TableState, latest: &TableState) {
+        let keys = latest.written_since(base);
+        let restored = keys.iter().filter_map(|key| Some((key.clone(), base.memtable.get(key)?.clone()))).collect();
+        self.written.add_keys(keys.iter().cloned());
+        self.edits.get_or_insert_default().splice(..0, [Edit::Forget(keys), Edit::Put(restored)]);
     }
 
     pub fn into_changes(self) -> (Vec<Change>, KeySet) {
@@ -130,33 +139,9 @@ impl IndexDraft {
     fn load(&self, shared: &Arc<Shared>, mode: WriteMode, rows: &Selection) -> Result<Vec<Step>> {
         let table = &self.state.table;
         let ids = if mode == WriteMode::Delete { table.key.clone() } else { table.stored_columns() };
-        let units = rows.clone().into_units(&shared.reader, &ids, false)?;
-        let threads = thread::available_parallelism().map_or(1, usize::from).min(units.len() / 4);
-        let threads = threads.min(shared.options.merge_bytes / shared.options.segment_bytes);
-        let (loader, ordinal) = (Loader::new(shared.clone(), &self.state, mode), AtomicU64::new(0));
-        let units = Mutex::new(units.into_iter());
-        let work = || loop {
-            let (mut batches, mut bytes) = (Vec::new(), 0);
-            while bytes < shared.options.segment_bytes / 4 {
-                let Some(unit) = units.lock().next() else { break };
-                for batch in unit.read(&shared.reader) {
-                    let batch = batch?;
-                    bytes += batch.columns().iter().map(value_bytes).sum::<usize>();
-                    batches.push(batch);
-                }
-            }
-            let Some(first) = batches.first() else { return Result::<()>::Ok(()) };
-            loader.stage(
-                ordinal.fetch_add(1, Ordering::Relaxed),
-                &ids,
-                &concat_batches(first.schema_ref(), &batches)?,
-            )?;
-        };
-        thread::scope(|scope| {
-            let others = (1..threads).map(|_| scope.spawn(work)).collect_vec();
-            let joined =
-                others.into_iter().map(|other| other.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
-            joined.fold(work(), Result::and)
+        let loader = Loader::new(shared.clone(), &self.state, mode);
+        rows.for_each_chunk(shared, &ids, &self.cancel, |ordinal, batches| {
+            loader.stage(ordinal, &ids, &concat_batches(batches[0].schema_ref(), batches)?)
         })?;
         loader.finish(&self.state)
     }
@@ -173,6 +158,7 @@ impl IndexDraft {
         }
         let mut last: Option<Key> = None;
         for batch in OrderedScan::new(&shared.reader, selection, &index.columns, shared.options.merge_bytes)? {
+            self.cancel.check()?;
             let (_, arrays, rows) = batch?.into_parts();
             let values = Keys::encode(&arrays);
             let repeats = |row: usize| match row {
@@ -191,35 +177,5 @@ impl IndexDraft {
             last = Some(values.key(rows - 1));
         }
         Ok(())
-    }
-}
-
-/// The stored rows that only one of two versions of a table has. A row that merely moved is in both.
-pub struct Difference {
-    removed: Selection,
-    added: Selection,
-}
-
-impl Difference {
-    pub fn between(shared: &Shared, before: &TableState, after: &TableState) -> Result<Self> {
-        let rows = |state| Selection::new(&shared.reader, state, &[KeyRange::all()], &[]);
-        let (before, after) = (rows(before)?, rows(after)?);
-        Ok(Self { removed: before.without(&after), added: after.without(&before) })
-    }
-}
-
-impl Selection {
-    fn without(&self, other: &Self) -> Self {
-        let others: BTreeMap<_, _> = other.segments.iter().map(|(segment, rows)| (segment.id, rows)).collect();
-        let segments = self.segments.iter().map(|(segment, rows)| {
-            (segment.clone(), others.get(&segment.id).map_or_else(|| rows.clone(), |&others| rows - others))
-        });
-        let memtable = self.memtable.iter().filter(|entry| other.memtable.binary_search(entry).is_err());
-        Self {
-            table: self.table.clone(),
-            segments: segments.filter(|(_, rows)| !rows.is_empty()).collect(),
-            memtable: memtable.cloned().collect(),
-            memtable_entries: 0,
-        }
     }
 }

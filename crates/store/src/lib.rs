@@ -1,4 +1,4 @@
-//! Tables with serializable transactions, on one log and immutable Parquet segments.
+//! Tables and topics with serializable transactions, on one log and immutable files.
 //!
 //! Start at [`Store::begin`] and [`Transaction`]. Every call is synchronous and may block on the disk.
 //!
@@ -8,14 +8,18 @@
 
 mod access;
 mod alter;
+mod cancel;
 mod catalog;
 mod cells;
+mod changefeed;
 mod columns;
 mod commit;
 mod compaction;
 mod defaults;
+mod difference;
 mod draft;
 mod expiry;
+mod files;
 mod history;
 mod indexes;
 mod key;
@@ -27,6 +31,7 @@ mod maintenance;
 mod merge;
 mod partitions;
 mod paths;
+mod played;
 mod predicate;
 mod reader;
 mod row;
@@ -38,6 +43,7 @@ mod state;
 mod step;
 mod store;
 mod supersede;
+mod topics;
 mod transaction;
 
 pub use alter::Alteration;
@@ -54,4 +60,9 @@ pub use predicate::{Comparison, Predicate};
 pub use reader::Reader;
 pub use scan::{Scan, ScanUnit, UnitBatches};
 pub use store::{Options, Store};
+pub use topics::{
+    Append, Attributes, Batch, Changefeed, Consumer, CursorMove, Event, Messages, Position, Producer, Receipt,
+    Restored, Staged, Topic, TopicId, TopicReader, TopicScan, TopicStatistics, TopicUnit, Transfer, TransferFailure,
+    TransferId, TransferStatus, Written, message_columns,
+};
 pub use transaction::{Found, Transaction};

@@ -5,6 +5,7 @@
 
 use crate::catalog::{ColumnId, Table, TableColumn};
 use crate::columns::Columns;
+use crate::defaults::{Drawn, Serials, greatest};
 use crate::key::{Key, Keys, conflict};
 use crate::row;
 use crate::segment::Segment;
@@ -56,9 +57,17 @@ pub struct Loader {
     memtable_bytes: usize,
     /// A smaller batch waits for its neighbours.
     alone_bytes: usize,
-    /// A Serial key column, and a value up to which it must not draw.
-    taken: Option<(ColumnId, i64)>,
+    serial_keys: Mutex<SerialKeys>,
     parts: Mutex<Parts>,
+}
+
+/// What keeps an import's new rows from replacing those that were given their Serial keys by hand.
+#[derive(Default)]
+struct SerialKeys {
+    /// Has an entry for each Serial column of the key.
+    drawn: Drawn,
+    /// The greatest values that the input itself has given.
+    given: Serials,
 }
 
 #[derive(Default)]
@@ -96,7 +105,7 @@ impl Loader {
             mode,
             memtable_bytes,
             alone_bytes,
-            taken: None,
+            serial_keys: Mutex::default(),
             parts: Mutex::default(),
         }
     }
@@ -107,9 +116,12 @@ impl Loader {
         Self { memtable_bytes, alone_bytes: self.alone_bytes * 4, ..self }
     }
 
-    /// For an import, whose new rows must not replace those that were given their Serial keys by hand.
-    pub(crate) fn avoiding_keys_of(self, state: &TableState) -> Result<Self> {
-        Ok(Self { taken: state.greatest_serial_key()?, ..self })
+    /// For an import, which draws no Serial key that a row already has.
+    pub(crate) fn avoiding_taken_keys(self) -> Self {
+        let table = self.table();
+        let serial = table.key.iter().filter(|&&id| table.column(id).is_some_and(TableColumn::is_serial));
+        self.serial_keys.lock().drawn = serial.map(|&id| (id, Vec::new())).collect();
+        self
     }
 
     pub fn table(&self) -> &Arc<Table> {
@@ -187,11 +199,23 @@ impl Loader {
     }
 
     pub(crate) fn with_defaults(&self, mut rows: Columns) -> Result<Columns> {
-        if self.mode.takes_defaults() {
-            self.taken.map_or(Ok(()), |(column, taken)| self.state.skip_taken(&rows, column, taken))?;
-            self.state.add_defaults(&mut rows)?;
+        if !self.mode.takes_defaults() {
+            return Ok(rows);
+        } else if !self.has_serial() {
+            return self.state.add_defaults(&mut rows, &mut Drawn::new()).map(|()| rows);
         }
-        Ok(rows)
+        let SerialKeys { drawn, given } = &mut *self.serial_keys.lock();
+        for (&column, ranges) in &*drawn {
+            let (place, most) = (rows.ids.binary_search(&column), given.entry(column).or_default());
+            *most = place.map_or(Ok(0), |at| greatest(&rows.arrays[at]))?.max(*most);
+            if place.is_err() || rows.gaps.iter().any(|(id, gaps)| *id == column && gaps.true_count() > 0) {
+                if let Some(stored) = self.shared.latest().tables.get(&self.table().id).filter(|_| ranges.is_empty()) {
+                    stored.skip_stored(&self.shared, column)?;
+                }
+                self.state.raise_serial(column, *most);
+            }
+        }
+        self.state.add_defaults(&mut rows, drawn).map(|()| rows)
     }
 
     /// Checks a chunk, and puts its columns in order of id.
@@ -199,7 +223,7 @@ impl Loader {
         &self,
         columns: &[ColumnId],
         batch: &RecordBatch,
-        gaps: Vec<(ColumnId, BooleanArray)>,
+        mut gaps: Vec<(ColumnId, BooleanArray)>,
     ) -> Result<Columns> {
         let table = self.table();
         table.check_types(columns, batch.columns())?;
@@ -235,11 +259,13 @@ impl Loader {
         }
         if given.is_empty() {
             let column = &table.columns[0];
-            let nulls = || Ok(arrow::array::new_null_array(&column.ty.arrow_type(), batch.num_rows()));
-            given.push((
-                column.id,
-                if column.has_default() { self.state.defaults(column, batch.num_rows()) } else { nulls() }?,
-            ));
+            let draws_later = self.serial_keys.lock().drawn.contains_key(&column.id);
+            gaps.extend(draws_later.then(|| (column.id, vec![true; batch.num_rows()].into())));
+            let values = match column.has_default() && !draws_later {
+                true => self.state.defaults(column, batch.num_rows())?,
+                false => arrow::array::new_null_array(&column.ty.arrow_type(), batch.num_rows()),
+            };
+            given.push((column.id, values));
         }
         let (ids, arrays) = given.into_iter().unzip();
         Ok(Columns { gaps, ..Columns::new(ids, arrays) })
@@ -301,6 +327,12 @@ impl Loader {
     /// `target` is the table as the transaction that takes the steps has it.
     pub(crate) fn finish(self, target: &TableState) -> Result<Vec<Step>> {
         self.reach(u64::MAX)?;
+        let drawn = std::mem::take(&mut self.serial_keys.lock().drawn);
+        let claim = drawn.values().any(|ranges| !ranges.is_empty()).then_some(Step::Claim(drawn));
+        Ok(claim.into_iter().chain(self.writes(target)?).collect())
+    }
+
+    fn writes(&self, target: &TableState) -> Result<Vec<Step>> {
         let Parts { waiting, mut staged, failure, .. } = std::mem::take(&mut *self.parts.lock());
         if let Some(error) = failure {
             return Err(error);

@@ -9,7 +9,7 @@
 //! reported; any other is a torn tail and is dropped. The header crc covers the frame's offset, so no
 //! stored value can pass for a frame.
 
-use crate::segment::failed;
+use crate::files::failed;
 use crate::state::{Change, State};
 use serde::{Deserialize, Serialize};
 use std::io;
@@ -105,14 +105,17 @@ impl Log {
         let (payload, _) = frame_at(bytes, offset).ok_or_else(|| damaged(offset))?;
         let Manifest { commit, next_id, changes } = postcard::from_bytes(payload).map_err(|_| damaged(offset))?;
         let mut state = State { commit, next_id, ..State::default() };
-        changes.into_iter().try_for_each(|change| state.apply(change)).map_err(|_| damaged(offset))?;
+        changes.into_iter().try_for_each(|change| state.apply(change).map(drop)).map_err(|_| damaged(offset))?;
         offset += FRAME_HEADER_BYTES + payload.len();
         self.checkpointed = offset as u64;
         while let Some((payload, _)) = frame_at(bytes, offset) {
             if !payload.is_empty() {
                 let changes: Vec<Change> = postcard::from_bytes(payload).map_err(|_| damaged(offset))?;
                 state.commit += 1;
-                changes.into_iter().try_for_each(|change| state.apply(change)).map_err(|_| damaged(offset))?;
+                changes
+                    .into_iter()
+                    .try_for_each(|change| state.apply(change).map(drop))
+                    .map_err(|_| damaged(offset))?;
             }
             offset += FRAME_HEADER_BYTES + payload.len();
         }

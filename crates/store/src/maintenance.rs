@@ -1,4 +1,4 @@
-//! Background work: flushing memtables, splitting partitions, compacting and expiring rows, and when to do each.
+//! Background work: flushing memtables and messages, splitting partitions, compacting and expiring rows, and when to do each.
 
 use crate::catalog::TableId;
 use crate::columns::Columns;
@@ -50,6 +50,7 @@ struct Signals {
 
 enum Job {
     Flush(TableId),
+    Pack,
     Split(TableId, Vec<Key>),
     Compact { state: Arc<TableState>, inputs: Vec<LiveSegment>, can_wait: bool },
 }
@@ -96,6 +97,7 @@ impl Shared {
                 }
                 next_expiry = Instant::now() + EXPIRY_PERIOD.max(started.elapsed() * EXPIRY_REST_FACTOR);
             }
+            let until_retention = self.retain_if_due();
             let idle = maintenance.is_idle();
             match self.run_next_job(idle, true) {
                 Ok(true) => retry = FIRST_RETRY,
@@ -105,7 +107,7 @@ impl Shared {
                     maintenance.changed.wait_while_for(
                         &mut signals,
                         is_asleep,
-                        if idle { EXPIRY_PERIOD } else { IDLE_AFTER },
+                        until_retention.min(if idle { EXPIRY_PERIOD } else { IDLE_AFTER }),
                     );
                     signals.is_woken = false;
                 }
@@ -157,6 +159,7 @@ impl Shared {
             })
         };
         (flush.map(|state| Job::Flush(state.table.id)))
+            .or_else(|| self.has_packing_to_do(&latest.topics).then_some(Job::Pack))
             .or_else(|| tables().find_map(split))
             .or_else(|| compact(false))
             .or_else(|| if idle { compact(true) } else { None })
@@ -171,6 +174,7 @@ impl Shared {
         match job {
             None => {}
             Some(Job::Flush(table)) => self.flush(table)?,
+            Some(Job::Pack) => self.pack_due()?,
             Some(Job::Split(table, splits)) => {
                 self.commit(vec![Change::Edit(table, Edit::Partition(splits))], Vec::new(), |_| Ok(()))?.wait()?;
             }

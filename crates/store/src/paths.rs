@@ -1,9 +1,10 @@
-//! The tree of names: directories, tables and views.
+//! The tree of names: directories, tables, views, topics and transfers.
 //!
 //! Creating something creates the directories above it, and they stay until they are removed.
 
 use crate::catalog::{Table, TableId};
 use crate::state::{Change, State};
+use crate::topics::{Topic, TopicId, Transfer, TransferId};
 use imbl::OrdMap;
 use imbl::ordmap::DiffItem;
 use serde::{Deserialize, Serialize};
@@ -28,6 +29,8 @@ pub enum Entry {
     Directory(String),
     Table(Arc<Table>),
     View(Arc<View>),
+    Topic(Arc<Topic>),
+    Transfer(Arc<Transfer>),
 }
 
 /// Stored like [`Change`].
@@ -36,6 +39,8 @@ pub(crate) enum Node {
     Directory,
     Table(TableId),
     View(Arc<View>),
+    Topic(TopicId),
+    Transfer(TransferId),
 }
 
 impl Node {
@@ -44,6 +49,8 @@ impl Node {
             Self::Directory => "directory",
             Self::Table(_) => "table",
             Self::View(_) => "view",
+            Self::Topic(_) => "topic",
+            Self::Transfer(_) => "transfer",
         }
     }
 }

@@ -2,7 +2,8 @@
 
 use crate::catalog::{ColumnId, TypedColumn};
 use crate::cells::repeated;
-use crate::segment::{self, Segment};
+use crate::files::Kind;
+use crate::segment::Segment;
 use arrow::array::{ArrayRef, UInt64Array};
 use itertools::Itertools;
 use std::ops::Range;
@@ -11,28 +12,37 @@ use std::sync::Arc;
 use weir_files::{BLOCK_ROWS, Cache, Disk, SegmentIndex, SegmentReader};
 use weir_types::Result;
 
-/// All that a [`crate::ScanUnit`] needs in order to run. It needs no open store, and is cheap to clone.
+/// All that a [`crate::ScanUnit`] or a [`crate::TopicUnit`] needs in order to run. It needs no open store, and is cheap to clone.
 #[derive(Clone)]
 pub struct Reader(Arc<Source>);
 
 struct Source {
     disk: Arc<dyn Disk>,
-    directory: PathBuf,
+    database: PathBuf,
+    segments: PathBuf,
     cache: Arc<Cache>,
 }
 
 impl Reader {
     /// Reads the segments of the database in `directory`. Two databases must not share a cache.
     pub fn new(disk: Arc<dyn Disk>, directory: &Path, cache: Arc<Cache>) -> Self {
-        Self(Arc::new(Source { disk, directory: directory.join(segment::DIRECTORY), cache }))
+        Self(Arc::new(Source { disk, database: directory.into(), segments: Kind::Segment.directory(directory), cache }))
     }
 
     pub fn cache(&self) -> &Arc<Cache> {
         &self.0.cache
     }
 
+    pub(crate) fn disk(&self) -> &dyn Disk {
+        &*self.0.disk
+    }
+
+    pub(crate) fn directory(&self) -> &Path {
+        &self.0.database
+    }
+
     fn file<'a>(&'a self, segment: &'a Segment) -> SegmentReader<'a> {
-        let Source { disk, directory, cache } = &*self.0;
+        let Source { disk, segments: directory, cache, .. } = &*self.0;
         SegmentReader { disk: &**disk, directory, cache, id: segment.id.0, layout: &segment.layout }
     }
 

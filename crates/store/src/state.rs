@@ -10,6 +10,7 @@ use crate::partitions::Load;
 use crate::paths::{Node, Paths};
 use crate::row::{self, Row};
 use crate::segment::{LiveSegment, Segment, SegmentId};
+use crate::topics::{TopicEdit, TopicId, Topics, Touched, TransferEdit, TransferId};
 use imbl::OrdMap;
 use itertools::Itertools;
 use parking_lot::Mutex;
@@ -32,6 +33,19 @@ pub enum Change {
     Edit(TableId, Edit),
     Link(String, Node),
     Unlink(String),
+    Topic(TopicId, TopicEdit),
+    Transfer(TransferId, TransferEdit),
+}
+
+impl Change {
+    pub fn changes_catalog(&self) -> bool {
+        match self {
+            Self::CreateTable(_) | Self::DropTable(_) | Self::Link(..) | Self::Unlink(_) => true,
+            Self::Edit(_, edit) => matches!(edit, Edit::Define(_)),
+            Self::Topic(_, edit) => edit.changes_catalog(),
+            Self::Transfer(_, edit) => edit.changes_catalog(),
+        }
+    }
 }
 
 /// A change to one table. Stored like [`Change`].
@@ -74,6 +88,7 @@ pub struct State {
     pub paths: Paths,
     /// With the hidden tables of indexes, which have no path.
     pub tables: OrdMap<TableId, Arc<TableState>>,
+    pub topics: Arc<Topics>,
 }
 
 #[derive(Clone)]
@@ -112,10 +127,10 @@ pub struct Live {
 }
 
 impl State {
-    pub fn apply(&mut self, change: Change) -> Result<()> {
+    pub fn apply(&mut self, change: Change) -> Result<Option<Touched>> {
         let missing = || error!(Aborted, "the table was dropped while this transaction used it");
         let overtaken = |error| Error { kind: ErrorKind::Aborted, ..error };
-        if !matches!(&change, Change::Edit(_, edit) if !matches!(edit, Edit::Define(_))) {
+        if change.changes_catalog() {
             self.catalog_commit = self.commit;
         }
         match change {
@@ -128,22 +143,40 @@ impl State {
             Change::DropTable(id) => {
                 let state = self.tables.remove(&id).ok_or_else(missing)?;
                 self.memtable_bytes -= state.memtable_bytes;
+                Arc::make_mut(&mut self.topics).drop_feeds_of(id)?;
             }
             Change::Edit(id, edit) => {
                 self.next_id = edit.added().map(|segment| segment.id.0 + 1).fold(self.next_id, u64::max);
                 let state = Arc::make_mut(self.tables.get_mut(&id).ok_or_else(missing)?);
+                if let Edit::Define(table) = &edit {
+                    Arc::make_mut(&mut self.topics).follow(table);
+                }
                 self.memtable_bytes -= state.memtable_bytes;
                 state.apply(edit);
                 self.memtable_bytes += state.memtable_bytes;
             }
+            Change::Topic(id, edit) => {
+                self.next_id = edit.files().map(|file| file.id + 1).fold(self.next_id.max(id.0 + 1), u64::max);
+                let feed = if let TopicEdit::Define(topic) = &edit { topic.feed.as_ref() } else { None };
+                let table = feed.and_then(|feed| self.tables.get(&feed.table));
+                let topics = Arc::make_mut(&mut self.topics);
+                let touched = topics.apply(id, edit, self.commit)?;
+                // The table may have been renamed since the definition was read.
+                table.into_iter().for_each(|state| topics.follow(&state.table));
+                return Ok(touched);
+            }
+            Change::Transfer(id, edit) => {
+                self.next_id = self.next_id.max(id.0 + 1);
+                Arc::make_mut(&mut self.topics).apply_to_transfer(id, edit)?;
+            }
         }
-        Ok(())
+        Ok(None)
     }
 
     /// The changes that build this state from nothing.
     pub fn to_changes(&self) -> Vec<Change> {
         let tables = self.tables.values().flat_map(|state| state.to_changes());
-        tables.chain(Paths::default().changes_to(&self.paths)).collect()
+        tables.chain(self.topics.to_changes()).chain(Paths::default().changes_to(&self.paths)).collect()
     }
 }
 
@@ -167,6 +200,17 @@ impl TableState {
             serials: Serials::new(),
             live: Arc::default(),
         }
+    }
+
+    /// Whether it has no rows, as far as a glance can tell.
+    pub fn is_empty(&self) -> bool {
+        self.memtable.is_empty() && self.segments.is_empty()
+    }
+
+    /// The memtable's keys that were written since `earlier`, a version with the same segments.
+    pub fn written_since(&self, earlier: &Self) -> Vec<Key> {
+        let later = self.memtable.iter().filter(|(_, version)| version.number > earlier.last_version);
+        later.map(|(key, _)| key.clone()).collect()
     }
 
     /// The table's shape alone, which keeps no rows or files alive.

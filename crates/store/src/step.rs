@@ -1,6 +1,8 @@
 //! One write to a table, and the edits that it comes to on a given version of that table.
 
+use crate::cancel::Cancel;
 use crate::catalog::{ColumnId, Table, TableColumn};
+use crate::defaults::Drawn;
 use crate::history::KeySet;
 use crate::key::{Key, KeyRange, Keys, conflict};
 use crate::loader::WriteMode;
@@ -33,6 +35,8 @@ pub enum Step {
         segments: Vec<Arc<Segment>>,
     },
     DeleteRange(KeyRange),
+    /// Fails if a row has one of the Serial values that the next steps drew for their keys.
+    Claim(Drawn),
 }
 
 impl Step {
@@ -42,10 +46,11 @@ impl Step {
             Self::Rows { keys, .. } => written.add_keys(keys.iter().cloned()),
             Self::Segments { segments, .. } => written.add_ranges(segments.iter().map(|segment| segment.key_range())),
             Self::DeleteRange(range) => written.add_ranges([range.clone()]),
+            Self::Claim(_) => {}
         }
     }
 
-    pub fn edits(&self, shared: &Shared, state: &TableState) -> Result<Vec<Edit>> {
+    pub fn edits(&self, shared: &Shared, state: &TableState, cancel: &Cancel) -> Result<Vec<Edit>> {
         match self {
             Self::Rows { mode, given, keys, rows } => {
                 if *mode == WriteMode::Insert
@@ -67,7 +72,10 @@ impl Step {
                 let versions = rows.into_iter().map(|row| Version { number: state.last_version + 1, row });
                 Ok(vec![Edit::Put(keys.iter().cloned().zip(versions).collect())])
             }
-            Self::Segments { mode, given, segments } => segment_edits(shared, state, *mode, given.as_deref(), segments),
+            Self::Segments { mode, given, segments } => {
+                segment_edits(shared, state, *mode, given.as_deref(), segments, cancel)
+            }
+            Self::Claim(drawn) => state.check_unclaimed(shared, drawn).map(|()| Vec::new()),
             Self::DeleteRange(range) if range.is_empty() => Ok(Vec::new()),
             Self::DeleteRange(range) => {
                 let key = state.table.typed(&state.table.key)?;
@@ -87,10 +95,11 @@ fn segment_edits(
     mode: WriteMode,
     given: Option<&[ColumnId]>,
     segments: &[Arc<Segment>],
+    cancel: &Cancel,
 ) -> Result<Vec<Edit>> {
     let (table, reader) = (&state.table, &shared.reader);
     let key = table.typed(&table.key)?;
-    let (dead_new, dead_old) = supersede(reader, &key, segments, &state.segments, shared.options.merge_bytes)?;
+    let (dead_new, dead_old) = supersede(reader, &key, segments, &state.segments, shared.options.merge_bytes, cancel)?;
     let mut added =
         segments.iter().zip(dead_new).map(|(segment, dead)| LiveSegment::new(segment.clone(), dead)).collect_vec();
     let replaced = state.segments.iter().zip(dead_old).filter(|(_, rows)| !rows.is_empty()).collect_vec();
@@ -122,6 +131,7 @@ fn segment_edits(
         let defaults = table.columns.iter().filter(|column| column.has_default()).map(|column| column.id);
         let staged = given.iter().copied().chain(defaults).sorted().dedup().collect_vec();
         added = shared.rewrite(state, &added, &staged, |columns, arrays| {
+            cancel.check()?;
             let older = Older::read(shared, state, given, &Keys::of_columns(&table.key, columns, arrays).to_vec())?;
             for (id, values) in older.ids.into_iter().zip(older.arrays) {
                 if let Ok(at) = staged.binary_search(&id) {

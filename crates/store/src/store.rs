@@ -1,19 +1,22 @@
 //! Opening, recovering and closing a database directory.
 
 use crate::commit::Committer;
+use crate::files::Files;
 use crate::log::Log;
 use crate::maintenance::Maintenance;
 use crate::reader::Reader;
-use crate::segment::SegmentFiles;
 use crate::state::State;
+use crate::topics::{Event, Messages, Restored, Staged, Topic, Upkeep};
 use crate::transaction::Transaction;
+use arrow::array::RecordBatch;
 use parking_lot::{Mutex, RwLock};
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicI64, AtomicU64, Ordering};
 use std::thread::{self, JoinHandle};
 use std::time::SystemTime;
 use weir_files::{Cache, Disk};
+use weir_types::topic::Codec;
 use weir_types::{Error, Result, bail};
 
 #[derive(Debug, Clone)]
@@ -29,6 +32,8 @@ pub struct Options {
     /// Without background threads, files are synced as they are written and
     /// compaction happens only in [`Store::maintain`] and [`Store::compact`].
     pub background: bool,
+    /// Microseconds since 1970, for topics to use in place of the system's clock.
+    pub clock: Option<Arc<AtomicI64>>,
 }
 
 impl Options {
@@ -42,6 +47,7 @@ impl Options {
             merge_bytes,
             segment_bytes: (bytes / 8).clamp(4 << 20, 32 << 20),
             background: true,
+            clock: None,
         }
     }
 }
@@ -62,11 +68,12 @@ pub struct Store {
 pub(crate) struct Shared {
     pub options: Options,
     pub reader: Reader,
-    pub files: SegmentFiles,
+    pub files: Files,
     pub committer: Committer,
     pub maintenance: Maintenance,
+    pub upkeep: Upkeep,
     pub state: RwLock<Arc<State>>,
-    /// Tables and segments take their ids from this one sequence.
+    /// Tables, topics, transfers and files take their ids from this one sequence.
     pub next_id: AtomicU64,
 }
 
@@ -75,18 +82,19 @@ impl Store {
     pub fn open(disk: Arc<dyn Disk>, directory: impl Into<PathBuf>, options: Options) -> Result<Self> {
         let directory = directory.into();
         let reader = Reader::new(disk.clone(), &directory, Arc::new(Cache::new(options.cache_bytes)));
-        let files = SegmentFiles::open(disk.clone(), &directory, options.background)?;
+        let files = Files::open(disk.clone(), &directory, options.background)?;
         let on_disk = files.list()?;
         let (log, state) = match Log::recover(disk.clone(), &directory)? {
             Some(recovered) => recovered,
             None if on_disk.is_empty() => (Log::create(disk, &directory)?, State::default()),
             None => bail!(Damaged, "{} has segments but no log; restore it from a backup", directory.display()),
         };
-        let next_id = on_disk.iter().map(|id| id.0 + 1).fold(state.next_id, u64::max);
+        let next_id = on_disk.iter().map(|(_, id)| id + 1).fold(state.next_id, u64::max);
         files.adopt(&state, on_disk);
         let shared = Arc::new(Shared {
             committer: Committer::new(log, state.commit),
             maintenance: Maintenance::default(),
+            upkeep: Upkeep::default(),
             state: RwLock::new(Arc::new(state)),
             next_id: AtomicU64::new(next_id),
             options,
@@ -111,6 +119,22 @@ impl Store {
         &self.shared.reader
     }
 
+    /// Makes messages ready for [`Transaction::append`], on any thread. A megabyte or more is written to a file,
+    /// which is synced in the background.
+    pub fn stage_messages(&self, topic: &Topic, messages: &Messages, codec: Codec) -> Result<Staged> {
+        self.shared.stage_messages(topic, messages, codec)
+    }
+
+    /// Makes consecutive messages ready for [`Transaction::restore_partition`]. The columns are every `MessageField`.
+    pub fn stage_restored(&self, topic: &Topic, rows: &RecordBatch) -> Result<Restored> {
+        self.shared.stage_restored(topic, rows)
+    }
+
+    /// The watcher is called on the committing thread, once a commit is visible. It must be quick, and must not commit.
+    pub fn watch(&self, watcher: impl Fn(Event) + Send + Sync + 'static) {
+        self.shared.upkeep.watchers.write().push(Box::new(watcher));
+    }
+
     /// Whether a flush, compaction or split is running or due.
     pub fn has_background_work(&self) -> bool {
         self.shared.has_due_work()
@@ -121,14 +145,16 @@ impl Store {
         self.shared.maintain_now()
     }
 
-    /// Deletes the rows whose TTL has passed at `now`, as the background thread does from time to time.
+    /// Deletes the rows, messages and producers whose time has passed at `now`, as the background thread does.
     pub fn expire(&self, now: SystemTime) -> Result<()> {
-        self.shared.expire(now)
+        let messages = self.shared.retain(micros_of(now)).and(self.shared.forget_producers(micros_of(now)));
+        self.shared.expire(now).and(messages)
     }
 
-    /// Writes every memtable to segments and starts a new log.
+    /// Writes every memtable, and the messages that only the log holds, to files, and starts a new log.
     pub fn flush(&self) -> Result<()> {
         self.shared.latest().tables.keys().try_for_each(|&table| self.shared.flush(table))?;
+        self.shared.pack(0)?;
         self.shared.checkpoint()
     }
 
@@ -168,4 +194,12 @@ impl Shared {
     pub fn new_id(&self) -> u64 {
         self.next_id.fetch_add(1, Ordering::Relaxed)
     }
+
+    pub fn now(&self) -> i64 {
+        self.options.clock.as_ref().map_or_else(|| micros_of(SystemTime::now()), |clock| clock.load(Ordering::Relaxed))
+    }
+}
+
+fn micros_of(time: SystemTime) -> i64 {
+    time.duration_since(SystemTime::UNIX_EPOCH).map_or(0, |since| since.as_micros() as i64)
 }

@@ -3,6 +3,7 @@
 //! Only blocks where key ranges overlap are read, and only their key columns. The key space is
 //! divided among the cores, and each streams through its share in bounded memory.
 
+use crate::cancel::Cancel;
 use crate::catalog::TypedColumn;
 use crate::key::{Key, KeyRef, Keys};
 use crate::reader::Reader;
@@ -31,6 +32,7 @@ pub fn supersede(
     new: &[Arc<Segment>],
     old: &[LiveSegment],
     budget_bytes: usize,
+    cancel: &Cancel,
 ) -> Result<(Vec<RoaringBitmap>, Vec<RoaringBitmap>)> {
     let segments = new.iter().rev().chain(old.iter().map(|live| &live.segment)).collect_vec();
     let contested = contested_ranges(&segments, new.len());
@@ -57,7 +59,7 @@ pub fn supersede(
             let blocks = blocks.iter().copied().filter(|block| (first..=last).contains(block)).collect();
             run_of_keys(reader.clone(), Arc::clone(segment), key.clone(), blocks, window_rows)
         };
-        find_repeats(segments.iter().zip(&blocks).map(run).collect(), new.len())
+        find_repeats(segments.iter().zip(&blocks).map(run).collect(), new.len(), cancel)
     };
     let mut dead = thread::scope(|scope| {
         let others = (1..threads).map(|index| scope.spawn(move || share(index))).collect_vec();
@@ -111,11 +113,12 @@ fn run_of_keys(reader: Reader, segment: Arc<Segment>, key: Arc<[TypedColumn]>, b
 }
 
 /// For each run, the rows whose key is also in one of the first `new` runs, before it.
-fn find_repeats(runs: Vec<Run>, new: usize) -> Result<Vec<RoaringBitmap>> {
+fn find_repeats(runs: Vec<Run>, new: usize, cancel: &Cancel) -> Result<Vec<RoaringBitmap>> {
     let mut dead = vec![RoaringBitmap::new(); runs.len()];
     let mut slices = Slices::new(runs, SLICE_ROWS, LEAST_STEP_ROWS);
     let (mut bits, mut words) = (Vec::new(), HashSet::new());
     loop {
+        cancel.check()?;
         let pieces = slices.next_slice()?;
         match &pieces[..] {
             [] => return Ok(dead),

@@ -6,35 +6,41 @@
 
 use crate::access;
 use crate::alter::Alteration;
+use crate::cancel::Cancel;
 use crate::catalog::{ColumnId, Table, TableId, TableSpec};
 use crate::commit::Durability;
-use crate::draft::{Draft, Indexed};
+use crate::draft::Draft;
 use crate::history::KeySet;
 use crate::key::{Key, KeyRange, Keys};
 use crate::loader::{Loader, WriteMode};
 use crate::merge::OrderedScan;
 use crate::partitions::{self, TableStatistics};
 use crate::paths::{Entry, Node, PathReads, Paths, View};
+use crate::played::Indexed;
 use crate::predicate;
 use crate::scan::{self, Scan, ScanUnit, Selection};
 use crate::sort::sort_unique;
 use crate::state::{Change, State, TableState};
 use crate::step::Step;
 use crate::store::Shared;
+use crate::topics::TopicDraft;
 use arrow::array::{ArrayRef, RecordBatch, UInt32Array, new_null_array};
 use arrow::compute::take_record_batch;
 use itertools::Itertools;
 use parking_lot::Mutex;
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::SystemTime;
 use weir_types::{Result, bail, error};
 
 /// Dropping a transaction rolls it back. One that only reads never aborts.
 pub struct Transaction {
-    shared: Arc<Shared>,
-    snapshot: Arc<State>,
-    paths: Paths,
+    pub(crate) shared: Arc<Shared>,
+    pub(crate) snapshot: Arc<State>,
+    pub(crate) paths: Paths,
+    pub(crate) topics: TopicDraft,
+    cancel: Cancel,
     path_reads: Mutex<PathReads>,
     dropped: Vec<Arc<TableState>>,
     drafts: BTreeMap<TableId, Draft>,
@@ -52,9 +58,15 @@ pub struct Found {
 impl Transaction {
     pub(crate) fn new(shared: Arc<Shared>) -> Self {
         let snapshot = shared.latest();
-        let paths = snapshot.paths.clone();
-        let (path_reads, dropped, drafts, reads) = Default::default();
-        Self { shared, snapshot, paths, path_reads, dropped, drafts, reads }
+        let (paths, topics) = (snapshot.paths.clone(), TopicDraft::new(snapshot.topics.clone()));
+        let (cancel, path_reads, dropped, drafts, reads) = Default::default();
+        Self { shared, snapshot, paths, topics, cancel, path_reads, dropped, drafts, reads }
+    }
+
+    /// Long work calls this often, and stops with its error: building an index, an initial scan, and a large commit.
+    pub fn set_cancel_check(&mut self, check: impl Fn() -> Result<()> + Send + Sync + 'static) {
+        self.cancel = Cancel(Some(Arc::new(check)));
+        self.drafts.values_mut().for_each(|draft| draft.set_cancel(&self.cancel));
     }
 
     /// The answer is a read, whether or not there is such a table. So are those of [`Self::view`] and [`Self::list`].
@@ -79,13 +91,17 @@ impl Transaction {
             Node::Directory => Some(Entry::Directory(name.into())),
             Node::Table(id) => self.definition(*id).ok().map(Entry::Table),
             Node::View(view) => Some(Entry::View(view.clone())),
+            Node::Topic(id) => self.topic_by_id(*id).map(Entry::Topic),
+            Node::Transfer(id) => self.transfer_by_id(*id).map(Entry::Transfer),
         };
         self.paths.is_directory(directory).then(|| self.paths.children(directory).filter_map(entry).collect())
     }
 
     /// Changes with every commit that changes a path or a definition. `None` once this transaction has done so.
     pub fn catalog_version(&self) -> Option<u64> {
-        let changed = !self.paths.0.ptr_eq(&self.snapshot.paths.0) || self.drafts.values().any(Draft::is_altered);
+        let changed = !self.paths.0.ptr_eq(&self.snapshot.paths.0)
+            || self.drafts.values().any(Draft::is_altered)
+            || self.topics.changes.iter().any(Change::changes_catalog);
         (!changed).then_some(self.snapshot.catalog_commit)
     }
 
@@ -94,7 +110,7 @@ impl Transaction {
         let splits = partitions::initial_splits(&table, &spec.partitions)?;
         let paths = self.paths.clone();
         self.paths.insert(&table.path, Node::Table(table.id))?;
-        self.drafts.insert(table.id, Draft::of_new_table(TableState::new(table.clone(), splits)));
+        self.drafts.insert(table.id, Draft::of_new_table(TableState::new(table.clone(), splits), &self.cancel));
         let altered =
             spec.alterations.iter().try_fold(table.clone(), |table, alteration| self.alter_table(table.id, alteration));
         altered.inspect_err(|_| {
@@ -115,11 +131,14 @@ impl Transaction {
         }
         self.draft(table)?.define(&shared, altered.clone(), alteration.is_plain())?;
         self.paths = paths;
+        Arc::make_mut(&mut self.topics.seen).follow(&altered);
         Ok(altered)
     }
 
     pub fn drop_table(&mut self, table: TableId) -> Result<()> {
-        self.unlink(&self.definition(table)?.path)?;
+        let path = &self.definition(table)?.path;
+        self.drop_changefeeds(table)?;
+        self.unlink(path)?;
         self.drafts.remove(&table);
         self.dropped.extend(self.snapshot.tables.get(&table).cloned());
         Ok(())
@@ -159,6 +178,22 @@ impl Transaction {
         let state = self.current(table)?.rows;
         self.reads.entry(table).or_default().add_ranges([KeyRange::all()]);
         partitions::statistics(&self.shared.reader, &state)
+    }
+
+    /// The last value that each Serial column had issued, as of the snapshot.
+    pub fn serials(&self, table: TableId) -> Result<Vec<(ColumnId, i64)>> {
+        Ok(self.state_of(table)?.serials.clone().into_iter().collect())
+    }
+
+    /// Makes a Serial column of a table that this transaction creates count on from at least `last`.
+    pub fn restore_serial(&mut self, table: TableId, column: ColumnId, last: i64) -> Result<()> {
+        let state = self.state_of(table)?;
+        let range = state.table.column(column).filter(|column| column.is_serial()).and_then(|column| column.ty.range());
+        if !range.is_some_and(|range| range.contains(&last.into())) {
+            bail!(BadRequest, "`{}` has no such Serial column that can hold {last}", state.table.path);
+        }
+        state.raise_serial(column, last);
+        Ok(())
     }
 
     /// Roughly the rows in the snapshot, for planning. It costs no I/O and is not a read.
@@ -271,10 +306,10 @@ impl Transaction {
     /// Starts a bulk write that many threads can feed. It takes effect where [`Self::finish_load`] is called.
     ///
     /// An import is `loader(table, Upsert)`, `stage` on every core, `delete_range(table, all)` if it
-    /// overwrites, `finish_load` and `commit`. It reads nothing, so no data conflict can abort it.
+    /// overwrites, `finish_load` and `commit`. It reads nothing, so no data conflict can abort it, unless
+    /// another writer gives a row one of the Serial keys that it drew.
     pub fn loader(&self, table: TableId, mode: WriteMode) -> Result<Loader> {
-        let state = self.state_of(table)?;
-        Loader::new(self.shared.clone(), state, mode).avoiding_keys_of(state)
+        Ok(Loader::new(self.shared.clone(), self.state_of(table)?, mode).avoiding_taken_keys())
     }
 
     /// Adds a loader's rows to this transaction, which need not be the one that started it.
@@ -290,7 +325,9 @@ impl Transaction {
     /// Lets a reader wait until all that it has read so far is durable. Send no result before that.
     pub fn durability(&self) -> Durability {
         let touched = self.reads.keys().chain(self.drafts.keys()).filter_map(|id| self.snapshot.tables.get(id));
-        let commit = touched.map(|state| state.written_at).fold(self.snapshot.catalog_commit, u64::max);
+        let State { commit, catalog_commit, .. } = *self.snapshot;
+        let least = if self.topics.has_read.load(Ordering::Relaxed) { commit } else { catalog_commit };
+        let commit = touched.map(|state| state.written_at).fold(least, u64::max);
         Durability::new(self.shared.clone(), commit)
     }
 
@@ -301,72 +338,67 @@ impl Transaction {
         self.drafts.values_mut().try_for_each(Draft::close_loader)?;
         self.drafts.retain(|_, draft| !draft.is_empty());
         let links = self.snapshot.paths.changes_to(&self.paths);
-        if self.drafts.is_empty() && links.is_empty() {
+        if self.drafts.is_empty() && links.is_empty() && self.topics.changes.is_empty() {
             return Ok(read);
         }
-        let Self { shared, snapshot, dropped, drafts, reads, path_reads, .. } = self;
+        let Self { shared, snapshot, topics, dropped, mut drafts, reads, path_reads, .. } = self;
         if drafts.values().any(Draft::adds_to_memtable) {
             shared.make_room()?;
+        }
+        if topics.has_appends() || drafts.keys().any(|&table| !topics.seen.feeds_of(table).is_empty()) {
+            shared.make_room_for_messages()?;
         }
 
         // In order of table id, and segments before rows, so that no two commits wait for each other.
         let mut tables = drafts.values().map(|draft| (draft.base().clone(), draft.changes_segments())).collect_vec();
         tables.extend(dropped.iter().map(|state| (state.clone(), true)));
         tables.sort_by_key(|(state, _)| state.table.id);
-        let _segments =
-            tables.iter().filter(|(_, all)| *all).map(|(state, _)| state.live.segments.lock()).collect_vec();
-        let _rows = tables.iter().map(|(state, _)| state.live.rows.lock()).collect_vec();
+        let reshaped = || tables.iter().filter(|(_, all)| *all).map(|(state, _)| state);
+        let _segments = reshaped().map(|state| state.live.segments.lock()).collect_vec();
 
         // Those locks keep the lists of indexes as they are. Only a flush or a compaction can be holding an index.
         let latest = shared.latest();
-        let reshaped =
-            tables.iter().filter(|(_, all)| *all).filter_map(|(state, _)| latest.tables.get(&state.table.id));
-        let indexes = reshaped.flat_map(|state| Indexed::of(&latest, state).indexes).collect_vec();
+        let indexed = reshaped().filter_map(|state| latest.tables.get(&state.table.id));
+        let indexes = indexed.flat_map(|state| Indexed::of(&latest, state).indexes).collect_vec();
         let _entries = indexes.iter().map(|index| index.live.segments.lock()).collect_vec();
 
         let path_reads = path_reads.into_inner();
         let validate = |latest: &State| {
             path_reads.validate(&snapshot, latest).and_then(|()| shared.committer.validate(&snapshot, latest, &reads))
         };
+        // A stale read is the better explanation of a conflict, since a retry may cure it.
+        let explain = |error| validate(&shared.latest()).err().unwrap_or(error);
+        for draft in drafts.values_mut().filter(|draft| draft.can_prepare()) {
+            draft.prepare(&shared, current_for(&shared.latest(), draft)?).map_err(explain)?;
+        }
+
+        let _rows = tables.iter().map(|(state, _)| state.live.rows.lock()).collect_vec();
         let latest = shared.latest();
-        let current = |table: &Table, is_unchanged: &dyn Fn(&Table) -> bool| match latest.tables.get(&table.id) {
-            Some(state) if state.table.path == table.path && is_unchanged(&state.table) => {
-                Ok(Indexed::of(&latest, state))
-            }
-            Some(_) => bail!(Aborted, "table `{}` was altered while this transaction used it; retry", table.path),
-            None => bail!(Aborted, "table `{}` was dropped while this transaction used it", table.path),
-        };
-        let (mut changes, mut written) = (Vec::new(), Vec::new());
+        // Definitions come first: a changefeed must exist before its records, and a table outlive its transfers.
+        let (mut changes, mut written) = (topics.into_changes(|| shared.now()), Vec::new());
         for state in &dropped {
-            let Indexed { rows, indexes } = current(&state.table, &|_| true)?;
+            let Indexed { rows, indexes, .. } = current(&latest, &state.table, |_| true)?;
             changes.extend(indexes.iter().chain([&rows]).map(|state| Change::DropTable(state.table.id)));
         }
         for draft in drafts.into_values() {
-            let base = &draft.base().table;
-            let is_unchanged = |now: &Table| match draft.is_altered() {
-                true => *now == **base,
-                false => std::ptr::eq(now, &**base) || now.columns == base.columns,
-            };
-            let current = (!draft.is_new()).then(|| current(base, &is_unchanged)).transpose()?;
-            // A stale read is the better explanation of a conflict, since a retry may cure it.
-            let planned = draft.into_changes(&shared, current, &mut written);
-            changes.extend(planned.or_else(|error| validate(&shared.latest()).and(Err(error)))?);
+            let current = (!draft.is_new()).then(|| current_for(&latest, &draft)).transpose()?;
+            changes.extend(draft.into_changes(&shared, current, latest.commit, &mut written).map_err(explain)?);
         }
         changes.extend(links);
         shared.commit(changes, written, validate)
     }
 
-    fn node(&self, path: &str) -> Option<&Node> {
+    pub(crate) fn node(&self, path: &str) -> Option<&Node> {
         self.path_reads.lock().paths.insert(path.into());
         self.paths.0.get(path)
     }
 
-    fn unlink(&mut self, path: &str) -> Result<()> {
+    pub(crate) fn unlink(&mut self, path: &str) -> Result<()> {
         self.node(path);
         self.paths.remove(path)
     }
 
-    fn definition(&self, table: TableId) -> Result<Arc<Table>> {
+    pub(crate) fn definition(&self, table: TableId) -> Result<Arc<Table>> {
         Ok(self.state_of(table)?.table.clone())
     }
 
@@ -378,9 +410,9 @@ impl Transaction {
         }
     }
 
-    fn draft(&mut self, table: TableId) -> Result<&mut Draft> {
+    pub(crate) fn draft(&mut self, table: TableId) -> Result<&mut Draft> {
         let state = self.state_of(table)?.clone();
-        Ok(self.drafts.entry(table).or_insert_with(|| Draft::new(Indexed::of(&self.snapshot, &state))))
+        Ok(self.drafts.entry(table).or_insert_with(|| Draft::new(Indexed::of(&self.snapshot, &state), &self.cancel)))
     }
 
     /// The table as this transaction sees it.
@@ -393,7 +425,7 @@ impl Transaction {
 
     /// With `any_order`, the selection may be of an index's entries.
     fn select(&mut self, table: TableId, scan: &Scan, any_order: bool) -> Result<(Selection, Option<String>)> {
-        let Indexed { rows: state, indexes } = self.current(table)?;
+        let Indexed { rows: state, indexes, .. } = self.current(table)?;
         scan.predicates.iter().try_for_each(|predicate| predicate.check(&state.table))?;
         if let (None, Some(keys)) = (&scan.index, predicate::listed_keys(&state.table, &scan.predicates)) {
             return Ok((self.rows_with(&state, [Ok(keys)], scan)?, None));
@@ -433,4 +465,21 @@ impl Transaction {
             read.add_keys(keys);
         })
     }
+}
+
+/// The latest version of a table that has kept its path.
+fn current(latest: &State, table: &Table, is_unchanged: impl Fn(&Table) -> bool) -> Result<Indexed> {
+    match latest.tables.get(&table.id) {
+        Some(state) if state.table.path == table.path && is_unchanged(&state.table) => Ok(Indexed::of(latest, state)),
+        Some(_) => bail!(Aborted, "table `{}` was altered while this transaction used it; retry", table.path),
+        None => bail!(Aborted, "table `{}` was dropped while this transaction used it", table.path),
+    }
+}
+
+fn current_for(latest: &State, draft: &Draft) -> Result<Indexed> {
+    let base = &*draft.base().table;
+    current(latest, base, |now| match draft.is_altered() {
+        true => now == base,
+        false => std::ptr::eq(now, base) || now.columns == base.columns,
+    })
 }

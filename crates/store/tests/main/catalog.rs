@@ -20,6 +20,8 @@ fn tables_create_their_directories() {
         Entry::Directory(name) => format!("{name}/"),
         Entry::Table(table) => table.name().into(),
         Entry::View(view) => view.path.clone(),
+        Entry::Topic(topic) => topic.path.clone(),
+        Entry::Transfer(transfer) => transfer.path.clone(),
     };
     assert_eq!(transaction.list("").unwrap().into_iter().map(name).collect::<Vec<_>>(), ["a/", "t"]);
     assert_eq!(transaction.list("a").unwrap().into_iter().map(name).collect::<Vec<_>>(), ["b/", "b-x", "e"]);

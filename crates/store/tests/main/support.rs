@@ -38,6 +38,7 @@ pub fn tiny() -> Options {
         merge_bytes: 16 << 10,
         segment_bytes: 16 << 10,
         background: false,
+        clock: None,
     }
 }
 

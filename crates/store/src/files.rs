@@ -1,0 +1,172 @@
+//! The life of the immutable files that the log names: segments, and the messages of topics.
+//!
+//! A file is deleted when the last reference to it goes, unless the log names it.
+//! So a rolled-back write cleans up after itself, and a running scan outlives a compaction.
+
+use crate::state::State;
+use itertools::Itertools;
+use parking_lot::RwLock;
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
+use std::thread::{self, JoinHandle};
+use weir_files::{Disk, DiskFile, segment_id_of, segment_path};
+use weir_types::{Error, Result};
+
+const FILE_THREADS: usize = 2;
+/// Each waiting sync holds a file open.
+const WAITING_FILE_JOBS: usize = 32;
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Kind {
+    Segment,
+    Messages,
+}
+
+impl Kind {
+    const ALL: [Self; 2] = [Self::Segment, Self::Messages];
+
+    pub fn directory(self, database: &Path) -> PathBuf {
+        database.join(if self == Self::Segment { "segments" } else { "topics" })
+    }
+
+    pub fn path(self, database: &Path, id: u64) -> PathBuf {
+        let path = segment_path(&self.directory(database), id);
+        if self == Self::Segment { path } else { path.with_extension("messages") }
+    }
+}
+
+pub struct StoredFile {
+    disk: Arc<dyn Disk>,
+    kind: Kind,
+    path: PathBuf,
+    is_logged: AtomicBool,
+    synced: Arc<OnceLock<Result<()>>>,
+}
+
+impl StoredFile {
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub fn set_logged(&self, is_logged: bool) {
+        self.is_logged.store(is_logged, Ordering::Release);
+    }
+}
+
+impl Drop for StoredFile {
+    fn drop(&mut self) {
+        if !*self.is_logged.get_mut()
+            && let Err(error) = self.disk.remove(&self.path)
+        {
+            tracing::debug!("cannot delete {} until the next start: {error}", self.path.display());
+        }
+    }
+}
+
+/// A file that is being written.
+pub struct NewFile {
+    pub output: Arc<dyn DiskFile>,
+    pub stored: Arc<StoredFile>,
+}
+
+type FileJob = Box<dyn FnOnce() + Send>;
+
+/// The directories of files, and the threads that sync and delete them.
+pub struct Files {
+    disk: Arc<dyn Disk>,
+    database: PathBuf,
+    workers: RwLock<Option<Workers>>,
+}
+
+struct Workers {
+    jobs: crossbeam_channel::Sender<FileJob>,
+    threads: Vec<JoinHandle<()>>,
+}
+
+impl Files {
+    pub fn open(disk: Arc<dyn Disk>, database: &Path, background: bool) -> Result<Self> {
+        for directory in Kind::ALL.map(|kind| kind.directory(database)) {
+            disk.create_directory(&directory).map_err(failed("create", &directory))?;
+        }
+        let start = || {
+            let (jobs, waiting) = crossbeam_channel::bounded::<FileJob>(WAITING_FILE_JOBS);
+            let spawn = |waiting: crossbeam_channel::Receiver<FileJob>| {
+                thread::Builder::new().name("weir-files".into()).spawn(move || waiting.iter().for_each(|job| job()))
+            };
+            let threads = std::iter::repeat_n(waiting, FILE_THREADS).map(spawn).try_collect();
+            threads.map(|threads| Workers { jobs, threads }).map_err(|error| Error::io("cannot start a thread", error))
+        };
+        Ok(Self { disk, database: database.into(), workers: RwLock::new(background.then(start).transpose()?) })
+    }
+
+    pub fn list(&self) -> Result<BTreeSet<(Kind, u64)>> {
+        let mut found = BTreeSet::new();
+        for kind in Kind::ALL {
+            let directory = kind.directory(&self.database);
+            for path in self.disk.list(&directory).map_err(failed("list", &directory))? {
+                let id = segment_id_of(&path.with_extension("parquet"));
+                found.extend(id.filter(|&id| kind.path(&self.database, id) == path).map(|id| (kind, id)));
+            }
+        }
+        Ok(found)
+    }
+
+    /// Takes charge of the files that a recovered state names, and deletes the rest.
+    pub fn adopt(&self, state: &State, mut on_disk: BTreeSet<(Kind, u64)>) {
+        let segments = state.tables.values().flat_map(|table| table.segments.iter());
+        let segments = segments.map(|live| (Kind::Segment, live.segment.id.0, &live.segment.file));
+        let messages = state.topics.files.0.values().map(|used| (Kind::Messages, used.file.id, &used.file.handle));
+        for (kind, id, handle) in segments.chain(messages) {
+            on_disk.remove(&(kind, id));
+            handle.get_or_init(|| self.file(kind, id, true));
+        }
+        on_disk.into_iter().for_each(|(kind, id)| drop(self.file(kind, id, false)));
+    }
+
+    fn file(&self, kind: Kind, id: u64, is_logged: bool) -> Arc<StoredFile> {
+        let (disk, path) = (self.disk.clone(), kind.path(&self.database, id));
+        Arc::new(StoredFile { disk, kind, path, is_logged: is_logged.into(), synced: Arc::default() })
+    }
+
+    pub fn create(&self, kind: Kind, id: u64) -> Result<NewFile> {
+        let stored = self.file(kind, id, false);
+        Ok(NewFile { output: self.disk.create(&stored.path).map_err(failed("create", &stored.path))?, stored })
+    }
+
+    pub fn start_sync(&self, NewFile { output, stored }: NewFile) -> Arc<StoredFile> {
+        let (path, synced) = (stored.path.clone(), stored.synced.clone());
+        self.in_background(move || _ = synced.set(output.sync().map_err(failed("sync", &path))));
+        stored
+    }
+
+    /// Runs a job on a file thread, or here if there are none.
+    pub fn in_background(&self, job: impl FnOnce() + Send + 'static) {
+        match &*self.workers.read() {
+            Some(workers) => workers.jobs.send(Box::new(job)).unwrap_or_else(|unsent| unsent.0()),
+            None => job(),
+        }
+    }
+
+    /// Finishes the waiting jobs and ends the threads.
+    pub fn drain(&self) {
+        let Some(Workers { jobs, threads }) = self.workers.write().take() else { return };
+        drop(jobs);
+        threads.into_iter().for_each(|thread| drop(thread.join()));
+    }
+
+    /// Returns once newly written files would survive a power loss.
+    pub fn wait_until_synced(&self, files: &[Arc<StoredFile>]) -> Result<()> {
+        for kind in Kind::ALL.into_iter().filter(|&kind| files.iter().any(|file| file.kind == kind)) {
+            let directory = kind.directory(&self.database);
+            self.disk.sync_directory(&directory).map_err(failed("sync", &directory))?;
+        }
+        files.iter().try_for_each(|file| file.synced.wait().clone())
+    }
+}
+
+/// Adds what was being done, and to which file, to an error.
+pub fn failed<E: Into<Error>>(verb: &str, path: &Path) -> impl FnOnce(E) -> Error {
+    move |error| error.into().context(format_args!("cannot {verb} {}", path.display()))
+}
