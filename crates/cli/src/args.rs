@@ -3,7 +3,7 @@
 use crate::config::{Config, Connection, ConnectionFlags, Location};
 use crate::failure::Failure;
 use crate::table_read::TableRead;
-use crate::{import, query, scheme};
+use crate::{import, query, scheme, topic};
 use bytesize::ByteSize;
 use clap::{Parser, Subcommand};
 use std::path::PathBuf;
@@ -70,9 +70,15 @@ pub enum Command {
     /// Query, read or drop a table
     #[command(subcommand)]
     Table(Table),
-    /// List and describe tables
+    /// List and describe tables, topics and transfers
     #[command(subcommand)]
     Scheme(scheme::Scheme),
+    /// Write and read messages, and manage topics and consumers
+    #[command(subcommand)]
+    Topic(Box<topic::Topic>),
+    /// Wait for a transfer; SQL creates, alters and drops one
+    #[command(subcommand)]
+    Transfer(topic::Transfer),
     /// Load files into a table
     #[command(subcommand)]
     Import(import::Import),
@@ -95,7 +101,9 @@ pub enum Command {
         /// Print only the number
         #[arg(long)]
         semantic: bool,
-        /// Weir never looks for a newer version
+        /// Weir never looks for a newer version, and says so
+        #[arg(long, alias = "enable-checks", hide = true)]
+        check: bool,
         #[arg(long, hide = true)]
         disable_checks: bool,
     },

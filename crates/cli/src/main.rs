@@ -10,17 +10,19 @@ mod failure;
 mod import;
 mod inputs;
 mod parameter_flags;
+mod pretty;
 mod prompt;
 mod query;
 mod read_flags;
 mod report;
 mod scheme;
 mod table_read;
+mod topic;
 
 use args::{Args, Command, Scripting, Table, TableQuery, Tools};
 use clap::Parser;
 use database::Database;
-use failure::{Failure, print};
+use failure::{Failure, note, print};
 use std::process::ExitCode;
 use weir_server::Role;
 use weir_server::protocol;
@@ -50,13 +52,18 @@ fn run(args: Args) -> Result<(), Failure> {
             database()?.run(&protocol::Command::DropTable { path }, &mut ()).map(drop)
         }
         Command::Scheme(scheme) => scheme.run(&database()?, args.global.assume_yes),
+        Command::Topic(topic) => topic.run(&database()?, &args.global),
+        Command::Transfer(transfer) => transfer.run(&database()?),
         Command::Import(import) => import.run(&database()?),
         Command::Tools(Tools::Infer(infer)) => infer.run(&database()?),
         Command::Serve { background } => {
             Database::local(&args.global)?.serve(if background { Role::Background } else { Role::Foreground })
         }
         Command::Stop => Database::local(&args.global)?.stop(),
-        Command::Version { semantic, .. } => {
+        Command::Version { semantic, check, .. } => {
+            if check {
+                note("Weir never goes online to look for a newer version.");
+            }
             print(&format!("{}{}\n", if semantic { "" } else { "Weir " }, env!("CARGO_PKG_VERSION")))
         }
     }

@@ -42,6 +42,9 @@ pub struct Script {
     /// Run and commit, and print the plan with its measurements instead of the rows
     #[arg(long, group = "plan")]
     explain_analyze: bool,
+    /// A response has none
+    #[arg(long, hide = true)]
+    show_response_metadata: bool,
     #[command(flatten)]
     common: Common,
 }

@@ -2,21 +2,21 @@
 
 use crate::database::Database;
 use crate::failure::{Failure, note, print};
+use crate::pretty::{boxed, printable, printable_lines, size};
 use crate::prompt::confirm;
-use bytesize::ByteSize;
+use crate::topic::describe::{topic_json, topic_text, transfer_json, transfer_text};
 use clap::{Subcommand, ValueEnum};
-use comfy_table::Table;
 use itertools::Itertools;
 use serde_json::json;
 use std::io::IsTerminal;
-use weir_server::protocol::{Command, Entry, EntryKind, Outcome, PathDescription, TableDescription};
+use weir_server::protocol::{Command, Entry, EntryKind, Outcome, PathDescription, TableDescription, TopicCommand};
 
 #[derive(Subcommand)]
 pub enum Scheme {
     /// List a directory
     #[command(after_help = "Example:\n  weir scheme ls -lR")]
     Ls(List),
-    /// Show a table's columns, key, indexes and settings, or a view's query
+    /// Show a table's columns, key, indexes and settings, or a view, topic or transfer
     #[command(after_help = "Example:\n  weir scheme describe trips --stats")]
     Describe(Describe),
     /// Create a directory and its parents
@@ -76,7 +76,7 @@ pub struct Describe {
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
-enum Format {
+pub enum Format {
     Pretty,
     Json,
 }
@@ -105,7 +105,7 @@ fn listed(database: &Database, path: &str, recursive: bool) -> Result<Vec<Entry>
     }
 }
 
-fn described(database: &Database, path: &str) -> Result<PathDescription, Failure> {
+pub fn described(database: &Database, path: &str) -> Result<PathDescription, Failure> {
     match database.run(&Command::Describe { path: path.into() }, &mut ())? {
         Outcome::Described(description) => Ok(description),
         _ => unreachable!("the server answers each command with its own outcome"),
@@ -136,8 +136,12 @@ fn remove_asking(database: &Database, entry: Entry) -> Result<bool, Failure> {
     let command = match entry.kind {
         EntryKind::Table { .. } => Command::DropTable { path },
         EntryKind::View { .. } => Command::DropView { path },
+        EntryKind::Topic { .. } => Command::Topic(TopicCommand::Drop { path }),
+        EntryKind::Transfer { .. } => Command::Topic(TopicCommand::DropTransfer { path }),
         EntryKind::Directory => {
-            for child in listed(database, &path, false)? {
+            // A topic cannot go while a transfer reads it.
+            let transfers_first = |child: &Entry| !matches!(child.kind, EntryKind::Transfer { .. });
+            for child in listed(database, &path, false)?.into_iter().sorted_by_key(transfers_first) {
                 is_empty &= remove_asking(
                     database,
                     Entry { path: format!("{}/{}", path.trim_end_matches('/'), child.path), ..child },
@@ -171,14 +175,15 @@ impl Describe {
                 json!({"type": "dir", "name": name, "children": entries_json(entries)}).to_string()
             }
             (PathDescription::View { name, text }, Format::Pretty) => {
-                format!(
-                    "<view> {name}\n\nQuery text:\n{}",
-                    text.lines().map(|line| printable(&line.replace('\t', "    "))).join("\n")
-                )
+                format!("<view> {name}\n\nQuery text:\n{}", printable_lines(text))
             }
             (PathDescription::View { name, text }, Format::Json) => {
                 json!({"type": "view", "name": name, "query": text}).to_string()
             }
+            (PathDescription::Topic(topic), Format::Pretty) => topic_text(topic, self.stats || self.partition_stats),
+            (PathDescription::Topic(topic), Format::Json) => topic_json(topic).to_string(),
+            (PathDescription::Transfer(transfer), Format::Pretty) => transfer_text(transfer),
+            (PathDescription::Transfer(transfer), Format::Json) => transfer_json(transfer).to_string(),
             (PathDescription::Table(table), Format::Pretty) => self.table_text(table),
             (PathDescription::Table(table), Format::Json) => table_json(table).to_string(),
         }
@@ -216,6 +221,10 @@ impl Describe {
             format!("{} GLOBAL{unique} ON ({}){cover}", index.name, index.columns.join(", "))
         });
         section("Indexes", indexes.collect());
+        section(
+            "Changefeeds",
+            table.changefeeds.iter().map(|(name, mode)| format!("{name} ({})", mode.name())).collect(),
+        );
         section(
             "Column families",
             table.families.iter().map(|(name, settings)| format!("{name} ({settings})")).collect(),
@@ -259,6 +268,7 @@ fn table_json(table: &TableDescription) -> serde_json::Value {
         "columns": columns.collect_vec(),
         "primary_key": table.key.iter().map(|&position| &table.columns[position].name).collect_vec(),
         "indexes": table.indexes,
+        "changefeeds": table.changefeeds.iter().map(|(name, mode)| (name, mode.name())).collect::<serde_json::Value>(),
         "families": table.families.iter().cloned().collect::<serde_json::Value>(),
         "settings": table.settings.iter().cloned().collect::<serde_json::Value>(),
         "partitions": table.partitions,
@@ -270,6 +280,8 @@ fn type_name(entry: &Entry) -> &'static str {
         EntryKind::Directory => "dir",
         EntryKind::Table { .. } => "table",
         EntryKind::View { .. } => "view",
+        EntryKind::Topic { .. } => "topic",
+        EntryKind::Transfer { .. } => "transfer",
     }
 }
 
@@ -281,27 +293,14 @@ fn entries_table(entries: &[Entry]) -> String {
     let rows = entries.iter().map(|entry| {
         let (bytes, created) = match entry.kind {
             EntryKind::Directory => Default::default(),
-            EntryKind::View { created } => (String::new(), humantime::format_rfc3339_seconds(created).to_string()),
-            EntryKind::Table { bytes, created } => {
+            EntryKind::View { created } | EntryKind::Transfer { created } => {
+                (String::new(), humantime::format_rfc3339_seconds(created).to_string())
+            }
+            EntryKind::Table { bytes, created } | EntryKind::Topic { bytes, created } => {
                 (size(bytes), humantime::format_rfc3339_seconds(created).to_string())
             }
         };
         [type_name(entry).into(), bytes, created, entry.path.clone()]
     });
     boxed(["Type", "Size", "Created", "Name"], rows)
-}
-
-fn boxed<const N: usize>(header: [&str; N], rows: impl Iterator<Item = [String; N]>) -> String {
-    // Single lines throughout, and none between rows, as YDB draws them.
-    const LINES: &str = "││──├─┼┤│    ┬┴┌┐└┘";
-    Table::new().load_preset(LINES).set_header(header).add_rows(rows).to_string()
-}
-
-fn size(bytes: u64) -> String {
-    ByteSize(bytes).display().si().to_string()
-}
-
-/// Names and keys come from users' files, and must not drive the terminal.
-fn printable(text: &str) -> String {
-    text.chars().map(|c| if c.is_control() { c.escape_default().to_string() } else { c.into() }).collect()
 }

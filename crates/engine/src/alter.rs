@@ -1,6 +1,7 @@
 //! The compiler's table definitions and alterations, in the store's terms.
 
 use crate::catalog::plain_spec;
+use crate::transfers;
 use itertools::Itertools;
 use std::collections::BTreeMap;
 use weir_store::{Alteration as Stored, AutoPartitioning, InitialPartitions, Table, TableSpec, Transaction, TtlUnit};
@@ -32,11 +33,21 @@ pub fn alter_table(
     alterations: &[Alteration],
 ) -> Result<()> {
     for alteration in alterations {
-        for stored in stored(&table, alteration.clone())? {
-            table = transaction.alter_table(table.id, &stored)?;
+        match alteration {
+            Alteration::AddChangefeed(spec) => drop(transaction.add_changefeed(table.id, spec)?),
+            Alteration::DropChangefeed(name) => transaction.drop_changefeed(table.id, name)?,
+            _ => {
+                for stored in stored(&table, alteration.clone())? {
+                    table = transaction.alter_table(table.id, &stored)?;
+                }
+            }
         }
     }
-    Ok(())
+    // This may be the fix that a transfer was waiting for.
+    transfers::retry_stopped(transaction, |transfer| {
+        let is_routed = transfer.directory.as_ref().is_some_and(|directory| table.path.starts_with(directory));
+        is_routed || transfer.target == table.path || transfer.dead_letter_table.as_ref() == Some(&table.path)
+    })
 }
 
 fn stored(table: &Table, alteration: Alteration) -> Result<Vec<Stored>> {
@@ -61,8 +72,8 @@ fn stored(table: &Table, alteration: Alteration) -> Result<Vec<Stored>> {
         Alteration::Partitioning(given) => Stored::SetAutoPartitioning(merged(&table.auto_partitioning, &given)?),
         Alteration::Set(name, value) => Stored::SetSetting(name, Some(value)),
         Alteration::Reset(name) => reset(table, name)?,
-        Alteration::AddChangefeed(_) | Alteration::DropChangefeed(_) => bail!(Unsupported, "CHANGEFEED is not supported"),
         Alteration::Rename(path) => Stored::Rename(path),
+        Alteration::AddChangefeed(_) | Alteration::DropChangefeed(_) => unreachable!("a changefeed is a topic"),
     }])
 }
 

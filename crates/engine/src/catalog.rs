@@ -1,8 +1,9 @@
 //! Between the store's tables, whose columns have ids, and the compiler's, whose columns have positions.
 
+use crate::system_tables::SystemTable;
 use std::sync::Arc;
-use weir_store::{ColumnId, Table, TableSpec, Transaction};
-use weir_types::{Column, Result, error};
+use weir_store::{ColumnId, Table, TableSpec, Topic, Transaction, Transfer};
+use weir_types::{Column, Error, Result, error};
 use weir_yql::TableSchema;
 
 /// The tables that a transaction sees.
@@ -10,35 +11,67 @@ pub struct Tables<'a>(pub &'a Transaction);
 
 impl weir_yql::Catalog for Tables<'_> {
     fn table(&self, path: &str) -> Option<Arc<TableSchema>> {
-        self.0.table(path).map(|table| Arc::new(schema_of(&table)))
+        let schema = if let Some(table) = self.0.table(path) {
+            let changefeeds = self.0.changefeeds(table.id).iter().map(|feed| feed.name().into()).collect();
+            TableSchema { changefeeds, ..schema_of(&table) }
+        } else if let Some(topic) = self.0.topic(path) {
+            topic.feed.is_none().then(TableSchema::topic)?
+        } else {
+            TableSchema::system(SystemTable::at(path).filter(|_| self.0.view(path).is_none())?.columns())
+        };
+        Some(Arc::new(schema))
     }
 
     fn view(&self, path: &str) -> Option<String> {
         self.0.view(path).map(|view| view.text.clone())
     }
 
+    fn paths(&self) -> Vec<String> {
+        let tables = self.0.tables().into_iter().map(|table| table.path.clone());
+        let topics = self.0.topics().into_iter().map(|topic| topic.path.clone());
+        tables.chain(topics).chain(SystemTable::NAMED.map(|(path, _)| path.into())).collect()
+    }
+
     fn evaluate(&self, constant: &weir_yql::Expr) -> Option<weir_yql::Value> {
         weir_lower::constant_value(constant)
     }
 
-    fn paths(&self) -> Vec<String> {
-        self.0.tables().iter().map(|table| table.path.clone()).collect()
+    fn transfer(&self, path: &str) -> Option<String> {
+        self.0.transfer(path).map(|transfer| transfer.target.clone())
     }
 }
 
 pub fn existing_table(transaction: &Transaction, path: &str) -> Result<Arc<Table>> {
-    transaction.table(path).ok_or_else(|| match transaction.view(path) {
-        Some(_) => error!(Scheme, "`{path}` is a view, not a table"),
-        None => error!(Scheme, "table `{path}` does not exist"),
-    })
+    transaction.table(path).ok_or_else(|| missing(transaction, "table", path))
+}
+
+pub fn existing_topic(transaction: &Transaction, path: &str) -> Result<Arc<Topic>> {
+    transaction.topic(path).ok_or_else(|| missing(transaction, "topic", path))
+}
+
+pub fn existing_transfer(transaction: &Transaction, path: &str) -> Result<Arc<Transfer>> {
+    transaction.transfer(path).ok_or_else(|| missing(transaction, "transfer", path))
+}
+
+fn missing(transaction: &Transaction, wanted: &str, path: &str) -> Error {
+    let kinds = [
+        ("table", transaction.table(path).is_some()),
+        ("view", transaction.view(path).is_some()),
+        ("topic", transaction.topic(path).is_some()),
+        ("transfer", transaction.transfer(path).is_some()),
+    ];
+    match kinds.iter().find(|(_, is_there)| *is_there) {
+        Some((kind, _)) => error!(Scheme, "`{path}` is a {kind}, not a {wanted}"),
+        None => error!(Scheme, "{wanted} `{path}` does not exist"),
+    }
 }
 
 /// The table that a plan's scan reads, and the index that `VIEW` asked for.
 pub fn scanned_table(transaction: &Transaction, path: &str) -> Result<(Arc<Table>, Option<String>)> {
     existing_table(transaction, path).map(|table| (table, None)).or_else(|error| {
-        let (table, index) =
-            path.rsplit_once('/').and_then(|(path, index)| Some((transaction.table(path)?, index))).ok_or(error)?;
-        Ok((table, Some(index.into())))
+        let indexed =
+            path.rsplit_once('/').and_then(|(path, index)| Some((transaction.table(path)?, Some(index.into()))));
+        indexed.filter(|_| transaction.topic(path).is_none()).ok_or(error)
     })
 }
 

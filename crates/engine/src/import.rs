@@ -154,7 +154,7 @@ impl Import<'_> {
         self.observer.about_to_commit()?;
         self.session.cancel.check()?;
         let (table, is_new) = (loader.table().id, creating.is_some());
-        let mut transaction = creating.unwrap_or_else(|| self.session.engine.store.begin());
+        let mut transaction = creating.unwrap_or_else(|| self.session.begin());
         if transaction.table(&self.path).is_none_or(|found| found.id != table) {
             bail!(Aborted, "table `{}` was dropped or renamed during the import", self.path);
         }

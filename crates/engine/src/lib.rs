@@ -12,10 +12,15 @@ mod import;
 mod memory;
 mod query;
 mod scheme;
+mod system_tables;
+pub mod topics;
+mod transfers;
 mod work_pool;
 
+pub use arrow::array::RecordBatch;
 pub use caller::CallerContext;
 pub use cancel::Cancel;
+use engine::threads;
 pub use engine::{Engine, STACK_BYTES, Session};
 pub use import::{ImportObserver, ImportOptions, InferOptions};
 pub use memory::{MIN_MEMORY_LIMIT_BYTES, default_memory_limit_bytes};
@@ -23,3 +28,4 @@ pub use query::{Access, Mode, Outline, QueryOptions, Report, ResultSink, Rows, T
 pub use scheme::{
     ColumnDescription, Entry, EntryKind, IndexDescription, PartitionDescription, PathDescription, TableDescription,
 };
+pub use transfers::{TransferDescription, TransferState};

@@ -1,12 +1,15 @@
 //! Listing, describing, creating and removing what the catalog holds.
 
 use crate::catalog::{existing_table, key_positions};
+use crate::topics::{TopicDescription, describe_topic};
+use crate::transfers::TransferDescription;
 use crate::{Session, alter};
 use arrow::array::ArrayRef;
 use serde::{Deserialize, Serialize};
 use std::time::SystemTime;
-use weir_store::{ColumnId, Table, Transaction, View};
+use weir_store::{ColumnId, Entry as Stored, Table, Transaction};
 use weir_types::text::{Formatter, push_interval};
+use weir_types::topic::ChangefeedMode;
 use weir_types::{ErrorKind, Result, YqlType, error};
 use weir_yql::normalize_path;
 
@@ -22,6 +25,8 @@ pub enum EntryKind {
     Directory,
     Table { bytes: u64, created: SystemTime },
     View { created: SystemTime },
+    Topic { bytes: u64, created: SystemTime },
+    Transfer { created: SystemTime },
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -29,6 +34,8 @@ pub enum PathDescription {
     Directory { name: String, entries: Vec<Entry> },
     Table(TableDescription),
     View { name: String, text: String },
+    Topic(TopicDescription),
+    Transfer(TransferDescription),
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -36,6 +43,7 @@ pub struct TableDescription {
     pub name: String,
     pub columns: Vec<ColumnDescription>,
     pub indexes: Vec<IndexDescription>,
+    pub changefeeds: Vec<(String, ChangefeedMode)>,
     /// Names, and settings as in `FAMILY name (...)`.
     pub families: Vec<(String, String)>,
     /// Positions in `columns`; empty for a table without a key.
@@ -75,20 +83,23 @@ pub struct PartitionDescription {
 impl Session<'_> {
     pub fn list(&self, path: &str, recursive: bool) -> Result<Vec<Entry>> {
         let path = normalize_path("", path)?;
-        self.read_catalog(|transaction| match (transaction.table(&path), transaction.view(&path)) {
-            (Some(table), _) => Ok(vec![table_entry(transaction, &table)?]),
-            (_, Some(view)) => Ok(vec![view_entry(&view)]),
-            _ => children(transaction, &path, recursive),
+        self.read_catalog(|transaction| match object_at(transaction, &path) {
+            Some(object) => Ok(vec![entry(transaction, &object)?]),
+            None => children(transaction, &path, recursive),
         })
     }
 
     pub fn describe(&self, path: &str) -> Result<PathDescription> {
         let path = normalize_path("", path)?;
         let name = if path.is_empty() { "local" } else { last_name(&path) }.into();
-        self.read_catalog(|transaction| match (transaction.table(&path), transaction.view(&path)) {
-            (Some(table), _) => Ok(PathDescription::Table(describe_table(transaction, &table)?)),
-            (_, Some(view)) => Ok(PathDescription::View { name, text: view.text.clone() }),
-            _ => Ok(PathDescription::Directory { name, entries: children(transaction, &path, false)? }),
+        self.read_catalog(|transaction| {
+            Ok(match object_at(transaction, &path) {
+                Some(Stored::Table(table)) => PathDescription::Table(describe_table(transaction, &table)?),
+                Some(Stored::View(view)) => PathDescription::View { name, text: view.text.clone() },
+                Some(Stored::Topic(topic)) => PathDescription::Topic(describe_topic(transaction, &topic)?),
+                Some(Stored::Transfer(own)) => PathDescription::Transfer(self.describe_transfer(transaction, &own)?),
+                _ => PathDescription::Directory { name, entries: children(transaction, &path, false)? },
+            })
         })
     }
 
@@ -121,11 +132,15 @@ impl Session<'_> {
     }
 
     /// Runs again if another change gets there first.
-    fn change_catalog<T>(&self, path: &str, change: impl Fn(&mut Transaction, &str) -> Result<T>) -> Result<T> {
+    pub(crate) fn change_catalog<T>(
+        &self,
+        path: &str,
+        change: impl Fn(&mut Transaction, &str) -> Result<T>,
+    ) -> Result<T> {
         let path = normalize_path("", path)?;
         loop {
             self.cancel.check()?;
-            let mut transaction = self.engine.store.begin();
+            let mut transaction = self.begin();
             let outcome = change(&mut transaction, &path)?;
             match transaction.commit() {
                 Err(error) if error.kind == ErrorKind::Aborted => {}
@@ -134,7 +149,7 @@ impl Session<'_> {
         }
     }
 
-    fn read_catalog<T>(&self, read: impl FnOnce(&mut Transaction) -> Result<T>) -> Result<T> {
+    pub(crate) fn read_catalog<T>(&self, read: impl FnOnce(&mut Transaction) -> Result<T>) -> Result<T> {
         let mut transaction = self.engine.store.begin();
         let found = read(&mut transaction);
         transaction.durability().wait().and(found)
@@ -145,45 +160,59 @@ fn children(transaction: &mut Transaction, directory: &str, recursive: bool) -> 
     let listed = transaction.list(directory).ok_or_else(|| error!(Scheme, "path `{directory}` does not exist"))?;
     let mut entries = Vec::new();
     for child in listed {
-        match child {
-            weir_store::Entry::Table(table) => entries.push(table_entry(transaction, &table)?),
-            weir_store::Entry::View(view) => entries.push(view_entry(&view)),
-            weir_store::Entry::Directory(name) => {
-                entries.push(Entry { path: name.clone(), kind: EntryKind::Directory });
-                if recursive {
-                    let below = children(transaction, &normalize_path(directory, &name)?, true)?;
-                    entries.extend(
-                        below.into_iter().map(|entry| Entry { path: format!("{name}/{}", entry.path), ..entry }),
-                    );
-                }
-            }
+        entries.push(entry(transaction, &child)?);
+        if recursive && let Stored::Directory(name) = child {
+            let below = children(transaction, &normalize_path(directory, &name)?, true)?;
+            entries.extend(below.into_iter().map(|entry| Entry { path: format!("{name}/{}", entry.path), ..entry }));
         }
     }
     Ok(entries)
 }
 
+fn object_at(transaction: &Transaction, path: &str) -> Option<Stored> {
+    (transaction.table(path).map(Stored::Table))
+        .or_else(|| transaction.view(path).map(Stored::View))
+        .or_else(|| transaction.topic(path).map(Stored::Topic))
+        .or_else(|| transaction.transfer(path).map(Stored::Transfer))
+}
+
 fn empty_directory(transaction: &mut Transaction, directory: &str) -> Result<()> {
+    // A topic cannot go while a transfer reads it.
+    for transfer in transaction.transfers() {
+        if directory.is_empty() || transfer.path.strip_prefix(directory).is_some_and(|rest| rest.starts_with('/')) {
+            transaction.drop_transfer(transfer.id)?;
+        }
+    }
     transaction.list(directory).into_iter().flatten().try_for_each(|child| match child {
-        weir_store::Entry::Table(table) => transaction.drop_table(table.id),
-        weir_store::Entry::View(view) => transaction.drop_view(&view.path),
-        weir_store::Entry::Directory(name) => {
+        Stored::Table(table) => transaction.drop_table(table.id),
+        Stored::View(view) => transaction.drop_view(&view.path),
+        Stored::Topic(topic) => transaction.drop_topic(topic.id),
+        Stored::Transfer(transfer) => transaction.drop_transfer(transfer.id),
+        Stored::Directory(name) => {
             let path = normalize_path(directory, &name)?;
             empty_directory(transaction, &path).and_then(|()| transaction.remove_directory(&path))
         }
     })
 }
 
-fn last_name(path: &str) -> &str {
+pub fn last_name(path: &str) -> &str {
     path.rsplit('/').next().unwrap_or_default()
 }
 
-fn table_entry(transaction: &mut Transaction, table: &Table) -> Result<Entry> {
-    let kind = EntryKind::Table { bytes: transaction.statistics(table.id)?.bytes, created: table.created };
-    Ok(Entry { path: table.name().into(), kind })
-}
-
-fn view_entry(view: &View) -> Entry {
-    Entry { path: last_name(&view.path).into(), kind: EntryKind::View { created: view.created } }
+fn entry(transaction: &mut Transaction, object: &Stored) -> Result<Entry> {
+    let (path, kind) = match object {
+        Stored::Directory(name) => (name, EntryKind::Directory),
+        Stored::View(view) => (&view.path, EntryKind::View { created: view.created }),
+        Stored::Transfer(transfer) => (&transfer.path, EntryKind::Transfer { created: transfer.created }),
+        Stored::Table(table) => {
+            (&table.path, EntryKind::Table { bytes: transaction.statistics(table.id)?.bytes, created: table.created })
+        }
+        Stored::Topic(topic) => {
+            let bytes = describe_topic(transaction, topic)?.partitions.iter().map(|partition| partition.bytes).sum();
+            (&topic.path, EntryKind::Topic { bytes, created: topic.created })
+        }
+    };
+    Ok(Entry { path: last_name(path).into(), kind })
 }
 
 /// The text of a one-row array.
@@ -203,11 +232,19 @@ fn ttl_text(table: &Table) -> Option<String> {
     Some(format!("Interval(\"{}\") ON {}{unit}", String::from_utf8_lossy(&interval), table.column(ttl.column)?.name))
 }
 
-fn describe_table(transaction: &mut Transaction, table: &Table) -> Result<TableDescription> {
+pub fn partitions(transaction: &mut Transaction, table: &Table) -> Result<Vec<PartitionDescription>> {
     let key = key_positions(table);
     let key_text = |(index, value): (usize, &ArrayRef)| {
         value_text(key.get(index).map_or(&YqlType::Uint64, |&position| &table.columns[position].ty), value)
     };
+    let partitions = transaction.statistics(table.id)?.partitions.into_iter().map(|partition| {
+        let start = partition.start.iter().enumerate().map(key_text).collect::<Result<_>>()?;
+        Ok(PartitionDescription { start, rows: partition.rows, bytes: partition.bytes })
+    });
+    partitions.collect()
+}
+
+fn describe_table(transaction: &mut Transaction, table: &Table) -> Result<TableDescription> {
     let columns = table.columns.iter().map(|column| {
         let default = column.default_value()?.map(|value| value_text(&column.ty, &value)).transpose()?;
         let (name, ty, family) = (column.name.clone(), column.ty.clone(), column.family.clone());
@@ -220,10 +257,7 @@ fn describe_table(transaction: &mut Transaction, table: &Table) -> Result<TableD
         cover: names(&index.cover),
         unique: index.is_unique,
     });
-    let partitions = transaction.statistics(table.id)?.partitions.into_iter().map(|partition| {
-        let start = partition.start.iter().enumerate().map(key_text).collect::<Result<_>>()?;
-        Ok(PartitionDescription { start, rows: partition.rows, bytes: partition.bytes })
-    });
+    let feeds = transaction.changefeeds(table.id).into_iter();
     let auto = &table.auto_partitioning;
     let switch = |on: bool| if on { "ENABLED" } else { "DISABLED" }.to_owned();
     let settings = [
@@ -241,10 +275,11 @@ fn describe_table(transaction: &mut Transaction, table: &Table) -> Result<TableD
             .chain(alter::recorded_settings(table))
             .chain(ttl_text(table).map(|ttl| ("TTL".into(), ttl)))
             .collect(),
-        partitions: partitions.collect::<Result<_>>()?,
+        partitions: partitions(transaction, table)?,
+        changefeeds: feeds.filter_map(|topic| Some((topic.name().into(), topic.feed.as_ref()?.mode))).collect(),
         columns: columns.collect::<Result<_>>()?,
         indexes: indexes.collect(),
         families: alter::families(table).into_iter().collect(),
-        key,
+        key: key_positions(table),
     })
 }

@@ -40,6 +40,8 @@ pub trait Caller {
         Ok(())
     }
 
+    fn read_notice(&mut self, _notice: ReadNotice) {}
+
     fn about_to_commit(&mut self) -> Result<()> {
         Ok(())
     }
@@ -129,6 +131,7 @@ fn call(
                     // If this fails, the next reply says why.
                     let _ = uploads.send(Upload::Proceed).await;
                 }
+                Reply::Read(notice) => caller.read_notice(notice),
                 Reply::Done(outcome) => return Ok(Ending::Done(outcome)),
                 Reply::Restart(settings) => return Ok(Ending::Restart(settings)),
                 Reply::Failed(error) => return Err(error),

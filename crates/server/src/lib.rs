@@ -10,5 +10,6 @@ mod lifecycle;
 pub mod local;
 pub mod protocol;
 mod serve;
+mod topic_protocol;
 
 pub use serve::{Role, serve};

@@ -5,6 +5,7 @@
 //! envelope of any version's request, and refuses a command with an option that it does not know.
 
 use crate::local::Handle;
+pub use crate::topic_protocol::*;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use std::time::{Duration, SystemTime};
@@ -123,6 +124,7 @@ pub enum Command {
         path: String,
         recursive: bool,
     },
+    Topic(TopicCommand),
     /// Cancel every running command, and exit.
     Stop,
     /// Exit once no command is running.
@@ -184,9 +186,10 @@ pub(crate) enum Reply {
     Rejected(String),
     /// The import starts over, and will send its rejected records anew.
     ForgetRejected,
-    /// Asks the client to sync the rejected records, and to show that it is still alive: Ctrl+C
+    /// Asks the client to show that it has dealt with every reply so far, and is still alive: Ctrl+C
     /// ends the producer of a pipe too, and the end of input that follows must not be committed.
     AboutToCommit,
+    Read(ReadNotice),
     Done(Outcome),
     Failed(Error),
     /// Nothing ran, and the server is exiting: start one with these settings and ask again.
@@ -211,4 +214,7 @@ pub enum Outcome {
     Inferred(String),
     Listed(Vec<Entry>),
     Described(PathDescription),
+    Cursor(Option<String>),
+    /// Nobody was left to take the output.
+    ReaderLeft,
 }

@@ -56,7 +56,7 @@ pub fn serve(directory: &Directory, flags: Settings, role: Role) -> Result<()> {
         .thread_name("command")
         .thread_stack_size(weir_engine::STACK_BYTES)
         .build()?;
-    runtime.block_on(listen(listener, CliService::new(engine.clone(), lifecycle.clone()), &lifecycle))?;
+    runtime.block_on(listen(listener, CliService::new(engine.clone(), lifecycle.clone()), &lifecycle, &engine))?;
     tracing::info!("stopping");
     engine.close()
 }
@@ -92,10 +92,10 @@ fn open(directory: &Directory, settings: Settings, role: Role) -> Result<Opened>
     let engine = Engine::open(Path::new(STORE), Path::new(TEMP), memory_limit_bytes)
         .map_err(|error| error.context(format!("cannot open the database in {}", directory.path().display())))?;
     let listener = UnixListener::bind(SOCKET).map_err(|error| directory.failure("cannot listen in", error))?;
-    Ok(Opened { engine: Arc::new(engine), listener, _lock })
+    Ok(Opened { engine, listener, _lock })
 }
 
-async fn listen(listener: UnixListener, service: CliService, lifecycle: &Lifecycle) -> Result<()> {
+async fn listen(listener: UnixListener, service: CliService, lifecycle: &Lifecycle, engine: &Engine) -> Result<()> {
     listener.set_nonblocking(true)?;
     let listener = tokio::net::UnixListener::from_std(listener)?;
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
@@ -114,7 +114,7 @@ async fn listen(listener: UnixListener, service: CliService, lifecycle: &Lifecyc
             _ = interrupt.recv() => lifecycle.stop(),
             _ = checks.tick() => {
                 // Without its socket, the directory was deleted and nobody can call again.
-                if lifecycle.has_idled_out() || !Path::new(SOCKET).exists() {
+                if (lifecycle.has_idled_out() && !engine.has_transfer_work()) || !Path::new(SOCKET).exists() {
                     lifecycle.closing.cancel();
                 }
             }

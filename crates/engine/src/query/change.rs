@@ -2,8 +2,8 @@
 
 use super::relation::Run;
 use super::{ResultSink, Rows};
-use crate::alter;
-use crate::catalog::{column_ids, declared_columns, existing_table};
+use crate::catalog::{column_ids, declared_columns, existing_table, existing_topic, existing_transfer};
+use crate::{alter, transfers};
 use arrow::array::RecordBatch;
 use arrow::compute::concat_batches;
 use weir_store::{KeyRange, Table};
@@ -25,6 +25,7 @@ impl Run<'_> {
             self.session.cancel.check()?;
             let transaction = || self.transaction.lock();
             let table = |path: &str| existing_table(&transaction(), path);
+            let topic = |path: &str| existing_topic(&transaction(), path);
             match statement {
                 Statement::Select { relation, columns } => sink.result_set(columns, self.rows(relation)?),
                 Statement::Write(write) => self.write(write, sink),
@@ -39,7 +40,20 @@ impl Run<'_> {
                 Statement::DropTable { path } => table(path).and_then(|table| transaction().drop_table(table.id)),
                 Statement::CreateView { path, text } => transaction().create_view(path, text),
                 Statement::DropView { path } => transaction().drop_view(path),
-                _ => weir_types::bail!(Unsupported, "topics, transfers and exports are not supported"),
+                Statement::Export(_) => weir_types::bail!(Unsupported, "exports are not supported"),
+                Statement::CreateTopic { path, changes } => transaction().create_topic(path, changes).map(drop),
+                Statement::AlterTopic { path, changes } => {
+                    topic(path).and_then(|topic| transaction().alter_topic(topic.id, changes)).map(drop)
+                }
+                Statement::DropTopic { path } => topic(path).and_then(|topic| transaction().drop_topic(topic.id)),
+                Statement::CreateTransfer { path, source, target, changes } => {
+                    transfers::create(&mut transaction(), path, source, target, changes)
+                }
+                Statement::AlterTransfer { path, changes } => transfers::alter(&mut transaction(), path, changes),
+                Statement::DropTransfer { path } => {
+                    let transfer = existing_transfer(&transaction(), path)?;
+                    transaction().drop_transfer(transfer.id)
+                }
             }
         })
     }

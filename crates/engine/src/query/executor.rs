@@ -4,7 +4,7 @@
 //! waited for together, so they share a sync. After a failure, all that came before it is made durable
 //! and its results are given; nothing after it takes effect.
 
-use super::held::HeldResults;
+use super::held::{HeldResults, Holding};
 use super::read_ahead::for_each_delivery;
 use super::relation::{Run, Shortcut};
 use super::report::{Recorder, Report};
@@ -149,6 +149,7 @@ impl<'a> Executor<'a> {
         if let ([Statement::Select { columns, .. }], [shortcut]) =
             (&self.compiled.script.statements[..], &shortcuts[..])
             && self.sink.joins_result_sets()
+            && self.sink.check(columns, &shortcut.rows).is_ok()
         {
             self.recorder.note_executions(count);
             return self.sink.result_set(columns, Rows::of(self.session, vec![shortcut.rows.clone()]));
@@ -238,7 +239,7 @@ impl<'a> Executor<'a> {
         }
         match self.options.mode {
             Mode::Analyze => run.statements(statements, &mut Discard)?,
-            _ => run.statements(statements, &mut self.held)?,
+            _ => run.statements(statements, &mut Holding(&mut self.held, self.sink))?,
         }
         let commits = !matches!(statements.last(), Some(Statement::Rollback));
         self.unsynced.push(if commits { run.commit()? } else { run.durability() });
@@ -247,7 +248,7 @@ impl<'a> Executor<'a> {
 
     /// A transaction, with the script compiled for the catalog that it sees.
     fn begin(&mut self, number: usize) -> Result<Transaction> {
-        let transaction = self.session.engine.store.begin();
+        let transaction = self.session.begin();
         if self.compiled.catalog_version != transaction.catalog_version() || self.compiled.skipped > number {
             self.compiled = Compiled::new(self.text, self.options, &transaction, number)?;
         }

@@ -70,9 +70,15 @@ impl HeldResults {
     }
 }
 
-impl ResultSink for HeldResults {
+/// Holds results that are meant for the sink.
+pub struct Holding<'a>(pub &'a mut HeldResults, pub &'a dyn ResultSink);
+
+impl ResultSink for Holding<'_> {
     fn result_set(&mut self, columns: &[Column], rows: Rows) -> Result<()> {
-        let mut batches = rows.inspect(|batch| self.rows += batch.as_ref().map_or(0, RecordBatch::num_rows)).peekable();
+        let Self(held, sink) = self;
+        let checked = rows.map(|batch| batch.and_then(|batch| sink.check(columns, &batch).map(|()| batch)));
+        let mut batches =
+            checked.inspect(|batch| held.rows += batch.as_ref().map_or(0, RecordBatch::num_rows)).peekable();
         let (mut first, mut bytes, mut rest) = (Vec::new(), 0, None);
         while bytes < IN_MEMORY_BYTES
             && let Some(batch) = batches.next().transpose()?
@@ -81,7 +87,7 @@ impl ResultSink for HeldResults {
             first.push(batch);
         }
         if batches.peek().is_some() {
-            let file = rest.insert(tempfile::tempfile_in(&self.temp_dir)?);
+            let file = rest.insert(tempfile::tempfile_in(&held.temp_dir)?);
             let mut writer = StreamWriter::try_new_buffered(&*file, &first[0].schema())?;
             batches.try_for_each(|batch| Ok::<_, weir_types::Error>(writer.write(&batch?)?))?;
             writer.finish()?;
@@ -89,7 +95,7 @@ impl ResultSink for HeldResults {
             drop(writer);
             file.rewind()?;
         }
-        self.sets.push(Set { columns: columns.to_vec(), first, rest });
+        held.sets.push(Set { columns: columns.to_vec(), first, rest });
         Ok(())
     }
 }

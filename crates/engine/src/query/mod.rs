@@ -11,6 +11,7 @@ mod read_ahead;
 mod relation;
 mod report;
 mod rows;
+mod source;
 mod table_range;
 mod table_scan;
 
@@ -19,6 +20,7 @@ pub use rows::Rows;
 pub use table_range::TableRange;
 
 use crate::Session;
+use arrow::array::RecordBatch;
 use executor::Executor;
 use serde::{Deserialize, Serialize};
 use std::time::Duration;
@@ -80,6 +82,11 @@ pub trait ResultSink {
 
     /// Takes one result set. Dropping `rows` early ends the work behind them.
     fn result_set(&mut self, columns: &[Column], rows: Rows) -> Result<()>;
+
+    /// Fails if [`Self::result_set`] would on these rows. Rows that wait for a commit are checked before it.
+    fn check(&self, _columns: &[Column], _rows: &RecordBatch) -> Result<()> {
+        Ok(())
+    }
 
     /// Whether consecutive result sets with the same columns may be given as one.
     fn joins_result_sets(&self) -> bool {

@@ -2,8 +2,8 @@
 
 use super::Mode;
 use super::relation::{Batches, Run};
+use super::source::Source;
 use super::table_scan::StoredTable;
-use crate::catalog::scanned_table;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::LogicalPlan;
@@ -21,10 +21,10 @@ impl Run<'_> {
     pub(super) fn planned(&self, relation: &Relation) -> Result<Batches> {
         let (engine, scans) = (self.session.engine, Cell::new(0));
         let logical = weir_lower::logical_plan(relation, self.bindings, &|path| {
-            let (table, index) = scanned_table(&self.transaction.lock(), path)?;
+            let source = Source::find(self.session, &mut self.transaction.lock(), path)?;
             let (transaction, reader) = (Arc::downgrade(&self.transaction), engine.store.reader().clone());
             scans.update(|number| number + 1);
-            Ok(Arc::new(StoredTable::new(table, index, scans.get(), transaction, reader, self.recorder.clone())))
+            Ok(Arc::new(StoredTable::new(source, scans.get(), transaction, reader, self.recorder.clone())))
         })?;
         if self.recorder.mode == Mode::ExplainUnoptimized {
             self.recorder.note_step(|| logical.display_indent().to_string());

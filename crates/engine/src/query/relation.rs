@@ -6,7 +6,7 @@
 use super::Mode;
 use super::report::Recorder;
 use super::rows::{Rows, Workers};
-use super::table_scan;
+use super::source::{Source, Unit};
 use crate::Session;
 use crate::catalog::{column_ids, scanned_table};
 use arrow::array::{ArrayRef, RecordBatch};
@@ -17,8 +17,8 @@ use parking_lot::Mutex;
 use std::sync::Arc;
 use weir_formats::ParameterSets;
 use weir_lower::{Bindings, Direct, PerSet};
-use weir_store::{Durability, Scan, ScanUnit, Transaction};
-use weir_types::Result;
+use weir_store::{Durability, Transaction};
+use weir_types::{Result, arrow_schema};
 use weir_yql::Relation;
 
 const FEW_ROWS: u64 = 1024;
@@ -110,16 +110,14 @@ impl<'a> Run<'a> {
             return Ok(Some(stream::once(async move { direct.evaluate(None) }).boxed()));
         };
         let mut transaction = self.transaction.lock();
-        let (table, index) = scanned_table(&transaction, &scan.path)?;
-        let predicates = scan.tests.iter().map(|(at, test)| table_scan::predicate(&table, *at, test.clone())).collect();
-        let request = Scan { predicates, index, ..Scan::of(column_ids(&table, &scan.columns)) };
-        let (units, index) = transaction.scan_naming_index(table.id, &request)?;
-        let rows = units.iter().map(ScanUnit::rows).sum();
-        if !direct.is_row_wise() && rows > FEW_ROWS {
+        let source = Source::find(self.session, &mut transaction, &scan.path)?;
+        let scanned = source.scan(&mut transaction, &scan.columns, &scan.tests)?;
+        if !direct.is_row_wise() && scanned.rows > FEW_ROWS {
             return Ok(None);
         }
-        self.recorder.note_access(&table.path, |access| access.read += rows);
-        self.recorder.note_step(|| format!("Direct\n  {}", table_scan::describe(&table, &request, index, rows)));
+        self.recorder.note_access(&source.path, |access| access.read += scanned.rows);
+        self.recorder.note_step(|| format!("Direct\n  {}", source.describe(&scanned)));
+        let units = scanned.units;
         if direct.is_row_wise() {
             let (offset, count) = direct.limit();
             return Ok(Some(limited(
@@ -128,7 +126,8 @@ impl<'a> Run<'a> {
                 count,
             )));
         }
-        let (schema, batches) = (table.schema(&request.columns)?, self.session.read_units(units, Ok));
+        let columns: Vec<_> = scan.columns.iter().map(|&at| source.columns[at].clone()).collect();
+        let (schema, batches) = (arrow_schema(&columns), self.session.read_units(units, Ok));
         let whole =
             async move { direct.evaluate(Some(&concat_batches(&schema, &batches.try_collect::<Vec<_>>().await?)?)) };
         Ok(Some(stream::once(whole).boxed()))
@@ -139,12 +138,13 @@ impl Session<'_> {
     /// Reads and converts the units on every core, and keeps their order.
     pub(super) fn read_units(
         &self,
-        units: Vec<ScanUnit>,
+        units: Vec<impl Into<Unit>>,
         convert: impl Fn(RecordBatch) -> Result<RecordBatch> + Send + Sync + 'static,
     ) -> Batches {
         let reader = self.engine.store.reader().clone();
-        let is_small = units.iter().map(ScanUnit::rows).sum::<u64>() <= FEW_ROWS;
-        let read = move |unit: ScanUnit| unit.read(&reader).map(|batch| convert(batch?)).collect::<Result<Vec<_>>>();
+        let units: Vec<Unit> = units.into_iter().map(Into::into).collect();
+        let is_small = units.iter().map(Unit::rows).sum::<u64>() <= FEW_ROWS;
+        let read = move |unit: Unit| unit.read(&reader).map(|batch| convert(batch?)).collect::<Result<Vec<_>>>();
         let read = Workers::of(self).map_in_order(stream::iter(units).map(Ok), move |_| is_small, read);
         read.map_ok(|batches| stream::iter(batches).map(Ok)).try_flatten().boxed()
     }

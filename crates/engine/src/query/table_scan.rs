@@ -1,7 +1,7 @@
-//! A stored table as a DataFusion source. The store prunes by the filters; DataFusion applies them.
+//! A [`Source`] as DataFusion's. The store prunes by the filters; DataFusion applies them.
 
 use super::report::Recorder;
-use crate::catalog::{column_id, column_ids, schema_of};
+use super::source::{Source, Unit};
 use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
 use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
@@ -22,44 +22,11 @@ use itertools::Itertools;
 use parking_lot::Mutex;
 use std::fmt;
 use std::sync::{Arc, Weak};
-use weir_lower::{Test, column_test, to_datafusion};
-use weir_store::{ColumnId, Predicate, Reader, Scan, ScanUnit, Table, Transaction, compacted};
-
-pub fn predicate(table: &Table, position: usize, test: Test) -> Predicate {
-    use {weir_store::Comparison as Stored, weir_yql::Comparison};
-    let column = column_id(table, position);
-    match test {
-        Test::In(values) => Predicate::In(column, values),
-        Test::IsNull => Predicate::IsNull(column),
-        Test::IsNotNull => Predicate::IsNotNull(column),
-        Test::Compare(comparison, value) => {
-            let comparison = match comparison {
-                Comparison::Eq => Stored::Eq,
-                Comparison::Ne => Stored::NotEq,
-                Comparison::Lt => Stored::Lt,
-                Comparison::Le => Stored::LtEq,
-                Comparison::Gt => Stored::Gt,
-                Comparison::Ge => Stored::GtEq,
-            };
-            Predicate::Compare(column, comparison, value)
-        }
-    }
-}
-
-/// A scan's line in a plan.
-pub fn describe(table: &Table, scan: &Scan, index: Option<String>, rows: u64) -> String {
-    let names = |ids: &mut dyn Iterator<Item = ColumnId>| {
-        ids.filter_map(|id| Some(&table.column(id)?.name)).unique().join(", ")
-    };
-    let (columns, tested) =
-        (names(&mut scan.columns.iter().copied()), names(&mut scan.predicates.iter().map(Predicate::column)));
-    let index = index.map(|name| format!(", index={name}")).unwrap_or_default();
-    format!("TableScan: {}{index}, columns=[{columns}], pruned_by=[{tested}], rows={rows}", table.path)
-}
+use weir_lower::{column_test, to_datafusion};
+use weir_store::{Reader, Transaction, compacted};
 
 pub struct StoredTable {
-    table: Arc<Table>,
-    index: Option<String>,
+    source: Source,
     schema: SchemaRef,
     transaction: Weak<Mutex<Transaction>>,
     reader: Reader,
@@ -69,22 +36,21 @@ pub struct StoredTable {
 impl StoredTable {
     /// Columns are named with the scan's `number`: some of DataFusion's rules tell columns apart by name alone.
     pub fn new(
-        table: Arc<Table>,
-        index: Option<String>,
+        source: Source,
         number: usize,
         transaction: Weak<Mutex<Transaction>>,
         reader: Reader,
         recorder: Recorder,
     ) -> Self {
-        let mut columns = schema_of(&table).columns;
+        let mut columns = source.columns.clone();
         columns.iter_mut().for_each(|column| column.name += &format!("#{number}"));
-        Self { schema: weir_types::arrow_schema(&columns), table, index, transaction, reader, recorder }
+        Self { schema: weir_types::arrow_schema(&columns), source, transaction, reader, recorder }
     }
 }
 
 impl fmt::Debug for StoredTable {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.table.path)
+        f.write_str(&self.source.path)
     }
 }
 
@@ -111,14 +77,12 @@ impl TableProvider for StoredTable {
         _limit: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let positions = projection.cloned().unwrap_or_else(|| (0..self.schema.fields().len()).collect());
-        let predicates = (filters.iter().filter_map(column_test))
-            .map(|(name, test)| Ok(predicate(&self.table, self.schema.index_of(name)?, test)))
-            .collect::<Result<_>>()?;
-        let scan = Scan { predicates, index: self.index.clone(), ..Scan::of(column_ids(&self.table, &positions)) };
+        let tests = filters.iter().filter_map(column_test).map(|(name, test)| Ok((self.schema.index_of(name)?, test)));
+        let tests = tests.collect::<Result<Vec<_>>>()?;
         let transaction = self.transaction.upgrade().expect("scans are planned while their transaction is open");
-        let (units, index) = transaction.lock().scan_naming_index(self.table.id, &scan).map_err(to_datafusion)?;
-        let rows = units.iter().map(ScanUnit::rows).sum();
-        self.recorder.note_access(&self.table.path, |access| access.read += rows);
+        let scanned = self.source.scan(&mut transaction.lock(), &positions, &tests).map_err(to_datafusion)?;
+        self.recorder.note_access(&self.source.path, |access| access.read += scanned.rows);
+        let (description, units) = (self.source.describe(&scanned), scanned.units);
 
         let mut shares = vec![(0, Vec::new()); session.config().target_partitions().min(units.len()).max(1)];
         for unit in units {
@@ -133,19 +97,14 @@ impl TableProvider for StoredTable {
             Boundedness::Bounded,
         );
         let properties = Arc::new(properties.with_scheduling_type(SchedulingType::Cooperative));
-        Ok(Arc::new(TableScan {
-            description: describe(&self.table, &scan, index, rows),
-            shares,
-            reader: self.reader.clone(),
-            properties,
-        }))
+        Ok(Arc::new(TableScan { description, shares, reader: self.reader.clone(), properties }))
     }
 }
 
 struct TableScan {
     description: String,
     /// For each of DataFusion's partitions, its number of rows and its units.
-    shares: Vec<(usize, Vec<ScanUnit>)>,
+    shares: Vec<(usize, Vec<Unit>)>,
     reader: Reader,
     properties: Arc<PlanProperties>,
 }

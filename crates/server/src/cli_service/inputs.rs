@@ -7,7 +7,6 @@ use bytes::{Buf, Bytes};
 use std::io::{self, Read, Seek};
 use std::sync::Arc;
 use std::time::Duration;
-use weir_engine::ImportObserver;
 use weir_formats::{Input, Source};
 use weir_types::{Result, error};
 
@@ -44,7 +43,7 @@ impl Read for Handed {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let length = self.pipe.read(buffer)?;
         if length == 0 {
-            self.link.about_to_commit()?;
+            self.link.confirm()?;
         }
         Ok(length)
     }

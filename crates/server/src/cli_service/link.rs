@@ -53,6 +53,18 @@ impl Link {
         self.runtime.block_on(timed).ok().transpose()
     }
 
+    /// Returns once the client has dealt with every reply so far.
+    pub fn confirm(&self) -> Result<()> {
+        let mut uploads = self.uploads.lock();
+        self.send(Reply::AboutToCommit)?;
+        loop {
+            match self.runtime.block_on(self.next(&mut uploads.stream))? {
+                Upload::Proceed => return Ok(()),
+                input => uploads.early.push_back(input),
+            }
+        }
+    }
+
     async fn next(&self, stream: &mut Streaming<Upload>) -> Result<Upload> {
         self.cancel.guard(stream.message()).await?.ok().flatten().ok_or_else(Error::cancelled)
     }
@@ -72,13 +84,6 @@ impl ImportObserver for Link {
     }
 
     fn about_to_commit(&self) -> Result<()> {
-        let mut uploads = self.uploads.lock();
-        self.send(Reply::AboutToCommit)?;
-        loop {
-            match self.runtime.block_on(self.next(&mut uploads.stream))? {
-                Upload::Proceed => return Ok(()),
-                input => uploads.early.push_back(input),
-            }
-        }
+        self.confirm()
     }
 }

@@ -3,6 +3,7 @@
 mod inputs;
 mod link;
 mod results;
+mod topics;
 
 use crate::codec::Tagged;
 use crate::lifecycle::{Admission, Lifecycle};
@@ -144,6 +145,7 @@ fn run(session: &Session<'_>, command: Command, link: &Arc<Link>) -> Result<Outc
         Command::RemoveDirectory { path, recursive } => {
             session.remove_directory(&path, recursive).map(|()| Outcome::Finished)?
         }
+        Command::Topic(command) => topics::run(session, command, link)?,
         Command::Stop | Command::MakeWay => unreachable!("these concern the server, and never reach a session"),
     })
 }

@@ -1,13 +1,13 @@
 //! Results in the format that the command asked for, encoded on every core.
 
 use super::link::Link;
-use crate::local::PipeEnd;
+use crate::local::{Handle, PipeEnd};
 use crate::protocol::{Output, PIECE_BYTES, Reply};
 use bytes::Bytes;
 use std::io::{self, Write};
-use weir_engine::{Outline, ResultSink, Rows};
+use weir_engine::{Outline, RecordBatch, ResultSink, Rows};
 use weir_formats::{Encoder, OutputFormat, Writer};
-use weir_types::{Column, Result, bail};
+use weir_types::{Column, Result, YqlType, bail};
 
 pub struct Printer<'a> {
     format: OutputFormat,
@@ -15,7 +15,8 @@ pub struct Printer<'a> {
     reader_left: bool,
 }
 
-struct Destination<'a> {
+/// The command's standard output.
+pub struct Destination<'a> {
     link: &'a Link,
     pipe: Option<PipeEnd>,
     reader_left: bool,
@@ -23,8 +24,7 @@ struct Destination<'a> {
 
 impl<'a> Printer<'a> {
     pub fn new(output: Output, link: &'a Link) -> Self {
-        let pipe = output.handle.and_then(|handle| handle.open_for_writing());
-        let destination = Destination { link, pipe, reader_left: false };
+        let destination = Destination::new(output.handle, link);
         Self {
             format: output.format,
             writer: Writer::new(destination, output.format, output.terminal_width),
@@ -68,6 +68,18 @@ impl ResultSink for Printer<'_> {
         printed.or_else(|error| if self.reader_left { Ok(()) } else { Err(error) })
     }
 
+    /// Only bytes that are no text can be unfit to print.
+    fn check(&self, columns: &[Column], rows: &RecordBatch) -> Result<()> {
+        let may_hold_bytes = |column: &Column| {
+            let ty = column.ty.required();
+            matches!(ty, YqlType::String | YqlType::Yson) || ty.arrow_type().is_nested()
+        };
+        if self.format != OutputFormat::Pretty && columns.iter().any(may_hold_bytes) {
+            Encoder::new(self.format, columns)?.encode(std::slice::from_ref(rows))?;
+        }
+        Ok(())
+    }
+
     fn joins_result_sets(&self) -> bool {
         use OutputFormat::*;
         matches!(self.format, JsonUnicode | JsonBase64 | Csv | Tsv)
@@ -75,6 +87,27 @@ impl ResultSink for Printer<'_> {
 
     fn is_closed(&self) -> bool {
         self.reader_left
+    }
+}
+
+impl<'a> Destination<'a> {
+    pub fn new(handle: Option<Handle>, link: &'a Link) -> Self {
+        Self { link, pipe: handle.and_then(|handle| handle.open_for_writing()), reader_left: false }
+    }
+
+    /// Whether a write goes to the client's pipe, rather than to the client.
+    pub fn is_direct(&self) -> bool {
+        self.pipe.is_some()
+    }
+
+    pub fn reader_left(&self) -> bool {
+        self.reader_left
+    }
+
+    /// Notices a pipe that was closed, without writing to it.
+    pub fn check_open(&mut self) -> io::Result<()> {
+        self.reader_left |= self.pipe.as_ref().is_some_and(PipeEnd::has_no_reader);
+        if self.reader_left { Err(io::ErrorKind::BrokenPipe.into()) } else { Ok(()) }
     }
 }
 

@@ -94,6 +94,11 @@ impl PipeEnd {
         Self { file, enlarged: false }
     }
 
+    pub fn has_no_reader(&self) -> bool {
+        let mut own = [PollFd::new(&self.file, PollFlags::OUT)];
+        poll(&mut own, Some(&Timespec::default())).is_ok() && own[0].revents().contains(PollFlags::ERR)
+    }
+
     fn patiently(
         &mut self,
         event: PollFlags,

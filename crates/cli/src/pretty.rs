@@ -1,0 +1,29 @@
+//! Tables, sizes and times as descriptions show them.
+
+use bytesize::ByteSize;
+use comfy_table::Table;
+use std::time::{Duration, SystemTime};
+
+pub fn boxed<const N: usize>(header: [&str; N], rows: impl Iterator<Item = [String; N]>) -> String {
+    // Single lines throughout, and none between rows, as YDB draws them.
+    const LINES: &str = "││──├─┼┤│    ┬┴┌┐└┘";
+    Table::new().load_preset(LINES).set_header(header).add_rows(rows).to_string()
+}
+
+pub fn size(bytes: u64) -> String {
+    ByteSize(bytes).display().si().to_string()
+}
+
+pub fn moment(micros: i64) -> String {
+    humantime::format_rfc3339_micros(SystemTime::UNIX_EPOCH + Duration::from_micros(micros.max(0) as u64)).to_string()
+}
+
+/// Names and keys come from users' files, and must not drive the terminal.
+pub fn printable(text: &str) -> String {
+    text.chars().map(|c| if c.is_control() { c.escape_default().to_string() } else { c.into() }).collect()
+}
+
+/// As [`printable`], for a query: it keeps its lines.
+pub fn printable_lines(text: &str) -> String {
+    text.lines().map(|line| printable(&line.replace('\t', "    "))).collect::<Vec<_>>().join("\n")
+}

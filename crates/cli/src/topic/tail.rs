@@ -1,0 +1,196 @@
+//! Reading a log's whole lines in order, while it is renamed, copied and truncated, or compressed.
+//!
+//! A place in a file is known by the bytes before it, so it is found again under any name. A file that was renamed
+//! stays open until its writer has moved to the new one.
+
+use super::rotated::{self, Candidate};
+use crate::failure::note;
+use serde::{Deserialize, Serialize};
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+use weir_types::topic::MAX_MESSAGE_BYTES;
+use xxhash_rust::xxh3::xxh3_64;
+
+const PIECE_BYTES: u64 = 8 << 20;
+/// How much of a file's start, and of what comes before a place, identifies it.
+pub const SAMPLE_BYTES: u64 = 1024;
+/// How long a rotated file must have been quiet to count as finished. A server's workers reopen a log one by one.
+const QUIET: Duration = Duration::from_secs(5);
+const MAX_FINISHED: usize = 16;
+
+/// What the topic stores. Later versions must read it.
+#[derive(Default, Serialize, Deserialize)]
+struct Cursor {
+    /// Oldest first.
+    open: Vec<Mark>,
+    finished: Vec<Mark>,
+    /// No file that was last changed before this, in Unix seconds, has lines to read.
+    since: i64,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Mark {
+    inode: u64,
+    position: u64,
+    head: u64,
+    tail: u64,
+}
+
+impl Mark {
+    fn at(file: &File, position: u64) -> io::Result<Self> {
+        let length = position.min(SAMPLE_BYTES);
+        let hash = |start| {
+            let mut sample = vec![0; length as usize];
+            file.read_exact_at(&mut sample, start).map(|()| xxh3_64(&sample))
+        };
+        Ok(Self { inode: file.metadata()?.ino(), position, head: hash(0)?, tail: hash(position - length)? })
+    }
+
+    fn fits(&self, file: &File) -> bool {
+        Self::at(file, self.position).is_ok_and(|own| (own.head, own.tail) == (self.head, self.tail))
+    }
+
+    /// The candidate's content, if this is a place in it.
+    fn find_in(&self, candidate: &Candidate) -> Option<File> {
+        let head = candidate.head(self.position.min(SAMPLE_BYTES)).ok()?;
+        (xxh3_64(&head) == self.head).then(|| candidate.open().ok()).flatten().filter(|file| self.fits(file))
+    }
+}
+
+struct Open {
+    file: File,
+    mark: Mark,
+}
+
+pub struct Tail {
+    path: PathBuf,
+    /// Oldest first.
+    open: Vec<Open>,
+    /// The inode that the path had at the last look. That file is the last of the open ones.
+    live: Option<u64>,
+    finished: Vec<Mark>,
+    since: i64,
+}
+
+impl Tail {
+    /// With no cursor it starts at the beginning of the present file.
+    pub fn resume(path: &Path, cursor: Option<&str>) -> io::Result<Self> {
+        let Cursor { open, finished, since } = match cursor {
+            Some(cursor) => serde_json::from_str(cursor)?,
+            None => {
+                let rotated = rotated::beside(path)?.into_iter().filter(|own| own.is_rotated && !own.is_compressed());
+                let ends = rotated.filter_map(|own| Mark::at(&own.open().ok()?, own.metadata.len()).ok());
+                Cursor { open: Vec::new(), finished: ends.collect(), since: path.metadata()?.mtime() }
+            }
+        };
+        let mut tail = Self { path: path.into(), open: Vec::new(), live: None, finished, since };
+        tail.look_around(open.into_iter().map(|mark| (mark, None)).collect())?;
+        Ok(tail)
+    }
+
+    pub fn cursor(&self) -> String {
+        let open = self.open.iter().map(|open| open.mark).filter(|mark| mark.position > 0).collect();
+        let finished = self.finished[self.finished.len().saturating_sub(MAX_FINISHED)..].into();
+        serde_json::json!(Cursor { open, finished, since: self.since }).to_string()
+    }
+
+    /// The next lines, which [`Self::cursor`] is then past. `None` if there are none yet.
+    pub fn next(&mut self) -> io::Result<Option<Vec<u8>>> {
+        let now = self.path.metadata().ok();
+        let is_intact = self.open.iter().all(|open| open.mark.fits(&open.file));
+        if now.as_ref().map(MetadataExt::ino) != self.live || !is_intact {
+            let open = std::mem::take(&mut self.open).into_iter().map(|open| (open.mark, Some(open.file)));
+            self.look_around(open.collect())?;
+        }
+        let is_superseded = now.is_some_and(|live| live.len() > 0);
+        let mut index = 0;
+        while let Some(Open { file, mark }) = self.open.get(index) {
+            let metadata = file.metadata()?;
+            let is_quiet = metadata.modified()?.elapsed().is_ok_and(|time| time > QUIET);
+            let is_finished = is_quiet && is_superseded && index + 1 < self.open.len();
+            let lines = read_lines(file, mark.position, metadata.len(), is_finished)?;
+            let next = Mark::at(file, mark.position + lines.len() as u64);
+            // The file may have been truncated under the read.
+            let (Ok(next), true) = (next, mark.fits(file)) else { return self.next() };
+            self.open[index].mark = next;
+            if index == 0 {
+                self.since = metadata.mtime();
+            }
+            if !lines.is_empty() {
+                return Ok(Some(lines));
+            } else if is_finished {
+                self.finished.extend(Some(self.open.remove(index).mark).filter(|mark| mark.position > 0));
+            } else {
+                index += 1;
+            }
+        }
+        Ok(None)
+    }
+
+    /// Finds the files of these places, then any that were rotated unread, then the present one.
+    fn look_around(&mut self, places: Vec<(Mark, Option<File>)>) -> io::Result<()> {
+        let mut live = match self.path.metadata() {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => None,
+            found if found.as_ref().is_ok_and(|own| !own.is_file()) => {
+                return Err(io::Error::other("it is not a regular file"));
+            }
+            _ => Some(File::open(&self.path).and_then(|file| Ok(Open { mark: Mark::at(&file, 0)?, file }))?),
+        };
+        self.live = live.as_ref().map(|live| live.mark.inode);
+        let mut candidates = rotated::beside(&self.path)?;
+        candidates.retain(|own| Some(own.metadata.ino()) != self.live);
+        for (mark, file) in places {
+            let held = file.filter(|file| mark.fits(file));
+            let mut named =
+                candidates.iter().filter(|own| own.is_rotated || own.metadata.ino() == mark.inode).collect::<Vec<_>>();
+            named.sort_by_key(|own| (own.metadata.ino() != mark.inode, std::cmp::Reverse(own.metadata.mtime())));
+            let in_live = live.as_mut().filter(|live| mark.fits(&live.file));
+            let is_live = in_live.as_ref().is_some_and(|live| live.mark.inode == mark.inode);
+            let elsewhere =
+                || held.or_else(|| named.iter().filter(|_| mark.position > 0).find_map(|own| mark.find_in(own)));
+            match ((!is_live).then(elsewhere).flatten(), in_live) {
+                (Some(file), _) => self.open.push(Open { mark: Mark::at(&file, mark.position)?, file }),
+                (None, Some(live)) => live.mark = Mark::at(&live.file, mark.position)?,
+                (None, None) => note(&format!(
+                    "Warning: {} was rotated or truncated, and no copy is beside it; any lines after its first {} bytes are gone",
+                    self.path.display(),
+                    mark.position
+                )),
+            }
+        }
+        for candidate in candidates.iter().filter(|own| own.is_rotated && own.metadata.mtime() >= self.since) {
+            let is_open = |open: &Open| open.mark.inode == candidate.metadata.ino() || candidate.starts_as(&open.file);
+            if self.open.iter().chain(&live).any(is_open) {
+                continue;
+            }
+            let known = self.finished.iter().rev().find_map(|mark| Some((mark.find_in(candidate)?, mark.position)));
+            let (file, position) = known.map_or_else(|| candidate.open().map(|file| (file, 0)), Ok)?;
+            if position < file.metadata()?.len() {
+                self.open.push(Open { mark: Mark::at(&file, position)?, file });
+            }
+        }
+        self.open.extend(live);
+        Ok(())
+    }
+}
+
+/// Whole lines from `start` on. A finished file's last line needs no line break.
+fn read_lines(file: &File, start: u64, end: u64, is_finished: bool) -> io::Result<Vec<u8>> {
+    for most in [PIECE_BYTES, MAX_MESSAGE_BYTES as u64] {
+        let mut bytes = vec![0; end.saturating_sub(start).min(most) as usize];
+        let length = file.read_at(&mut bytes, start)?;
+        let is_last = start + length as u64 >= end;
+        let whole = bytes[..length].iter().rposition(|&byte| byte == b'\n').map_or(0, |at| at + 1);
+        bytes.truncate(if is_last && is_finished { length } else { whole });
+        if !bytes.is_empty() || (length as u64) < most {
+            return Ok(bytes);
+        }
+    }
+    Err(io::Error::other(format!(
+        "the line at byte {start} is longer than the limit of {} MiB",
+        MAX_MESSAGE_BYTES >> 20
+    )))
+}

@@ -1,0 +1,199 @@
+//! What a query reads from: a table, a topic or a system table. A scan of any is a list of independent units.
+
+use crate::Session;
+use crate::catalog::{column_id, column_ids, scanned_table, schema_of};
+use crate::system_tables::SystemTable;
+use arrow::array::{ArrayRef, AsArray, RecordBatch};
+use arrow::compute::cast;
+use arrow::datatypes::{DataType, Int64Type, UInt64Type};
+use itertools::{Either, Itertools};
+use std::ops::Range;
+use std::sync::Arc;
+use weir_lower::Test;
+use weir_store::{Predicate, Reader, Scan, ScanUnit, Table, Topic, TopicScan, TopicUnit, Transaction, message_columns};
+use weir_types::topic::MessageField;
+use weir_types::{Column, Result};
+use weir_yql::Comparison;
+
+pub struct Source {
+    /// Of an index, the path of its table.
+    pub path: String,
+    pub columns: Vec<Column>,
+    kind: Kind,
+}
+
+enum Kind {
+    /// With the index that `VIEW` asked for.
+    Table(Arc<Table>, Option<String>),
+    Topic(Arc<Topic>),
+    Rows(RecordBatch),
+}
+
+#[derive(Clone)]
+pub enum Unit {
+    Table(ScanUnit),
+    Topic(TopicUnit, Arc<[MessageField]>),
+    Rows(RecordBatch),
+}
+
+/// A planned scan. Its rows include all that pass its tests, and perhaps others.
+pub struct Scanned {
+    pub units: Vec<Unit>,
+    pub rows: u64,
+    index: Option<String>,
+    /// Positions of the columns that it reads, and of those that it was pruned by.
+    read: Vec<usize>,
+    tested: Vec<usize>,
+}
+
+impl Source {
+    pub fn find(session: &Session<'_>, transaction: &mut Transaction, path: &str) -> Result<Self> {
+        let missing = match scanned_table(transaction, path) {
+            Ok((table, index)) => {
+                return Ok(Self {
+                    path: table.path.clone(),
+                    columns: schema_of(&table).columns,
+                    kind: Kind::Table(table, index),
+                });
+            }
+            Err(missing) => missing,
+        };
+        let (columns, kind) = match (transaction.topic(path), SystemTable::at(path)) {
+            (Some(topic), _) => (MessageField::ALL.map(MessageField::column).into(), Kind::Topic(topic)),
+            (_, Some(table)) => (table.columns(), Kind::Rows(table.read(session, transaction)?)),
+            _ => return Err(missing),
+        };
+        Ok(Self { path: path.into(), columns, kind })
+    }
+
+    /// Columns and tests go by position.
+    pub fn scan(&self, transaction: &mut Transaction, read: &[usize], tests: &[(usize, Test)]) -> Result<Scanned> {
+        let (mut index, mut tested) = (None, Vec::new());
+        let units: Vec<_> = match &self.kind {
+            Kind::Table(table, asked) => {
+                tested.extend(tests.iter().map(|(at, _)| at));
+                let predicates = tests.iter().map(|(at, test)| predicate(table, *at, test.clone())).collect();
+                let scan = Scan { predicates, index: asked.clone(), ..Scan::of(column_ids(table, read)) };
+                let (units, used) = transaction.scan_naming_index(table.id, &scan)?;
+                index = used;
+                units.into_iter().map(Unit::Table).collect()
+            }
+            Kind::Topic(topic) => {
+                let mut scan = TopicScan::default();
+                for (at, test) in tests {
+                    tested.extend(narrow(&mut scan, topic, MessageField::ALL[*at], test)?.then_some(*at));
+                }
+                let fields: Arc<[_]> = read.iter().map(|&at| MessageField::ALL[at]).collect();
+                let units = transaction.topic_reader(topic.id)?.scan(&scan)?;
+                units.into_iter().map(|unit| Unit::Topic(unit, fields.clone())).collect()
+            }
+            Kind::Rows(rows) => vec![Unit::Rows(rows.project(read)?)],
+        };
+        Ok(Scanned { rows: units.iter().map(Unit::rows).sum(), units, index, read: read.into(), tested })
+    }
+
+    /// A scan's line in a plan.
+    pub fn describe(&self, scanned: &Scanned) -> String {
+        let declared = |&at: &usize| Some(&self.columns[at].name).filter(|name| *name != weir_yql::ROW_NUMBER_COLUMN);
+        let [read, tested] =
+            [&scanned.read, &scanned.tested].map(|own| own.iter().filter_map(declared).unique().join(", "));
+        let index = scanned.index.as_ref().map(|name| format!(", index={name}")).unwrap_or_default();
+        format!("TableScan: {}{index}, columns=[{read}], pruned_by=[{tested}], rows={}", self.path, scanned.rows)
+    }
+}
+
+impl From<ScanUnit> for Unit {
+    fn from(unit: ScanUnit) -> Self {
+        Self::Table(unit)
+    }
+}
+
+impl Unit {
+    pub fn rows(&self) -> u64 {
+        match self {
+            Self::Table(unit) => unit.rows(),
+            Self::Topic(unit, _) => unit.rows(),
+            Self::Rows(rows) => rows.num_rows() as u64,
+        }
+    }
+
+    pub fn read(self, reader: &Reader) -> impl Iterator<Item = Result<RecordBatch>> + use<> {
+        /// As in a segment's batches, so that what is computed from one stays in the processor's cache.
+        const BATCH_ROWS: usize = 8192;
+        let whole = match self {
+            Self::Table(unit) => return Either::Left(unit.read(reader)),
+            Self::Topic(unit, fields) => unit.read(reader).and_then(|batches| message_columns(&batches, &fields)),
+            Self::Rows(rows) => Ok(rows),
+        };
+        let slices = |rows: RecordBatch| {
+            (0..rows.num_rows()).step_by(BATCH_ROWS).map(move |at| rows.slice(at, BATCH_ROWS.min(rows.num_rows() - at)))
+        };
+        Either::Right(std::iter::once(whole.map(slices)).flatten_ok())
+    }
+}
+
+fn predicate(table: &Table, position: usize, test: Test) -> Predicate {
+    use weir_store::Comparison as Stored;
+    let column = column_id(table, position);
+    match test {
+        Test::In(values) => Predicate::In(column, values),
+        Test::IsNull => Predicate::IsNull(column),
+        Test::IsNotNull => Predicate::IsNotNull(column),
+        Test::Compare(comparison, value) => {
+            let comparison = match comparison {
+                Comparison::Eq => Stored::Eq,
+                Comparison::Ne => Stored::NotEq,
+                Comparison::Lt => Stored::Lt,
+                Comparison::Le => Stored::LtEq,
+                Comparison::Gt => Stored::Gt,
+                Comparison::Ge => Stored::GtEq,
+            };
+            Predicate::Compare(column, comparison, value)
+        }
+    }
+}
+
+/// Whether the test is one that a topic can be pruned by.
+fn narrow(scan: &mut TopicScan, topic: &Topic, field: MessageField, test: &Test) -> Result<bool> {
+    use MessageField::{Offset, Partition, WriteTimestamp};
+    let (comparison, values) = match (field, test) {
+        (Partition | Offset | WriteTimestamp, Test::Compare(comparison, value)) if *comparison != Comparison::Ne => {
+            (*comparison, integers(value)?)
+        }
+        (Partition | Offset | WriteTimestamp, Test::In(values)) => (Comparison::Eq, integers(values)?),
+        _ => return Ok(false),
+    };
+    let (least, greatest) = values.iter().copied().minmax().into_option().unwrap_or((0, -1));
+    let passing = match comparison {
+        Comparison::Lt => i128::MIN..least,
+        Comparison::Le => i128::MIN..least + 1,
+        Comparison::Gt => least + 1..i128::MAX,
+        Comparison::Ge => least..i128::MAX,
+        _ => least..greatest + 1,
+    };
+    match field {
+        Offset => intersect(&mut scan.offsets, &passing),
+        WriteTimestamp => intersect(&mut scan.write_times, &passing),
+        _ => scan.partitions.get_or_insert_with(|| (0..topic.partitions).collect()).retain(|&partition| {
+            passing.contains(&partition.into()) && (comparison != Comparison::Eq || values.contains(&partition.into()))
+        }),
+    }
+    Ok(true)
+}
+
+fn integers(values: &ArrayRef) -> Result<Vec<i128>> {
+    Ok(match values.as_primitive_opt::<UInt64Type>() {
+        Some(values) => values.values().iter().map(|&value| value.into()).collect(),
+        None => cast(values, &DataType::Int64)?
+            .as_primitive::<Int64Type>()
+            .values()
+            .iter()
+            .map(|&value| value.into())
+            .collect(),
+    })
+}
+
+fn intersect<T: Copy + Into<i128> + TryFrom<i128>>(range: &mut Range<T>, other: &Range<i128>) {
+    let within = |value: i128| T::try_from(value.clamp(range.start.into(), range.end.into())).unwrap_or(range.end);
+    *range = within(other.start)..within(other.end.max(other.start));
+}

@@ -1,0 +1,180 @@
+//! Read-only tables that show the database itself. Their rows are made when they are read.
+
+use crate::Session;
+use crate::scheme::partitions;
+use crate::topics::describe_topic;
+use arrow::array::RecordBatch;
+use weir_store::Transaction;
+use weir_types::text::{Value, array_of};
+use weir_types::{Column, Result, YqlType, arrow_schema};
+
+#[derive(Debug, Clone, Copy)]
+pub enum SystemTable {
+    Transfers,
+    Consumers,
+    TopicPartitions,
+    TablePartitions,
+    Functions,
+}
+
+type Row = Vec<Option<Value<'static>>>;
+
+fn text(text: impl ToString) -> Option<Value<'static>> {
+    Some(Value::Bytes(text.to_string().into_bytes().into()))
+}
+
+fn number(number: impl Into<i128>) -> Option<Value<'static>> {
+    Some(Value::Integer(number.into()))
+}
+
+impl SystemTable {
+    pub const NAMED: [(&str, Self); 5] = [
+        (".sys/transfers", Self::Transfers),
+        (".sys/consumers", Self::Consumers),
+        (".sys/topic_partitions", Self::TopicPartitions),
+        (".sys/table_partitions", Self::TablePartitions),
+        ("user_functions", Self::Functions),
+    ];
+
+    pub fn at(path: &str) -> Option<Self> {
+        Self::NAMED.iter().find(|(name, _)| *name == path).map(|(_, table)| *table)
+    }
+
+    pub fn columns(self) -> Vec<Column> {
+        use YqlType::*;
+        let columns = match self {
+            Self::Transfers => vec![
+                ("path", Utf8),
+                ("state", Utf8),
+                ("source", Utf8),
+                ("target", Utf8),
+                ("consumer", Utf8),
+                ("lag", Uint64),
+                ("dead_letters", Uint64),
+                ("error", Utf8.nullable()),
+                ("error_partition", Uint32.nullable()),
+                ("error_offset", Uint64.nullable()),
+                ("batch_size_bytes", Uint64),
+                ("flush_interval", Interval.nullable()),
+                ("dead_letter_table", Utf8.nullable()),
+                ("lambda", Utf8),
+            ],
+            Self::Consumers => vec![
+                ("topic", Utf8),
+                ("consumer", Utf8),
+                ("partition", Uint32),
+                ("committed_offset", Uint64),
+                ("end_offset", Uint64),
+                ("lag", Uint64),
+                ("expired", Uint64),
+                ("important", Bool),
+                ("transfer", Utf8.nullable()),
+            ],
+            Self::TopicPartitions => vec![
+                ("topic", Utf8),
+                ("partition", Uint32),
+                ("start_offset", Uint64),
+                ("end_offset", Uint64),
+                ("bytes", Uint64),
+                ("last_write_time", Timestamp.nullable()),
+            ],
+            Self::TablePartitions => vec![
+                ("path", Utf8),
+                ("partition", Uint32),
+                ("first_key", Utf8.nullable()),
+                ("row_count", Uint64),
+                ("bytes", Uint64),
+            ],
+            Self::Functions => {
+                vec![("function_name", Utf8), ("function_group", Utf8), ("signature", Utf8), ("summary", Utf8)]
+            }
+        };
+        columns.into_iter().map(|(name, ty)| Column::new(name, ty)).collect()
+    }
+
+    pub fn read(self, session: &Session<'_>, transaction: &mut Transaction) -> Result<RecordBatch> {
+        let mut rows = match self {
+            Self::Transfers => transfers(session, transaction)?,
+            Self::Consumers => consumers(transaction)?,
+            Self::TopicPartitions => topic_partitions(transaction)?,
+            Self::TablePartitions => table_partitions(transaction)?,
+            Self::Functions => weir_yql::functions()
+                .map(|own| [own.name, own.group, own.signature, own.summary].map(text).into())
+                .collect(),
+        };
+        let columns = self.columns();
+        let array =
+            |(at, column): (usize, &Column)| array_of(&column.ty, &mut rows.iter_mut().map(|row| row[at].take()));
+        let arrays = columns.iter().enumerate().map(array).collect::<Result<_>>()?;
+        Ok(RecordBatch::try_new(arrow_schema(&columns), arrays)?)
+    }
+}
+
+fn transfers(session: &Session<'_>, transaction: &mut Transaction) -> Result<Vec<Row>> {
+    let mut rows = Vec::new();
+    for transfer in transaction.transfers() {
+        let own = session.describe_transfer(transaction, &transfer)?;
+        rows.push(vec![
+            text(&transfer.path),
+            text(format!("{:?}", own.state)),
+            text(own.source),
+            text(own.target),
+            text(own.consumer),
+            number(own.lag),
+            number(own.dead_letters),
+            own.error.and_then(text),
+            own.stopped_at.and_then(|(partition, _)| number(partition)),
+            own.stopped_at.and_then(|(_, offset)| number(offset)),
+            number(own.batch_size_bytes),
+            own.flush_interval.and_then(|interval| number(interval.as_micros() as u64)),
+            own.dead_letter_table.and_then(text),
+            text(own.lambda),
+        ]);
+    }
+    Ok(rows)
+}
+
+fn consumers(transaction: &mut Transaction) -> Result<Vec<Row>> {
+    let mut rows = Vec::new();
+    for topic in transaction.topics() {
+        let description = describe_topic(transaction, &topic)?;
+        for consumer in &description.consumers {
+            for ((position, partition), index) in consumer.positions.iter().zip(&description.partitions).zip(0u32..) {
+                rows.push(vec![
+                    text(&topic.path),
+                    text(&consumer.name),
+                    number(index),
+                    number(position.committed_offset),
+                    number(partition.end_offset),
+                    number(position.lag),
+                    number(position.expired),
+                    Some(Value::Bool(consumer.is_important)),
+                    consumer.transfer.as_ref().and_then(text),
+                ]);
+            }
+        }
+    }
+    Ok(rows)
+}
+
+fn topic_partitions(transaction: &mut Transaction) -> Result<Vec<Row>> {
+    let mut rows = Vec::new();
+    for topic in transaction.topics() {
+        for (own, index) in describe_topic(transaction, &topic)?.partitions.into_iter().zip(0u32..) {
+            let [start, end, bytes] = [own.start_offset, own.end_offset, own.bytes].map(number);
+            rows.push(vec![text(&topic.path), number(index), start, end, bytes, own.last_write_time.and_then(number)]);
+        }
+    }
+    Ok(rows)
+}
+
+fn table_partitions(transaction: &mut Transaction) -> Result<Vec<Row>> {
+    let mut rows = Vec::new();
+    for table in transaction.tables() {
+        for (own, index) in partitions(transaction, &table)?.into_iter().zip(0u32..) {
+            let first_key = text(own.start.join(", ")).filter(|_| index > 0);
+            rows.push(vec![text(&table.path), number(index), first_key, number(own.rows), number(own.bytes)]);
+        }
+    }
+    Ok(rows)
+}
