@@ -1,0 +1,181 @@
+//! Exports as this node runs them, and the export of a whole table or query.
+
+use crate::memory::ImportShare;
+use crate::{Access, CallerContext, Cancel, Outline, QueryOptions, ResultSink, Rows, Session, TableRange};
+use arrow::array::RecordBatch;
+use serde::{Deserialize, Serialize};
+use std::io::Write;
+use std::ops::Bound;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use weir_export::{CallerDisk, ExportOptions, ExportSpec, Exported, Node, Shape, Shell, Threads, Tree};
+use weir_formats::{ParameterOptions, Progress};
+use weir_types::{Column, Result, bail, error};
+
+const NODE_NAME: &str = "local";
+/// In the server's process these are the server's own streams, not the caller's.
+const PROCESS_PATHS: [&str; 6] = ["/dev/stdin", "/dev/stdout", "/dev/stderr", "/dev/fd", "/dev/tty", "/proc"];
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct FileExport {
+    pub source: ExportSource,
+    pub options: ExportOptions,
+    pub partition_by: Vec<String>,
+    /// Leaves their values to the names of the directories.
+    pub omit_partition_columns: bool,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub enum ExportSource {
+    /// With no `columns`, all of them.
+    Table {
+        path: String,
+        columns: Vec<String>,
+        ordered: bool,
+    },
+    Query {
+        text: String,
+        parameters: ParameterOptions,
+    },
+}
+
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub struct ExportSummary {
+    pub rows: u64,
+    pub bytes: u64,
+    pub files: usize,
+}
+
+/// What an export or a dump may use on this node, for as long as this is held.
+pub(crate) struct Site {
+    pub name: &'static str,
+    pub host_name: String,
+    pub cancel: Cancel,
+    caller: CallerContext,
+    store_dir: PathBuf,
+    share: ImportShare,
+}
+
+impl Site {
+    pub fn of(session: &Session<'_>) -> Self {
+        Self {
+            name: NODE_NAME,
+            host_name: sysinfo::System::host_name().unwrap_or_else(|| "localhost".into()),
+            cancel: session.cancel.clone(),
+            caller: session.caller.clone(),
+            store_dir: session.engine.store_dir.clone(),
+            // One thread at a time is writing, and mostly waits.
+            share: session.engine.memory.import_share(session.engine.cores + 1),
+        }
+    }
+
+    pub fn threads(&self) -> Threads {
+        crate::threads(self.share.threads)
+    }
+
+    pub fn job_bytes(&self) -> usize {
+        self.share.chunk_bytes
+    }
+
+    pub fn tree(&self) -> Arc<dyn Tree> {
+        Arc::new(CallerDisk { umask: self.caller.umask, directory: self.caller.directory.clone().map(PathBuf::from) })
+    }
+
+    /// The place that the caller means by a path, if it may be written.
+    pub fn locate(&self, given: &Path) -> Result<PathBuf> {
+        if let Some((scheme, _)) = given.to_string_lossy().split_once("://").filter(|(scheme, _)| !scheme.contains('/'))
+        {
+            bail!(Unsupported, "{scheme}:// is not supported; give a local path");
+        }
+        let path = self.caller.resolve(given)?;
+        let is_in_store = |(path, store): (PathBuf, PathBuf)| path.starts_with(store);
+        if PROCESS_PATHS.iter().any(|own| path.starts_with(own)) {
+            bail!(BadRequest, "{} is not a file; `weir export file` writes to standard output", given.display());
+        } else if self.tree().resolve(&path).ok().zip(self.store_dir.canonicalize().ok()).is_some_and(is_in_store) {
+            bail!(BadRequest, "{} is among the database's own files; write somewhere else", given.display());
+        }
+        Ok(path)
+    }
+
+    pub fn export(
+        &self,
+        spec: &ExportSpec,
+        batches: impl Iterator<Item = Result<RecordBatch>> + Send,
+        stream: Option<&mut (dyn Write + Send)>,
+        progress: &Progress,
+    ) -> Result<Exported> {
+        let CallerContext { directory, umask, environment } = &self.caller;
+        let node = Node {
+            name: self.name,
+            host_name: &self.host_name,
+            tree: self.tree(),
+            locate: &|path| self.locate(path),
+            shell: Shell { directory: directory.as_ref().map(Path::new), umask: *umask, environment },
+            stream: stream.map(|stream| stream as _),
+            threads: self.threads(),
+            job_bytes: self.job_bytes(),
+            cancel: self.cancel.flag(),
+            progress,
+        };
+        weir_export::export(spec, node, batches)
+    }
+}
+
+impl Session<'_> {
+    /// `stream` takes the bytes if the export names no other target.
+    pub fn export(
+        &self,
+        request: &FileExport,
+        stream: &mut (dyn Write + Send),
+        progress: &Progress,
+    ) -> Result<ExportSummary> {
+        let mut sink = Exporter { session: self, request, stream, progress, exported: None };
+        match &request.source {
+            ExportSource::Table { path, columns, ordered } => {
+                let (from, to, binary_strings) = (Bound::Unbounded, Bound::Unbounded, Default::default());
+                let range = TableRange { table: path.clone(), from, to, binary_strings, limit: None };
+                self.read_table(&range, columns, *ordered, &mut sink)?;
+            }
+            ExportSource::Query { text, parameters } => {
+                let options = QueryOptions { access: Access::ReadOnly, ..QueryOptions::default() };
+                self.execute(text, options, parameters, None, &mut sink)?;
+            }
+        }
+        let exported = sink.exported.ok_or_else(|| error!(BadRequest, "the query has no SELECT to export"))?;
+        Ok(ExportSummary { rows: exported.rows, bytes: exported.bytes, files: exported.publish()? })
+    }
+}
+
+struct Exporter<'a> {
+    session: &'a Session<'a>,
+    request: &'a FileExport,
+    stream: &'a mut (dyn Write + Send),
+    progress: &'a Progress,
+    exported: Option<Exported>,
+}
+
+impl ResultSink for Exporter<'_> {
+    fn expect(&mut self, outline: Outline) -> Result<()> {
+        if outline.has_several_results || outline.has_changes {
+            bail!(BadRequest, "an export takes one plain SELECT; run the other statements with `weir sql`");
+        }
+        Ok(())
+    }
+
+    fn result_set(&mut self, columns: &[Column], rows: Rows) -> Result<()> {
+        let position = |name: &String| {
+            let unknown =
+                || error!(BadRequest, "--partition-by names `{name}`, which is not among the exported columns");
+            columns.iter().position(|column| column.name == *name).ok_or_else(unknown)
+        };
+        let partition_by = self.request.partition_by.iter().map(position).collect::<Result<Vec<_>>>()?;
+        let is_written = |at: &usize| !(self.request.omit_partition_columns && partition_by.contains(at));
+        let written = (0..columns.len()).filter(is_written).collect();
+        let shape = Shape { columns: columns.to_vec(), written, partition_by, quoted_by_hand: Vec::new() };
+        let spec = ExportSpec::new(self.request.options.clone(), shape)?;
+        self.exported = Some(Site::of(self.session).export(&spec, rows, Some(self.stream), self.progress)?);
+        Ok(())
+    }
+}
