@@ -5,7 +5,7 @@ import shutil
 from collections.abc import Callable
 from pathlib import Path
 
-from . import jobs, language_jobs, stream_jobs
+from . import export_jobs, jobs, language_jobs, stream_jobs
 from .datasets import FORMATS
 from .jobs import Bench
 from .shapes import SHAPES
@@ -15,6 +15,8 @@ JOBS: dict[str, Callable[[Bench], None]] = {
     "import": jobs.imports,
     "scan": jobs.scans,
     "output": jobs.output,
+    "export": export_jobs.exports,
+    "export-memory": export_jobs.export_memory,
     "large": jobs.large,
     "one-row": jobs.one_row,
     "streams": stream_jobs.streams,

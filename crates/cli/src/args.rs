@@ -3,7 +3,7 @@
 use crate::config::{Config, Connection, ConnectionFlags, Location};
 use crate::failure::Failure;
 use crate::table_read::TableRead;
-use crate::{import, query, scheme, topic};
+use crate::{dump, export, import, query, scheme, topic};
 use bytesize::ByteSize;
 use clap::{Parser, Subcommand};
 use std::path::PathBuf;
@@ -82,7 +82,10 @@ pub enum Command {
     /// Load files into a table
     #[command(subcommand)]
     Import(import::Import),
-    /// Derive a table from a file
+    /// Write a table or a query to files
+    #[command(subcommand)]
+    Export(export::Export),
+    /// Dump and restore the database, or derive a table from a file
     #[command(subcommand)]
     Tools(Tools),
     /// Manage connection profiles
@@ -143,7 +146,13 @@ pub enum TableQuery {
 pub enum Tools {
     /// Print the CREATE TABLE statement that fits a file
     #[command(after_help = "Example:\n  weir tools infer csv -p trips trips.csv")]
-    Infer(import::Infer),
+    Infer(Box<import::Infer>),
+    /// Write one snapshot of the database, or of a part of it, to a directory
+    #[command(after_help = "Example:\n  weir tools dump -o backup")]
+    Dump(dump::Dump),
+    /// Load a dump: all of it, or nothing
+    #[command(after_help = "Example:\n  weir tools restore -p . -i backup")]
+    Restore(dump::Restore),
 }
 
 /// A time such as `5s`; a bare number counts milliseconds, as in YDB.

@@ -86,7 +86,9 @@ fn add(path: &Path, inputs: &mut Vec<Input>) -> io::Result<()> {
     let before = inputs.len();
     for entry in WalkDir::new(path).follow_links(true).sort_by_file_name().into_iter().filter_entry(is_data) {
         let entry = entry?;
-        if !entry.file_type().is_dir() {
+        if entry.file_type().is_dir() {
+            weir_export::check_whole(entry.path())?;
+        } else {
             inputs.push(Input { metadata: entry.path().metadata()?, path: Some(entry.into_path()) });
         }
     }

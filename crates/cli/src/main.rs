@@ -6,6 +6,8 @@ mod allocator;
 mod args;
 mod config;
 mod database;
+mod dump;
+mod export;
 mod failure;
 mod import;
 mod inputs;
@@ -55,6 +57,9 @@ fn run(args: Args) -> Result<(), Failure> {
         Command::Topic(topic) => topic.run(&database()?, &args.global),
         Command::Transfer(transfer) => transfer.run(&database()?),
         Command::Import(import) => import.run(&database()?),
+        Command::Export(export) => export.run(&database()?),
+        Command::Tools(Tools::Dump(dump)) => dump.run(&database()?),
+        Command::Tools(Tools::Restore(restore)) => restore.run(&database()?),
         Command::Tools(Tools::Infer(infer)) => infer.run(&database()?),
         Command::Serve { background } => {
             Database::local(&args.global)?.serve(if background { Role::Background } else { Role::Foreground })

@@ -93,6 +93,14 @@ fn format_or_framing(text: &str) -> Result<Layout, &'static str> {
     layout.map_err(|_| "expected json-unicode, json-base64, csv, tsv, raw, no-framing or newline-delimited")
 }
 
+/// The name and the JSON of a `--param`.
+pub fn named_value(text: &str) -> Result<(String, String), Failure> {
+    match text.split_once('=') {
+        Some((name, json)) => Ok((name.trim().into(), json.into())),
+        None => Err(Failure::Misuse(format!("--param takes NAME=JSON, not `{text}`"))),
+    }
+}
+
 impl ParameterFlags {
     pub fn options(&self) -> Result<ParameterOptions, Failure> {
         let misuse = |message: &str| Failure::Misuse(message.into());
@@ -117,16 +125,12 @@ impl ParameterFlags {
         {
             return Err(misuse("a batch's limits of rows and delay apply only with --input-batch adaptive"));
         }
-        let value = |text: &String| match text.split_once('=') {
-            Some((name, json)) => Ok((name.trim().into(), json.into())),
-            None => Err(Failure::Misuse(format!("--param takes NAME=JSON, not `{text}`"))),
-        };
         let file = |path: &PathBuf| match std::fs::read_to_string(path) {
             Ok(json) => Ok((path.display().to_string(), json)),
             Err(error) => Err(Failure::Misuse(format!("cannot read --param-file {}: {error}", path.display()))),
         };
         Ok(ParameterOptions {
-            values: self.param.iter().map(value).collect::<Result<_, _>>()?,
+            values: self.param.iter().map(|text| named_value(text)).collect::<Result<_, _>>()?,
             files: self.param_file.iter().map(file).collect::<Result<_, _>>()?,
             input_is_named: self.input_file.is_some() || !self.input_param_name.is_empty(),
             format: match format {

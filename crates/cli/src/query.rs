@@ -219,7 +219,7 @@ pub fn output(format: OutputFormat) -> Result<Output, Failure> {
     })
 }
 
-fn read_script(path: &Path) -> Result<String, Failure> {
+pub fn read_script(path: &Path) -> Result<String, Failure> {
     let text = if path == "-" { io::read_to_string(io::stdin()) } else { std::fs::read_to_string(path) };
     text.map_err(|error| Failure::Misuse(format!("cannot read the query from {}: {error}", path.display())))
 }

@@ -28,6 +28,7 @@ pub struct Engine {
     pub(crate) memory: Memory,
     pub(crate) cores: usize,
     pub(crate) runtime: Runtime,
+    pub(crate) store_dir: PathBuf,
     pub(crate) temp_dir: PathBuf,
     /// Held by a script that runs again after a conflict, so that the losers do not meet again.
     pub(crate) retrying: Mutex<()>,
@@ -65,6 +66,7 @@ impl Engine {
             memory,
             cores,
             runtime: runtime.build()?,
+            store_dir: store_dir.into(),
             temp_dir: temp_dir.into(),
             retrying: Mutex::new(()),
             audiences: Arc::default(),

@@ -7,7 +7,9 @@ mod alter;
 mod caller;
 mod cancel;
 mod catalog;
+mod dump;
 mod engine;
+mod export;
 mod import;
 mod memory;
 mod query;
@@ -22,6 +24,7 @@ pub use caller::CallerContext;
 pub use cancel::Cancel;
 use engine::threads;
 pub use engine::{Engine, STACK_BYTES, Session};
+pub use export::{ExportSource, ExportSummary, FileExport};
 pub use import::{ImportObserver, ImportOptions, InferOptions};
 pub use memory::{MIN_MEMORY_LIMIT_BYTES, default_memory_limit_bytes};
 pub use query::{Access, Mode, Outline, QueryOptions, Report, ResultSink, Rows, TableAccess, TableRange};
@@ -29,3 +32,4 @@ pub use scheme::{
     ColumnDescription, Entry, EntryKind, IndexDescription, PartitionDescription, PathDescription, TableDescription,
 };
 pub use transfers::{TransferDescription, TransferState};
+pub use weir_dump::{DumpOptions, DumpSummary, RestoreOptions};

@@ -6,6 +6,7 @@
 mod cli_service;
 pub mod client;
 mod codec;
+pub mod export_protocol;
 mod lifecycle;
 pub mod local;
 pub mod protocol;

@@ -4,6 +4,7 @@
 //! with [`Upload`]s; the server's last [`Reply`] is `Done`, `Failed` or `Restart`. A server reads the
 //! envelope of any version's request, and refuses a command with an option that it does not know.
 
+use crate::export_protocol::{ExportCommand, ExportOutcome};
 use crate::local::Handle;
 pub use crate::topic_protocol::*;
 use bytes::Bytes;
@@ -125,6 +126,7 @@ pub enum Command {
         recursive: bool,
     },
     Topic(TopicCommand),
+    Export(Box<ExportCommand>),
     /// Cancel every running command, and exit.
     Stop,
     /// Exit once no command is running.
@@ -214,6 +216,7 @@ pub enum Outcome {
     Inferred(String),
     Listed(Vec<Entry>),
     Described(PathDescription),
+    Export(ExportOutcome),
     Cursor(Option<String>),
     /// Nobody was left to take the output.
     ReaderLeft,

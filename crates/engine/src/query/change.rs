@@ -40,7 +40,7 @@ impl Run<'_> {
                 Statement::DropTable { path } => table(path).and_then(|table| transaction().drop_table(table.id)),
                 Statement::CreateView { path, text } => transaction().create_view(path, text),
                 Statement::DropView { path } => transaction().drop_view(path),
-                Statement::Export(_) => weir_types::bail!(Unsupported, "exports are not supported"),
+                Statement::Export(export) => self.export(export, sink),
                 Statement::CreateTopic { path, changes } => transaction().create_topic(path, changes).map(drop),
                 Statement::AlterTopic { path, changes } => {
                     topic(path).and_then(|topic| transaction().alter_topic(topic.id, changes)).map(drop)

@@ -8,7 +8,7 @@ use super::held::{HeldResults, Holding};
 use super::read_ahead::for_each_delivery;
 use super::relation::{Run, Shortcut};
 use super::report::{Recorder, Report};
-use super::{Access, Mode, Outline, QueryOptions, ResultSink, Rows};
+use super::{Access, Action, Mode, Outline, QueryOptions, ResultSink, Rows};
 use crate::Session;
 use crate::cancel::Watchdog;
 use crate::catalog::Tables;
@@ -51,12 +51,15 @@ impl Compiled {
         let dialect = if options.legacy { Dialect::Legacy } else { Dialect::Query };
         let script = weir_yql::compile_after(text, &Tables(transaction), dialect, skipped)?;
         for statement in script.statements.iter().filter(|statement| !statement.ends_transaction()) {
+            if let Statement::Export(export) = statement {
+                super::export::spec_of(export)?;
+            }
             match (options.access, statement) {
-                (Access::ReadOnly, Statement::Select { .. }) | (Access::Any, _) => {}
+                (Access::ReadOnly, Statement::Select { .. } | Statement::Export(_)) | (Access::Any, _) => {}
                 (Access::ReadOnly, _) => {
                     bail!(Query, "a read only transaction can only SELECT; run changes with `weir sql`")
                 }
-                (Access::SchemaOnly, Statement::Select { .. } | Statement::Write(_)) => {
+                (Access::SchemaOnly, Statement::Select { .. } | Statement::Write(_) | Statement::Export(_)) => {
                     bail!(Query, "a scheme query cannot read or write rows; run those statements with `weir sql`")
                 }
                 (Access::SchemaOnly, _) => {}
@@ -73,6 +76,15 @@ impl Compiled {
 
 fn only_reads(statements: &[Statement]) -> bool {
     statements.iter().all(|statement| matches!(statement, Statement::Select { .. }) || statement.ends_transaction())
+}
+
+/// An export runs as a write does, once its transaction has ended, but it commits nothing.
+fn only_exports(statements: &[Statement]) -> bool {
+    statements.chunks(1).all(|one| only_reads(one) || is_export(&one[0]))
+}
+
+fn is_export(statement: &Statement) -> bool {
+    matches!(statement, Statement::Export(_))
 }
 
 impl<'a> Executor<'a> {
@@ -139,7 +151,7 @@ impl<'a> Executor<'a> {
 
     fn explain(&mut self, bindings: &Bindings) -> Result<()> {
         let run = Run::new(self.session, self.session.engine.store.begin(), bindings, &self.recorder);
-        run.statements(&self.compiled.script.statements, &mut Discard)
+        run.statements(&self.compiled.script.statements, &mut Discard(None))
     }
 
     fn execute_all(&mut self, fixed: &[Option<ArrayRef>], sets: &ParameterSets, origin: &Origin) -> Result<()> {
@@ -217,6 +229,11 @@ impl<'a> Executor<'a> {
                 }
                 error
             })?;
+            drop(turn);
+            // Here an export counts towards the timeout, and comes before the next transaction.
+            if self.compiled.transaction(number).unwrap_or_default().iter().any(is_export) {
+                self.release()?;
+            }
             if self.compiled.transaction(number + 1).is_none() {
                 break;
             }
@@ -238,12 +255,12 @@ impl<'a> Executor<'a> {
             return run.statements(statements, &mut Streamed { sink: self.sink, run: &run }).map(|()| false);
         }
         match self.options.mode {
-            Mode::Analyze => run.statements(statements, &mut Discard)?,
+            Mode::Analyze => run.statements(statements, &mut Discard(Some(&mut self.held)))?,
             _ => run.statements(statements, &mut Holding(&mut self.held, self.sink))?,
         }
         let commits = !matches!(statements.last(), Some(Statement::Rollback));
         self.unsynced.push(if commits { run.commit()? } else { run.durability() });
-        Ok(commits)
+        Ok(commits && !only_exports(statements))
     }
 
     /// A transaction, with the script compiled for the catalog that it sees.
@@ -259,7 +276,10 @@ impl<'a> Executor<'a> {
         self.unsynced.drain(..).try_for_each(|commit| commit.wait())?;
         self.synced_at = Instant::now();
         let released = self.held.release(self.session, self.sink);
-        released.map_err(|error| error.context("the changes are committed, but their results were cut off"))
+        released.map_err(|error| match only_exports(&self.compiled.script.statements) {
+            true => error,
+            false => error.context("the changes are committed, but their results were cut off"),
+        })
     }
 }
 
@@ -288,10 +308,17 @@ impl ResultSink for Streamed<'_> {
     }
 }
 
-/// Has the rows computed, for the sake of their measurements.
-struct Discard;
+/// Has the rows computed, for the sake of their measurements. Actions wait for the commit, as ever.
+struct Discard<'a>(Option<&'a mut HeldResults>);
 
-impl ResultSink for Discard {
+impl ResultSink for Discard<'_> {
+    fn action(&mut self, _: &[Column], action: Action) -> Result<()> {
+        if let Some(held) = &mut self.0 {
+            held.hold_action(&[], action);
+        }
+        Ok(())
+    }
+
     fn result_set(&mut self, _: &[Column], mut rows: Rows) -> Result<()> {
         rows.try_for_each(|batch| batch.map(drop))
     }

@@ -1,6 +1,6 @@
 //! Results that wait for their transaction's commit, on disk if they are large.
 
-use super::{ResultSink, Rows};
+use super::{Action, ResultSink, Rows};
 use crate::Session;
 use arrow::array::RecordBatch;
 use arrow::compute::concat_batches;
@@ -29,6 +29,8 @@ struct Set {
     first: Vec<RecordBatch>,
     /// An Arrow IPC stream.
     rest: Option<File>,
+    /// It gives the rows, when their turn comes.
+    action: Option<Action>,
 }
 
 impl HeldResults {
@@ -48,14 +50,24 @@ impl HeldResults {
         self.sets.truncate(mark);
     }
 
+    /// With no `columns`, the action's rows are dropped.
+    pub fn hold_action(&mut self, columns: &[Column], action: Action) {
+        self.sets.push(Set { columns: columns.to_vec(), first: Vec::new(), rest: None, action: Some(action) });
+    }
+
     pub fn release(&mut self, session: &Session<'_>, sink: &mut dyn ResultSink) -> Result<()> {
         self.rows = 0;
         let mut sets = std::mem::take(&mut self.sets).into_iter().peekable();
         while let Some(mut set) = sets.next() {
+            if let Some(action) = set.action {
+                let rows = Rows::of(session, action(session)?);
+                (!set.columns.is_empty()).then(|| sink.result_set(&set.columns, rows)).transpose()?;
+                continue;
+            }
             let mut joined = 0;
-            while let Some(next) =
-                sets.next_if(|next| self.joins_sets && set.rest.is_none() && next.columns == set.columns)
-            {
+            while let Some(next) = sets.next_if(|next| {
+                self.joins_sets && set.rest.is_none() && next.action.is_none() && next.columns == set.columns
+            }) {
                 (set.rest, joined) = (next.rest, joined + 1);
                 set.first.extend(next.first);
             }
@@ -74,6 +86,11 @@ impl HeldResults {
 pub struct Holding<'a>(pub &'a mut HeldResults, pub &'a dyn ResultSink);
 
 impl ResultSink for Holding<'_> {
+    fn action(&mut self, columns: &[Column], action: Action) -> Result<()> {
+        self.0.hold_action(columns, action);
+        Ok(())
+    }
+
     fn result_set(&mut self, columns: &[Column], rows: Rows) -> Result<()> {
         let Self(held, sink) = self;
         let checked = rows.map(|batch| batch.and_then(|batch| sink.check(columns, &batch).map(|()| batch)));
@@ -95,7 +112,7 @@ impl ResultSink for Holding<'_> {
             drop(writer);
             file.rewind()?;
         }
-        held.sets.push(Set { columns: columns.to_vec(), first, rest });
+        held.sets.push(Set { columns: columns.to_vec(), first, rest, action: None });
         Ok(())
     }
 }

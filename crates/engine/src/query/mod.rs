@@ -5,6 +5,7 @@
 
 mod change;
 mod executor;
+mod export;
 mod held;
 mod planned;
 mod read_ahead;
@@ -74,6 +75,10 @@ pub struct Outline {
     pub has_several_results: bool,
 }
 
+/// Work with an effect outside the database, which gives a result set. It must run at most once, and only when all
+/// that it reads is durable.
+pub type Action = Box<dyn FnOnce(&Session<'_>) -> Result<Vec<RecordBatch>>>;
+
 pub trait ResultSink {
     /// Comes first, so an error here stops the script before anything has run.
     fn expect(&mut self, _outline: Outline) -> Result<()> {
@@ -86,6 +91,11 @@ pub trait ResultSink {
     /// Fails if [`Self::result_set`] would on these rows. Rows that wait for a commit are checked before it.
     fn check(&self, _columns: &[Column], _rows: &RecordBatch) -> Result<()> {
         Ok(())
+    }
+
+    /// Takes work to do after the transaction. Only the executor's own sinks are given any.
+    fn action(&mut self, _columns: &[Column], _action: Action) -> Result<()> {
+        weir_types::bail!(Unsupported, "an export cannot run here")
     }
 
     /// Whether consecutive result sets with the same columns may be given as one.

@@ -31,6 +31,10 @@ impl Rows {
         Self::new(session, stream::iter(batches).map(Ok).boxed())
     }
 
+    pub(super) fn into_batches(self) -> BoxStream<'static, Result<RecordBatch>> {
+        self.items
+    }
+
     /// Converts one batch after another, on the reader's thread.
     pub(crate) fn try_map(self, mut convert: impl FnMut(RecordBatch) -> Result<RecordBatch> + Send + 'static) -> Self {
         let converted = self.items.map(move |batch| convert(batch?));

@@ -1,5 +1,6 @@
 //! The server's end of `weir.Cli/Run`: a thin adapter from commands to a [`Session`].
 
+mod export;
 mod inputs;
 mod link;
 mod results;
@@ -88,7 +89,7 @@ impl CliService {
 
     /// Runs a command on its own thread, reports its progress, and cancels it when there is cause.
     async fn supervise(&self, command: Command, caller: CallerContext, link: Arc<Link>) -> Result<Outcome> {
-        let reports_progress = matches!(command, Command::Import { .. });
+        let reports_progress = matches!(command, Command::Import { .. } | Command::Export(_));
         let mut work = tokio::task::spawn_blocking({
             let (engine, link) = (self.engine.clone(), link.clone());
             move || {
@@ -146,6 +147,7 @@ fn run(session: &Session<'_>, command: Command, link: &Arc<Link>) -> Result<Outc
             session.remove_directory(&path, recursive).map(|()| Outcome::Finished)?
         }
         Command::Topic(command) => topics::run(session, command, link)?,
+        Command::Export(command) => Outcome::Export(export::run(session, *command, link)?),
         Command::Stop | Command::MakeWay => unreachable!("these concern the server, and never reach a session"),
     })
 }
