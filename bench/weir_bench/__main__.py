@@ -5,7 +5,7 @@ import shutil
 from collections.abc import Callable
 from pathlib import Path
 
-from . import export_jobs, jobs, language_jobs, stream_jobs
+from . import export_jobs, jobs, language_jobs, stream_jobs, topic_jobs, transfer_jobs
 from .datasets import FORMATS
 from .jobs import Bench
 from .shapes import SHAPES
@@ -22,6 +22,9 @@ JOBS: dict[str, Callable[[Bench], None]] = {
     "streams": stream_jobs.streams,
     "functions": language_jobs.functions,
     "tpc-h": language_jobs.tpc_h,
+    "topics": topic_jobs.topics,
+    "transfers": transfer_jobs.transfers,
+    "quiet-transfers": transfer_jobs.quiet_transfers,
 }
 PEERS: dict[str, Callable[[Path], System]] = {"clickhouse": ClickHouse, "duckdb": DuckDB}
 

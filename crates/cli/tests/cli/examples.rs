@@ -1,5 +1,4 @@
 //! Runs the YQL examples in `../shared/reference/yql-cases.jsonl`, where that file is present.
-//! Only the one about transfers may be refused as unsupported.
 
 use crate::sandbox::{Sandbox, repository};
 use serde_json::Value;
@@ -10,7 +9,7 @@ fn every_example_gives_its_rows() {
     let shared = std::env::var_os("WEIR_SHARED").map_or(repository().join("../shared"), PathBuf::from);
     let Ok(cases) = std::fs::read_to_string(shared.join("reference/yql-cases.jsonl")) else { return };
     let sandbox = Sandbox::new();
-    let (mut wrong, mut unsupported) = (Vec::new(), Vec::new());
+    let mut wrong = Vec::new();
     for line in cases.lines() {
         let case: Value = serde_json::from_str(line).unwrap();
         let name = case["name"].as_str().unwrap().to_owned();
@@ -25,12 +24,9 @@ fn every_example_gives_its_rows() {
             Some(true) => !output.status.success() && !stderr.starts_with("Status: INTERNAL_ERROR"),
             _ => output.status.success() && rows == case["rows"],
         };
-        if stderr.starts_with("Status: UNSUPPORTED") {
-            unsupported.push(name);
-        } else if !(is_set_up && is_right) {
+        if stderr.starts_with("Status: UNSUPPORTED") || !(is_set_up && is_right) {
             wrong.push(format!("{name}: {rows} {stderr}"));
         }
     }
     assert!(wrong.is_empty(), "{}", wrong.join("\n"));
-    assert!(unsupported.iter().all(|name| name.contains("transfer")), "{unsupported:?}");
 }

@@ -5,5 +5,7 @@ mod pipes;
 mod sandbox;
 mod server;
 mod streams;
+mod topics;
 mod transactions;
 mod transcripts;
+mod transfers;

@@ -4,9 +4,6 @@ use std::collections::VecDeque;
 use weir_store::{Batch, TopicReader};
 use weir_types::Result;
 
-/// What a message costs besides its body. It bounds the number of empty ones in a chunk.
-const MIN_MESSAGE_BYTES: usize = 16;
-
 pub struct Backlog {
     reader: TopicReader,
     /// The partitions that have messages left, in the order of their turns.
@@ -74,7 +71,6 @@ impl Backlog {
 
     /// The next messages, within both limits. One message may be larger.
     pub fn take(&mut self, max_bytes: usize, max_messages: usize) -> Result<Option<Chunk>> {
-        let max_messages = max_messages.min(max_bytes.div_ceil(MIN_MESSAGE_BYTES));
         let (mut chunk, mut is_full) = (Chunk::default(), max_messages == 0);
         for _ in 0..self.places.len() {
             let Some(mut place) = self.places.pop_front_if(|_| !is_full) else { break };

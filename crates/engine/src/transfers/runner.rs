@@ -16,6 +16,8 @@ use weir_types::{Error, ErrorKind, Result, error};
 const FEW_MESSAGES: u64 = 1024;
 /// A larger chunk's rows are staged as an import's are.
 const BULK_BYTES: usize = 256 << 10;
+/// What even an empty message costs in memory, with its row.
+const MIN_MESSAGE_BYTES: usize = 32;
 /// A window that has grown to this many messages is no limit any more.
 const WIDEST_WINDOW: usize = 1 << 16;
 /// How far a transfer that batches looks into its backlog, at least.
@@ -149,7 +151,8 @@ impl Runner {
             if batch_left == batch_bytes && (due_bytes == 0 || must_yield()) {
                 return Ok(None);
             }
-            let Some(chunk) = backlog.take(batch_left.min(share.chunk_bytes), messages_left)? else { return Ok(None) };
+            let most_messages = messages_left.min(share.chunk_bytes / MIN_MESSAGE_BYTES);
+            let Some(chunk) = backlog.take(batch_left.min(share.chunk_bytes), most_messages)? else { return Ok(None) };
             (batch_left, messages_left) = (batch_left.saturating_sub(chunk.bytes), messages_left - chunk.messages);
             // What is left of a batch may be too little for the next message, or for a segment of its own.
             let ends_batch = batch_left < batch_bytes.min(share.chunk_bytes) / 2

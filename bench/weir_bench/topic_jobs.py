@@ -1,0 +1,93 @@
+"""The timings of topics beside Redis Streams, `dd` and `cat`."""
+
+import shlex
+import shutil
+import socket
+import statistics
+import subprocess
+import time
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from .jobs import Bench
+from .measure import Table, check_agreement, duration, ratio, seconds
+from .messages import MESSAGES, lines
+
+REDIS_SPEEDUP = 5.0
+CAT_SLOWDOWN = 2.0
+
+
+def shell(script: str) -> str:
+    return subprocess.run(
+        ["bash", "-o", "pipefail", "-c", script], stdout=subprocess.PIPE, text=True, check=True
+    ).stdout
+
+
+@contextmanager
+def redis(folder: Path) -> Iterator[str]:
+    """Gives the command that reaches an empty server, which syncs before it answers and never rewrites its file."""
+    with closing(socket.create_server(("127.0.0.1", 0))) as free:
+        port = free.getsockname()[1]
+    folder.mkdir()
+    durable = "--appendonly yes --appendfsync always --auto-aof-rewrite-percentage 0".split()
+    serve = ["redis-server", "--bind", "127.0.0.1", "--port", str(port), "--save", "", *durable]
+    client = f"redis-cli -p {port}"
+    with subprocess.Popen(serve, cwd=folder, stdout=subprocess.DEVNULL) as server:
+        try:
+            while "PONG" not in shell(f"{client} ping 2>&1 || true"):
+                time.sleep(0.05)
+            yield client
+        finally:
+            server.kill()
+            shutil.rmtree(folder)
+
+
+def trial(bench: Bench, source: Path, commands: Path) -> dict[str, float]:
+    weir, file, copy = shlex.join(bench.weir.command), shlex.quote(str(source)), bench.folder / "run/copy"
+    write = f"{weir} topic write s --format newline-delimited"
+    read = f"{weir} topic read s -c c --format newline-delimited --to-end"
+
+    def timed(script: str) -> float:
+        shell("sync")
+        return seconds(lambda: shell(script))
+
+    def written(script: str) -> float:
+        bench.weir.query("drop topic if exists s; create topic s (consumer c)")
+        return timed(script)
+
+    times = {"pipe": written(f"cat {file} | {write}"), "file": written(f"{write} < {file}")}
+    digests = {"file": shell(f"md5sum < {file}"), "Weir": shell(f"{read} --commit false | md5sum")}
+    times["read"] = timed(f"{read} | cat > /dev/null")
+    times["cat"] = timed(f"cat {file} | cat > /dev/null")
+    times["dd"] = timed(f"dd if={file} of={shlex.quote(str(copy))} bs=4M conv=fsync status=none")
+    copy.unlink()
+    with redis(bench.folder / "run/redis") as client:
+        times["XADD"] = timed(f"{client} --pipe < {shlex.quote(str(commands))}")
+        times["XRANGE"] = timed(f"{client} xrange s - + | cat > /dev/null")
+        digests["Redis"] = shell(f"{client} xrange s - + | awk 'NR % 3 == 0' | md5sum")
+    check_agreement("the messages read", {name: [[digest]] for name, digest in digests.items()})
+    return times
+
+
+def topics(bench: Bench) -> None:
+    source, commands = lines(bench.folder, "events"), bench.folder / "run/commands.resp"
+    add = b"*5\r\n$4\r\nXADD\r\n$1\r\ns\r\n$1\r\n*\r\n$1\r\nm\r\n$%d\r\n%s\r\n"
+    commands.write_bytes(b"".join(add % (len(line), line) for line in source.read_bytes().splitlines()))
+    trials = [trial(bench, source, commands) for _ in range(bench.runs)]
+    times = {name: statistics.median(own[name] for own in trials) for name in trials[0]}
+    bench.weir.query("drop topic s")
+
+    title = f"Topics: {MESSAGES:,} lines of 200 bytes"
+    table = Table(title, "Work", "Weir", "Redis", "Speed-up", "`dd` or `cat`", "Weir's time over that")
+
+    def row(work: str, own: str, peer: str, floor: str, is_near: Callable[[float], bool] = bool) -> None:
+        speedup, slowdown = times[peer] / times[own], times[own] / times[floor]
+        against_redis = duration(times[peer]), ratio(speedup, speedup >= REDIS_SPEEDUP)
+        table.row(
+            work, duration(times[own]), *against_redis, duration(times[floor]), ratio(slowdown, is_near(slowdown))
+        )
+
+    row("Durable write from a file", "file", "XADD", "dd")
+    row("Durable write from a pipe", "pipe", "XADD", "dd")
+    row("Read into a pipe, and commit", "read", "XRANGE", "cat", lambda slowdown: slowdown <= CAT_SLOWDOWN)

@@ -1,0 +1,180 @@
+//! Topics under slow producers, closed pipes, several readers, kills and rotations.
+
+use crate::sandbox::{Sandbox, assert_says, eventually, signal, succeeded};
+use std::fs::{self, File};
+use std::io::{BufRead, BufReader, Write};
+use std::process::Child;
+
+const WRITE: &str = "topic write t --format newline-delimited";
+const READ: &str = "topic read t -c c --format newline-delimited";
+
+fn with_topic(partitions: u32) -> Sandbox {
+    let sandbox = Sandbox::new();
+    sandbox.sql(&format!("create topic t (consumer c) with (min_active_partitions = {partitions})"));
+    sandbox
+}
+
+fn committed(sandbox: &Sandbox) -> usize {
+    sandbox.sql("select sum(committed_offset) from `.sys/consumers`").parse().unwrap()
+}
+
+fn lines_of(child: &mut Child) -> impl Iterator<Item = String> + use<> {
+    BufReader::new(child.stdout.take().unwrap()).lines().map(Result::unwrap)
+}
+
+fn kill(mut child: Child) {
+    child.kill().unwrap();
+    child.wait().unwrap();
+}
+
+#[test]
+fn a_slow_producers_line_reaches_a_query_through_a_waiting_reader() {
+    let sandbox = with_topic(1);
+    let query = "weir sql -s 'declare $id as Int64; select $id * 2' --input-framing newline-delimited --format csv";
+    let mut pipeline = sandbox.command("bash");
+    pipeline.args(["-c", &format!("weir {READ} -w --limit 3 | {query}")]).stdout(std::process::Stdio::piped());
+    let (mut pipeline, mut writer) = (pipeline.spawn().unwrap(), sandbox.start(WRITE));
+    let mut results = lines_of(&mut pipeline);
+    for id in 1..=3 {
+        writeln!(writer.stdin.as_mut().unwrap(), "{{\"id\":{id}}}").unwrap();
+        assert_eq!(results.next().unwrap(), (id * 2).to_string());
+    }
+    succeeded(writer.wait_with_output().unwrap());
+    assert!(pipeline.wait().unwrap().success());
+    assert_eq!(committed(&sandbox), 3);
+}
+
+#[test]
+fn large_inputs_come_back_byte_for_byte_by_every_route() {
+    let sandbox = with_topic(1);
+    sandbox.run("seq -f 'line %.0f of many' 400000 > lines; head -c 20000000 /dev/urandom > blob");
+    for write in ["< lines", "--codec zstd -f lines", "--codec gzip < <(cat lines)"] {
+        sandbox.run(&format!("weir {WRITE} {write}"));
+        sandbox.run(&format!(
+            "weir {READ} --to-end --commit false | cmp - lines; weir {READ} --to-end > out; cmp out lines"
+        ));
+    }
+    sandbox.run("cat blob | weir topic write t && weir stop && weir topic read t -c c | cmp - blob");
+}
+
+#[test]
+fn a_reader_commits_only_what_it_wrote_out() {
+    let sandbox = with_topic(1);
+    sandbox.run(&format!("seq -f '%09.0f' 500000 | weir {WRITE}"));
+    assert_says(&sandbox.fail(&format!("weir {READ} > /dev/full")), "cannot write the output");
+    assert_eq!(committed(&sandbox), 0);
+
+    sandbox.run(&format!("weir {READ} --limit 5; weir {READ} 2> advice | head -1"));
+    let taken = committed(&sandbox);
+    assert!((6..500000).contains(&taken), "{taken}");
+    assert_eq!(sandbox.run("weir topic read t -c c"), format!("{:09}", taken + 1));
+    sandbox.run("tail -1 advice | bash");
+    assert_eq!(committed(&sandbox), 5);
+}
+
+#[test]
+fn a_waiting_reader_leaves_when_its_pipe_is_closed() {
+    let sandbox = with_topic(1);
+    assert_eq!(sandbox.run(&format!("echo a | weir {WRITE}; weir {READ} -w | head -1")), "a\n");
+}
+
+#[test]
+fn an_interrupted_writer_publishes_no_half_line() {
+    let sandbox = with_topic(1);
+    let mut writer = sandbox.start(WRITE);
+    writer.stdin.as_mut().unwrap().write_all(b"whole\nhal").unwrap();
+    eventually("the line is there", || sandbox.sql("select count(*) from t") == "1");
+    signal(writer.id(), "INT");
+    assert_eq!(writer.wait_with_output().unwrap().status.code(), Some(1));
+    sandbox.run("weir stop");
+    assert_eq!(sandbox.sql("select _data from t"), "\"whole\"");
+}
+
+#[test]
+fn readers_share_partitions_and_take_over_from_one_that_leaves() {
+    let sandbox = with_topic(4);
+    let write = |tag: &str| {
+        sandbox.run(&format!("for p in 0 1 2 3; do seq -f \"$p {tag} %g\" 50 | weir {WRITE} --partition-id $p; done"))
+    };
+    let start = |name: &str| {
+        let mut reader = sandbox.command(crate::sandbox::WEIR);
+        reader.args(READ.split(' ')).arg("-w").stdout(File::create(sandbox.path(name)).unwrap()).spawn().unwrap()
+    };
+    let text = |name| fs::read_to_string(sandbox.path(name)).unwrap();
+    let (first, second, mut rounds) = (start("first"), start("second"), 0);
+    let mut round = |tag: &str| {
+        write(tag);
+        rounds += 1;
+        eventually("all is committed", || committed(&sandbox) == rounds * 200);
+    };
+    let mut warm_ups = 0..;
+    eventually("both have joined", || {
+        round(&format!("early{}", warm_ups.next().unwrap()));
+        !text("first").is_empty() && !text("second").is_empty()
+    });
+    round("shared");
+    assert_eq!([text("first"), text("second")].map(|text| text.matches("shared").count()), [100, 100]);
+    kill(first);
+    round("alone");
+    kill(second);
+    assert_eq!(text("second").matches("alone").count(), 200);
+    let all = text("first") + &text("second");
+    assert_eq!(all.lines().collect::<std::collections::BTreeSet<_>>().len(), all.lines().count());
+}
+
+#[test]
+fn a_followed_log_loses_and_repeats_nothing_through_rotations_and_kills() {
+    let sandbox = with_topic(1);
+    let (log, mut written) = (sandbox.path("app.log"), 0);
+    let mut append = |name: &str, count: usize| {
+        let text: String = (written..written + count).map(|number| format!("{number}\n")).collect();
+        File::options().create(true).append(true).open(sandbox.path(name)).unwrap().write_all(text.as_bytes()).unwrap();
+        written += count;
+        written
+    };
+    let follow = || sandbox.start("topic write t --follow app.log");
+    let reach = |count: usize| {
+        eventually("the lines are there", || sandbox.sql("select count(*) from t").parse::<usize>().unwrap() >= count)
+    };
+
+    sandbox.run("echo from before > app.log.9; touch -d yesterday app.log.9");
+    let (count, follower) = (append("app.log", 700), follow());
+    reach(count);
+    // The writer keeps to the renamed file for a while.
+    fs::rename(&log, sandbox.path("app.log.1")).unwrap();
+    File::create(&log).unwrap();
+    reach(append("app.log.1", 10));
+    reach(append("app.log", 10));
+    // Copied and truncated with unread lines, and longer than before when it is next seen.
+    signal(follower.id(), "STOP");
+    append("app.log", 10);
+    sandbox.run("gzip -c app.log.1 > app.log.2.gz; rm app.log.1; cp app.log app.log.1; : > app.log");
+    let count = append("app.log", 500);
+    signal(follower.id(), "CONT");
+    reach(count);
+    for _ in 0..3 {
+        append("app.log", 2000);
+        signal(*sandbox.servers().last().unwrap(), "KILL");
+        reach(append("app.log", 1));
+    }
+    append("app.log", 2000);
+    kill(follower);
+    append("app.log", 10);
+    sandbox.run("mv app.log app.log-20310506; gzip app.log.9 app.log-20310506");
+    append("app.log-20310507", 10);
+    let count = append("app.log", 10);
+    sandbox.run("printf unfinished >> app.log; weir topic write t --follow app.log --to-end");
+
+    let expected: String = (0..count).map(|number| format!("{number}\n")).collect();
+    assert!(sandbox.run(&format!("weir {READ} --to-end")) == expected);
+}
+
+#[test]
+fn a_write_speed_holds_a_writer_back() {
+    let sandbox = with_topic(1);
+    sandbox.run("weir topic alter t --partition-write-speed-kbps 1; seq 1000000 > lines");
+    let writer = sandbox.start(&format!("{WRITE} -f lines"));
+    eventually("the burst is there", || sandbox.sql("select count(*) > 0 from t") == "true");
+    kill(writer);
+    assert_eq!(sandbox.sql("select count(*) < 100000 from t"), "true");
+}
