@@ -5,17 +5,22 @@
 use crate::Direct;
 use crate::evaluate::Frame;
 use crate::kernel::{self, Datum, Memo};
+use crate::known::lock;
 use crate::narrow::{as_membership, member_lists, narrow_comparison, narrow_items, prefix_bounds};
 use arrow::array::{Array, ArrayRef, AsArray, new_null_array};
 use arrow::compute::{concat, filter, is_not_null};
 use arrow::datatypes::DataType;
 use foldhash::HashMap;
 use itertools::Itertools;
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, OnceLock};
 use weir_types::{Error, Result, YqlType, error, text};
 use weir_yql::{
     BasicFn, ColumnId, Comparison, Expr, ExprKind, Function, ListFn, Relation, TypeClass, Value, VariableId, limits,
 };
+
+/// Bounds the search for a repeat among calls that differ only in their constants.
+const MAX_CANDIDATES: usize = 64;
 
 /// What one run of a script supplies to its expressions.
 #[derive(Debug, Clone)]
@@ -65,6 +70,8 @@ pub struct Node {
     pub is_fragile: bool,
     /// The value of a tree that reads only subqueries, once it is known.
     pub settled: OnceLock<Datum>,
+    /// Whether the query computes it in several places, so that its value is worth keeping for a batch.
+    pub is_repeated: AtomicBool,
 }
 
 pub enum Kind {
@@ -103,7 +110,15 @@ impl Node {
             Kind::Call { function, .. } if function.may_fail() || function.is_random() => true,
             _ => parts.iter().any(|part| part.is_fragile),
         };
-        Arc::new(Self { layout: ty.arrow_type(), kind, ty, slots, is_fragile, settled: OnceLock::new() })
+        Arc::new(Self {
+            layout: ty.arrow_type(),
+            kind,
+            ty,
+            slots,
+            is_fragile,
+            settled: OnceLock::new(),
+            is_repeated: false.into(),
+        })
     }
 
     pub fn constant(value: ArrayRef, ty: YqlType) -> Arc<Self> {
@@ -125,6 +140,15 @@ impl Node {
     /// Whether it has one value for the whole query.
     pub fn is_settled(&self) -> bool {
         self.slots.iter().all(|slot| matches!(slot, Slot::Subquery(_)))
+    }
+
+    fn is_same_leaf(&self, other: &Self) -> bool {
+        match (&self.kind, &other.kind) {
+            _ if self.ty != other.ty => false,
+            (Kind::Slot(a), Kind::Slot(b)) => a == b,
+            (Kind::Constant(a), Kind::Constant(b)) => a == b,
+            _ => false,
+        }
     }
 
     pub fn as_constant(&self) -> Option<&ArrayRef> {
@@ -170,6 +194,8 @@ impl Node {
 pub struct Compiler<'b> {
     bindings: &'b Bindings,
     shared: HashMap<VariableId, Arc<Node>>,
+    /// The calls compiled so far, by what their arguments read and by the addresses of those that are calls too.
+    calls: HashMap<(Vec<Slot>, Vec<usize>), Vec<Arc<Node>>>,
     pub subqueries: Vec<Relation>,
     /// The parameters that are columns, and not constants.
     varying: Vec<usize>,
@@ -181,6 +207,7 @@ impl<'b> Compiler<'b> {
         Self {
             bindings,
             shared: HashMap::default(),
+            calls: HashMap::default(),
             subqueries: Vec::new(),
             varying: Vec::new(),
             has_folded_random: false,
@@ -226,7 +253,7 @@ impl<'b> Compiler<'b> {
                 if !self.shared.contains_key(&shared.id) {
                     let mut node = self.compile(&shared.value)?;
                     if let Some(value) = node.as_constant().filter(|_| expr.is_random()) {
-                        let mut drawn = self.bindings.drawn.lock().unwrap_or_else(PoisonError::into_inner);
+                        let mut drawn = lock(&self.bindings.drawn);
                         node = Node::constant(drawn.entry(shared.id).or_insert_with(|| value.clone()).clone(), ty);
                     }
                     self.shared.insert(shared.id, node);
@@ -234,12 +261,11 @@ impl<'b> Compiler<'b> {
                 return Ok(self.shared[&shared.id].clone());
             }
             ExprKind::Let { variable, value, body } => {
-                let kind = Kind::Let {
-                    variable: Slot::Variable(*variable),
-                    value: self.compile(value)?,
-                    body: self.compile(body)?,
-                };
-                return Ok(Node::new(kind, ty).folded());
+                let (variable, body) = (Slot::Variable(*variable), self.compile(body)?);
+                if !body.slots.contains(&variable) {
+                    return Ok(body);
+                }
+                return Ok(Node::new(Kind::Let { variable, value: self.compile(value)?, body }, ty).folded());
             }
             ExprKind::Lambda { parameters, body } => Kind::Lambda {
                 parameters: parameters.iter().copied().map(Slot::Variable).collect(),
@@ -258,10 +284,29 @@ impl<'b> Compiler<'b> {
                 let args: Vec<_> = args.iter().map(|arg| self.compile(arg)).try_collect()?;
                 let reads_a_row = |arg: &Arc<Node>| arg.slots.iter().any(|slot| !matches!(slot, Slot::Variable(_)));
                 self.has_folded_random |= function.is_random() && !args.iter().any(reads_a_row);
-                return Ok(simplified_call(*function, args, ty));
+                return Ok(self.first_alike(simplified_call(*function, args, ty)));
             }
         };
         Ok(Node::new(kind, ty))
+    }
+
+    /// The node, or an earlier one that computes the same.
+    fn first_alike(&mut self, node: Arc<Node>) -> Arc<Node> {
+        let Some((function, args)) = node.as_call().filter(|(function, _)| !function.is_random()) else { return node };
+        let calls = args.iter().filter(|arg| arg.as_call().is_some()).map(|arg| Arc::as_ptr(arg).addr());
+        let candidates = self.calls.entry((node.slots.clone(), calls.collect())).or_default();
+        let is_alike = |other: &&Arc<Node>| {
+            other.as_call().is_some_and(|(own, others)| {
+                (own, &other.ty, others.len()) == (function, &node.ty, args.len())
+                    && others.iter().zip(args).all(|(a, b)| Arc::ptr_eq(a, b) || a.is_same_leaf(b))
+            })
+        };
+        if let Some(first) = candidates.iter().find(is_alike) {
+            first.is_repeated.store(true, Ordering::Relaxed);
+            return first.clone();
+        }
+        candidates.extend((candidates.len() < MAX_CANDIDATES).then(|| node.clone()));
+        node
     }
 
     /// The values of expressions that read no row, as one array.

@@ -195,7 +195,7 @@ impl Stage {
             }
             Self::Project(outputs) => {
                 let values = outputs.iter().map(|(slot, node)| Ok((*slot, node.evaluate(&frame)?)));
-                Ok(Frame { rows: frame.rows, values: values.collect::<Result<_>>()? })
+                Ok(Frame::of(frame.rows, values.collect::<Result<_>>()?))
             }
             Self::Flatten { list, item, kept } => {
                 let lists = kernel::compact(&list.evaluate(&frame)?.expand(frame.rows)?)?;
@@ -207,7 +207,7 @@ impl Stage {
                 let (items, layout) =
                     (value.evaluate(&frame)?.expand(frame.rows)?, DataType::new_list(value.layout.clone(), true));
                 let list = kernel::list_of(&layout, [frame.rows], items, Some(vec![frame.rows > 0].into()))?;
-                Ok(Frame { rows: 1, values: [(*slot, Datum::rows(list))].into_iter().collect() })
+                Ok(Frame::of(1, [(*slot, Datum::rows(list))].into_iter().collect()))
             }
             Self::Sort(keys, kept) => {
                 let column = |(key, options): &(Arc<Node>, SortOptions)| {

@@ -4,6 +4,7 @@
 
 use crate::compile::{Kind, Node, Slot};
 use crate::kernel::{self, Call, Datum};
+use crate::known::Known;
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, UInt32Array, new_empty_array, new_null_array};
 use arrow::buffer::BooleanBuffer;
 use arrow::compute::kernels::boolean::{and_kleene, or_kleene};
@@ -11,6 +12,7 @@ use arrow::compute::{interleave, kernels::zip::zip};
 use foldhash::HashMap;
 use itertools::Itertools;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use weir_types::{Result, bail, error};
 use weir_yql::{Function, ListFn, limits};
 
@@ -19,11 +21,16 @@ use weir_yql::{Function, ListFn, limits};
 pub struct Frame {
     pub rows: usize,
     pub values: HashMap<Slot, Datum>,
+    known: Arc<Known>,
 }
 
 impl Frame {
     pub fn new(rows: usize) -> Self {
-        Self { rows, values: HashMap::default() }
+        Self::of(rows, HashMap::default())
+    }
+
+    pub fn of(rows: usize, values: HashMap<Slot, Datum>) -> Self {
+        Self { rows, values, known: Arc::default() }
     }
 
     /// The frame of `rows` rows that `pick` makes of each of these slots, where it has them.
@@ -32,11 +39,20 @@ impl Frame {
         let values = present.map(|(slot, value)| {
             Ok((slot, if value.is_scalar { value.clone() } else { Datum::rows(pick(&value.array)?) }))
         });
-        Ok(Self { rows, values: values.collect::<Result<_>>()? })
+        Ok(Self::of(rows, values.collect::<Result<_>>()?))
     }
 
     pub fn take(&self, slots: &[Slot], rows: &UInt32Array) -> Result<Self> {
-        self.map(slots, rows.len(), |array| kernel::take(array, rows))
+        let is_each_row = |rows: &[u32]| rows.iter().zip(0..).fold(true, |so_far, (row, at)| so_far & (*row == at));
+        if rows.len() == self.rows && is_each_row(rows.values()) {
+            return self.narrowed(slots);
+        }
+        Ok(Self { known: self.known.picked(rows), ..self.map(slots, rows.len(), |array| kernel::take(array, rows))? })
+    }
+
+    /// The same rows, with only these slots.
+    fn narrowed(&self, slots: &[Slot]) -> Result<Self> {
+        Ok(Self { known: self.known.clone(), ..self.map(slots, self.rows, |array| Ok(array.clone()))? })
     }
 }
 
@@ -87,6 +103,7 @@ impl Node {
                 let value = self.compute(&frame.map(&self.slots, 1, |array| Ok(array.slice(0, 1)))?)?;
                 Ok(self.settled.get_or_init(|| Datum::scalar(value.array)).clone())
             }
+            _ if self.is_repeated.load(Ordering::Relaxed) => frame.known.value(self, || self.compute(frame)),
             _ => self.compute(frame),
         }
     }
@@ -94,7 +111,7 @@ impl Node {
     fn compute(&self, frame: &Frame) -> Result<Datum> {
         limits::with_stack(|| match &self.kind {
             Kind::Let { variable, value, body } => {
-                let mut inner = frame.map(&body.slots, frame.rows, |array| Ok(array.clone()))?;
+                let mut inner = frame.narrowed(&body.slots)?;
                 inner.values.insert(*variable, value.evaluate(frame)?);
                 body.evaluate(&inner)
             }
@@ -107,7 +124,7 @@ impl Node {
             Kind::Call { function, args, memo } => {
                 let values: Vec<_> = args.iter().map(|arg| arg.evaluate(frame)).try_collect()?;
                 let is_scalar = values.iter().all(|value| value.is_scalar) && !function.is_random();
-                let call = Call::new(self, args, values, if is_scalar { 1 } else { frame.rows }, memo);
+                let call = Call::new(self, args, values, if is_scalar { 1 } else { frame.rows }, memo, &frame.known);
                 Ok(Datum { array: call.run(*function)?, is_scalar })
             }
             _ => bail!(Internal, "a lambda has no value"),
@@ -205,7 +222,9 @@ impl Node {
     /// Evaluates a lambda. `rows` says which row of the frame each row of the arguments belongs to.
     fn apply(&self, frame: &Frame, rows: &UInt32Array, args: &[ArrayRef]) -> Result<ArrayRef> {
         let Kind::Lambda { parameters, body } = &self.kind else { bail!(Internal, "this is not a lambda") };
-        let mut inner = Frame { rows: args[0].len(), ..frame.take(&self.slots, rows)? };
+        // What is known with one set of arguments does not hold for the next, so it is kept apart from the frame's.
+        let known = if rows.len() == args[0].len() { frame.known.picked(rows) } else { Arc::default() };
+        let mut inner = Frame { rows: args[0].len(), known, ..frame.take(&self.slots, rows)? };
         inner.values.extend(parameters.iter().copied().zip(args.iter().cloned().map(Datum::rows)));
         body.evaluate(&inner)?.expand(inner.rows)
     }
@@ -215,7 +234,7 @@ impl Node {
         let captures = args[1].slots.iter().any(|slot| frame.values.get(slot).is_some_and(|value| !value.is_scalar));
         let parents = if captures { kernel::parents(&lists) } else { UInt32Array::from(Vec::<u32>::new()) };
         let items = args[1].apply(frame, &parents, &[lists.values().clone()])?;
-        Ok(Datum::rows(kernel::list_of(&self.layout, lists.offsets().lengths(), items, lists.nulls().cloned())?))
+        Ok(Datum::rows(kernel::with_items(&self.layout, &lists, items)?))
     }
 
     /// Takes the first item of every list, then the second, and so on.

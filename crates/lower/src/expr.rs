@@ -6,6 +6,7 @@
 use crate::compile::{Kind, Node, Slot, Test};
 use crate::evaluate::Frame;
 use crate::kernel::{self, Datum};
+use crate::known::LastBatches;
 use crate::to_datafusion;
 use arrow::array::Array;
 use arrow::datatypes::DataType;
@@ -32,13 +33,16 @@ const OPERATORS: [(Comparison, Operator); 6] = [
     (Comparison::Ge, Operator::GtEq),
 ];
 
-/// Gives the expression that reads a slot.
-pub type Inputs<'a> = &'a mut dyn FnMut(Slot) -> Result<Expr>;
+pub struct Inputs<'a> {
+    /// Gives the expression that reads a slot.
+    pub read: &'a mut dyn FnMut(Slot) -> Result<Expr>,
+    pub batches: Arc<LastBatches>,
+}
 
-pub fn lower(node: &Arc<Node>, inputs: Inputs, depth: usize) -> Result<Expr> {
+pub fn lower(node: &Arc<Node>, inputs: &mut Inputs, depth: usize) -> Result<Expr> {
     let (function, args) = match &node.kind {
         Kind::Constant(value) if !node.layout.is_nested() => return Ok(lit(ScalarValue::try_from_array(value, 0)?)),
-        Kind::Slot(slot) => return inputs(*slot),
+        Kind::Slot(slot) => return (inputs.read)(*slot),
         Kind::Call { function, args, .. } if !node.is_fragile && depth < MAX_DEPTH && args.len() <= MAX_OPERANDS => {
             (*function, args)
         }
@@ -79,12 +83,13 @@ pub fn lower(node: &Arc<Node>, inputs: Inputs, depth: usize) -> Result<Expr> {
 }
 
 /// A `pinned` expression is neither moved nor copied by the optimiser.
-pub fn opaque(node: &Arc<Node>, inputs: Inputs, pinned: bool) -> Result<Expr> {
-    let mut args: Vec<_> = node.slots.iter().map(|slot| inputs(*slot)).try_collect()?;
+pub fn opaque(node: &Arc<Node>, inputs: &mut Inputs, pinned: bool) -> Result<Expr> {
+    let mut args: Vec<_> = node.slots.iter().map(|slot| (inputs.read)(*slot)).try_collect()?;
     args.extend(args.is_empty().then(|| lit(true)));
     let name = node.as_call().map_or("Value".to_owned(), |(function, _)| format!("{function:?}"));
     let signature = Signature::any(args.len(), if pinned { Volatility::Volatile } else { Volatility::Immutable });
-    Ok(ScalarUDF::new_from_impl(Fragment { node: node.clone(), name, signature }).call(args))
+    Ok(ScalarUDF::new_from_impl(Fragment { node: node.clone(), name, signature, batches: inputs.batches.clone() })
+        .call(args))
 }
 
 /// Reads one conjunct of a filter that was pushed down to a scan, as the name of a column and its test.
@@ -117,6 +122,7 @@ struct Fragment {
     node: Arc<Node>,
     name: String,
     signature: Signature,
+    batches: Arc<LastBatches>,
 }
 
 impl ScalarUDFImpl for Fragment {
@@ -133,14 +139,15 @@ impl ScalarUDFImpl for Fragment {
     }
 
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
-        let mut frame = Frame::new(call.number_rows);
+        let mut values = Vec::new();
         for (slot, arg) in self.node.slots.iter().zip(call.args) {
             let value = match arg {
                 ColumnarValue::Array(array) => Datum::rows(array),
                 ColumnarValue::Scalar(value) => Datum::scalar(value.to_array()?),
             };
-            frame.values.insert(*slot, value);
+            values.push((*slot, value));
         }
+        let frame = self.batches.frame(call.number_rows, values);
         let value = self.node.evaluate(&frame).and_then(|value| value.expand(frame.rows));
         Ok(ColumnarValue::Array(value.map_err(to_datafusion)?))
     }

@@ -10,6 +10,7 @@ mod direct;
 mod evaluate;
 mod expr;
 mod kernel;
+mod known;
 mod narrow;
 mod per_set;
 mod plan;

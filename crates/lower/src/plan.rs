@@ -5,7 +5,8 @@
 
 use crate::aggregate::{aggregate_call, group, sort_key, window_function};
 use crate::compile::{Bindings, Compiler, Node, Slot};
-use crate::expr::{self, MAX_OPERANDS};
+use crate::expr::{self, Inputs, MAX_OPERANDS};
+use crate::known::LastBatches;
 use crate::{Direct, from_datafusion, to_datafusion};
 use datafusion::catalog::{MemTable, TableProvider};
 use datafusion::common::{Column, NullEquality, Result, TableReference, UnnestOptions, internal_err};
@@ -28,7 +29,13 @@ const BATCH_ROWS: usize = 8192;
 
 /// A plan for one run: constants, parameters and the clock are fixed in it.
 pub fn logical_plan(relation: &Relation, bindings: &Bindings, tables: Tables) -> weir_types::Result<LogicalPlan> {
-    let mut planner = Planner { compiler: Compiler::new(bindings), tables, subqueries: HashMap::default(), names: 0 };
+    let mut planner = Planner {
+        compiler: Compiler::new(bindings),
+        tables,
+        subqueries: HashMap::default(),
+        names: 0,
+        batches: Arc::default(),
+    };
     let names = relation.fields.iter().map(|field| field.name.clone()).collect_vec();
     planner.plan(relation).and_then(|rows| rows.select(&relation.fields, names)).map_err(from_datafusion)
 }
@@ -38,6 +45,7 @@ struct Planner<'a> {
     tables: Tables<'a>,
     subqueries: HashMap<usize, Expr>,
     names: usize,
+    batches: Arc<LastBatches>,
 }
 
 /// A plan, which may have more columns than its relation.
@@ -189,11 +197,16 @@ impl Planner<'_> {
     /// The expression, and its size once the optimiser has copied its inputs into it.
     fn lower(&mut self, rows: &Rows, node: &Arc<Node>) -> Result<(Expr, usize)> {
         let mut size = 0;
-        let expr = expr::lower(node, &mut |slot| self.input(rows, slot, &mut size), 0)?;
+        let expr = expr::lower(
+            node,
+            &mut Inputs { batches: self.batches.clone(), read: &mut |slot| self.input(rows, slot, &mut size) },
+            0,
+        )?;
         if size <= MAX_COPIED_SIZE {
             return Ok((expr, size + usize::from(node.as_call().is_some())));
         }
-        Ok((expr::opaque(node, &mut |slot| self.input(rows, slot, &mut size), true)?, 1))
+        let mut inputs = Inputs { batches: self.batches.clone(), read: &mut |slot| self.input(rows, slot, &mut size) };
+        Ok((expr::opaque(node, &mut inputs, true)?, 1))
     }
 
     fn input(&mut self, rows: &Rows, slot: Slot, size: &mut usize) -> Result<Expr> {

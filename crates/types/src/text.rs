@@ -5,6 +5,7 @@
 
 mod formatter;
 mod json;
+mod json_scanner;
 mod number;
 mod print;
 mod time;
@@ -12,6 +13,7 @@ mod value;
 
 pub use formatter::Formatter;
 pub use json::{is_json, normalize_json};
+pub use json_scanner::JsonScanner;
 pub use number::{DECIMAL_INF, DECIMAL_NAN, Digits, parse_decimal, parse_float};
 pub use print::{
     Out, push_date, push_datetime, push_decimal, push_float, push_i64, push_interval, push_timestamp, push_u64,

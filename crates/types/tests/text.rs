@@ -92,3 +92,31 @@ proptest! {
         prop_assert_eq!(text::civil_from_days(days), (date.year(), date.month(), date.day()));
     }
 }
+
+#[test]
+fn json_is_what_another_parser_accepts() {
+    #[rustfmt::skip]
+    const PIECES: [&[u8]; 24] = [
+        b"{", b"}", b"[", b"]", b",", b":", b" ", b"\"", b"\\", b"0", b"12345678901234567", b"-", b".", b"e", b"+", b"null",
+        b"\"k\":", b"\\u00e", b"\xc3", b"\xa9", b"\n", b"\x0c", b"tru", b"\"a long string of some length\"",
+    ];
+    let deep = format!("{}1{}", "[{\"a\":".repeat(70), "}]".repeat(70));
+    let valid =
+        [r#" {"a": [1.5e-3, -0, true, {}], "é\n\u00e9": "more than sixteen bytes, é"} "#, "[[], 10]", "7", &deep];
+    let mut state = 1u64;
+    let mut below = |limit: usize| {
+        state = state.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
+        (state >> 33) as usize % limit
+    };
+    for round in 0..20_000 {
+        let mut text = valid[round % valid.len()].as_bytes().to_vec();
+        for _ in 0..below(3) {
+            let at = below(text.len() + 1);
+            let piece = if below(4) == 0 { b"" } else { PIECES[below(PIECES.len())] };
+            text.splice(at..text.len().min(at + below(2)), piece.iter().copied());
+        }
+        let expected =
+            str::from_utf8(&text).is_ok_and(|text| serde_json::from_str::<serde::de::IgnoredAny>(text).is_ok());
+        assert_eq!(weir_types::text::is_json(&text), expected, "{}", text.escape_ascii());
+    }
+}

@@ -193,7 +193,14 @@ pub fn low_bits(array: &ArrayRef) -> Result<Int64Array> {
 }
 
 pub fn bit_cast(array: &ArrayRef, layout: &DataType) -> Result<ArrayRef> {
+    if array.data_type() == layout {
+        return Ok(array.clone());
+    }
     let wide = low_bits(array)?;
+    if *layout == DataType::UInt64 {
+        let (_, values, nulls) = wide.into_parts();
+        return Ok(Arc::new(PrimitiveArray::<UInt64Type>::new(values.into_inner().into(), nulls)));
+    }
     Ok(with_integer!(layout, T => Arc::new(wide.unary::<_, T>(|value| value as <T as ArrowPrimitiveType>::Native))))
 }
 
@@ -238,15 +245,25 @@ pub fn abs(call: &Call) -> Result<ArrayRef> {
 /// The sum of each list, in the type of its items; NULL if it has none.
 pub fn list_sum(call: &Call) -> Result<ArrayRef> {
     let lists = nested::compact(&call.array(0)?)?;
-    let spans = (0..call.rows).map(|row| nested::span(&lists, row));
     if call.ty.is_float() {
+        let spans = (0..call.rows).map(|row| nested::span(&lists, row));
         let items = Datum::rows(lists.values().clone()).reals()?;
         let sums: arrow::array::Float64Array =
             spans.map(|span| span.filter_map(|item| items.get(item)).reduce(|a, b| a + b)).collect();
         return Ok(arrow::compute::cast(&sums, call.layout)?);
     }
-    let items = Datum::rows(lists.values().clone()).cells(low_bits(lists.values())?);
-    let sums: Int64Array =
-        spans.map(|span| span.filter_map(|item| items.get(item)).reduce(i64::wrapping_add)).collect();
+    // Differences of running totals, which need no branch for the end of each list.
+    let lists = nested::without_null_items(&(Arc::new(lists) as ArrayRef))?;
+    let (lists, mut total) = (lists.as_list::<i32>(), 0i64);
+    let mut totals = vec![0];
+    totals.extend(low_bits(lists.values())?.values().iter().map(|item| {
+        total = total.wrapping_add(*item);
+        total
+    }));
+    let sums: Int64Array = super::datum::collect(call.rows, |row| {
+        Some(nested::span(lists, row))
+            .filter(|span| !span.is_empty())
+            .map(|span| totals[span.end].wrapping_sub(totals[span.start]))
+    });
     bit_cast(&(Arc::new(sums) as ArrayRef), call.layout)
 }

@@ -3,7 +3,9 @@
 use super::arithmetic::bit_cast;
 use super::datum::{as_bytes, counts};
 use super::nested::{compact, item_field, just, list_of, member, present, struct_of, with_nulls, without_null_items};
-use super::{Call, time, write_strings};
+use super::views::as_utf8;
+use super::{Call, Datum, from_text, time, write_strings};
+use crate::known::lock;
 use arrow::array::{Array, ArrayRef, AsArray, Decimal128Array, Int64Array, StringViewArray, new_null_array};
 use arrow::buffer::NullBuffer;
 use arrow::compute::cast as arrow_cast;
@@ -15,7 +17,15 @@ use weir_types::{Result, bail, error};
 use weir_yql::TypeClass;
 
 pub fn call(call: &Call, must_fit: bool) -> Result<ArrayRef> {
-    convert(&call.array(0)?, &call.nodes[0].ty, call.full_type, must_fit)
+    let values = call.array(0)?;
+    if call.arg_type(0).is_string() && *call.ty == Json {
+        // One pass checks the documents, and finds their members for the calls that will read them.
+        let documents = lock(&call.known.json).validate(&as_bytes(&values))?;
+        if !must_fit || documents.null_count() == values.null_count() {
+            return Ok(documents);
+        }
+    }
+    convert(&values, &call.nodes[0].ty, call.full_type, must_fit)
 }
 
 pub fn cast(array: &ArrayRef, from: &YqlType, to: &YqlType) -> Result<ArrayRef> {
@@ -44,7 +54,7 @@ fn convert(array: &ArrayRef, from: &YqlType, to: &YqlType, must_fit: bool) -> Re
             return list_of(&layout, lists.offsets().lengths(), none, lists.nulls().cloned());
         }
         let items = convert(lists.values(), &from_item, &to_item, must_fit)?;
-        let lists = list_of(&layout, lists.offsets().lengths(), items, lists.nulls().cloned())?;
+        let lists = super::with_items(&layout, &lists, items)?;
         let lists = if to_item.is_nullable() { lists } else { without_null_items(&lists)? };
         return match (own, other) {
             // Keys that differed may have become equal.
@@ -89,8 +99,13 @@ fn primitive(array: &ArrayRef, from: &YqlType, to: &YqlType) -> Result<ArrayRef>
     Ok(match (from, to) {
         (_, String | Yson) if is_text => Arc::new(as_bytes(array)),
         (Utf8 | Json | JsonDocument | DyNumber, Utf8) | (JsonDocument, Json) => array.clone(),
-        (_, Utf8) if is_text && let Ok(valid) = as_bytes(array).to_string_view() => Arc::new(valid),
-        _ if is_text => text::parse_array(to, as_bytes(array).iter())?,
+        (_, Utf8) if is_text && let Some(valid) = as_utf8(as_bytes(array)) => valid,
+        (_, Utf8 | Json) if is_text => text::parse_array(to, as_bytes(array).iter())?,
+        _ if is_text => {
+            let texts = Datum::rows(array.clone()).bytes();
+            let by_rules = &mut |row| text::parse(to, texts.get(row)?).ok();
+            from_text::read(to, (&texts.array, array.len()), |row| texts.text(row), by_rules)?
+        }
         (_, String | Utf8) => {
             let formatter = Formatter::new(from, array)?;
             write_strings(array.len(), &to.arrow_type(), |row, out| {

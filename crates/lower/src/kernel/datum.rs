@@ -1,12 +1,15 @@
 //! The value of an expression for a batch, and typed views of it for kernels that go row by row.
 
+use super::views::Text;
 use arrow::array::{
-    Array, ArrayAccessor, ArrayRef, AsArray, BinaryViewArray, BooleanArray, Float64Array, Int64Array,
-    NullBufferBuilder, UInt32Array,
+    Array, ArrayAccessor, ArrayRef, ArrowPrimitiveType, AsArray, BinaryViewArray, BooleanArray, BooleanBufferBuilder,
+    Float64Array, Int64Array, PrimitiveArray, UInt32Array,
 };
-use arrow::buffer::BooleanBuffer;
+use arrow::buffer::{BooleanBuffer, NullBuffer};
 use arrow::compute::cast;
-use arrow::datatypes::{DataType, Date32Type, Int64Type, UInt64Type};
+use arrow::datatypes::{
+    DataType, Date32Type, Int64Type, TimeUnit, TimestampMicrosecondType, TimestampSecondType, UInt64Type,
+};
 use weir_types::Result;
 
 #[derive(Clone)]
@@ -23,13 +26,26 @@ pub struct Cells<A> {
 }
 
 impl<A: Array> Cells<A> {
-    #[inline]
+    #[inline(always)]
+    pub fn is_valid(&self, row: usize) -> bool {
+        self.array.is_valid(row & self.mask)
+    }
+
+    #[inline(always)]
     pub fn get<'a>(&'a self, row: usize) -> Option<<&'a A as ArrayAccessor>::Item>
     where
         &'a A: ArrayAccessor,
     {
         let row = row & self.mask;
         self.array.is_valid(row).then(|| (&self.array).value(row))
+    }
+}
+
+impl Cells<BinaryViewArray> {
+    #[inline(always)]
+    pub fn text(&self, row: usize) -> Option<Text<'_>> {
+        let row = row & self.mask;
+        self.array.is_valid(row).then(|| Text::of(&self.array, row))
     }
 }
 
@@ -72,6 +88,11 @@ impl Datum {
         self.cells(as_bytes(&self.array))
     }
 
+    /// The same, with more bytes after a short constant, so that it too is read as a whole block.
+    pub fn padded_bytes(&self) -> Result<Cells<BinaryViewArray>> {
+        Ok(self.cells(as_bytes(&if self.is_scalar { self.expand(2)? } else { self.array.clone() })))
+    }
+
     pub fn bools(&self) -> Cells<BooleanArray> {
         self.cells(self.array.as_boolean().clone())
     }
@@ -107,19 +128,43 @@ pub fn counts(array: &ArrayRef) -> Result<Int64Array> {
         layout if layout.is_integer() => super::arithmetic::low_bits(array)?,
         DataType::Date32 => array.as_primitive::<Date32Type>().unary(i64::from),
         DataType::Struct(_) => counts(&super::nested::member(array, 0)?)?,
+        DataType::Timestamp(TimeUnit::Second, _) => array.as_primitive::<TimestampSecondType>().reinterpret_cast(),
+        DataType::Timestamp(..) => array.as_primitive::<TimestampMicrosecondType>().reinterpret_cast(),
         _ => cast(array, &DataType::Int64)?.as_primitive::<Int64Type>().clone(),
     })
 }
 
+/// The validity of `rows` rows, of which these are NULL.
+pub fn nulls_at(nulls: &[usize], rows: usize) -> Option<NullBuffer> {
+    let mut validity = BooleanBufferBuilder::new(if nulls.is_empty() { return None } else { rows });
+    validity.append_n(rows, true);
+    nulls.iter().for_each(|row| validity.set_bit(*row, false));
+    Some(validity.finish().into())
+}
+
 #[inline(always)]
-pub fn collect_counts(rows: usize, mut row: impl FnMut(usize) -> Option<i64>) -> Int64Array {
-    let mut nulls = NullBufferBuilder::new(rows);
-    let values: Vec<_> = (0..rows)
-        .map(|index| {
-            let count = row(index);
-            nulls.append(count.is_some());
-            count.unwrap_or(0)
+pub fn collect<T: ArrowPrimitiveType>(
+    rows: usize,
+    mut row: impl FnMut(usize) -> Option<T::Native>,
+) -> PrimitiveArray<T> {
+    let (mut values, mut nulls) = (vec![T::Native::default(); rows], Vec::new());
+    for (index, value) in values.iter_mut().enumerate() {
+        match row(index) {
+            Some(own) => *value = own,
+            None => nulls.push(index),
+        }
+    }
+    PrimitiveArray::new(values.into(), nulls_at(&nulls, rows))
+}
+
+#[inline(always)]
+pub fn collect_bools(rows: usize, mut row: impl FnMut(usize) -> Option<bool>) -> BooleanArray {
+    let mut nulls = Vec::new();
+    let values = BooleanBuffer::collect_bool(rows, |index| {
+        row(index).unwrap_or_else(|| {
+            nulls.push(index);
+            false
         })
-        .collect();
-    Int64Array::new(values.into(), nulls.finish())
+    });
+    BooleanArray::new(values, nulls_at(&nulls, rows))
 }

@@ -1,16 +1,18 @@
 //! SQL/JSON and Yson kernels: JSON text to typed arrays, and back.
 
 use super::datum::as_bytes;
-use super::json_path::{Item, evaluate};
+use super::json_index::Member;
+use super::json_path::{Item, evaluate, plain_steps};
 use super::json_text::{self as json, kind};
+use super::json_walk::{Step, Walk, plain_text};
 use super::nested::{self, list_of, span, struct_of};
-use super::{Call, write_strings};
+use super::{Call, from_text, write_strings};
 use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::buffer::NullBuffer;
 use itertools::Itertools;
 use std::borrow::Cow;
 use weir_types::text::{self, Formatter, Value};
-use weir_types::{Result, YqlType, error};
+use weir_types::{Column, Result, YqlType, error};
 use weir_yql::{JsonFn, JsonPath, Outcome, Route, TypeClass, Wrapper};
 
 pub fn run(call: &Call, function: JsonFn) -> Result<ArrayRef> {
@@ -18,9 +20,9 @@ pub fn run(call: &Call, function: JsonFn) -> Result<ArrayRef> {
     let node = |row| documents.get(row).map(<[u8]>::trim_ascii);
     match function {
         JsonFn::Exists { on_error } => {
-            select(call, Outcome::Default, on_error, |found| Ok(Some(Some(Value::Bool(!found.is_empty())))))
+            select(call, false, Outcome::Default, on_error, |found| Ok(Some(Some(Value::Bool(!found.is_empty())))))
         }
-        JsonFn::Value { on_empty, on_error, any_scalar } => select(call, on_empty, on_error, |found| {
+        JsonFn::Value { on_empty, on_error, any_scalar } => select(call, true, on_empty, on_error, |found| {
             let Some(item) = found.pop() else { return Ok(None) };
             match (found.is_empty(), kind(&item)) {
                 (false, _) => Err("the path finds more than one value"),
@@ -35,7 +37,7 @@ pub fn run(call: &Call, function: JsonFn) -> Result<ArrayRef> {
                 }
             }
         }),
-        JsonFn::Query { on_empty, on_error, wrapper } => select(call, on_empty, on_error, |found| {
+        JsonFn::Query { on_empty, on_error, wrapper } => select(call, false, on_empty, on_error, |found| {
             let mut text = Vec::new();
             match (wrapper, &found[..]) {
                 (Wrapper::Never | Wrapper::IfNeeded, [item]) if matches!(kind(item), b'[' | b'{') => {
@@ -47,19 +49,7 @@ pub fn run(call: &Call, function: JsonFn) -> Result<ArrayRef> {
             }
             Ok(Some(Some(Value::Bytes(text.into()))))
         }),
-        JsonFn::Extract { route, strict, auto_convert } => {
-            let (keys, reader) = (call.args[call.args.len() - 1].bytes(), Reader { call, strict, auto_convert });
-            let nodes = (0..call.rows).map(|row| match route {
-                Route::Here => node(row),
-                Route::Key => reader.child(node(row)?, keys.get(row)?),
-                Route::Path => keys
-                    .get(row)?
-                    .split(|byte| *byte == b'/')
-                    .skip(1)
-                    .try_fold(node(row)?, |node, key| reader.child(node, key)),
-            });
-            reader.read(&nodes.collect_vec(), call.ty)
-        }
+        JsonFn::Extract { route, strict, auto_convert } => extract(Reader { call, strict, auto_convert }, route),
         JsonFn::Kind => call.each_string(|row, out| node(row).map(|node| out.push(kind(node)))),
         JsonFn::Length { strict } => call.each_integer(|row| match node(row)? {
             node if matches!(kind(node), b'[' | b'{') => {
@@ -91,41 +81,74 @@ fn owned(value: Value) -> Value<'static> {
 /// What a SQL/JSON function makes of what its path finds: an error, nothing (ON EMPTY), or a value that may be NULL.
 type Selection<'t> = std::result::Result<Option<Option<Value<'t>>>, &'static str>;
 
+/// `reads_scalar` says that `finish` gives the value of the one scalar that it is given.
 fn select(
     call: &Call,
+    reads_scalar: bool,
     on_empty: Outcome,
     on_error: Outcome,
     finish: impl for<'t> Fn(&mut Vec<Item<'t>>) -> Selection<'t>,
 ) -> Result<ArrayRef> {
-    let [documents, paths, variables] = [0, 1, 2].map(|index| call.args[index].bytes());
-    let path = call.memo.get_or_try(|| JsonPath::parse(&String::from_utf8_lossy(paths.get(0).unwrap_or_default())))?;
-    let (mut found, mut places) = (Vec::new(), Vec::with_capacity(call.rows));
-    let mut values = (0..call.rows).map(|row| {
+    let [paths, variables] = [1, 2].map(|index| call.args[index].bytes());
+    let parsed = call.memo.get_or_try(|| {
+        JsonPath::parse(&String::from_utf8_lossy(paths.get(0).unwrap_or_default()))
+            .map(|path| (plain_steps(&path.expr), path))
+    })?;
+    let (walk, path) = (Walk::new(call, parsed.0.as_deref()), &parsed.1);
+    let (mut found, mut defaults, mut members) = (Vec::new(), Vec::new(), walk.members());
+    let mut by_rules = |row| {
+        let document = walk.documents.get(row)?;
         found.clear();
-        let selection = match documents.get(row) {
-            Some(document) => {
-                evaluate(&path, document.trim_ascii(), variables.get(row).unwrap_or_default(), &mut found)
-                    .and_then(|()| finish(&mut found))
+        let searched = match members(row) {
+            Some(Member::Node { node, .. }) => Ok(found.push(node.bytes().into())),
+            Some(Member::Absent) if !path.is_strict => Ok(()),
+            _ => evaluate(path, document.trim_ascii(), variables.get(row).unwrap_or_default(), &mut found),
+        };
+        match searched.and_then(|()| finish(&mut found)) {
+            Ok(Some(value)) => return value,
+            Ok(None) if on_empty == Outcome::Default => defaults.push((row, 1)),
+            Err(_) if on_error == Outcome::Default => defaults.push((row, 2)),
+            failure => {
+                call.check(Err(error!(Query, "in SQL/JSON, {}", failure.err().unwrap_or("the path finds nothing"))))?
             }
-            None => Ok(Some(None)),
-        };
-        let (source, value) = match selection {
-            Ok(Some(value)) => (0, value),
-            Ok(None) if on_empty == Outcome::Default => (1, None),
-            Err(_) if on_error == Outcome::Default => (2, None),
-            failure => (
-                0,
-                call.check(Err(error!(Query, "in SQL/JSON, {}", failure.err().unwrap_or("the path finds nothing")))),
-            ),
-        };
-        places.push((source, if source == 0 { row } else { row & call.args[2 + source].mask() }));
-        value
-    });
-    let values = text::array_of(call.ty, &mut values)?;
-    if call.args[3..].iter().all(|default| default.array.null_count() == default.array.len()) {
+        }
+        None
+    };
+    let (mut members, plain) = (walk.members(), plain_text(call.ty));
+    let quick = |row| if reads_scalar { plain(members(row)?) } else { None };
+    let values = from_text::read(call.ty, (&walk.documents.array, call.rows), quick, &mut by_rules)?;
+    if defaults.is_empty() || call.args[3..].iter().all(|default| default.array.null_count() == default.array.len()) {
         return Ok(values);
     }
+    let mut places = (0..call.rows).map(|row| (0, row)).collect_vec();
+    defaults.into_iter().for_each(|(row, source)| places[row] = (source, row & call.args[2 + source].mask()));
     Ok(arrow::compute::interleave(&[&values, &call.args[3].array, &call.args[4].array], &places)?)
+}
+
+fn extract(reader: Reader, route: Route) -> Result<ArrayRef> {
+    let (call, ty) = (reader.call, reader.call.ty);
+    let key_arg = &call.args[call.args.len() - 1];
+    let keys = key_arg.bytes();
+    let names = |row| {
+        let path = if route == Route::Here { &[][..] } else { keys.get(row)? };
+        Some(path.split(move |byte| route == Route::Path && *byte == b'/').skip(usize::from(route != Route::Key)))
+    };
+    // A name that meets an array is a position, which only the rules know.
+    let steps = names(0).filter(|_| route == Route::Here || key_arg.is_scalar);
+    let steps = steps.map(|names| names.map(|name| Step::Name(name.into())).collect_vec());
+    let walk = Walk::new(call, steps.as_deref());
+    let mut members = walk.members();
+    let mut node = |row| match members(row) {
+        Some(Member::Node { node, .. }) => Some(node.bytes()),
+        Some(Member::Absent) => None,
+        None => names(row)?.try_fold(walk.documents.get(row)?.trim_ascii(), |node, key| reader.child(node, key)),
+    };
+    if !ty.is_primitive() || *ty == YqlType::JsonDocument {
+        return reader.read(&(0..call.rows).map(node).collect_vec(), ty);
+    }
+    let (mut members, plain) = (walk.members(), plain_text(ty));
+    let by_rules = &mut |row| reader.primitive(node(row)?, ty);
+    from_text::read(ty, (&walk.documents.array, call.rows), |row| plain(members(row)?), by_rules)
 }
 
 /// A scalar node as a primitive type, if it is of the kind for that or `any_kind` is set.
@@ -186,7 +209,9 @@ impl Reader<'_> {
     }
 
     fn primitive<'t>(&self, node: &'t [u8], ty: &YqlType) -> Option<Value<'t>> {
-        if let Some(value) = scalar(node, ty, self.auto_convert) {
+        if *ty == YqlType::Json {
+            return Some(Value::Bytes(node.into()));
+        } else if let Some(value) = scalar(node, ty, self.auto_convert) {
             return Some(value);
         }
         if !self.auto_convert || kind(node) == b'n' {
@@ -215,7 +240,6 @@ impl Reader<'_> {
         let (layout, present) =
             (ty.arrow_type(), || Some(nodes.clone().map(|node| node.is_some()).collect::<NullBuffer>()));
         match ty {
-            YqlType::Json => text::array_of(ty, &mut nodes.map(|node| Some(Value::Bytes(node?.into())))),
             YqlType::JsonDocument => text::parse_array(ty, nodes),
             _ if ty.is_primitive() => text::array_of(ty, &mut nodes.map(|node| self.primitive(node?, ty))),
             YqlType::List(item) => {
@@ -240,9 +264,7 @@ impl Reader<'_> {
             }
             YqlType::Struct(members) => {
                 let objects = of_kind(b'{');
-                let column =
-                    |name: &String| objects.iter().map(|node| json::member((*node)?, name.as_bytes())).collect();
-                self.record(ty, members.iter().map(|member| column(&member.name)).collect(), Some(&objects))
+                self.record(ty, by_name(&objects, members), Some(&objects))
             }
             YqlType::Tuple(items) => {
                 let arrays = of_kind(b'[');
@@ -278,6 +300,25 @@ impl Reader<'_> {
         }
         struct_of(&ty.arrow_type(), arrays, nulls, rows)
     }
+}
+
+/// For each of the members, its node in each object. Each object is read once.
+fn by_name<'t>(objects: &[Option<&'t [u8]>], members: &[Column]) -> Vec<Vec<Option<&'t [u8]>>> {
+    // Which member the key at each position was, in the last object.
+    let (mut columns, mut guesses) = (vec![vec![None; objects.len()]; members.len()], Vec::new());
+    for (row, object) in objects.iter().enumerate() {
+        for (position, (key, value)) in object.iter().flat_map(|object| json::members(object)).enumerate() {
+            guesses.resize(guesses.len().max(position + 1), 0);
+            let mut candidates = [guesses[position]].into_iter().chain(0..members.len());
+            if let Some(index) =
+                candidates.find(|index| members.get(*index).is_some_and(|own| json::is_key(key, own.name.as_bytes())))
+            {
+                guesses[position] = index;
+                columns[index][row].get_or_insert(value);
+            }
+        }
+    }
+    columns
 }
 
 /// Values as JSON texts; NULL is `null`.

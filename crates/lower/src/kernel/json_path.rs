@@ -2,6 +2,7 @@
 
 use super::compare::holds;
 use super::json_text::{self as json, kind};
+use super::json_walk::Step;
 use itertools::Itertools;
 use std::borrow::Cow;
 use weir_types::text::{parse_float, push_float};
@@ -23,25 +24,25 @@ struct Context<'t, 'c> {
 
 /// Appends what the path finds.
 pub fn evaluate<'t>(path: &'t JsonPath, root: &'t [u8], variables: &'t [u8], found: &mut Vec<Item<'t>>) -> Outcome<()> {
-    match follow(&path.expr, root) {
-        Some(text) => found.push(json::first_node(text).into()),
-        None => found.extend(
-            Context { is_strict: path.is_strict, root, variables, current: None, last: None }.sequence(&path.expr)?,
-        ),
-    }
-    Ok(())
+    let context = Context { is_strict: path.is_strict, root, variables, current: None, last: None };
+    context.sequence(&path.expr).map(|items| found.extend(items))
 }
 
-/// The usual path, of names and positions that are all there, followed without allocating. It gives text that starts with the node.
-fn follow<'t>(expr: &PathExpr, root: &'t [u8]) -> Option<&'t [u8]> {
-    match expr {
-        PathExpr::Root => Some(root),
-        PathExpr::Member(parent, name) => json::from_member(follow(parent, root)?, name),
-        PathExpr::Items(parent, ranges) => {
-            let [(PathExpr::Literal(position), None)] = &ranges[..] else { return None };
-            json::items(follow(parent, root)?).nth(str::from_utf8(position).ok()?.parse().ok()?)
-        }
-        _ => None,
+/// The steps of the usual path, which has only names and positions.
+pub fn plain_steps(mut expr: &PathExpr) -> Option<Vec<Step>> {
+    let mut steps = Vec::new();
+    loop {
+        let (parent, step) = match expr {
+            PathExpr::Root => return Some(steps),
+            PathExpr::Member(parent, name) => (parent, Step::Name(name.clone())),
+            PathExpr::Items(parent, ranges) => {
+                let [(PathExpr::Literal(position), None)] = &ranges[..] else { return None };
+                (parent, Step::Position(str::from_utf8(position).ok()?.parse().ok()?))
+            }
+            _ => return None,
+        };
+        steps.insert(0, step);
+        expr = parent;
     }
 }
 

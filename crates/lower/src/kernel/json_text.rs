@@ -90,11 +90,23 @@ pub fn from_member<'t>(text: &'t [u8], name: &[u8]) -> Option<&'t [u8]> {
         let next = Some(rest.trim_ascii_start()).filter(|next| next.starts_with(b"\""))?;
         let (key, after) = next.split_at(string_length(next));
         let value = after.trim_ascii_start().get(1..)?.trim_ascii_start();
-        // Escapes only shorten a key, so one that is shorter as written cannot match.
-        if key.len() >= name.len() + 2 && string(key).iter().eq(name) {
+        if is_key(key, name) {
             return Some(value);
         }
         rest = value[node_length(value)..].trim_ascii_start().strip_prefix(b",")?;
+    }
+}
+
+/// Whether a string node holds this name. Escapes only make it longer than the name, and start at a difference.
+#[inline]
+pub fn is_key(node: &[u8], name: &[u8]) -> bool {
+    let Some(inside) = node.get(1..node.len().saturating_sub(1)).filter(|inside| inside.len() >= name.len()) else {
+        return false;
+    };
+    match inside.iter().zip(name).position(|(own, wanted)| own != wanted || *own == b'\\') {
+        None if inside.len() == name.len() => true,
+        Some(at) if inside[at] == b'\\' => *string(node) == *name,
+        _ => false,
     }
 }
 

@@ -1,13 +1,17 @@
 //! Kernels on lists. They move positions, never values, and so serve items of any type.
 
 use super::cast::{digits, from_digits};
-use super::nested::{check_items, compact, item_field, just, list_of, rearrange, span, struct_of, take};
+use super::datum::collect;
+use super::nested::{
+    check_items, compact, item_field, just, list_of, parents, rearrange, span, struct_of, take, with_items,
+};
 use super::{Call, Datum, arithmetic, compare};
-use arrow::array::{Array, ArrayRef, AsArray, Float64Array, ListArray, UInt32Array, new_empty_array};
+use arrow::array::{Array, ArrayRef, AsArray, Float64Array, ListArray, UInt32Array, UInt64Array, new_empty_array};
 use arrow::buffer::NullBuffer;
 use arrow::datatypes::DataType;
 use foldhash::HashSet;
 use itertools::Itertools;
+use std::sync::Arc;
 use weir_types::{Result, YqlType, bail};
 use weir_yql::{ListFn, TypeClass};
 
@@ -22,20 +26,37 @@ pub fn run(call: &Call, function: ListFn) -> Result<ArrayRef> {
             let (lists, mask, indices) =
                 (call.args[0].array.as_list::<i32>(), call.args[0].mask(), call.args[1].integers()?);
             let item = |row| Some(span(lists, row & mask).nth(indices.get(row)?.try_into().ok()?)? as u32);
-            let items: UInt32Array = (0..call.rows).map(item).collect();
-            just(take(lists.values(), &items)?, call.ty, items.nulls().cloned())
+            let items: UInt32Array = collect(call.rows, item);
+            just(take(lists.values(), &items)?, call.ty, items.nulls().filter(|_| call.ty.is_nullable()).cloned())
         }
         ListFn::Length => {
             let lists = call.args[0].array.as_list::<i32>();
-            call.each_integer(|row| lists.is_valid(row).then(|| lists.value_length(row).into()))
+            let lengths = lists.offsets().lengths().map(|length| length as u64).collect_vec();
+            Ok(Arc::new(UInt64Array::new(lengths.into(), lists.nulls().cloned())))
+        }
+        ListFn::Positions => {
+            let lists = lists()?;
+            let parents = parents(&lists);
+            let positions =
+                parents.values().iter().zip(0..).map(|(row, item)| item - lists.offsets()[*row as usize] as u64);
+            with_items(call.layout, &lists, Arc::new(UInt64Array::from_iter_values(positions)))
         }
         ListFn::Select => {
             let lists = lists()?;
             let marks = arrow::compute::cast(keys(&lists)?.values(), &DataType::Boolean)?;
             let marks = Datum::rows(marks).truth(lists.values().len())?;
-            let lengths = (0..call.rows)
-                .map(|row| span(&lists, row))
-                .map(|span| marks.inner().count_set_bits_offset(marks.offset() + span.start, span.len()));
+            if marks.count_set_bits() == marks.len() {
+                return Ok(Arc::new(lists));
+            }
+            let mut kept_before = vec![0u32; marks.len() + 1];
+            marks
+                .iter()
+                .enumerate()
+                .for_each(|(item, is_kept)| kept_before[item + 1] = kept_before[item] + u32::from(is_kept));
+            let lengths = lists
+                .offsets()
+                .windows(2)
+                .map(|ends| (kept_before[ends[1] as usize] - kept_before[ends[0] as usize]) as usize);
             list_of(
                 call.layout,
                 lengths,
@@ -105,6 +126,7 @@ fn make(call: &Call) -> Result<ArrayRef> {
         (0..call.rows).flat_map(|row| call.args.iter().enumerate().map(move |(index, arg)| (index, row & arg.mask())));
     let items = match width {
         0 => new_empty_array(item_field(call.layout)?.data_type()),
+        1 => call.array(0)?,
         _ => arrow::compute::interleave(&call.args.iter().map(|arg| &*arg.array).collect_vec(), &places.collect_vec())?,
     };
     list_of(call.layout, vec![width; call.rows], items, None)
@@ -113,6 +135,11 @@ fn make(call: &Call) -> Result<ArrayRef> {
 fn zip(call: &Call, longest: bool) -> Result<ArrayRef> {
     let all: Vec<_> = call.arrays()?.iter().map(compact).try_collect()?;
     let nulls = all.iter().fold(None, |nulls, lists| NullBuffer::union(nulls.as_ref(), lists.nulls()));
+    if all.iter().all(|lists| lists.offsets() == all[0].offsets() && lists.nulls() == nulls.as_ref()) {
+        let members = all.iter().map(|lists| lists.values().clone()).collect();
+        let items = struct_of(item_field(call.layout)?.data_type(), members, None, all[0].values().len())?;
+        return with_items(call.layout, &all[0], items);
+    }
     let length = |row| {
         let lengths = all.iter().map(|lists| span(lists, row).len());
         if longest { lengths.max() } else { lengths.min() }.unwrap_or(0)

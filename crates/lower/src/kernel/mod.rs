@@ -8,11 +8,15 @@ mod cast;
 mod compare;
 mod datum;
 mod digest;
+mod from_text;
 mod json;
+mod json_index;
 mod json_path;
 mod json_text;
+mod json_walk;
 mod like;
 mod list;
+mod matcher;
 mod math;
 mod nested;
 mod regex;
@@ -27,11 +31,13 @@ pub use cast::{cast, digits};
 use compare::plain_nans;
 pub use compare::plain_zeros;
 pub use datum::Datum;
-pub use nested::{compact, list_of, member, parents, present, take};
+pub use json_index::JsonIndexes;
+pub use nested::{compact, list_of, member, parents, present, take, with_items};
 
 use crate::compile::Node;
-use arrow::array::{ArrayRef, AsArray, BooleanArray, Float64Array};
-use arrow::datatypes::DataType;
+use crate::known::Known;
+use arrow::array::{Array, ArrayRef, AsArray};
+use arrow::datatypes::{DataType, Float64Type};
 use std::any::Any;
 use std::cell::OnceCell;
 use std::sync::{Arc, OnceLock};
@@ -64,11 +70,19 @@ pub struct Call<'a> {
     args: Vec<Datum>,
     rows: usize,
     memo: &'a Memo,
+    known: &'a Known,
     failure: OnceCell<Error>,
 }
 
 impl<'a> Call<'a> {
-    pub fn new(node: &'a Node, nodes: &'a [Arc<Node>], args: Vec<Datum>, rows: usize, memo: &'a Memo) -> Self {
+    pub fn new(
+        node: &'a Node,
+        nodes: &'a [Arc<Node>],
+        args: Vec<Datum>,
+        rows: usize,
+        memo: &'a Memo,
+        known: &'a Known,
+    ) -> Self {
         Self {
             ty: node.ty.required(),
             full_type: &node.ty,
@@ -77,6 +91,7 @@ impl<'a> Call<'a> {
             args,
             rows,
             memo,
+            known,
             failure: OnceCell::new(),
         }
     }
@@ -144,22 +159,30 @@ impl<'a> Call<'a> {
     }
 
     fn each_bool(&self, row: impl FnMut(usize) -> Option<bool>) -> Result<ArrayRef> {
-        Ok(Arc::new((0..self.rows).map(row).collect::<BooleanArray>()))
+        Ok(Arc::new(datum::collect_bools(self.rows, row)))
     }
 
     fn each_real(&self, row: impl FnMut(usize) -> Option<f64>) -> Result<ArrayRef> {
-        Ok(Arc::new((0..self.rows).map(row).collect::<Float64Array>()))
+        Ok(Arc::new(datum::collect::<Float64Type>(self.rows, row)))
     }
 
     /// Integers or counts of time; those outside the result's type are NULL.
     fn each_integer(&self, row: impl FnMut(usize) -> Option<i64>) -> Result<ArrayRef> {
-        cast::from_counts(&datum::collect_counts(self.rows, row), self.ty)
+        cast::from_counts(&datum::collect(self.rows, row), self.ty)
     }
 
-    /// Strings that are there to be copied.
+    /// Strings that are already there. Those within the first argument are not copied.
     fn each_slice<'s>(&self, mut row: impl FnMut(usize) -> Option<&'s [u8]>) -> Result<ArrayRef> {
-        let mut strings = Strings::with_capacity(self.rows);
-        (0..self.rows).for_each(|index| strings.push(row(index)));
+        let texts = self.args[0].bytes();
+        let mut strings = Strings::sharing(&texts.array, self.rows);
+        for index in 0..self.rows {
+            let slice = row(index);
+            let whole = Some(index).filter(|index| *index < texts.array.len()).and_then(|index| texts.text(index));
+            match slice.zip(whole).and_then(|(slice, whole)| whole.locate(slice)) {
+                Some(part) => strings.push_part(part),
+                None => strings.push(slice),
+            }
+        }
         strings.finish(self.layout)
     }
 
@@ -167,17 +190,19 @@ impl<'a> Call<'a> {
         write_strings(self.rows, self.layout, row)
     }
 
-    /// Lists of strings, which are pushed one at a time.
+    /// Lists of strings, which are pushed one at a time, and may be parts of the first argument.
+    #[inline(always)]
     fn each_list(&self, mut row: impl FnMut(usize, &mut Strings) -> Option<()>) -> Result<ArrayRef> {
-        let (mut items, mut lengths, mut valid) = (Strings::with_capacity(self.rows * 4), Vec::new(), Vec::new());
+        let mut items = Strings::sharing(&self.args[0].bytes().array, self.rows * 8);
+        let (mut lengths, mut nulls) = (Vec::with_capacity(self.rows), Vec::new());
         for index in 0..self.rows {
             let before = items.count();
-            valid.push(row(index, &mut items).is_some());
+            nulls.extend(row(index, &mut items).is_none().then_some(index));
             lengths.push(items.count() - before);
             nested::check_items(items.count())?;
         }
-        let nulls = valid.contains(&false).then(|| valid.into());
-        list_of(self.layout, lengths, items.finish(nested::item_field(self.layout)?.data_type())?, nulls)
+        let items = items.finish(nested::item_field(self.layout)?.data_type())?;
+        list_of(self.layout, lengths, items, datum::nulls_at(&nulls, self.rows))
     }
 }
 
@@ -190,16 +215,21 @@ fn write_strings(
     let (mut strings, mut buffer) = (Strings::with_capacity(rows), Vec::new());
     for index in 0..rows {
         buffer.clear();
-        if row(index, &mut buffer).is_none() {
-            strings.push(None);
-            continue;
+        match row(index, &mut buffer) {
+            Some(()) => push_written(&mut strings, &mut buffer)?,
+            None => strings.push(None),
         }
-        let length = buffer.len();
-        check_length(length)?;
-        buffer.extend_from_slice(&[0; 16]);
-        strings.push_start(&buffer, length);
     }
     strings.finish(layout)
+}
+
+#[inline(always)]
+fn push_written(strings: &mut Strings, buffer: &mut Vec<u8>) -> Result<()> {
+    let length = buffer.len();
+    check_length(length)?;
+    buffer.extend_from_slice(&[0; 16]);
+    strings.push_start(buffer, length);
+    Ok(())
 }
 
 #[inline]

@@ -3,7 +3,7 @@
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, ListArray, StructArray, UInt32Array, new_null_array};
 use arrow::buffer::{NullBuffer, OffsetBuffer};
 use arrow::datatypes::{DataType, Field, FieldRef};
-use std::{iter, ops::Range, sync::Arc};
+use std::{ops::Range, sync::Arc};
 use weir_types::{Result, YqlType, bail};
 use weir_yql::limits;
 
@@ -18,6 +18,7 @@ pub fn take(array: &ArrayRef, rows: &UInt32Array) -> Result<ArrayRef> {
     Ok(arrow::compute::take(array, rows, None)?)
 }
 
+#[inline]
 pub fn check_items(count: usize) -> Result<()> {
     if count > limits::LIST_ITEMS {
         bail!(Query, "the lists computed for one batch of rows have more than {} items", limits::LIST_ITEMS);
@@ -76,7 +77,18 @@ pub fn list_of(
     Ok(Arc::new(ListArray::try_new(item_field(layout)?.clone(), OffsetBuffer::from_lengths(lengths), items, nulls)?))
 }
 
+/// Compact lists with other items in the places of their own.
+pub fn with_items(layout: &DataType, lists: &ListArray, items: ArrayRef) -> Result<ArrayRef> {
+    Ok(Arc::new(ListArray::try_new(
+        item_field(layout)?.clone(),
+        lists.offsets().clone(),
+        items,
+        lists.nulls().cloned(),
+    )?))
+}
+
 /// The positions of a list's items; none if it is NULL.
+#[inline]
 pub fn span(lists: &ListArray, row: usize) -> Range<usize> {
     let start = lists.offsets()[row] as usize;
     start..if lists.is_valid(row) { lists.offsets()[row + 1] as usize } else { start }
@@ -86,10 +98,11 @@ pub fn span(lists: &ListArray, row: usize) -> Range<usize> {
 pub fn compact(array: &ArrayRef) -> Result<ListArray> {
     let lists = array.as_list::<i32>();
     let spans = || (0..lists.len()).map(|row| span(lists, row));
-    let (first, count) = (lists.offsets()[0] as usize, spans().map(|span| span.len()).sum());
-    let items = match lists.offsets()[lists.len()] as usize - first {
-        _ if count == lists.values().len() => return Ok(lists.clone()),
-        stored if stored == count => lists.values().slice(first, count),
+    let first = lists.offsets()[0] as usize;
+    let stored = lists.offsets()[lists.len()] as usize - first;
+    let items = match if lists.null_count() == 0 { stored } else { spans().map(|span| span.len()).sum() } {
+        count if count == lists.values().len() => return Ok(lists.clone()),
+        count if count == stored => lists.values().slice(first, count),
         _ => take(lists.values(), &spans().flatten().map(|item| item as u32).collect())?,
     };
     let field = Arc::new(Field::new_list_field(items.data_type().clone(), true));
@@ -103,8 +116,15 @@ pub fn compact(array: &ArrayRef) -> Result<ListArray> {
 
 /// For each item of compact lists, the row of its list.
 pub fn parents(lists: &ListArray) -> UInt32Array {
-    let rows = lists.offsets().lengths().enumerate().flat_map(|(row, length)| iter::repeat_n(row as u32, length));
-    rows.collect::<Vec<_>>().into()
+    // Each list that ends before an item adds one to the item's row.
+    let mut rows = vec![0; lists.values().len() + 1];
+    lists.offsets()[1..].iter().for_each(|end| rows[*end as usize] += 1);
+    rows.pop();
+    rows.iter_mut().fold(0, |before, row| {
+        *row += before;
+        *row
+    });
+    rows.into()
 }
 
 /// Lists of the items whose positions `pick` appends, for each row that is not NULL in `lists`.

@@ -1,12 +1,15 @@
 //! The Re2 kernels.
 
+use super::matcher::{Groups, Matcher};
 use super::string::append;
+use super::views::Strings;
 use super::{Call, nested};
-use arrow::array::{ArrayRef, BinaryViewArray};
+use arrow::array::ArrayRef;
+use arrow::datatypes::DataType;
 use itertools::Itertools;
 use regex::bytes::Regex;
 use std::sync::Arc;
-use weir_types::{Result, YqlType, error};
+use weir_types::{Column, Error, Result, YqlType, error};
 use weir_yql::{Pattern, RegexFn, capture_names, compile_pattern};
 
 pub fn run(call: &Call, function: RegexFn) -> Result<ArrayRef> {
@@ -17,15 +20,21 @@ pub fn run(call: &Call, function: RegexFn) -> Result<ArrayRef> {
     let is_constant = call.args[first..].iter().all(|arg| arg.is_scalar);
     let source = |row| patterns.get(row).zip(cases.get(row));
     let regexes = call.prepared(first, || {
-        let (mut regexes, rows) = (Vec::<Option<Arc<Regex>>>::new(), if is_constant { 1 } else { call.rows });
+        let (mut regexes, rows) = (Vec::<Option<Arc<Compiled>>>::new(), if is_constant { 1 } else { call.rows });
+        let compile = |(pattern, case)| {
+            let regex = compile_pattern(pattern, kind, case)?;
+            let matcher = if function == RegexFn::Capture { Matcher::new(regex.as_str(), case) } else { None };
+            Ok::<_, Error>(Arc::new(Compiled { regex, matcher }))
+        };
         for row in 0..rows {
-            let compile =
-                || source(row).map(|(pattern, case)| compile_pattern(pattern, kind, case).map(Arc::new)).transpose();
-            regexes.push(if row > 0 && source(row) == source(row - 1) { regexes[row - 1].clone() } else { compile()? });
+            let is_repeat = row > 0 && source(row) == source(row - 1);
+            regexes.push(if is_repeat { regexes[row - 1].clone() } else { source(row).map(compile).transpose()? });
         }
         Ok(regexes)
     })?;
-    let regex = |row: usize| regexes[if is_constant { 0 } else { row }].as_deref();
+    // Threads that share a regular expression take a lock for every row; a copy costs less on a large batch.
+    let own = regexes[0].as_ref().filter(|_| is_constant && call.rows >= 1024).map(|shared| shared.regex.clone());
+    let regex = |row: usize| own.as_ref().or_else(|| Some(&regexes[if is_constant { 0 } else { row }].as_ref()?.regex));
     match function {
         RegexFn::Test(_) => {
             call.each_bool(|row| regex(row).map(|regex| texts.get(row).is_some_and(|text| regex.is_match(text))))
@@ -47,24 +56,42 @@ pub fn run(call: &Call, function: RegexFn) -> Result<ArrayRef> {
             let replacements = call.args[1].bytes();
             call.each_string(|row, out| replace(call, regex(row)?, texts.get(row)?, replacements.get(row)?, out))
         }
-        RegexFn::Capture => {
-            let (YqlType::Struct(members), Some(regex)) = (call.ty, regex(0)) else {
-                return Ok(arrow::array::new_null_array(call.layout, call.rows));
-            };
-            let (names, matches) =
-                (capture_names(regex), (0..call.rows).map(|row| regex.captures(texts.get(row)?)).collect_vec());
-            let column = |name: &String| {
-                let group = names.iter().position(|own| own == name);
-                Arc::new(
-                    matches
-                        .iter()
-                        .map(|groups| Some(groups.as_ref()?.get(group?)?.as_bytes()))
-                        .collect::<BinaryViewArray>(),
-                ) as ArrayRef
-            };
-            nested::struct_of(call.layout, members.iter().map(|member| column(&member.name)).collect(), None, call.rows)
+        RegexFn::Capture => match (call.ty, regex(0), &regexes[0]) {
+            (YqlType::Struct(members), Some(regex), Some(shared)) => {
+                capture(call, members, regex, shared.matcher.as_ref())
+            }
+            _ => Ok(arrow::array::new_null_array(call.layout, call.rows)),
+        },
+    }
+}
+
+struct Compiled {
+    regex: Regex,
+    matcher: Option<Matcher>,
+}
+
+fn capture(call: &Call, members: &[Column], regex: &Regex, matcher: Option<&Matcher>) -> Result<ArrayRef> {
+    let (texts, names) = (call.args[0].bytes(), capture_names(regex));
+    let group = |member: &Column| names.iter().position(|name| *name == member.name).unwrap_or(names.len());
+    let mut columns =
+        members.iter().map(|member| (group(member), Strings::sharing(&texts.array, call.rows))).collect_vec();
+    let (mut groups, mut locations) = (Groups::default(), regex.capture_locations());
+    for row in 0..call.rows {
+        let text = texts.text(row);
+        let is_quick =
+            text.zip(matcher).is_some_and(|(text, own)| own.search(text.bytes(), names.len(), &mut groups).is_ok());
+        let text = text.filter(|text| is_quick || regex.captures_read(&mut locations, text.bytes()).is_some());
+        for (group, column) in &mut columns {
+            let range =
+                if is_quick { groups.get(*group) } else { locations.get(*group).map(|(start, end)| start..end) };
+            match text.zip(range) {
+                Some((text, range)) => column.push_part(text.part(range)),
+                None => column.push(None),
+            }
         }
     }
+    let columns = columns.into_iter().map(|(_, column)| column.finish(&DataType::BinaryView));
+    nested::struct_of(call.layout, columns.try_collect()?, None, call.rows)
 }
 
 fn replace(call: &Call, regex: &Regex, text: &[u8], replacement: &[u8], out: &mut Vec<u8>) -> Option<()> {

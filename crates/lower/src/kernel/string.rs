@@ -2,9 +2,9 @@
 
 use super::datum::as_bytes;
 use super::like::{self, Matcher};
-use super::nested::span;
-use super::views::{self, Strings};
-use super::{Call, check_length};
+use super::nested::{span, with_nulls};
+use super::views::{Strings, Text};
+use super::{Call, check_length, push_written};
 use arrow::array::{Array, ArrayRef, AsArray, UInt32Array};
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD, STANDARD_NO_PAD, URL_SAFE};
@@ -22,12 +22,15 @@ pub fn run(call: &Call, function: StringFn) -> Result<ArrayRef> {
     let second = call.args.get(1).unwrap_or(&call.args[0]).bytes();
     match function {
         Concat => {
-            let parts = call.args.iter().map(super::Datum::bytes).collect_vec();
-            call.each_string(|row, out| parts.iter().try_for_each(|part| append(call, out, part.get(row)?)))
+            let parts = call.args.iter().map(super::Datum::padded_bytes).collect::<Result<Vec<_>>>()?;
+            call.each_string(|row, out| parts.iter().try_for_each(|part| append_text(call, out, part.text(row)?)))
         }
         Length => {
             let texts = as_bytes(&call.array(0)?);
-            Ok(Arc::new(UInt32Array::new(texts.lengths().collect(), texts.nulls().cloned())))
+            Ok(Arc::new(UInt32Array::new(
+                texts.views().iter().map(|view| *view as u32).collect_vec().into(),
+                texts.nulls().cloned(),
+            )))
         }
         Substring => {
             let (starts, lengths) = (call.args[1].integers()?, call.args[2].integers()?);
@@ -58,30 +61,16 @@ pub fn run(call: &Call, function: StringFn) -> Result<ArrayRef> {
             let positions = call.args[1].integers()?;
             call.each_integer(|row| texts.get(row)?.get(positions.get(row)? as usize).map(|byte| (*byte).into()))
         }
-        Upper => rewrite(call, |text, out| change_case(text, out, u8::to_ascii_uppercase, str::to_uppercase)),
-        Lower => rewrite(call, |text, out| change_case(text, out, u8::to_ascii_lowercase, str::to_lowercase)),
-        AsciiToUpper => rewrite(call, |text, out| out.extend(text.iter().map(u8::to_ascii_uppercase))),
-        AsciiToLower => rewrite(call, |text, out| out.extend(text.iter().map(u8::to_ascii_lowercase))),
+        Upper => change_case(call, u8::to_ascii_uppercase, Some(str::to_uppercase)),
+        Lower => change_case(call, u8::to_ascii_lowercase, Some(str::to_lowercase)),
+        AsciiToUpper => change_case(call, u8::to_ascii_uppercase, None),
+        AsciiToLower => change_case(call, u8::to_ascii_lowercase, None),
         Strip => call.each_slice(|row| texts.get(row).map(<[u8]>::trim_ascii)),
         Collapse => rewrite(call, |text, out| {
             let spaced = text.iter().map(|byte| if byte.is_ascii_whitespace() { b' ' } else { *byte });
             out.extend(spaced.dedup_by(|a, b| (*a, *b) == (b' ', b' ')));
         }),
-        ReplaceAll | ReplaceFirst | ReplaceLast => {
-            let replacements = call.args[2].bytes();
-            call.each_string(|row, out| {
-                let (mut rest, old, new) = (texts.get(row)?, second.get(row)?, replacements.get(row)?);
-                while let Some(at) = find(rest, old, None, function == ReplaceLast).filter(|_| !old.is_empty()) {
-                    out.extend_from_slice(&rest[..at]);
-                    append(call, out, new)?;
-                    rest = &rest[at + old.len()..];
-                    if function != ReplaceAll {
-                        break;
-                    }
-                }
-                append(call, out, rest)
-            })
-        }
+        ReplaceAll | ReplaceFirst | ReplaceLast => replace(call, function),
         RemoveAll => call.each_string(|row, out| {
             let unwanted = second.get(row)?;
             texts.get(row).map(|text| out.extend(text.iter().filter(|byte| !unwanted.contains(byte))))
@@ -129,7 +118,9 @@ pub fn run(call: &Call, function: StringFn) -> Result<ArrayRef> {
             texts.get(row)?.chunks(2).try_for_each(|pair| unhex(pair).map(|byte| out.push(byte)))
         }),
         CgiEscape => rewrite(call, |text, out| percent_encode(text, b"-_.~*!$/@", out)),
-        CgiUnescape => rewrite(call, percent_decode),
+        CgiUnescape => rewrite_some(call, |_, text, out| {
+            Some(memchr::memchr2(b'%', b'+', text.bytes()).map(|_| percent_decode(text.bytes(), out)).is_some())
+        }),
         EscapeC => rewrite(call, |text, out| {
             text.iter().for_each(|byte| match byte {
                 b'\'' => out.push(*byte),
@@ -164,69 +155,120 @@ pub fn find(text: &[u8], part: &[u8], from: Option<usize>, last: bool) -> Option
     Some(from + if let [byte] = part { memchr::memchr(*byte, rest) } else { memmem::find(rest, part) }?)
 }
 
-fn change_case(text: &[u8], out: &mut Vec<u8>, ascii: impl Fn(&u8) -> u8, unicode: fn(&str) -> String) {
-    if text.is_ascii() {
-        return out.extend(text.iter().map(ascii));
+/// `unicode` is for the valid runs of a text that is not all ASCII.
+fn change_case(call: &Call, ascii: impl Fn(&u8) -> u8, unicode: Option<fn(&str) -> String>) -> Result<ArrayRef> {
+    let texts = as_bytes(&call.array(0)?);
+    if let Some(changed) = Strings::mapped(&texts, |bytes| unicode.is_none() || bytes.is_ascii(), |byte| ascii(&byte)) {
+        return with_nulls(changed.finish(call.layout)?, texts.nulls());
     }
-    for chunk in text.utf8_chunks() {
-        out.extend_from_slice(unicode(chunk.valid()).as_bytes());
-        out.extend_from_slice(chunk.invalid());
+    rewrite(call, |text, out| match unicode.filter(|_| !text.is_ascii()) {
+        None => out.extend(text.iter().map(&ascii)),
+        Some(unicode) => text.utf8_chunks().for_each(|chunk| {
+            out.extend_from_slice(unicode(chunk.valid()).as_bytes());
+            out.extend_from_slice(chunk.invalid());
+        }),
+    })
+}
+
+/// The first argument, but for the rows where `write` says that it has written another string.
+#[inline(always)]
+fn rewrite_some(call: &Call, mut write: impl FnMut(usize, Text, &mut Vec<u8>) -> Option<bool>) -> Result<ArrayRef> {
+    let (texts, mut out) = (call.args[0].bytes(), Vec::new());
+    let mut strings = Strings::sharing(&texts.array, call.rows);
+    for row in 0..call.rows {
+        out.clear();
+        match texts.text(row).and_then(|text| Some((text, write(row, text, &mut out)?))) {
+            None => strings.push(None),
+            Some((text, false)) => strings.push_part(text),
+            Some((_, true)) => push_written(&mut strings, &mut out)?,
+        }
     }
+    strings.finish(call.layout)
+}
+
+/// Finds a string that is seldom another from one row to the next.
+#[derive(Default)]
+struct Needle<'a>(Option<memmem::Finder<'a>>);
+
+impl<'a> Needle<'a> {
+    /// Calls `visit` with the start of each match. An empty needle has none.
+    #[inline(always)]
+    fn each_match(&mut self, text: Text, needle: &'a [u8], visit: impl FnMut(usize)) {
+        match needle {
+            [] => {}
+            [byte] => text.each_position(*byte, visit),
+            _ => {
+                self.0.take_if(|finder| !std::ptr::eq(finder.needle(), needle));
+                let finder = self.0.get_or_insert_with(|| memmem::Finder::new(needle));
+                let next = |from: usize| finder.find(&text.bytes()[from..]).map(|at| from + at);
+                iter::successors(next(0), |at| next(at + needle.len())).for_each(visit);
+            }
+        }
+    }
+}
+
+fn replace(call: &Call, which: StringFn) -> Result<ArrayRef> {
+    let (olds, news) = (call.args[1].bytes(), call.args[2].padded_bytes()?);
+    let mut needle = Needle::default();
+    rewrite_some(call, |row, text, out| {
+        let (old, new, mut copied) = (olds.get(row)?, news.text(row)?, 0);
+        let mut replace_at = |at: usize| {
+            text.part(copied..at).append_to(out);
+            append_text(call, out, new);
+            copied = at + old.len();
+        };
+        match which {
+            ReplaceAll => needle.each_match(text, old, replace_at),
+            _ => find(text.bytes(), old, None, which == ReplaceLast)
+                .filter(|_| !old.is_empty())
+                .into_iter()
+                .for_each(&mut replace_at),
+        }
+        Some((copied > 0).then(|| text.part(copied..text.length).append_to(out)).is_some())
+    })
+}
+
+#[inline(always)]
+fn append_text(call: &Call, out: &mut Vec<u8>, part: Text) -> Option<()> {
+    call.check(check_length(out.len() + part.length)).map(|()| part.append_to(out))
 }
 
 /// SplitToList. `unit` gives the length of the byte or character that a text starts with.
 pub fn split(call: &Call, unit: impl Fn(&[u8]) -> usize) -> Result<ArrayRef> {
     let (texts, separators, limits) = (call.args[0].bytes(), call.args[1].bytes(), call.args[4].integers()?);
     let (is_whole, skips_empty) = (call.args[2].bools(), call.args[3].bools());
-    let mut padded_text = Vec::new();
+    let options = |row| {
+        let limit = limits.get(row).filter(|limit| *limit > 0).unwrap_or(i64::MAX);
+        Some((separators.get(row)?, is_whole.get(row)?, skips_empty.get(row)?, limit))
+    };
+    let (fixed, mut needle) = (call.args[1..].iter().all(|arg| arg.is_scalar).then(|| options(0)), Needle::default());
     call.each_list(|row, items| {
-        let (separator, is_whole, skips_empty) = (separators.get(row)?, is_whole.get(row)?, skips_empty.get(row)?);
-        let Some(mut rest) = texts.get(row) else { return Some(()) };
-        let next_cut = |text: &[u8]| match is_whole {
-            true => find(text, separator, None, false).map(|at| (at, separator.len())),
-            false => iter::successors(Some(0), |at| Some(at + unit(&text[*at..])))
-                .take_while(|at| *at < text.len())
-                .map(|at| (at, unit(&text[at..])))
-                .find(|(at, length)| memmem::find(separator, &text[*at..at + length]).is_some()),
-        };
-        let mut cuts = limits.get(row).filter(|limit| *limit > 0).unwrap_or(i64::MAX);
-        if let ([byte], i64::MAX) = (separator, cuts) {
-            padded_text.clear();
-            padded_text.extend_from_slice(rest);
-            split_at_byte(&mut padded_text, *byte, skips_empty, items);
-            return Some(());
-        }
-        while let Some((at, length)) = next_cut(rest).filter(|_| cuts > 0 && !separator.is_empty()) {
-            if at > 0 || !skips_empty {
-                items.push_start(rest, at);
-                cuts -= 1;
+        let (separator, is_whole, skips_empty, mut cuts) = fixed.unwrap_or_else(|| options(row))?;
+        let Some(text) = texts.text(row) else { return Some(()) };
+        let mut start = 0;
+        let mut cut = |at: usize, length: usize| {
+            if cuts > 0 {
+                if at > start || !skips_empty {
+                    items.push_part(text.part(start..at));
+                    cuts -= 1;
+                }
+                start = at + length;
             }
-            rest = &rest[at + length..];
+        };
+        if is_whole {
+            needle.each_match(text, separator, |at| cut(at, separator.len()));
+        } else {
+            let letter =
+                |at: usize| (at < text.length).then(|| (at, &text.bytes()[at..at + unit(&text.bytes()[at..])]));
+            let letters = iter::successors(letter(0), |(at, own)| letter(at + own.len()));
+            let is_separator = |letter: &[u8]| separator.windows(letter.len()).any(|own| own.iter().eq(letter));
+            letters.filter(|(_, letter)| is_separator(letter)).for_each(|(at, letter)| cut(at, letter.len()));
         }
-        if !(rest.is_empty() && skips_empty) {
-            items.push(Some(rest));
+        if start < text.length || !skips_empty {
+            items.push_part(text.part(start..text.length));
         }
         Some(())
     })
-}
-
-/// Finds the separators of 64 bytes at a time. The text gains a last separator, and padding that allows whole reads.
-fn split_at_byte(text: &mut Vec<u8>, separator: u8, skips_empty: bool, items: &mut Strings) {
-    let (end, mut start) = (text.len() + 1, 0);
-    text.push(separator);
-    text.extend_from_slice(&[!separator; 64]);
-    for block in (0..end).step_by(64) {
-        let quarters = text[block..block + 64].as_chunks().0.iter().rev();
-        let mut found =
-            quarters.fold(0u64, |found, quarter| found << 16 | u64::from(views::matches(*quarter, separator)));
-        while found != 0 {
-            let at = block + found.trailing_zeros() as usize;
-            if at > start || !skips_empty {
-                items.push_start(&text[start..], at - start);
-            }
-            (start, found) = (at + 1, found & (found - 1));
-        }
-    }
 }
 
 pub fn hex(byte: u8) -> [u8; 2] {

@@ -2,7 +2,7 @@
 
 use super::cast::{from_counts, with_zones};
 use super::{Call, Datum, nested, time_text};
-use arrow::array::{ArrayRef, Int64Array, StringViewArray};
+use arrow::array::{Array, ArrayRef, Int64Array, StringViewArray, UInt8Array};
 use arrow::datatypes::Int64Type;
 use chrono_tz::Tz;
 use std::sync::Arc;
@@ -53,6 +53,7 @@ impl Local {
     }
 
     /// A time that the clock skipped is read with the offset of the day before.
+    #[inline]
     fn instant(self) -> Option<i64> {
         let Some(zone) = self.zone else { return Some(self.micros) };
         let same_offset =
@@ -141,7 +142,7 @@ pub fn from_locals(rows: usize, ty: &YqlType, mut row: impl FnMut(usize) -> Opti
     };
 
     if !ty.is_zoned() {
-        return from_counts(&super::datum::collect_counts(rows, |index| count(row(index)?)), ty);
+        return from_counts(&super::datum::collect(rows, |index| count(row(index)?)), ty);
     }
     let (counts, zones): (Vec<_>, Vec<_>) =
         (0..rows).map(row).map(|time| (time.and_then(count), time.map(Local::zone_name))).unzip();
@@ -158,6 +159,45 @@ fn count_each(call: &Call, count: impl Fn(Local) -> Option<i64>) -> Result<Array
     }
     let (counts, unit) = (super::datum::counts(&call.array(0)?)?, ty.unit_micros().unwrap_or(1));
     from_counts(&counts.unary(|own| count(Local::utc(own.wrapping_mul(unit))).unwrap_or(i64::MIN)), call.ty)
+}
+
+/// The days since 1970 of times with no zone. What lies under a NULL may be anything, and counts as some day.
+pub fn days(times: &Int64Array, ty: &YqlType) -> Vec<i32> {
+    let counts = times.values().iter();
+    match ty.unit_micros() {
+        Some(DAY) => counts.map(|days| *days as i32).collect(),
+        // In 32 bits, the division is done for several rows at once.
+        Some(SECOND) if !ty.is_wide() => counts.map(|seconds| (*seconds as u32 / 86_400) as i32).collect(),
+        Some(SECOND) => counts.map(|seconds| seconds.div_euclid(86_400) as i32).collect(),
+        _ if !ty.is_wide() => counts.map(|micros| (*micros as u64 / DAY as u64) as i32).collect(),
+        _ => counts.map(|micros| micros.div_euclid(DAY) as i32).collect(),
+    }
+}
+
+/// `value` of each day. Where the days are close together, as they mostly are, it is computed once for each.
+#[inline(always)]
+pub fn by_day<T: Copy>(days: &[i32], value: impl Fn(Local) -> T) -> Vec<T> {
+    let of = |day: i32| value(Local::utc(i64::from(day).wrapping_mul(DAY)));
+    let (first, last) = days.iter().fold((i32::MAX, i32::MIN), |(first, last), day| (first.min(*day), last.max(*day)));
+    if last.abs_diff(first) as usize >= days.len() / 2 {
+        return days.iter().map(|day| of(*day)).collect();
+    }
+    let values: Vec<_> = (first..=last).map(of).collect();
+    days.iter().map(|day| values[(day - first) as usize]).collect()
+}
+
+/// As [`count_each`], for a number that depends only on the date.
+#[inline(always)]
+fn count_days(call: &Call, count: impl Fn(Local) -> Option<i64>) -> Result<ArrayRef> {
+    if call.arg_type(0).is_zoned() {
+        return count_each(call, count);
+    }
+    let times = super::datum::counts(&call.array(0)?)?;
+    let (days, nulls) = (days(&times, call.arg_type(0)), times.nulls().cloned());
+    if *call.ty == YqlType::Uint8 {
+        return Ok(Arc::new(UInt8Array::new(by_day(&days, |day| count(day).unwrap_or(0) as u8).into(), nulls)));
+    }
+    from_counts(&Int64Array::new(by_day(&days, |day| count(day).unwrap_or(i64::MIN)).into(), nulls), call.ty)
 }
 
 pub fn make(array: &ArrayRef, from: &YqlType, to: &YqlType) -> Result<ArrayRef> {
@@ -187,22 +227,16 @@ pub fn run(call: &Call, function: TimeFn) -> Result<ArrayRef> {
             with_zones(&counts()?, call.ty, Arc::new(zones.collect::<StringViewArray>()))
         }
         TimeFn::Get(part) => {
-            // A loop for each part, so that it computes nothing else.
+            // A loop for each part of the clock, so that it computes nothing else.
             macro_rules! by_part {
-                ($($part:ident)+) => { match part { $(TimePart::$part => count_each(call, |time| time.part(TimePart::$part)),)+ } };
+                ($($part:ident)+) => { match part { $(TimePart::$part => count_each(call, |time| time.part(TimePart::$part)),)+ _ => count_days(call, |day| day.part(part)) } };
             }
-            by_part!(Year Month DayOfMonth DayOfYear DayOfWeek WeekOfYear IsoWeek Hour Minute Second Millisecond Microsecond)
+            by_part!(Hour Minute Second Millisecond Microsecond)
         }
         TimeFn::MonthName => name(|time| MONTHS[time.date().1 as usize - 1]),
         TimeFn::DayName => name(|time| WEEKDAYS[time.weekday() as usize]),
         TimeFn::ZoneName => name(Local::zone_name),
-        TimeFn::StartOf(Period::Day) if !call.ty.is_zoned() => {
-            count_each(call, |time| Some(time.start_of(Period::Day)?.micros))
-        }
-        TimeFn::StartOf(Period::Week) if !call.ty.is_zoned() => {
-            count_each(call, |time| Some(time.start_of(Period::Week)?.micros))
-        }
-        TimeFn::StartOf(period) if !call.ty.is_zoned() => count_each(call, |time| Some(time.start_of(period)?.micros)),
+        TimeFn::StartOf(period) if !call.ty.is_zoned() => count_days(call, |day| Some(day.start_of(period)?.micros)),
         TimeFn::StartOf(period) => {
             times().and_then(|mut times| from_locals(call.rows, call.ty, |row| times(row)?.start_of(period)))
         }
@@ -231,6 +265,7 @@ pub fn run(call: &Call, function: TimeFn) -> Result<ArrayRef> {
 }
 
 /// The time with these parts, if there is one: year, month, day, hour, minute, second and microsecond.
+#[inline]
 pub fn assemble(parts: [i64; 7], zone: Option<Tz>) -> Option<Local> {
     let [year, month, day, hour, minute, second, micros] = parts;
     let in_range =

@@ -1,11 +1,15 @@
 //! Times to and from text, by a format.
 
 use super::Call;
-use super::time::{MONTHS, assemble, from_locals, locals};
-use arrow::array::ArrayRef;
+use super::datum::counts;
+use super::nested::with_nulls;
+use super::time::{MONTHS, assemble, by_day, days, from_locals, locals};
+use super::views::Strings;
+use arrow::array::{Array, ArrayRef};
 use chrono::{DateTime, NaiveDateTime};
 use weir_types::text::{self, MICROS_PER_SECOND as SECOND};
 use weir_types::{Error, Result, error};
+use weir_yql::TypeClass;
 
 fn unknown_code(code: Option<&u8>) -> Error {
     let code = code.map(|code| code.escape_ascii().to_string()).unwrap_or_default();
@@ -21,58 +25,120 @@ fn push_digits<const N: usize>(out: &mut Vec<u8>, number: i64) {
     out.extend_from_slice(&digits);
 }
 
-/// A format whose codes all give pairs of digits, so that each is at a fixed place.
+/// A format whose codes each give a fixed number of bytes, so that each is at a fixed place.
 struct Template {
     text: Vec<u8>,
-    /// A place in the text, and which pair goes there: century, year, month, day, hour, minute or second.
-    holes: Vec<(usize, usize)>,
+    /// Where each pair of digits goes, and which it is: century, year, month, day, hour, minute or second.
+    pairs: Vec<(usize, usize)>,
+    /// Where the three letters of the month go.
+    month: Option<usize>,
+    /// The places of the bytes that stand for themselves.
+    literals: Vec<usize>,
 }
 
 impl Template {
-    fn new(format: &[u8]) -> Option<Self> {
-        let (mut template, mut format) = (Self { text: Vec::new(), holes: Vec::new() }, format.iter());
+    /// Keeps the buffer of a batch small.
+    const MAX_BYTES: usize = 64;
+
+    /// Of the second argument, if that is one format for all rows.
+    fn of(call: &Call) -> Option<Self> {
+        let formats = call.args[1].bytes();
+        let mut format =
+            formats.get(0).filter(|format| call.args[1].is_scalar && format.len() <= Self::MAX_BYTES)?.iter();
+        let mut template = Self { text: Vec::new(), pairs: Vec::new(), month: None, literals: Vec::new() };
         while let Some(byte) = format.next() {
-            if *byte != b'%' {
-                template.text.push(*byte);
-                continue;
-            }
-            let code = format.next()?;
-            let pair = 1 + b"YmdHMS".iter().position(|known| known == code)?;
-            for pair in if *code == b'Y' { 0 } else { pair }..=pair {
-                template.holes.push((template.text.len(), pair));
-                template.text.extend(b"00");
+            match (*byte == b'%').then(|| format.next()) {
+                None => {
+                    template.literals.push(template.text.len());
+                    template.text.push(*byte);
+                }
+                Some(Some(b'b')) if template.month.replace(template.text.len()).is_none() => {
+                    template.text.extend(b"Jan")
+                }
+                Some(code) => {
+                    let pair = 1 + b"YmdHMS".iter().position(|known| Some(known) == code)?;
+                    for pair in if pair == 1 { 0 } else { pair }..=pair {
+                        template.pairs.push((template.text.len(), pair));
+                        template.text.extend(b"00");
+                    }
+                }
             }
         }
-        Some(template)
+        Some(template).filter(|template| !template.text.is_empty())
     }
 
+    fn has(&self, pair: usize) -> bool {
+        self.pairs.iter().any(|(_, own)| *own == pair)
+    }
+
+    /// Fills in one place of every row at a time. `None` if some row would not have the template's width.
+    fn format(&self, call: &Call) -> Result<Option<ArrayRef>> {
+        const DIGITS: [[u8; 2]; 256] = {
+            let (mut all, mut pair) = ([[0; 2]; 256], 0);
+            while pair < 100 {
+                all[pair] = [b'0' + pair as u8 / 10, b'0' + pair as u8 % 10];
+                pair += 1;
+            }
+            all
+        };
+        let (ty, width) = (call.arg_type(0), self.text.len());
+        if ty.is_zoned() || ty.is_wide() || call.rows > 1 << 22 {
+            return Ok(None);
+        }
+        let times = counts(&call.array(0)?)?;
+        let seconds: Vec<u32> = match ty.unit_micros() {
+            Some(SECOND) => times.values().iter().map(|seconds| *seconds as u32 % 86_400).collect(),
+            Some(1) if self.has(6) && times.iter().flatten().any(|micros| micros % SECOND != 0) => return Ok(None),
+            Some(1) => times.values().iter().map(|micros| (*micros as u64 / SECOND as u64) as u32 % 86_400).collect(),
+            _ => vec![0; call.rows],
+        };
+        let dates = by_day(&days(&times, ty), |day| {
+            let (year, month, day) = day.date();
+            [(year / 100) as u8, (year % 100) as u8, month as u8, day as u8]
+        });
+        let mut bytes = self.text.repeat(call.rows);
+        for &(at, pair) in &self.pairs {
+            let numbers: Vec<u8> = match pair {
+                ..4 => dates.iter().map(|date| date[pair]).collect(),
+                4 => seconds.iter().map(|seconds| (seconds / 3600) as u8).collect(),
+                5 => seconds.iter().map(|seconds| (seconds / 60 % 60) as u8).collect(),
+                _ => seconds.iter().map(|seconds| (seconds % 60) as u8).collect(),
+            };
+            let rows = bytes.chunks_exact_mut(width).zip(numbers);
+            rows.for_each(|(row, number)| row[at..at + 2].copy_from_slice(&DIGITS[usize::from(number)]));
+        }
+        for (at, (row, date)) in self.month.into_iter().cycle().zip(bytes.chunks_exact_mut(width).zip(dates)) {
+            row[at..at + 3].copy_from_slice(&MONTHS[usize::from(date[2]) - 1].as_bytes()[..3]);
+        }
+        with_nulls(Strings::of_width(bytes, width, call.rows).finish(call.layout)?, times.nulls()).map(Some)
+    }
+
+    /// The parts of a text that has every digit of the template, as [`assemble`] takes them.
     #[inline(always)]
-    fn fill(&self, pairs: [u8; 7], out: &mut Vec<u8>) {
-        out.extend_from_slice(&self.text);
-        let digits = pairs.map(|pair| [b'0' + pair / 10, b'0' + pair % 10]);
-        self.holes.iter().for_each(|(at, pair)| out[*at..at + 2].copy_from_slice(&digits[*pair]));
+    fn read(&self, text: &[u8]) -> Option<[i64; 7]> {
+        let mut pairs = [19, 70, 1, 1, 0, 0, 0];
+        let mut fits = text.len() == self.text.len() && self.literals.iter().all(|at| text[*at] == self.text[*at]);
+        for &(at, pair) in if fits { &self.pairs } else { return None } {
+            let [high, low] = [text[at], text[at + 1]].map(|digit| digit.wrapping_sub(b'0'));
+            fits &= high.max(low) < 10;
+            pairs[pair] = i64::from(high) * 10 + i64::from(low);
+        }
+        if let Some(at) = self.month {
+            pairs[2] = 1 + MONTHS.iter().position(|name| name.as_bytes()[..3] == text[at..at + 3])? as i64;
+        }
+        fits.then_some([pairs[0] * 100 + pairs[1], pairs[2], pairs[3], pairs[4], pairs[5], pairs[6], 0])
     }
 }
 
 pub fn format(call: &Call) -> Result<ArrayRef> {
+    if let Some(texts) = Template::of(call).map(|template| template.format(call)).transpose()?.flatten() {
+        return Ok(texts);
+    }
     let (mut times, formats) = (locals(&call.args[0], call.arg_type(0))?, call.args[1].bytes());
-    let template = formats.get(0).filter(|_| call.args[1].is_scalar).and_then(Template::new);
-    let shows_seconds = template.iter().flat_map(|template| &template.holes).any(|(_, pair)| *pair == 6);
     call.each_string(|row, out| {
         let (time, mut format) = (times(row)?, formats.get(row)?.iter());
         let ((year, month, day), seconds, micros) =
             (time.date(), time.time_of_day() / SECOND, time.time_of_day() % SECOND);
-        if let Some(template) =
-            template.as_ref().filter(|_| (0..10_000).contains(&year) && (micros == 0 || !shows_seconds))
-        {
-            let (year, seconds) = (year as u32, seconds as u32);
-            template.fill(
-                [year / 100, year % 100, month, day, seconds / 3600, seconds / 60 % 60, seconds % 60]
-                    .map(|pair| pair as u8),
-                out,
-            );
-            return Some(());
-        }
         while let Some(byte) = format.next() {
             if *byte != b'%' {
                 out.push(*byte);
@@ -120,7 +186,16 @@ fn number<'d>(digits: impl IntoIterator<Item = &'d u8>) -> i64 {
 
 pub fn parse(call: &Call) -> Result<ArrayRef> {
     let (texts, formats) = (call.args[0].bytes(), call.args[1].bytes());
+    // The rules take the later of two months, and a point after the seconds as the start of their fraction.
+    let is_unclear = |own: &Template| {
+        own.month.is_some() && own.has(2)
+            || own.pairs.iter().any(|(at, pair)| *pair == 6 && own.text.get(at + 2) == Some(&b'.'))
+    };
+    let template = Template::of(call).filter(|template| !is_unclear(template));
     from_locals(call.rows, call.ty, |row| {
+        if let Some(parts) = template.as_ref().and_then(|template| template.read(texts.get(row)?)) {
+            return assemble(parts, None);
+        }
         let (mut text, mut format) = (texts.get(row)?, formats.get(row)?.iter());
         let (mut parts, mut zone) = ([1970, 1, 1, 0, 0, 0, 0], None);
         while let Some(byte) = format.next() {

@@ -2,6 +2,7 @@
 
 mod cases;
 mod database;
+mod kernels;
 mod properties;
 mod pushdown;
 mod transform;

@@ -1,11 +1,12 @@
 //! Json keeps its text; JsonDocument keeps only its meaning.
 
-use super::Invalid;
+use super::{Invalid, JsonScanner};
 use serde_json::Value;
 
 /// Whether `text` is one JSON value, at any depth.
 pub fn is_json(text: &[u8]) -> bool {
-    simdutf8::basic::from_utf8(text).is_ok_and(|text| serde_json::from_str::<serde::de::IgnoredAny>(text).is_ok())
+    let mut scanner = JsonScanner::new(text);
+    scanner.value(scanner.skip_space(0)).is_some_and(|end| scanner.ends_at(end, text.len()))
 }
 
 /// The JsonDocument form: no layout, keys sorted, the last of equal keys kept. Integers of up to 64 bits

@@ -12,6 +12,8 @@ pub enum ListFn {
     Make,
     Get,
     Length,
+    /// For each item, its position.
+    Positions,
     /// `list, lambda`
     Map,
     /// `list, first state, lambda of item and state`
@@ -74,7 +76,8 @@ pub(super) static LISTS: Group = Group {
         "ListReverse" "(List<T>) -> List<T>" "In reverse order" => Custom(|_, call| call.exactly::<1>()?[0].list().map(|(list, _)| Expr::call(ListFn::Reverse, [list.clone()], list.ty.clone())));
         "ListHas" "(List<T>?, T?) -> Bool" "Whether an item equals the value" => Formula("($list, $value) -> (ListIndexOf($list, $value) IS NOT NULL)");
         "ListIndexOf" "(List<T>, T) -> Uint64?" "The position of the first such item" => Custom(index_of);
-        "ListEnumerate" "(List<T>[, first[, step]]) -> List<Tuple<Uint64,T>>" "Each item after its position" => Formula("($list, $first?, $step?) -> (ListZip(ListMap(ListFromRange(0ul, ListLength($list)), ($n) -> (BITCAST($n * ($step ?? 1) + ($first ?? 0) AS Uint64))), $list))");
+        "ListEnumerate" "(List<T>[, first[, step]]) -> List<Tuple<Uint64,T>>" "Each item after its position" => Formula("($list, $first?, $step?) -> (ListZip(ListMap(_Positions($list), ($n) -> (BITCAST($n * ($step ?? 1) + ($first ?? 0) AS Uint64))), $list))");
+        "_Positions" "" "" => Custom(|_, call| Ok(like(call.args[0].list()?.0, ListFn::Positions, [], list_of(Uint64))));
         "ListZip" "(List<T>, ...) -> List<Tuple>" "The items at each position, up to the end of the shortest list" => Custom(|_, call| zip(call, false));
         "ListZipAll" "(List<T>, ...) -> List<Tuple>" "The same up to the end of the longest, with NULL for what is missing" => Custom(|_, call| zip(call, true));
         "ListAny" "(List<Bool?>) -> Bool" "Whether any item is true" => Formula("($list) -> (ListHasItems(ListFilter($list, ($item) -> ($item))))");
