@@ -3,7 +3,7 @@
 //! A counter lives in memory, and every commit to its table logs how far it has got.
 //! So a value that a commit stored is never issued again, whatever becomes of its row.
 
-use crate::catalog::{ColumnId, TableColumn};
+use crate::catalog::{ColumnId, Table, TableColumn};
 use crate::cells::repeated;
 use crate::columns::Columns;
 use crate::predicate::{Comparison, Predicate};
@@ -47,6 +47,49 @@ impl TableColumn {
 
     pub(crate) fn default_cell(&self) -> Option<&[u8]> {
         if let Some(ColumnDefault::Cell(cell)) = &self.default { Some(cell) } else { None }
+    }
+}
+
+/// What keeps an import's rows from meeting others that were given their Serial keys by hand.
+#[derive(Default)]
+pub struct SerialKeys {
+    /// Has an entry for each Serial column of the key.
+    pub drawn: Drawn,
+    /// The greatest values that the input itself has given.
+    given: Serials,
+}
+
+impl SerialKeys {
+    pub fn of(table: &Table) -> Self {
+        let serial = table.key.iter().filter(|&&id| table.column(id).is_some_and(TableColumn::is_serial));
+        Self { drawn: serial.map(|&id| (id, Vec::new())).collect(), given: Serials::new() }
+    }
+
+    /// If the rows will draw values, moves the counters past those that the table and the input have.
+    pub fn skip_taken(&mut self, shared: &Shared, state: &TableState, rows: &Columns) -> Result<()> {
+        for (&column, drawn) in &self.drawn {
+            let (place, most) = (rows.ids.binary_search(&column), self.given.entry(column).or_default());
+            if let Ok(at) = place {
+                let given = cast(&rows.arrays[at], &DataType::Int64)?;
+                *most = greatest(&given)?.max(*most);
+                let mut given = given.as_primitive::<Int64Type>().iter().flatten().take_while(|_| !drawn.is_empty());
+                if let Some(value) = given.find(|&value| is_among(drawn, value)) {
+                    bail!(
+                        Precondition,
+                        "a row gives the Serial value {value}, which an earlier row for `{}` has drawn; \
+                         import the rows that give their values first",
+                        state.table.path
+                    );
+                }
+            }
+            if place.is_err() || rows.gaps.iter().any(|(id, gaps)| *id == column && gaps.true_count() > 0) {
+                if let Some(stored) = shared.latest().tables.get(&state.table.id).filter(|_| drawn.is_empty()) {
+                    stored.skip_stored(shared, column)?;
+                }
+                state.raise_serial(column, *most);
+            }
+        }
+        Ok(())
     }
 }
 
@@ -103,7 +146,7 @@ impl TableState {
     }
 
     /// Moves a Serial column's counter past the values that rows were given by hand.
-    pub fn skip_stored(&self, shared: &Shared, column: ColumnId) -> Result<()> {
+    fn skip_stored(&self, shared: &Shared, column: ColumnId) -> Result<()> {
         let issued = self.live.serials.lock().get(&column).copied().unwrap_or(0);
         self.visit_above(shared, column, issued, |values| {
             self.raise_serial(column, values.iter().copied().fold(0, i64::max));
@@ -114,12 +157,7 @@ impl TableState {
     /// The ranges of each column ascend.
     pub fn check_unclaimed(&self, shared: &Shared, drawn: &Drawn) -> Result<()> {
         for (&column, ranges) in drawn.iter().filter(|(_, ranges)| !ranges.is_empty()) {
-            let is_drawn = |value: &&i64| {
-                ranges
-                    .get(ranges.partition_point(|range| range.end() < value))
-                    .is_some_and(|range| range.contains(value))
-            };
-            self.visit_above(shared, column, ranges[0].start() - 1, |values| match values.iter().find(is_drawn) {
+            self.visit_above(shared, column, ranges[0].start() - 1, |values| match values.iter().find(|value| is_among(ranges, **value)) {
                 Some(value) => bail!(
                     Aborted,
                     "a row of `{}` was given the Serial value {value} while an import drew it too; run the import again",
@@ -156,6 +194,10 @@ impl TableState {
     }
 }
 
-pub fn greatest(numbers: &ArrayRef) -> Result<i64> {
+fn is_among(ascending: &[RangeInclusive<i64>], value: i64) -> bool {
+    ascending.get(ascending.partition_point(|range| *range.end() < value)).is_some_and(|range| range.contains(&value))
+}
+
+fn greatest(numbers: &ArrayRef) -> Result<i64> {
     Ok(max(cast(numbers, &DataType::Int64)?.as_primitive::<Int64Type>()).unwrap_or(0))
 }

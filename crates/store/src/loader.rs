@@ -5,7 +5,7 @@
 
 use crate::catalog::{ColumnId, Table, TableColumn};
 use crate::columns::Columns;
-use crate::defaults::{Drawn, Serials, greatest};
+use crate::defaults::{Drawn, SerialKeys};
 use crate::key::{Key, Keys, conflict};
 use crate::row;
 use crate::segment::Segment;
@@ -61,15 +61,6 @@ pub struct Loader {
     parts: Mutex<Parts>,
 }
 
-/// What keeps an import's new rows from replacing those that were given their Serial keys by hand.
-#[derive(Default)]
-struct SerialKeys {
-    /// Has an entry for each Serial column of the key.
-    drawn: Drawn,
-    /// The greatest values that the input itself has given.
-    given: Serials,
-}
-
 #[derive(Default)]
 struct Parts {
     /// Small batches, by the last ordinal that went into them.
@@ -118,10 +109,7 @@ impl Loader {
 
     /// For an import, which draws no Serial key that a row already has.
     pub(crate) fn avoiding_taken_keys(self) -> Self {
-        let table = self.table();
-        let serial = table.key.iter().filter(|&&id| table.column(id).is_some_and(TableColumn::is_serial));
-        self.serial_keys.lock().drawn = serial.map(|&id| (id, Vec::new())).collect();
-        self
+        Self { serial_keys: SerialKeys::of(self.table()).into(), ..self }
     }
 
     pub fn table(&self) -> &Arc<Table> {
@@ -204,18 +192,9 @@ impl Loader {
         } else if !self.has_serial() {
             return self.state.add_defaults(&mut rows, &mut Drawn::new()).map(|()| rows);
         }
-        let SerialKeys { drawn, given } = &mut *self.serial_keys.lock();
-        for (&column, ranges) in &*drawn {
-            let (place, most) = (rows.ids.binary_search(&column), given.entry(column).or_default());
-            *most = place.map_or(Ok(0), |at| greatest(&rows.arrays[at]))?.max(*most);
-            if place.is_err() || rows.gaps.iter().any(|(id, gaps)| *id == column && gaps.true_count() > 0) {
-                if let Some(stored) = self.shared.latest().tables.get(&self.table().id).filter(|_| ranges.is_empty()) {
-                    stored.skip_stored(&self.shared, column)?;
-                }
-                self.state.raise_serial(column, *most);
-            }
-        }
-        self.state.add_defaults(&mut rows, drawn).map(|()| rows)
+        let mut keys = self.serial_keys.lock();
+        keys.skip_taken(&self.shared, &self.state, &rows)?;
+        self.state.add_defaults(&mut rows, &mut keys.drawn).map(|()| rows)
     }
 
     /// Checks a chunk, and puts its columns in order of id.

@@ -86,7 +86,7 @@ impl Shared {
     pub fn maintain_until_closed(self: &Arc<Self>) {
         let maintenance = &self.maintenance;
         let mut retry = FIRST_RETRY;
-        let mut next_expiry = Instant::now();
+        let (mut next_expiry, mut next_retention) = (Instant::now(), Instant::now());
         while maintenance.rest(Duration::ZERO).is_ok() {
             let started = Instant::now();
             if started >= next_expiry {
@@ -97,7 +97,7 @@ impl Shared {
                 }
                 next_expiry = Instant::now() + EXPIRY_PERIOD.max(started.elapsed() * EXPIRY_REST_FACTOR);
             }
-            let until_retention = self.retain_if_due();
+            let until_retention = self.retain_if_due(&mut next_retention);
             let idle = maintenance.is_idle();
             match self.run_next_job(idle, true) {
                 Ok(true) => retry = FIRST_RETRY,

@@ -15,7 +15,7 @@ use parking_lot::{Mutex, RwLock};
 use std::cmp::Reverse;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicI64, Ordering};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use weir_types::{ErrorKind, Result, bail};
 
 /// A producer without a cursor is forgotten once it has been idle so long, and its messages are gone.
@@ -31,7 +31,6 @@ type Watcher = Box<dyn Fn(Event) + Send + Sync>;
 pub struct Upkeep {
     pub watchers: RwLock<Vec<Watcher>>,
     retention_due: AtomicI64,
-    retention_rests_until: AtomicI64,
     sweep_due: AtomicI64,
     /// Some partition may hold enough in the log for a file.
     has_long_tail: AtomicBool,
@@ -92,30 +91,22 @@ impl Shared {
         is_newly_long || is_sooner || (!touched.is_empty() && self.is_packing_due(&state.topics))
     }
 
-    /// Applies retention if it is due, and says how long that can now wait.
-    pub fn retain_if_due(self: &Arc<Self>) -> Duration {
-        let Upkeep { retention_due, retention_rests_until: rests_until, sweep_due, .. } = &self.upkeep;
-        let due = || {
-            let due = retention_due.load(Ordering::SeqCst).min(sweep_due.load(Ordering::Relaxed));
-            due.max(rests_until.load(Ordering::Relaxed))
-        };
+    /// Applies retention if it is due and has rested, and says how long that can now wait.
+    pub fn retain_if_due(self: &Arc<Self>, rests_until: &mut Instant) -> Duration {
+        let Upkeep { retention_due, sweep_due, .. } = &self.upkeep;
+        let due = || retention_due.load(Ordering::SeqCst).min(sweep_due.load(Ordering::Relaxed));
         let now = self.now();
-        if due() <= now {
+        if due() <= now && *rests_until <= Instant::now() {
             let mut outcome = self.retain(now);
             if sweep_due.load(Ordering::Relaxed) <= now {
                 sweep_due.store(now + micros(PRODUCER_SWEEP_PERIOD), Ordering::Relaxed);
                 outcome = outcome.and(self.forget_producers(now));
             }
-            let rest = outcome.map_or_else(
-                |error| {
-                    tracing::warn!("cannot delete expired messages: {error}");
-                    RETENTION_RETRY
-                },
-                |()| RETENTION_REST,
-            );
-            rests_until.store(now + micros(rest), Ordering::Relaxed);
+            *rests_until = Instant::now() + if outcome.is_ok() { RETENTION_REST } else { RETENTION_RETRY };
+            outcome.unwrap_or_else(|error| tracing::warn!("cannot delete expired messages: {error}"));
         }
-        Duration::from_micros(due().saturating_sub(self.now()).max(0) as u64)
+        let until_due = Duration::from_micros(due().saturating_sub(self.now()).max(0) as u64);
+        until_due.max(rests_until.saturating_duration_since(Instant::now()))
     }
 
     /// A partition that fails does not keep the others from their turn.

@@ -112,6 +112,72 @@ fn an_import_draws_no_serial_key_that_is_taken() {
     assert_eq!(db.dump(), [rows(1..=100, "restored"), rows(101..=300, "new")].concat());
 }
 
+/// Keyed by `(tag, id)`.
+fn with_serial_second() -> Db {
+    let mut spec = spec("t", &["tag", "id"]);
+    spec.columns[0].ty = YqlType::Int64;
+    spec.alterations.push(Alteration::SetSerial("id".into()));
+    Db::with(tiny(), &spec)
+}
+
+#[test]
+fn an_import_draws_no_serial_key_that_is_taken_wherever_the_column_is_in_the_key() {
+    for count in [2, 200] {
+        let db = with_serial_second();
+        let given = [rows(1..=count, "a"), rows([1], "z")].concat();
+        db.import(&given, 50).unwrap();
+        let new = rows(count + 1..=2 * count, "a");
+        db.loading(&[TAG, N], &new, 50).unwrap().commit().unwrap().wait().unwrap();
+        let mut expected = [given, new].concat();
+        expected.sort();
+        assert_eq!(db.dump(), expected);
+    }
+}
+
+#[test]
+fn an_import_draws_no_serial_key_that_its_own_input_gave() {
+    let db = with_serial_second();
+    db.change(|transaction| {
+        let loader = transaction.loader(db.table, WriteMode::Upsert)?;
+        loader.stage(0, &ALL, &batch(&ALL, &rows(1..3, "a")))?;
+        loader.stage(1, &[TAG, N], &batch(&[TAG, N], &rows(3..5, "a")))?;
+        transaction.finish_load(loader)
+    })
+    .unwrap();
+    assert_eq!(db.dump(), rows(1..5, "a"));
+    let loader = db.store.begin().loader(db.table, WriteMode::Upsert).unwrap();
+    loader.stage(0, &[TAG, N], &batch(&[TAG, N], &rows([5], "a"))).unwrap();
+    assert_eq!(loader.stage(1, &ALL, &batch(&ALL, &rows([5], "a"))).unwrap_err().kind, ErrorKind::Precondition);
+}
+
+#[test]
+fn an_import_aborts_if_a_serial_key_that_it_drew_is_given_meanwhile() {
+    for (db, count) in [(with_serial(0), 2), (with_serial_second(), 200)] {
+        let [loser, winner] = [(); 2].map(|()| db.loading(&[TAG, N], &rows(0..count, "a"), 50).unwrap());
+        db.upsert(&[row(2, "a", -1)]);
+        winner.commit().unwrap().wait().unwrap();
+        assert_eq!(loser.commit().err().unwrap().kind, ErrorKind::Aborted);
+        assert_eq!((db.dump().remove(0), db.dump().len() as i64), (row(2, "a", -1), count + 1));
+    }
+}
+
+#[test]
+fn a_restored_serial_counts_on() {
+    let db = with_serial(0);
+    db.write(WriteMode::Insert, &[TAG], &rows(0..3, "a")).unwrap();
+    let [(column, last)] = db.store.begin().serials(db.table).unwrap()[..] else { panic!("one column is Serial") };
+    let mut spec = TableSpec { alterations: vec![Alteration::SetSerial("id".into())], ..spec("copy", &["id"]) };
+    spec.columns[0].ty = YqlType::Int64;
+    db.change(|transaction| {
+        let copy = transaction.create_table(&spec)?.id;
+        assert!(transaction.restore_serial(copy, N, last).is_err());
+        transaction.restore_serial(copy, column, last)
+    })
+    .unwrap();
+    let transaction = db.reopened(tiny()).store.begin();
+    assert_eq!(transaction.serials(transaction.table("copy").unwrap().id).unwrap(), [(ID, 3)]);
+}
+
 #[test]
 fn an_upsert_keeps_a_serial_value_that_it_omits() {
     for count in [2, 300] {

@@ -45,6 +45,7 @@ fn script() -> Vec<Action> {
         write(WriteMode::Delete, &[ID], rows(10..12, "")),
         Action::Flush,
         Action::Commit(Write::DefaultN(Some(6))),
+        Action::Commit(Write::ToggleFeed),
         import(&[ID, TAG], rows(60..100, "partial")),
         write(WriteMode::Replace, &ALL, rows(99..101, "late")),
         Action::Reopen,
@@ -99,6 +100,9 @@ fn power_loss_at_any_step_keeps_every_acknowledged_commit() {
             // What a recovered store has shown or goes on to acknowledge, it may not take back.
             let after_another_loss = || Db::on(db.disk.reboot(Loss::Unsynced), tiny()).unwrap().dump();
             assert_eq!(after_another_loss(), recovered, "step {step}, {loss:?}");
+            if loss == Loss::ALL[step % Loss::ALL.len()] {
+                db.check_feed();
+            }
             if loss == Loss::Nothing {
                 db.write(WriteMode::Upsert, &[ID, TAG], &rows([500], "after")).unwrap();
                 assert_eq!(after_another_loss(), db.dump(), "step {step}");
@@ -310,15 +314,21 @@ fn the_log_stays_short() {
     assert_eq!(Db::on(db.disk.reboot(Loss::Unsynced), tiny()).unwrap().dump(), [row(1, "a", 999)]);
 }
 
-/// The files in `version_1` hold every kind of log record, in format version 1. Never regenerate them.
-#[test]
-fn a_version_1_database_still_opens() {
-    let (disk, source) = (SimDisk::new(), Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/version_1"));
-    for path in OsDisk.list(&source.join("segments")).unwrap().into_iter().chain([source.join("log")]) {
+/// A disk with a copy of a database that is kept beside the tests.
+pub fn fixture(name: &str) -> SimDisk {
+    let (disk, source) = (SimDisk::new(), Path::new(env!("CARGO_MANIFEST_DIR")).join("tests").join(name));
+    let files = ["segments", "topics"].map(|directory| OsDisk.list(&source.join(directory)).unwrap_or_default());
+    for path in files.into_iter().flatten().chain([source.join("log")]) {
         let copy = disk.create(&Path::new("/db").join(path.strip_prefix(&source).unwrap())).unwrap();
         copy.write_at(0, &OsDisk.read(&path).unwrap()).unwrap();
     }
-    let db = Db::on(disk, tiny()).unwrap();
+    disk
+}
+
+/// The files in `version_1` hold every kind of log record of tables, in format version 1. Never regenerate them.
+#[test]
+fn a_version_1_database_still_opens() {
+    let db = Db::on(fixture("version_1"), tiny()).unwrap();
     assert_eq!(
         db.dump(),
         [rows(0..20, "imported"), rows(30..80, "imported"), rows([80], "flushed"), rows([81], "logged")].concat()

@@ -1,6 +1,8 @@
 //! Secondary indexes: when they are used, what they refuse, and how they meet other transactions.
 
 use crate::support::*;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use weir_store::{Alteration, Comparison, KeyRange, Options, Scan, TableSpec, WriteMode};
 use weir_types::ErrorKind;
 
@@ -91,6 +93,34 @@ fn a_build_catches_up_with_writes_and_writes_with_a_build() {
     db.upsert(&[row(-1, "repeats", 1000)]);
     assert_eq!(building.commit().err().unwrap().kind, ErrorKind::Precondition);
     assert_eq!(db.alter(index("by_n", &["n"], &[], true)).unwrap_err().kind, ErrorKind::Precondition);
+}
+
+/// The cancel check runs during the import's index work, and so can write while that goes on.
+#[test]
+fn small_writes_go_on_while_an_import_works_out_its_entries() {
+    for (columns, clashes) in [(&ALL[..], false), (&[ID, N], false), (&ALL, true)] {
+        let by_n = index("by_n", &["n"], &["tag"], true);
+        let db = Arc::new(Db::with(tiny(), &TableSpec { alterations: vec![by_n], ..spec("t", &["id"]) }));
+        db.import(&rows(0..100, "old"), 100).unwrap();
+        db.upsert(&rows(3..5, "recent"));
+        let mut import = db.loading(columns, &rows(50..350, "new"), 100).unwrap();
+        let (writer, has_written) = (db.clone(), AtomicBool::new(false));
+        import.set_cancel_check(move || {
+            if !has_written.swap(true, Ordering::Relaxed) {
+                let n = if clashes { 300 } else { -4 };
+                [(3, -1), (60, -2), (200, -3), (900, n)]
+                    .into_iter()
+                    .for_each(|(id, n)| writer.upsert(&[row(id, "x", n)]));
+                [4, 9, 70].into_iter().try_for_each(|id| writer.write(WriteMode::Delete, &[ID], &rows([id], "")))?;
+            }
+            Ok(())
+        });
+        let outcome = import.commit().and_then(|commit| commit.wait()).map_err(|error| error.kind);
+        assert_eq!(outcome, if clashes { Err(ErrorKind::Precondition) } else { Ok(()) });
+        let rows = Db::on(db.disk.reboot(weir_files::Loss::Unsynced), tiny()).unwrap().dump();
+        assert!(rows == db.dump() && rows.len() == if clashes { 99 } else { 349 });
+        assert!(clashes || rows.contains(&row(60, if columns == ALL { "new" } else { "x" }, 60)));
+    }
 }
 
 #[test]

@@ -2,11 +2,17 @@
 
 mod alter;
 mod catalog;
+mod changefeeds;
 mod durability;
 mod indexes;
 mod isolation;
 mod loads;
 mod maintenance;
 mod model;
+mod retention;
 mod scans;
 mod support;
+mod topic_model;
+mod topic_support;
+mod topics;
+mod transfers;

@@ -1,12 +1,14 @@
 //! Random workloads, checked against a `BTreeMap`.
 
 use crate::support::*;
+use crate::topic_support::feed;
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 use std::collections::BTreeMap;
 use std::ops::Bound;
 use weir_store::{Alteration, ColumnId, Comparison, KeyRange, Options, Predicate, Scan, Transaction, WriteMode};
+use weir_types::topic::{ChangefeedMode, ChangefeedSpec, TopicChange};
 use weir_types::{Column, ErrorKind, Result, YqlType};
 
 /// The table's rows. With `by_tag` its key is `(id, tag)`, otherwise `id`.
@@ -32,8 +34,10 @@ pub enum Write {
     Truncate,
     /// Adds this one of three indexes, or drops it if it is there.
     ToggleIndex(usize),
+    /// Likewise for a changefeed that starts with the rows that are there.
+    ToggleFeed,
     DefaultN(Option<i64>),
-    /// Drops `n` and its indexes, and adds it again with this default.
+    /// Drops `n`, its indexes and the changefeed, and adds it again with this default.
     RenewN(Option<i64>),
 }
 
@@ -55,7 +59,7 @@ impl Model {
                 self.rows.clear();
                 return true;
             }
-            Write::ToggleIndex(_) => return true,
+            Write::ToggleIndex(_) | Write::ToggleFeed => return true,
             Write::DefaultN(default) | Write::RenewN(default) => {
                 self.default_n = *default;
                 self.rows.values_mut().filter(|_| matches!(write, Write::RenewN(_))).for_each(|row| row.2 = *default);
@@ -88,7 +92,8 @@ impl Write {
         let rows = (0..count).map(|_| random_row()).collect();
         let choices: [&[ColumnId]; 4] = [&ALL, &[N, ID, TAG], &[TAG, ID], if by_tag { &ALL } else { &[ID, N] }];
         let columns = choices.choose(rng).unwrap().to_vec();
-        let mode = match rng.random_range(0..47) {
+        let mode = match rng.random_range(0..50) {
+            47.. => return Self::ToggleFeed,
             40..45 => return Self::ToggleIndex(rng.random_range(0..3)),
             45 => return Self::DefaultN(rng.random_bool(0.7).then_some(count)),
             46 => return Self::RenewN(rng.random_bool(0.7).then_some(count)),
@@ -109,6 +114,10 @@ impl Write {
         let table = transaction.table("t").unwrap();
         let ids =
             |columns: &[ColumnId]| columns.iter().map(|id| table.columns[id.0 as usize - 1].id).collect::<Vec<_>>();
+        let has_feed = transaction.topic("t/feed").is_some();
+        if has_feed && matches!(self, Self::ToggleFeed | Self::RenewN(_)) {
+            transaction.drop_changefeed(db.table, "feed")?;
+        }
         let mut alter = |alteration| transaction.alter_table(db.table, &alteration).map(drop);
         match self {
             Self::ToggleIndex(which) => alter(match (which, which.to_string()) {
@@ -117,6 +126,12 @@ impl Write {
                 (1, name) => index(&name, &["tag"], &["n"], false),
                 (_, name) => index(&name, &["n", "tag", "id"], &[], true),
             }),
+            Self::ToggleFeed if has_feed => Ok(()),
+            Self::ToggleFeed => {
+                let changes = vec![TopicChange::Partitions(2)];
+                let spec = ChangefeedSpec { initial_scan: true, changes, ..feed(ChangefeedMode::NewAndOldImages) };
+                transaction.add_changefeed(db.table, &spec).map(drop)
+            }
             Self::DefaultN(default) => alter(Alteration::SetDefault("n".into(), default.map(|n| ints([n])))),
             Self::RenewN(default) => {
                 table.indexes.iter().try_for_each(|index| alter(Alteration::DropIndex(index.name.clone())))?;
@@ -222,11 +237,14 @@ fn run(seed: u64, options: &Options, ids: i64, rounds: usize) {
             earlier = (db.store.begin(), model.clone());
         }
         check(&db, &mut db.store.begin(), &model, rng, ids);
+        if round % 4 == 3 {
+            db.check_feed();
+        }
     }
 }
 
 /// `WEIR_SEEDS` asks for a longer search.
-fn seeds(usual: u64) -> std::ops::Range<u64> {
+pub fn seeds(usual: u64) -> std::ops::Range<u64> {
     0..std::env::var("WEIR_SEEDS").map_or(usual, |count| count.parse().unwrap())
 }
 
