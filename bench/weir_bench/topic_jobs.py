@@ -26,12 +26,12 @@ def shell(script: str) -> str:
 
 @contextmanager
 def redis(folder: Path) -> Iterator[str]:
-    """Gives the command that reaches an empty server, which syncs before it answers and never rewrites its file."""
+    """Gives the command that reaches an empty server, which never rewrites its file. Its caller syncs that, once."""
     with closing(socket.create_server(("127.0.0.1", 0))) as free:
         port = free.getsockname()[1]
     folder.mkdir()
-    durable = "--appendonly yes --appendfsync always --auto-aof-rewrite-percentage 0".split()
-    serve = ["redis-server", "--bind", "127.0.0.1", "--port", str(port), "--save", "", *durable]
+    logged = "--appendonly yes --appendfsync no --auto-aof-rewrite-percentage 0".split()
+    serve = ["redis-server", "--bind", "127.0.0.1", "--port", str(port), "--save", "", *logged]
     client = f"redis-cli -p {port}"
     with subprocess.Popen(serve, cwd=folder, stdout=subprocess.DEVNULL) as server:
         try:
@@ -62,8 +62,8 @@ def trial(bench: Bench, source: Path, commands: Path) -> dict[str, float]:
     times["cat"] = timed(f"cat {file} | cat > /dev/null")
     times["dd"] = timed(f"dd if={file} of={shlex.quote(str(copy))} bs=4M conv=fsync status=none")
     copy.unlink()
-    with redis(bench.folder / "run/redis") as client:
-        times["XADD"] = timed(f"{client} --pipe < {shlex.quote(str(commands))}")
+    with redis(folder := bench.folder / "run/redis") as client:
+        times["XADD"] = timed(f"{client} --pipe < {shlex.quote(str(commands))} && sync {shlex.quote(str(folder))}/*/*")
         times["XRANGE"] = timed(f"{client} xrange s - + | cat > /dev/null")
         digests["Redis"] = shell(f"{client} xrange s - + | awk 'NR % 3 == 0' | md5sum")
     check_agreement("the messages read", {name: [[digest]] for name, digest in digests.items()})
