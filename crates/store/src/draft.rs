@@ -24,6 +24,8 @@ pub struct Draft {
     base: Indexed,
     is_new: bool,
     is_prepared: bool,
+    /// The appends to changefeeds, if they were prepared and still hold.
+    records: Option<Vec<Change>>,
     actions: Vec<Action>,
     /// The memory that the steps' rows take.
     row_bytes: usize,
@@ -41,6 +43,7 @@ impl Draft {
             base,
             is_new: false,
             is_prepared: false,
+            records: None,
             actions: Vec::new(),
             row_bytes: 0,
             open: None,
@@ -178,10 +181,10 @@ impl Draft {
         self.played.check_unique(shared).inspect_err(|error| self.failure = Some(error.clone()))
     }
 
-    /// Whether its index work is worth doing before the table's rows are locked.
+    /// Whether its work for indexes and changefeeds is worth doing before the table's rows are locked.
     pub fn can_prepare(&self) -> bool {
-        let only_writes = self.actions.iter().all(|action| matches!(action, Action::Write(_)));
-        !self.base.indexes.is_empty() && only_writes && self.changes_segments()
+        let only_writes = self.actions.iter().all(|action| action.step().is_some());
+        self.played.is_followed() && only_writes && self.changes_segments()
     }
 
     /// Does that work. The segments of the table and of its indexes must stay as they are until the commit.
@@ -191,11 +194,17 @@ impl Draft {
             self.base = latest;
         }
         self.is_prepared = true;
-        self.check(shared)
+        self.check(shared)?;
+        // A virtual timestamp has to come after those of the commits that are yet to get in first.
+        if !self.base.feeds.iter().flat_map(|topic| &topic.feed).any(|feed| feed.virtual_timestamps) {
+            self.records = Some(self.played.records(shared, &self.actions, 0)?);
+        }
+        Ok(())
     }
 
     /// Plays prepared writes on `latest`, whose rows differ from the base only by small writes. So the two results
-    /// differ only in the keys of those, and the indexes need follow no others.
+    /// differ only in the keys of those, and the indexes need follow no others. The records hold unless
+    /// both wrote one key.
     fn catch_up(&mut self, shared: &Arc<Shared>, latest: &Indexed) -> Result<()> {
         let mut played = Played::new(&Indexed { indexes: Vec::new(), ..latest.clone() }, &self.played.cancel);
         played.play(shared, &self.actions)?;
@@ -205,6 +214,11 @@ impl Draft {
         {
             draft.rebase(base, now);
             draft.follow_keys(shared, index, [&self.played.rows, &played.rows], &keys)?;
+        }
+        for step in self.actions.iter().filter_map(Action::step).filter(|_| !latest.feeds.is_empty()) {
+            if step.writes_any(&shared.reader, table, &keys)? {
+                self.records = None;
+            }
         }
         self.played = played;
         Ok(())
@@ -236,14 +250,10 @@ impl Draft {
             _ => played.play(shared, &self.actions)?,
         }
         played.check_unique(shared)?;
-        let records = played.records(shared, &self.actions, last_commit + 1)?;
+        let records = self.records.map_or_else(|| played.records(shared, &self.actions, last_commit + 1), Ok)?;
 
         let mut keys = KeySet::default();
-        for action in &self.actions {
-            if let Action::Write(step) = action {
-                step.note_written(&mut keys);
-            }
-        }
+        self.actions.iter().filter_map(Action::step).for_each(|step| step.note_written(&mut keys));
         written.push((id, keys));
         let mut changes = if self.is_new { self.base.rows.to_changes() } else { Vec::new() };
         changes.extend(played.changes.into_iter().chain(records));

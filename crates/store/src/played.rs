@@ -4,7 +4,7 @@
 
 use crate::cancel::Cancel;
 use crate::catalog::{ColumnId, Table};
-use crate::changefeed::{Capture, Recorder, Records};
+use crate::changefeed::{Capture, Recorder, Records, appends};
 use crate::difference::Difference;
 use crate::indexes::IndexDraft;
 use crate::key::KeyRange;
@@ -53,6 +53,12 @@ pub enum Action {
     },
     AddFeed(Arc<Topic>, Option<InitialScan>),
     DropFeed(TopicId),
+}
+
+impl Action {
+    pub fn step(&self) -> Option<&Step> {
+        if let Self::Write(step) = self { Some(step) } else { None }
+    }
 }
 
 /// An index that was built without a lock. Playing it only catches up with what has changed since.
@@ -113,14 +119,12 @@ impl Played {
 
     /// The appends that tell the changefeeds of all that was played.
     pub fn records(&self, shared: &Shared, actions: &[Action], commit: u64) -> Result<Vec<Change>> {
-        let mut changes = Vec::new();
+        let (mut changes, recorder) = (Vec::new(), Recorder::new(shared, &self.cancel, commit));
         for (at, capture) in self.captures.iter().filter(|(_, capture)| !capture.feeds.is_empty()) {
-            let recorder = Recorder::new(shared, &self.cancel, commit);
             if let Action::AddFeed(feed, Some(scan)) = &actions[*at] {
-                changes.extend(recorder.appends(feed, scan.records.clone()));
+                changes.extend(appends(feed, scan.records.clone()));
             }
-            let step = if let Action::Write(step) = &actions[*at] { Some(step) } else { None };
-            changes.extend(recorder.changes(capture, step)?);
+            changes.extend(recorder.changes(capture, actions[*at].step())?);
         }
         Ok(changes)
     }

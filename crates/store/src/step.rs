@@ -6,6 +6,7 @@ use crate::defaults::Drawn;
 use crate::history::KeySet;
 use crate::key::{Key, KeyRange, Keys, conflict};
 use crate::loader::WriteMode;
+use crate::reader::Reader;
 use crate::row::{self, Row};
 use crate::segment::{LiveSegment, Segment, row_set};
 use crate::state::{Edit, TableState, Version};
@@ -48,6 +49,22 @@ impl Step {
             Self::DeleteRange(range) => written.add_ranges([range.clone()]),
             Self::Claim(_) => {}
         }
+    }
+
+    /// Whether it may change a row with one of the ascending keys.
+    pub fn writes_any(&self, reader: &Reader, table: &Table, keys: &[Key]) -> Result<bool> {
+        Ok(match self {
+            Self::Rows { keys: own, .. } => keys.iter().any(|key| own.binary_search(key).is_ok()),
+            Self::Segments { segments, .. } => {
+                let (key, mut is_found) = (table.typed(&table.key)?, false);
+                for segment in segments {
+                    reader.locate(segment, &key, keys, |_, _| is_found = true)?;
+                }
+                is_found
+            }
+            Self::DeleteRange(range) => keys.iter().any(|key| range.start <= *key && !range.ends_before(key)),
+            Self::Claim(_) => false,
+        })
     }
 
     pub fn edits(&self, shared: &Shared, state: &TableState, cancel: &Cancel) -> Result<Vec<Edit>> {

@@ -23,7 +23,7 @@ use crate::sort::sort_unique;
 use crate::state::{Change, State, TableState};
 use crate::step::Step;
 use crate::store::Shared;
-use crate::topics::TopicDraft;
+use crate::topics::{TopicDraft, TopicEdit};
 use arrow::array::{ArrayRef, RecordBatch, UInt32Array, new_null_array};
 use arrow::compute::take_record_batch;
 use itertools::Itertools;
@@ -374,8 +374,8 @@ impl Transaction {
 
         let _rows = tables.iter().map(|(state, _)| state.live.rows.lock()).collect_vec();
         let latest = shared.latest();
-        // Definitions come first: a changefeed must exist before its records, and a table outlive its transfers.
-        let (mut changes, mut written) = (topics.into_changes(|| shared.now()), Vec::new());
+        // Topics come first: a changefeed must exist before its records, and a transfer go before the table it reads.
+        let (mut changes, mut written) = (topics.changes, Vec::new());
         for state in &dropped {
             let Indexed { rows, indexes, .. } = current(&latest, &state.table, |_| true)?;
             changes.extend(indexes.iter().chain([&rows]).map(|state| Change::DropTable(state.table.id)));
@@ -385,6 +385,11 @@ impl Transaction {
             changes.extend(draft.into_changes(&shared, current, latest.commit, &mut written).map_err(explain)?);
         }
         changes.extend(links);
+        for change in &mut changes {
+            if let Change::Topic(_, TopicEdit::Append(appended)) = change {
+                appended.time = shared.now();
+            }
+        }
         shared.commit(changes, written, validate)
     }
 

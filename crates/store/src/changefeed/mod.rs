@@ -1,7 +1,7 @@
 //! Changefeeds: one message for each row that a write changed, committed with the write.
 //!
-//! Records are made from the table as it was before and after each write, while the table is locked. So they hold
-//! what was really stored, and those of one key are in the order of its commits.
+//! Records are made at commit, from the table as it was before and after each write. So they hold what was really
+//! stored, and those of one key are in the order of its commits.
 
 mod json;
 
@@ -105,14 +105,9 @@ impl<'a> Recorder<'a> {
         let mut changes = Vec::new();
         for (feed, (operation, rows)) in feeds.iter().cartesian_product(&all) {
             let source = Source { capture, feed, operation: *operation, given, may_have_moved: step.is_none() };
-            changes.extend(self.appends(feed, self.record(source, rows)?));
+            changes.extend(appends(feed, self.record(source, rows)?));
         }
         Ok(changes)
-    }
-
-    pub fn appends(&self, feed: &Topic, records: Records) -> impl Iterator<Item = Change> {
-        let append = |(partition, pieces)| TopicEdit::unattributed(partition, self.time, pieces);
-        records.into_iter().map(move |records| Change::Topic(feed.id, append(records)))
     }
 
     /// What follows the images of every record.
@@ -221,6 +216,10 @@ impl<'a> Recorder<'a> {
         }
         Ok(())
     }
+}
+
+pub fn appends(feed: &Topic, records: Records) -> impl Iterator<Item = Change> {
+    records.into_iter().map(|(partition, pieces)| Change::Topic(feed.id, TopicEdit::unattributed(partition, pieces)))
 }
 
 impl Source<'_> {

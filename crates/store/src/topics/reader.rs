@@ -82,12 +82,17 @@ impl TopicReader {
         })
     }
 
-    /// The retained messages from `offset` on that fit in `max_bytes`, or else the first. It waits until they are durable.
+    /// Retained messages from `offset` on: at least one if there is any, and else at most `max_bytes` of them.
+    /// It waits until they are durable.
     pub fn read(&self, partition: u32, offset: u64, max_bytes: usize) -> Result<Vec<Batch>> {
         let source = self.partition(partition)?;
         let offsets = offset.max(source.extent.start)..u64::MAX;
         let (mut batches, mut room, mut commit) = (Vec::new(), max_bytes, 0);
         for block in source.blocks_from(offsets.start) {
+            // The rest of a block that was cut would have to be read again.
+            if room < max_bytes / 2 && room < block.plain_bytes as usize && block.place.file().is_some() {
+                break;
+            }
             let taken = batches.len();
             let has_room = self.shared.reader.visit_block(partition, block, &offsets, |batch| {
                 let count = batch.messages.fitting(room).max(usize::from(batches.is_empty()));

@@ -112,6 +112,7 @@ pub enum TopicEdit {
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Appended {
     pub append: Append,
+    /// Set as the commit begins.
     pub time: i64,
     /// Those that the messages carry, if they do.
     pub seq_nos: Option<Vec<u64>>,
@@ -122,9 +123,9 @@ pub struct Appended {
 
 impl TopicEdit {
     /// An append of the store's own.
-    pub fn unattributed(partition: u32, time: i64, pieces: Vec<Piece>) -> Self {
+    pub fn unattributed(partition: u32, pieces: Vec<Piece>) -> Self {
         let append = Append { partition: Some(partition), is_transient: true, ..Append::default() };
-        Self::Append(Box::new(Appended { append, time, seq_nos: None, pieces, receipt: Receipt::default() }))
+        Self::Append(Box::new(Appended { append, time: 0, seq_nos: None, pieces, receipt: Receipt::default() }))
     }
 
     pub fn changes_catalog(&self) -> bool {

@@ -39,15 +39,6 @@ impl TopicDraft {
         self.changes.iter().any(|change| matches!(change, Change::Topic(_, TopicEdit::Append(_))))
     }
 
-    pub fn into_changes(mut self, now: impl Fn() -> i64) -> Vec<Change> {
-        for change in &mut self.changes {
-            if let Change::Topic(_, TopicEdit::Append(appended)) = change {
-                appended.time = now();
-            }
-        }
-        self.changes
-    }
-
     fn edit(&mut self, id: TopicId, edit: TopicEdit) -> Result<()> {
         if edit.changes_catalog() {
             Arc::make_mut(&mut self.seen).apply(id, edit.clone(), 0)?;

@@ -3,7 +3,8 @@
 use crate::support::*;
 use crate::topic_support::*;
 use serde_json::Value;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use weir_store::{Alteration, KeyRange, Options, TableSpec, TtlUnit, WriteMode};
 use weir_types::text::parse_array;
 use weir_types::topic::{ChangefeedMode, ChangefeedSpec, Codec, TopicChange};
@@ -134,6 +135,27 @@ fn an_initial_scan_catches_up_and_earlier_writers_are_recorded() {
     early.commit().unwrap().wait().unwrap();
     db.check_feed();
     assert_eq!(db.bodies("t/feed").len(), 300 + 4 + 3 + 100);
+}
+
+/// The cancel check runs while the import's records are made, and so can write meanwhile.
+#[test]
+fn small_writes_go_on_while_an_import_makes_its_records() {
+    for (id, overwrites) in [(7, false), (60, false), (200, false), (900, true)] {
+        let db = Arc::new(fed(Db::new(tiny()), &mirror()));
+        db.import(&rows(0..100, "old"), 100).unwrap();
+        let mut import = db.loading(&[ID, N], &rows(50..350, ""), 100).unwrap();
+        if overwrites {
+            import.delete_range(db.table, KeyRange::all()).unwrap();
+        }
+        let (writer, has_written) = (db.clone(), AtomicBool::new(false));
+        import.set_cancel_check(move || match has_written.swap(true, Ordering::Relaxed) {
+            false => writer.write(WriteMode::Upsert, &ALL, &rows([id], "meanwhile")),
+            true => Ok(()),
+        });
+        import.commit().unwrap().wait().unwrap();
+        db.check_feed();
+        assert_eq!(db.bodies("t/feed").len(), 401 + if overwrites { 351 } else { 0 });
+    }
 }
 
 #[test]

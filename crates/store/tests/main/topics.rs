@@ -57,7 +57,8 @@ fn a_large_write_is_written_once_and_an_abandoned_one_leaves_no_file() {
 fn a_read_keeps_to_its_budget_and_gives_only_what_is_durable() {
     let db = Db::with_topic(tiny(), &[]);
     db.send(&numbered(10..90));
-    assert_eq!(texts(&db.reader("q").read(0, 7, 18 * 30 + 17).unwrap()), numbered(17..47));
+    assert_eq!(texts(&db.reader("q").read(0, 7, 18 * 5 + 17).unwrap()), numbered(17..22));
+    assert_eq!(texts(&db.reader("q").read(0, 7, 18 * 30).unwrap()), numbered(17..38), "it stops where a block does");
     assert_eq!(texts(&db.reader("q").read(0, 79, 0).unwrap()), numbered(89..90));
     assert!(db.reader("q").read(0, 80, 100).unwrap().is_empty());
 
