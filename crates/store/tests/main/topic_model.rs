@@ -222,7 +222,7 @@ fn power_loss_at_any_step_keeps_messages_offsets_rows_and_records_together() {
 }
 
 #[test]
-fn after_any_one_failed_operation_topics_go_on() {
+fn any_one_failed_operation_leaves_whole_commits_and_no_stray_file() {
     let (script, empty) = (script(100, 30), prepared());
     let disk = empty.reboot(Loss::Unsynced);
     run_script(&disk, &script, |_, _| ());
