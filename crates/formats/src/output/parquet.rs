@@ -23,6 +23,7 @@ use serde::{Deserialize, Serialize};
 use standard::standard;
 use std::io::Write;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use weir_types::{Column, Error, Result, error};
 
 const MAGIC: &[u8] = b"PAR1";
@@ -44,6 +45,8 @@ pub struct ParquetEncoder {
     codec: ParquetCodec,
     properties: WriterPropertiesPtr,
     schema: SchemaDescPtr,
+    /// From the latest row group, to size the next one's buffer.
+    group_bytes: AtomicUsize,
 }
 
 /// Encoded rows. Its offsets count from the start of its own bytes.
@@ -77,7 +80,14 @@ impl ParquetEncoder {
         let arrow_schema = Schema::new(fields.clone());
         add_encoded_arrow_schema_to_metadata(&arrow_schema, &mut properties);
         let schema = standard::parquet_schema(&arrow_schema).map_err(failed)?;
-        Ok(Self { columns: columns.to_vec(), fields, codec, properties: properties.into(), schema })
+        Ok(Self {
+            columns: columns.to_vec(),
+            fields,
+            codec,
+            properties: properties.into(),
+            schema,
+            group_bytes: 0.into(),
+        })
     }
 
     pub fn start_file(&self) -> ParquetFile {
@@ -89,12 +99,14 @@ impl ParquetEncoder {
     pub fn encode(&self, batches: &[RecordBatch]) -> Result<RowGroup> {
         check_width(&self.columns, batches)?;
         let rows = batches.iter().map(RecordBatch::num_rows).sum();
-        let mut group = RowGroup { bytes: Vec::new(), rows, chunks: Vec::new() };
+        let mut group =
+            RowGroup { bytes: Vec::with_capacity(self.group_bytes.load(Relaxed) / 8 * 9), rows, chunks: Vec::new() };
         for (at, column) in self.columns.iter().enumerate().filter(|_| rows > 0) {
             let array = concat(&batches.iter().map(|batch| &**batch.column(at)).collect::<Vec<_>>())?;
             let added = self.add_column(&mut group, at, array);
             added.map_err(|error| error.context(format_args!("column `{}`", column.name)))?;
         }
+        self.group_bytes.store(group.bytes.len(), Relaxed);
         Ok(group)
     }
 

@@ -39,18 +39,21 @@ impl Out for Slot<'_> {
     }
 }
 
-/// The slots of one column, and a spare one after them.
-pub(super) struct Slots<'a>(pub &'a mut [u8]);
+/// The slots of one column, and a spare one after them; and every length given to a slot, or-ed together.
+pub(super) struct Slots<'a>(pub &'a mut [u8], pub &'a mut usize);
 
 impl Slots<'_> {
     #[inline(never)]
     pub fn fill<T>(&mut self, values: impl IntoIterator<Item = T>, print: impl Fn(&mut Slot, T)) {
+        let mut lens = 0;
         for (index, value) in values.into_iter().enumerate() {
             let bytes = self.0[index * SLOT_BYTES..].first_chunk_mut().expect("there is a spare slot");
             let mut slot = Slot { bytes, len: 0 };
             print(&mut slot, value);
             slot.bytes[SLOT_BYTES - 1] = slot.len.min(DEFERRED) as u8;
+            lens |= slot.len.min(DEFERRED);
         }
+        *self.1 |= lens;
     }
 
     /// Gives one slot a text of up to four bytes.
@@ -83,69 +86,82 @@ impl Glue {
         Self { padded: texts.iter().flat_map(pad).collect(), lens: texts.iter().map(Vec::len).collect(), stride }
     }
 
-    /// Appends `rows` rows from `slots`, which has `column_bytes` for each column.
-    pub fn join(
-        &self,
-        out: &mut Vec<u8>,
-        slots: &[u8],
-        column_bytes: usize,
-        rows: usize,
-        deferred: PushDeferred,
-    ) -> Result<(), usize> {
-        match self.stride {
-            1 => self.join_by::<1>(out, slots, column_bytes, rows, deferred),
-            16 => self.join_by::<16>(out, slots, column_bytes, rows, deferred),
-            32 => self.join_by::<32>(out, slots, column_bytes, rows, deferred),
-            _ => self.join_by::<0>(out, slots, column_bytes, rows, deferred),
-        }
+    /// The most that joining writes for a row, apart from deferred cells.
+    pub fn row_room(&self) -> usize {
+        self.lens.len() * (self.stride + SLOT_BYTES)
     }
 
-    /// `STRIDE` is the stride, or 0 if it is too large to be worth knowing in advance.
+    pub fn join(&self, out: &mut Vec<u8>, block: Block, deferred: PushDeferred) -> Result<(), usize> {
+        // Joining is bound by its stores, so slots are moved by halves where that is enough.
+        const HALF: usize = SLOT_BYTES / 2;
+        let join = match (self.stride, block.lens & HALF == 0) {
+            (1, true) => Self::join_by::<1, HALF>,
+            (1, false) => Self::join_by::<1, SLOT_BYTES>,
+            (16, true) => Self::join_by::<16, HALF>,
+            (16, false) => Self::join_by::<16, SLOT_BYTES>,
+            (32, _) => Self::join_by::<32, SLOT_BYTES>,
+            _ => Self::join_by::<0, SLOT_BYTES>,
+        };
+        join(self, out, block, deferred)
+    }
+
+    /// `STRIDE` is the stride, or 0 if it is too large to be worth knowing in advance. `WIDTH` is a power of two
+    /// above the length of every cell that is not deferred.
     #[inline(never)]
-    fn join_by<const STRIDE: usize>(
+    fn join_by<const STRIDE: usize, const WIDTH: usize>(
         &self,
         out: &mut Vec<u8>,
-        slots: &[u8],
-        column_bytes: usize,
-        rows: usize,
+        Block { slots, column_bytes, rows, .. }: Block,
         deferred: PushDeferred,
     ) -> Result<(), usize> {
         let (columns, stride) = (self.lens.len() - 1, if STRIDE == 0 { self.stride } else { STRIDE });
-        let row_room = (columns + 1) * (stride + SLOT_BYTES);
         assert!(stride == self.stride && rows * SLOT_BYTES <= column_bytes && columns * column_bytes <= slots.len());
-        for row in 0..rows {
-            let mut column = 0;
-            loop {
-                out.reserve(row_room);
-                // SAFETY: a row, or the rest of one, is at most `columns + 1` texts and slots. Each is moved whole
-                // and then advances `end` by no more than its size, so all stays within `row_room`, and all before
-                // `end` is initialised. The assertion covers the reads of slots, and `new` those of the texts.
-                unsafe {
-                    let (start, mut slot) =
-                        (out.as_mut_ptr(), slots.as_ptr().wrapping_add(column * column_bytes + row * SLOT_BYTES));
-                    let (mut end, texts, lens) = (start.add(out.len()), self.padded.as_ptr(), self.lens.as_ptr());
+        let (texts, lens, row_room) = (self.padded.as_ptr(), self.lens.as_ptr(), self.row_room());
+        let (mut row, mut column) = (0, 0);
+        loop {
+            out.reserve((rows - row) * row_room);
+            // SAFETY: a row, or the rest of one, is at most `columns + 1` texts and slots. Each is moved whole and
+            // then advances `end` by no more than was moved, so all stays within `row_room`, and all before `end`
+            // is initialised. The assertion covers the reads of slots, and `new` those of the texts.
+            unsafe {
+                let mut end = out.as_mut_ptr().add(out.len());
+                'rows: while row < rows {
+                    let mut slot = slots.as_ptr().wrapping_add(column * column_bytes + row * SLOT_BYTES);
                     loop {
+                        let text_len = *lens.add(column);
                         end.copy_from_nonoverlapping(
                             texts.add(column * stride),
-                            if STRIDE == 0 { *lens.add(column) } else { STRIDE },
+                            if STRIDE == 0 { text_len } else { STRIDE },
                         );
-                        end = end.add(*lens.add(column));
-                        if column == columns || usize::from(*slot.add(SLOT_BYTES - 1)) >= DEFERRED {
+                        end = end.add(text_len);
+                        if column == columns {
                             break;
                         }
                         let len = usize::from(*slot.add(SLOT_BYTES - 1));
-                        end.copy_from_nonoverlapping(slot, SLOT_BYTES);
+                        if len >= WIDTH {
+                            break 'rows;
+                        }
+                        end.copy_from_nonoverlapping(slot, WIDTH);
                         (end, slot, column) = (end.add(len), slot.wrapping_add(column_bytes), column + 1);
                     }
-                    out.set_len(end.offset_from_unsigned(start));
+                    (row, column) = (row + 1, 0);
                 }
-                if column == columns {
-                    break;
-                }
-                deferred(out, column, row)?;
-                column += 1;
+                out.set_len(end.offset_from_unsigned(out.as_ptr()));
             }
+            if row == rows {
+                return Ok(());
+            }
+            deferred(out, column, row)?;
+            column += 1;
         }
-        Ok(())
     }
+}
+
+/// The slots of some rows.
+pub(super) struct Block<'a> {
+    pub slots: &'a [u8],
+    pub column_bytes: usize,
+    pub rows: usize,
+    /// As in [`Slots`].
+    pub lens: usize,
 }
