@@ -1,12 +1,22 @@
 //! Replaces the values of a column with indices into its distinct values, if there are few enough.
 
 const MIN_VALUES: usize = 64;
-/// A reader decodes the whole dictionary to get at any row.
-const MAX_ENTRIES: usize = 16 << 10;
-const SAMPLE_VALUES: usize = 384;
-/// So many repeats in the sample suggest some thousands of distinct values at most.
+/// So many repeats in a sample suggest that the distinct values are within its limit.
 const SAMPLE_REPEATS: usize = 8;
 const EMPTY: u16 = u16::MAX;
+
+#[derive(Clone, Copy)]
+pub struct Limit {
+    entries: usize,
+    sample_values: usize,
+}
+
+impl Limit {
+    /// A reader decodes the whole dictionary to get at any row.
+    pub const SEGMENT: Self = Self { entries: 16 << 10, sample_values: 384 };
+    /// For a column that is read from end to end.
+    pub const SCANNED: Self = Self { entries: 40 << 10, sample_values: 1024 };
+}
 
 pub struct Dictionary<T> {
     pub entries: Vec<T>,
@@ -16,15 +26,17 @@ pub struct Dictionary<T> {
 impl<T: Copy> Dictionary<T> {
     /// The top bits of `hash` must be well mixed.
     #[inline]
-    pub fn build(values: &[T], hash: impl Fn(T) -> u64, equal: impl Fn(T, T) -> bool) -> Option<Self> {
+    pub fn build(values: &[T], limit: Limit, hash: impl Fn(T) -> u64, equal: impl Fn(T, T) -> bool) -> Option<Self> {
         if values.len() < MIN_VALUES {
             return None;
         }
-        let most_entries = MAX_ENTRIES.min(values.len() / 3);
-        if values.len() > 2 * SAMPLE_VALUES {
+        let most_entries = limit.entries.min(values.len() / 3);
+        if values.len() > 2 * limit.sample_values {
             // Pairs of neighbours, to notice runs as well as values that recur far apart.
-            let sample: Vec<T> =
-                values.chunks_exact(values.len() / (SAMPLE_VALUES / 2)).flat_map(|part| [part[0], part[1]]).collect();
+            let sample: Vec<T> = values
+                .chunks_exact(values.len() / (limit.sample_values / 2))
+                .flat_map(|part| [part[0], part[1]])
+                .collect();
             Self::with_at_most(sample.len() - SAMPLE_REPEATS, &sample, &hash, &equal)?;
         }
         Self::with_at_most(most_entries, values, &hash, &equal)

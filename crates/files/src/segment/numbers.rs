@@ -133,7 +133,12 @@ fn write_integers(column: Column, values: &[i64], shape: Shape, bounds: impl Fn(
     let plain_bits = if shape.narrow { 32 } else { 64 };
     let bits = if shape.is_float { plain_bits } else { delta_bits(values) };
     if bits > SMALL_DELTA_BITS
-        && let Some(dictionary) = Dictionary::build(values, |value| mix(value as u64, 0), |left, right| left == right)
+        && let Some(dictionary) = Dictionary::build(
+            values,
+            column.dictionary_limit(),
+            |value| mix(value as u64, 0),
+            |left, right| left == right,
+        )
     {
         let mut entries = Vec::new();
         shape.put_plain(&mut entries, &dictionary.entries);

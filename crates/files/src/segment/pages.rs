@@ -1,7 +1,7 @@
 //! Cuts one column into pages, and writes them with their headers, NULLs, checksums and statistics.
 
 use super::compression::{Compressor, Content, Policy};
-use super::dictionary::Dictionary;
+use super::dictionary::{Dictionary, Limit};
 use super::packing::{bit_width, put_indices, put_varint, put_zigzag};
 use super::rank::Bounds;
 use super::{BLOCK_ROWS, BlockStatistics, Checked};
@@ -66,6 +66,10 @@ pub struct Chunk {
 }
 
 impl Column<'_, '_> {
+    pub fn dictionary_limit(&self) -> Limit {
+        if self.pages.is_portable { Limit::SCANNED } else { Limit::SEGMENT }
+    }
+
     /// `total_bytes` may be 0 if the values take at most 8 bytes each.
     /// `encode` appends some of the column's values, counted without the NULLs, and gives their bounds.
     pub fn write(

@@ -1,7 +1,7 @@
 //! Encodes string columns: as a dictionary, or as packed lengths followed by the bytes.
 
 use super::compression::Content;
-use super::dictionary::{Dictionary, mix};
+use super::dictionary::{Dictionary, Limit, mix};
 use super::packing::put_deltas;
 use super::pages::{Chunk, Column};
 use super::rank::{Bounds, Rank};
@@ -23,7 +23,7 @@ pub fn write<T: ByteViewType>(column: Column, values: &GenericByteViewArray<T>) 
     let (views, strings) = (&values.views()[..], Strings(values.data_buffers()));
     let total_bytes: usize = views.iter().map(|&view| length(view)).sum();
     if total_bytes / views.len() <= MAX_DICTIONARY_AVERAGE_BYTES
-        && let Some(dictionary) = strings.dictionary(views)
+        && let Some(dictionary) = strings.dictionary(views, column.dictionary_limit())
         && dictionary.entries.iter().map(|&view| length(view)).sum::<usize>() <= MAX_DICTIONARY_BYTES
     {
         let (mut entries, mut ranks) = (Vec::new(), Vec::new());
@@ -68,7 +68,7 @@ impl<'a> Strings<'a> {
         &self.onwards(view)[..length(view)]
     }
 
-    fn dictionary(self, views: &[u128]) -> Option<Dictionary<u128>> {
+    fn dictionary(self, views: &[u128], limit: Limit) -> Option<Dictionary<u128>> {
         let hasher = foldhash::fast::RandomState::default();
         let hash = |view: u128| match length(view) {
             ..=INLINE_BYTES => mix(view as u64, (view >> 64) as u64),
@@ -78,7 +78,7 @@ impl<'a> Strings<'a> {
             left == right
                 || (left as u64 == right as u64 && length(left) > INLINE_BYTES && self.long(left) == self.long(right))
         };
-        Dictionary::build(views, hash, equal)
+        Dictionary::build(views, limit, hash, equal)
     }
 
     fn append_all(self, out: &mut Vec<u8>, views: &[u128]) -> Bounds {
