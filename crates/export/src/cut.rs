@@ -14,7 +14,12 @@ const TEXT_JOB_BYTES: usize = 512 << 10;
 const MIN_JOB_BYTES: usize = 64 << 10;
 /// Under a maximum file size, a file takes at least this many jobs, so that it ends nearly full.
 const JOBS_PER_FILE: u64 = 8;
-const VIEW_BYTES: usize = 16;
+/// What a row takes while it is sorted into a partition.
+const MIN_ROW_BYTES: usize = size_of::<(usize, usize)>();
+/// What a string counts for besides its bytes.
+const STRING_BYTES: usize = 8;
+/// What an array takes besides its values, which is most of a batch of a few rows.
+const ARRAY_BYTES: usize = 128;
 
 pub struct Job {
     /// Empty, or a partition's path with a slash at its end.
@@ -48,7 +53,7 @@ pub fn jobs<'a>(
     let job_bytes = wanted_bytes.min(file_share.max(MIN_JOB_BYTES));
     let mut partitions = Partitions::new(&spec.shape)?;
     // The more rows are sorted into partitions at once, the longer each partition's share of them.
-    let gathered_bytes = if partitions.is_some() { most_bytes * threads.div_ceil(2) } else { job_bytes };
+    let gathered_bytes = if partitions.is_some() { most_bytes * threads } else { job_bytes };
     let mut jobs_of = move |gathered: Vec<RecordBatch>| -> Result<Vec<Job>> {
         let written = gathered.iter().map(|batch| batch.project(&spec.shape.written));
         let batches: Arc<[_]> = written.collect::<Result<_, _>>()?;
@@ -90,8 +95,7 @@ pub fn pieces(
             };
             let rows = room.div_ceil(row_bytes).min(batch.num_rows());
             rest = (rows < batch.num_rows()).then(|| (batch.slice(rows, batch.num_rows() - rows), row_bytes));
-            room = room
-                .saturating_sub(rows * row_bytes + batch.num_columns() * size_of::<arrow::array::StringViewArray>());
+            room = room.saturating_sub(rows * row_bytes + batch.num_columns() * ARRAY_BYTES);
             piece.push(batch.slice(0, rows));
         }
         Ok((!piece.is_empty()).then_some(piece))
@@ -113,11 +117,11 @@ fn weighed(batch: RecordBatch) -> Result<(RecordBatch, usize)> {
 
 /// The size of the values alone, so it is the same however they are held.
 fn weight(batch: &RecordBatch) -> usize {
-    batch.columns().iter().map(array_weight).sum::<usize>().max(batch.num_rows())
+    batch.columns().iter().map(array_weight).sum::<usize>().max(batch.num_rows() * MIN_ROW_BYTES)
 }
 
 fn array_weight(array: &ArrayRef) -> usize {
-    let of_views = |views: &[u128]| views.iter().map(|&view| view as u32 as usize + VIEW_BYTES / 2).sum();
+    let of_views = |views: &[u128]| views.iter().map(|&view| view as u32 as usize + STRING_BYTES).sum();
     match array.data_type() {
         DataType::Utf8View => of_views(array.as_string_view().views()),
         DataType::BinaryView => of_views(array.as_binary_view().views()),

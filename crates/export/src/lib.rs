@@ -2,7 +2,7 @@
 //!
 //! An [`ExportSpec`] says what to write, and is the same on every node. [`export`] runs it on one: `cut` makes jobs
 //! of the batches, `render` turns each into bytes on any thread, and `parts` gives those to the target in order.
-//! So the bytes do not depend on the number of threads, and memory does not grow with the number of rows.
+//! So rows keep their order on any number of threads, and memory does not grow with the number of rows.
 //!
 //! Files are written and synced out of sight. They take their names only in [`Exported::publish`].
 

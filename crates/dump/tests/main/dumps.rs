@@ -68,6 +68,17 @@ fn a_restored_database_is_the_snapshot_that_was_dumped() {
 }
 
 #[test]
+fn offsets_go_on_after_messages_that_retention_took() {
+    let (store, copy) = (sample(), open(&SimDisk::new()));
+    store.expire(std::time::SystemTime::now()).unwrap();
+    restore(&copy, dump(&store, whole()), plain()).unwrap();
+    assert_eq!(picture(&copy), picture(&store));
+    let feed = copy.begin().topic("shop/orders/feed").unwrap();
+    let kept = copy.begin().topic_reader(feed.id).unwrap().statistics(0).unwrap();
+    assert_eq!((kept.start_offset, kept.end_offset), (4, 4));
+}
+
+#[test]
 fn a_dump_of_version_1_restores() {
     let (directory, store) = (Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/version_1"), open(&SimDisk::new()));
     restore(&store, directory, plain()).unwrap();
