@@ -7,6 +7,7 @@ mod error;
 mod range;
 pub mod text;
 pub mod topic;
+pub mod view_table;
 mod yql_type;
 
 pub use arrow_form::arrow_schema;
