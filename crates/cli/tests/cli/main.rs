@@ -1,6 +1,7 @@
 //! Tests of the real binary, each with a database and a server of its own.
 
 mod examples;
+mod export;
 mod pipes;
 mod sandbox;
 mod server;
