@@ -104,7 +104,7 @@ fn primitive(array: &ArrayRef, from: &YqlType, to: &YqlType) -> Result<ArrayRef>
         _ if is_text => {
             let texts = Datum::rows(array.clone()).bytes();
             let by_rules = &mut |row| text::parse(to, texts.get(row)?).ok();
-            from_text::read(to, (&texts.array, array.len()), |row| texts.text(row), by_rules)?
+            from_text::read(to, (&texts.array, array.len()), &texts, by_rules)?
         }
         (_, String | Utf8) => {
             let formatter = Formatter::new(from, array)?;

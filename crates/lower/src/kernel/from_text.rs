@@ -2,7 +2,7 @@
 
 use super::arithmetic::bit_cast;
 use super::cast::from_counts;
-use super::datum::{collect, collect_bools};
+use super::datum::{Cells, collect, collect_bools};
 use super::views::{Strings, Text, padded};
 use arrow::array::{ArrayRef, BinaryViewArray};
 use arrow::datatypes::{Float64Type, Int64Type};
@@ -11,46 +11,71 @@ use weir_types::text::{self, MICROS_PER_DAY, MICROS_PER_SECOND, Value};
 use weir_types::{Result, YqlType};
 use weir_yql::TypeClass;
 
-/// `plain` gives a row's text, if its value may be read from that alone: a part of `source`, as CAST would read it,
-/// and valid UTF-8 if the type is text. Where it gives none, or an unusual one, `rules` gives the value.
-#[inline(always)]
+/// Rows of text.
+pub trait Plain<'t> {
+    /// A row's text, if its value may be read from that alone, as CAST would read it.
+    fn text(&mut self, row: usize) -> Option<Text<'t>>;
+}
+
+impl<'t> Plain<'t> for &'t Cells<BinaryViewArray> {
+    #[inline(always)]
+    fn text(&mut self, row: usize) -> Option<Text<'t>> {
+        Cells::text(self, row)
+    }
+}
+
+/// `plain` gives parts of `source`, which for a type of text are valid UTF-8. Where it gives none, or an unusual one,
+/// `rules` gives the value.
 pub fn read<'t>(
     ty: &YqlType,
     (source, rows): (&BinaryViewArray, usize),
-    mut plain: impl FnMut(usize) -> Option<Text<'t>>,
+    mut plain: impl Plain<'t>,
     rules: &mut dyn FnMut(usize) -> Option<Value<'t>>,
 ) -> Result<ArrayRef> {
     let range = ty.range().map_or(0..=0, |range| *range.start() as i64..=*range.end().min(&i64::MAX.into()) as i64);
     // The bits of a Uint64 pass as those of an Int64.
-    let mut count = |quick: Option<i64>, row| {
-        let by_rules = || if let Value::Integer(count) = rules(row)? { Some(count as i64) } else { None };
-        quick.filter(|count| range.contains(count)).or_else(by_rules)
-    };
+    let mut count = |row| if let Value::Integer(count) = rules(row)? { Some(count as i64) } else { None };
     Ok(match ty {
         _ if ty.is_integer() => {
-            let integers = collect::<Int64Type>(rows, |row| count(plain(row).and_then(integer), row));
+            let integers = collect::<Int64Type>(rows, |row| match plain.text(row) {
+                Some(text)
+                    if let Some(count) = integer(text)
+                        && range.contains(&count) =>
+                {
+                    Some(count)
+                }
+                _ => count(row),
+            });
             bit_cast(&(Arc::new(integers) as ArrayRef), &ty.arrow_type())?
         }
         _ if ty.is_time() && !ty.is_zoned() => {
             let unit = ty.unit_micros().unwrap_or(1);
-            from_counts(&collect(rows, |row| count(plain(row).and_then(|text| time(text.bytes(), unit)), row)), ty)?
+            let counts = collect(rows, |row| match plain.text(row) {
+                Some(text)
+                    if let Some(count) = time(text.bytes(), unit)
+                        && range.contains(&count) =>
+                {
+                    Some(count)
+                }
+                _ => count(row),
+            });
+            from_counts(&counts, ty)?
         }
-        YqlType::Double => Arc::new(collect::<Float64Type>(rows, |row| {
-            let by_rules = || if let Value::Float(real) = rules(row)? { Some(real) } else { None };
-            plain(row).and_then(|text| text::parse_float(text.bytes()).ok()).or_else(by_rules)
+        YqlType::Double => Arc::new(collect::<Float64Type>(rows, |row| match plain.text(row) {
+            Some(text) if let Ok(real) = text::parse_float(text.bytes()) => Some(real),
+            _ => rules(row).and_then(|value| if let Value::Float(real) = value { Some(real) } else { None }),
         })),
-        YqlType::Bool => Arc::new(collect_bools(rows, |row| match plain(row).map(Text::bytes) {
-            Some(b"true") => Some(true),
-            Some(b"false") => Some(false),
+        YqlType::Bool => Arc::new(collect_bools(rows, |row| match plain.text(row) {
+            Some(text) if let word @ (b"true" | b"false") = text.bytes() => Some(word.len() == 4),
             _ => rules(row).map(|value| value == Value::Bool(true)),
         })),
         YqlType::String | YqlType::Utf8 | YqlType::Json => {
             let mut strings = Strings::sharing(source, rows);
             for row in 0..rows {
-                match plain(row).ok_or_else(|| rules(row)) {
-                    Ok(text) => strings.push_part(text),
-                    Err(Some(Value::Bytes(bytes))) => strings.push(Some(&bytes)),
-                    Err(_) => strings.push(None),
+                match plain.text(row) {
+                    Some(text) => strings.push_part(text),
+                    None if let Some(Value::Bytes(bytes)) = rules(row) => strings.push(Some(&bytes)),
+                    None => strings.push(None),
                 }
             }
             strings.finish(&ty.arrow_type())?

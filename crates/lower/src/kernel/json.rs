@@ -4,7 +4,7 @@ use super::datum::as_bytes;
 use super::json_index::Member;
 use super::json_path::{Item, evaluate, plain_steps};
 use super::json_text::{self as json, kind};
-use super::json_walk::{Step, Walk, plain_text};
+use super::json_walk::{Step, Walk};
 use super::nested::{self, list_of, span, struct_of};
 use super::{Call, from_text, write_strings};
 use arrow::array::{Array, ArrayRef, AsArray};
@@ -95,11 +95,11 @@ fn select(
             .map(|path| (plain_steps(&path.expr), path))
     })?;
     let (walk, path) = (Walk::new(call, parsed.0.as_deref()), &parsed.1);
-    let (mut found, mut defaults, mut members) = (Vec::new(), Vec::new(), walk.members());
+    let (mut found, mut defaults, mut cursor) = (Vec::new(), Vec::new(), walk.cursor());
     let mut by_rules = |row| {
         let document = walk.documents.get(row)?;
         found.clear();
-        let searched = match members(row) {
+        let searched = match cursor.member(row) {
             Some(Member::Node { node, .. }) => Ok(found.push(node.bytes().into())),
             Some(Member::Absent) if !path.is_strict => Ok(()),
             _ => evaluate(path, document.trim_ascii(), variables.get(row).unwrap_or_default(), &mut found),
@@ -114,9 +114,10 @@ fn select(
         }
         None
     };
-    let (mut members, plain) = (walk.members(), plain_text(call.ty));
-    let quick = |row| if reads_scalar { plain(members(row)?) } else { None };
-    let values = from_text::read(call.ty, (&walk.documents.array, call.rows), quick, &mut by_rules)?;
+    let values = match reads_scalar {
+        true => from_text::read(call.ty, (&walk.documents.array, call.rows), walk.scalars(call.ty), &mut by_rules)?,
+        false => text::array_of(call.ty, &mut (0..call.rows).map(by_rules))?,
+    };
     if defaults.is_empty() || call.args[3..].iter().all(|default| default.array.null_count() == default.array.len()) {
         return Ok(values);
     }
@@ -127,28 +128,19 @@ fn select(
 
 fn extract(reader: Reader, route: Route) -> Result<ArrayRef> {
     let (call, ty) = (reader.call, reader.call.ty);
-    let key_arg = &call.args[call.args.len() - 1];
-    let keys = key_arg.bytes();
-    let names = |row| {
+    if let (Route::Here, YqlType::Struct(members)) = (route, ty) {
+        let documents = call.args[0].bytes();
+        let objects =
+            (0..call.rows).map(|row| reader.of_kind(documents.get(row)?.trim_ascii(), b'{', ty)).collect_vec();
+        let member = |own: &Column| reader.follow(&own.ty, true, |_| Some([own.name.as_bytes()].into_iter()));
+        return reader.assemble(ty, members.iter().map(member).try_collect()?, Some(&objects));
+    }
+    let key = &call.args[call.args.len() - 1];
+    let keys = key.bytes();
+    reader.follow(call.full_type, route == Route::Here || key.is_scalar, |row| {
         let path = if route == Route::Here { &[][..] } else { keys.get(row)? };
         Some(path.split(move |byte| route == Route::Path && *byte == b'/').skip(usize::from(route != Route::Key)))
-    };
-    // A name that meets an array is a position, which only the rules know.
-    let steps = names(0).filter(|_| route == Route::Here || key_arg.is_scalar);
-    let steps = steps.map(|names| names.map(|name| Step::Name(name.into())).collect_vec());
-    let walk = Walk::new(call, steps.as_deref());
-    let mut members = walk.members();
-    let mut node = |row| match members(row) {
-        Some(Member::Node { node, .. }) => Some(node.bytes()),
-        Some(Member::Absent) => None,
-        None => names(row)?.try_fold(walk.documents.get(row)?.trim_ascii(), |node, key| reader.child(node, key)),
-    };
-    if !ty.is_primitive() || *ty == YqlType::JsonDocument {
-        return reader.read(&(0..call.rows).map(node).collect_vec(), ty);
-    }
-    let (mut members, plain) = (walk.members(), plain_text(ty));
-    let by_rules = &mut |row| reader.primitive(node(row)?, ty);
-    from_text::read(ty, (&walk.documents.array, call.rows), |row| plain(members(row)?), by_rules)
+    })
 }
 
 /// A scalar node as a primitive type, if it is of the kind for that or `any_kind` is set.
@@ -228,15 +220,35 @@ impl Reader<'_> {
         }
     }
 
+    /// Reads the node that some names lead to in each document. `is_fixed` says that they are the same in all rows.
+    fn follow<'n, N>(&self, ty: &YqlType, is_fixed: bool, names: impl Fn(usize) -> Option<N>) -> Result<ArrayRef>
+    where
+        N: Iterator<Item = &'n [u8]>,
+    {
+        let steps = names(0).filter(|_| is_fixed).map(|names| names.map(|name| Step::Name(name.into())).collect_vec());
+        let (walk, rows, base) = (Walk::new(self.call, steps.as_deref()), self.call.rows, ty.required());
+        let mut cursor = walk.cursor();
+        let mut node = |row| match cursor.member(row) {
+            Some(Member::Node { node, .. }) => Some(node.bytes()),
+            Some(Member::Absent) => None,
+            // A name that meets an array is a position.
+            None => names(row)?.try_fold(walk.documents.get(row)?.trim_ascii(), |node, key| self.child(node, key)),
+        };
+        if !base.is_primitive() || *base == YqlType::JsonDocument {
+            return self.read(&(0..rows).map(node).collect_vec(), ty);
+        }
+        let by_rules = &mut |row| self.primitive(node(row)?, base);
+        from_text::read(base, (&walk.documents.array, rows), walk.scalars(base), by_rules)
+    }
+
+    fn of_kind<'t>(&self, node: &'t [u8], open: u8, ty: &YqlType) -> Option<&'t [u8]> {
+        if kind(node) == open { Some(node) } else { self.mismatch(node, ty) }
+    }
+
     fn read(&self, nodes: &[Option<&[u8]>], ty: &YqlType) -> Result<ArrayRef> {
         let (is_optional, ty) = (ty.is_nullable(), ty.required());
         let nodes = nodes.iter().map(|node| node.filter(|node| !(is_optional && kind(node) == b'n' && !ty.is_json())));
-        let of_kind = |open: u8| {
-            nodes
-                .clone()
-                .map(|node| node.and_then(|node| if kind(node) == open { Some(node) } else { self.mismatch(node, ty) }))
-                .collect_vec()
-        };
+        let of_kind = |open: u8| nodes.clone().map(|node| self.of_kind(node?, open, ty)).collect_vec();
         let (layout, present) =
             (ty.arrow_type(), || Some(nodes.clone().map(|node| node.is_some()).collect::<NullBuffer>()));
         match ty {
@@ -264,7 +276,9 @@ impl Reader<'_> {
             }
             YqlType::Struct(members) => {
                 let objects = of_kind(b'{');
-                self.record(ty, by_name(&objects, members), Some(&objects))
+                let column =
+                    |name: &String| objects.iter().map(|node| json::member((*node)?, name.as_bytes())).collect();
+                self.record(ty, members.iter().map(|member| column(&member.name)).collect(), Some(&objects))
             }
             YqlType::Tuple(items) => {
                 let arrays = of_kind(b'[');
@@ -275,20 +289,22 @@ impl Reader<'_> {
         }
     }
 
-    /// Structs or tuples of these members. One that lacks a member that is not optional is NULL, or fails.
     fn record(
         &self,
         ty: &YqlType,
         members: Vec<Vec<Option<&[u8]>>>,
         parents: Option<&[Option<&[u8]>]>,
     ) -> Result<ArrayRef> {
-        let rows = parents.map_or_else(|| members[0].len(), <[_]>::len);
-        let (mut nulls, mut arrays) =
-            (parents.map(|parents| parents.iter().map(Option::is_some).collect()), Vec::new());
-        for (nodes, part) in members.iter().zip(ty.parts().unwrap_or_default()) {
-            let array = self.read(nodes, part)?;
+        let arrays = members.iter().zip(ty.parts().unwrap_or_default()).map(|(nodes, part)| self.read(nodes, part));
+        self.assemble(ty, arrays.try_collect()?, parents)
+    }
+
+    /// Structs or tuples of these members. One that lacks a member that is not optional is NULL, or fails.
+    fn assemble(&self, ty: &YqlType, arrays: Vec<ArrayRef>, parents: Option<&[Option<&[u8]>]>) -> Result<ArrayRef> {
+        let rows = parents.map_or_else(|| arrays[0].len(), <[_]>::len);
+        let mut nulls = parents.map(|parents| parents.iter().map(Option::is_some).collect());
+        for (array, part) in arrays.iter().zip(ty.parts().unwrap_or_default()) {
             nulls = NullBuffer::union(nulls.as_ref(), array.nulls().filter(|_| !part.is_nullable()));
-            arrays.push(array);
         }
         let incomplete = parents
             .into_iter()
@@ -300,25 +316,6 @@ impl Reader<'_> {
         }
         struct_of(&ty.arrow_type(), arrays, nulls, rows)
     }
-}
-
-/// For each of the members, its node in each object. Each object is read once.
-fn by_name<'t>(objects: &[Option<&'t [u8]>], members: &[Column]) -> Vec<Vec<Option<&'t [u8]>>> {
-    // Which member the key at each position was, in the last object.
-    let (mut columns, mut guesses) = (vec![vec![None; objects.len()]; members.len()], Vec::new());
-    for (row, object) in objects.iter().enumerate() {
-        for (position, (key, value)) in object.iter().flat_map(|object| json::members(object)).enumerate() {
-            guesses.resize(guesses.len().max(position + 1), 0);
-            let mut candidates = [guesses[position]].into_iter().chain(0..members.len());
-            if let Some(index) =
-                candidates.find(|index| members.get(*index).is_some_and(|own| json::is_key(key, own.name.as_bytes())))
-            {
-                guesses[position] = index;
-                columns[index][row].get_or_insert(value);
-            }
-        }
-    }
-    columns
 }
 
 /// Values as JSON texts; NULL is `null`.

@@ -127,22 +127,8 @@ impl Index {
         }
     }
 
-    /// Finds a member in each row that is an object. Of equal keys, it is the first.
-    #[inline(always)]
-    pub fn members<'t>(&'t self, name: &'t [u8]) -> impl FnMut(usize) -> Option<Member<'t>> {
-        let (mut model, mut position) = (u32::MAX, u32::MAX);
-        move |row| {
-            let object = self.rows[row]?;
-            if object.model != model {
-                (model, position) = (object.model, self.position(object.model as usize, name).unwrap_or(u32::MAX));
-            }
-            if position >= object.count {
-                return Some(Member::Absent);
-            }
-            let (start, end) = self.values[(object.first + position) as usize];
-            let node = Text::of(&self.documents, row).part(start as usize..end as usize);
-            Some(Member::Node { node, has_escapes: object.has_escapes })
-        }
+    pub fn search<'t>(&'t self, name: &'t [u8]) -> Search<'t> {
+        Search { index: self, name, model: u32::MAX, position: u32::MAX }
     }
 
     fn position(&self, row: usize, name: &[u8]) -> Option<u32> {
@@ -153,6 +139,33 @@ impl Index {
             json::is_key(key, name)
         };
         self.values[self.rows[row]?.members()].iter().position(is_named).map(|position| position as u32)
+    }
+}
+
+/// Finds the member of one name in row after row.
+pub struct Search<'t> {
+    index: &'t Index,
+    name: &'t [u8],
+    /// The last row in which the name was looked for, and where it was.
+    model: u32,
+    position: u32,
+}
+
+impl<'t> Search<'t> {
+    /// `None` if the row is not an object. Of equal keys, it is the first.
+    #[inline(always)]
+    pub fn member(&mut self, row: usize) -> Option<Member<'t>> {
+        let object = self.index.rows[row]?;
+        if object.model != self.model {
+            self.model = object.model;
+            self.position = self.index.position(object.model as usize, self.name).unwrap_or(u32::MAX);
+        }
+        if self.position >= object.count {
+            return Some(Member::Absent);
+        }
+        let (start, end) = self.index.values[(object.first + self.position) as usize];
+        let node = Text::of(&self.index.documents, row).part(start as usize..end as usize);
+        Some(Member::Node { node, has_escapes: object.has_escapes })
     }
 }
 

@@ -2,7 +2,8 @@
 
 use super::Call;
 use super::datum::Cells;
-use super::json_index::{Index, Member};
+use super::from_text::Plain;
+use super::json_index::{Index, Member, Search};
 use super::json_text::{self as json, kind};
 use super::views::Text;
 use crate::known::lock;
@@ -32,22 +33,73 @@ impl<'s> Walk<'s> {
         Self { documents, index: index.flatten(), steps }
     }
 
-    /// What the path leads to in each row. `None` where it meets a node of the wrong kind, or there is no document.
-    #[inline(always)]
-    pub fn members<'t>(&'t self) -> impl FnMut(usize) -> Option<Member<'t>> {
-        let mut indexed = match (&self.index, self.steps) {
-            (Some(index), Some([Step::Name(name), rest @ ..])) => Some((index.members(name), rest)),
+    pub fn cursor(&self) -> Cursor<'_> {
+        let search = match (&self.index, self.steps) {
+            (Some(index), Some([Step::Name(name), rest @ ..])) => Some((index.search(name), rest)),
             _ => None,
         };
-        move |row| {
-            if let Some((members, rest)) = indexed.as_mut().filter(|_| self.documents.is_valid(row)) {
-                match members(row) {
-                    Some(Member::Node { node, .. }) if !rest.is_empty() => return follow(node, rest),
-                    Some(member) => return Some(member),
-                    None => {}
-                }
-            }
-            follow(self.documents.text(row)?, self.steps?)
+        Cursor { documents: &self.documents, steps: self.steps, search }
+    }
+
+    /// The text of each node that is of the usual kind for a type.
+    pub fn scalars(&self, ty: &YqlType) -> Scalars<'_> {
+        let takes = |byte| match kind(&[byte]) {
+            _ if ty.is_json() => Take::Node,
+            b'"' if ty.is_string() || ty.is_time() => Take::Inside,
+            b'0' if ty.rank().is_some() => Take::Node,
+            b't' | b'f' if *ty == YqlType::Bool => Take::Node,
+            _ => Take::Nothing,
+        };
+        Scalars { cursor: self.cursor(), takes: std::array::from_fn(|byte| takes(byte as u8)) }
+    }
+}
+
+pub struct Cursor<'t> {
+    documents: &'t Cells<BinaryViewArray>,
+    steps: Option<&'t [Step]>,
+    /// With the steps after the first.
+    search: Option<(Search<'t>, &'t [Step])>,
+}
+
+impl<'t> Cursor<'t> {
+    /// What the path leads to. `None` where it meets a node of the wrong kind, or there is no document.
+    #[inline(always)]
+    pub fn member(&mut self, row: usize) -> Option<Member<'t>> {
+        if let Some((search, rest)) = &mut self.search
+            && self.documents.is_valid(row)
+            && let Some(member) = search.member(row)
+        {
+            return match member {
+                Member::Node { node, .. } if !rest.is_empty() => follow(node, rest),
+                _ => Some(member),
+            };
+        }
+        follow(self.documents.text(row)?, self.steps?)
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Take {
+    Node,
+    Inside,
+    Nothing,
+}
+
+pub struct Scalars<'t> {
+    cursor: Cursor<'t>,
+    /// By the first byte of a node.
+    takes: [Take; 128],
+}
+
+impl<'t> Plain<'t> for Scalars<'t> {
+    #[inline(always)]
+    fn text(&mut self, row: usize) -> Option<Text<'t>> {
+        let Member::Node { node, has_escapes } = self.cursor.member(row)? else { return None };
+        match self.takes.get(usize::from(*node.bytes().first()?))? {
+            Take::Node => Some(node),
+            Take::Inside if node.length < 2 || has_escapes && memchr::memchr(b'\\', node.bytes()).is_some() => None,
+            Take::Inside => Some(node.part(1..node.length - 1)),
+            Take::Nothing => None,
         }
     }
 }
@@ -66,22 +118,4 @@ fn follow<'t>(document: Text<'t>, steps: &[Step]) -> Option<Member<'t>> {
     }
     let node = if steps.is_empty() { rest } else { json::first_node(rest) };
     Some(Member::Node { node: document.locate(node)?, has_escapes: true })
-}
-
-/// Gives the text of a node that is of the usual kind for a type, and that CAST would read in the same way.
-#[inline(always)]
-pub fn plain_text(ty: &YqlType) -> impl for<'t> Fn(Member<'t>) -> Option<Text<'t>> + use<> {
-    let (takes_any, takes_string) = (ty.is_json(), ty.is_string() || ty.is_time());
-    let (takes_number, takes_bool) = (ty.rank().is_some(), *ty == YqlType::Bool);
-    move |member| {
-        let Member::Node { node, has_escapes } = member else { return None };
-        match kind(node.bytes()) {
-            _ if takes_any => Some(node),
-            b'"' if takes_string && node.length >= 2 => Some(node.part(1..node.length - 1))
-                .filter(|text| !has_escapes || memchr::memchr(b'\\', text.bytes()).is_none()),
-            b'0' if takes_number => Some(node),
-            b't' | b'f' if takes_bool => Some(node),
-            _ => None,
-        }
-    }
 }

@@ -40,6 +40,12 @@ pub struct Groups {
 }
 
 impl Groups {
+    #[inline]
+    fn spend(&mut self, work: usize) -> Result<(), GaveUp> {
+        self.budget.checked_sub(work).map(|left| self.budget = left).ok_or(GaveUp)
+    }
+
+    #[inline]
     pub fn get(&self, group: usize) -> Option<Range<usize>> {
         Some((*self.marks.get(2 * group)?)?..self.marks[2 * group + 1]?)
     }
@@ -118,7 +124,7 @@ impl Matcher {
 
     fn matches(&self, mut next: usize, text: &[u8], mut at: usize, groups: &mut Groups) -> Result<bool, GaveUp> {
         while let Some(step) = self.steps.get(next) {
-            groups.budget = groups.budget.checked_sub(1).ok_or(GaveUp)?;
+            groups.spend(1)?;
             next += 1;
             match step {
                 Step::Literal(wanted) if text[at..].iter().take(wanted.len()).eq(wanted) => at += wanted.len(),
@@ -136,23 +142,28 @@ impl Matcher {
                 }
                 Step::Run { class, least, most, is_greedy } => {
                     let rest = &text[at..][..(*most).min(text.len() - at)];
-                    let is_member = |byte: &&u8| class[usize::from(**byte)];
+                    let is_member = |byte: u8| class[usize::from(byte)];
                     let wanted = self.first_byte(next);
-                    let may_end = |length: &usize| wanted.is_none() || text.get(at + length).copied() == wanted;
+                    let may_end = |length: usize| wanted.is_none() || text.get(at + length).copied() == wanted;
                     // A lazy run is measured only as far as it is tried.
-                    let mut length =
-                        rest.iter().take(if *is_greedy { usize::MAX } else { *least }).take_while(is_member).count();
-                    groups.budget = groups.budget.saturating_sub(length);
+                    let measured = &rest[..if *is_greedy { rest.len() } else { rest.len().min(*least) }];
+                    let mut length = measured.iter().position(|byte| !is_member(*byte)).unwrap_or(measured.len());
+                    groups.spend(length)?;
                     while length >= *least {
-                        groups.budget = groups.budget.checked_sub(1).ok_or(GaveUp)?;
-                        if may_end(&length) && self.matches(next, text, at + length, groups)? {
+                        if may_end(length) && self.matches(next, text, at + length, groups)? {
                             return Ok(true);
                         }
-                        match is_greedy {
-                            true if length > 0 => length -= 1,
-                            false if rest.get(length).filter(is_member).is_some() => length += 1,
-                            _ => break,
-                        }
+                        let shorter = || (*least..length).rev().find(|length| may_end(*length));
+                        let longer = || {
+                            let run = rest[length..].iter().take_while(|byte| is_member(**byte));
+                            (length + 1..).zip(run).map(|(length, _)| length).find(|length| may_end(*length))
+                        };
+                        let other = if *is_greedy { shorter() } else { longer() };
+                        groups.spend(other.map_or(if *is_greedy { 0 } else { rest.len() - length }, |other| {
+                            other.abs_diff(length)
+                        }))?;
+                        let Some(other) = other else { break };
+                        length = other;
                     }
                     return Ok(false);
                 }

@@ -250,9 +250,8 @@ pub fn split(call: &Call, unit: impl Fn(&[u8]) -> usize) -> Result<ArrayRef> {
             if cuts > 0 {
                 if at > start || !skips_empty {
                     items.push_part(text.part(start..at));
-                    cuts -= 1;
                 }
-                start = at + length;
+                (start, cuts) = (at + length, cuts - 1);
             }
         };
         if is_whole {

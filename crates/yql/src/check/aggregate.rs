@@ -102,9 +102,10 @@ impl Checker<'_> {
             partition.push(expr);
         }
         let order = self.sort_keys(&window.order)?;
-        let by_default =
-            ast::Frame { by_peers: self.pragmas.ansi_current_row, start: None, end: (!order.is_empty()).then_some(0) };
-        let ast::Frame { by_peers, start, end } = window.frame.unwrap_or(by_default);
+        let (by_peers, start, end) = match &window.frame {
+            Some(frame) => self.frame(frame)?,
+            None => (self.pragmas.ansi_current_row, None, (!order.is_empty()).then_some(0)),
+        };
         // With no order every row is a peer of every other.
         let all = by_peers && order.is_empty();
         Ok(Window {
@@ -114,6 +115,24 @@ impl Checker<'_> {
             start: start.filter(|_| !all),
             end: end.filter(|_| !all),
         })
+    }
+
+    /// As in [`Window`]: `by_peers`, `start` and `end`.
+    fn frame(&mut self, frame: &ast::Frame) -> Result<(bool, Option<i64>, Option<i64>)> {
+        let mut rows = |bound: &ast::Bound| match bound {
+            ast::Bound::Unbounded => Ok(None),
+            ast::Bound::CurrentRow => Ok(Some(0)),
+            ast::Bound::Rows(count, sign) => {
+                self.count(count, 0..=u32::MAX.into()).map(|count| Some(count as i64 * sign))
+            }
+        };
+        let (start, end) = (rows(&frame.start)?, rows(&frame.end)?);
+        if frame.by_peers && [start, end].into_iter().flatten().any(|rows| rows != 0) {
+            return Err(frame.span.unsupported("RANGE with a distance"));
+        } else if start.zip(end).is_some_and(|(start, end)| start > end) {
+            fail!(frame.span, "this frame ends before it starts");
+        }
+        Ok((frame.by_peers, start, end))
     }
 
     pub(super) fn sort_keys(&mut self, keys: &[ast::OrderKey]) -> Result<Vec<SortKey>> {
@@ -248,7 +267,12 @@ impl Checker<'_> {
         Relation::new(Step::Project { input: grouped, exprs: wanted.iter().map(crate::Field::expr).collect() }, wanted)
     }
 
-    pub(super) fn group(&mut self, input: Relation, grouping: Grouping) -> Relation {
+    pub(super) fn group(&mut self, input: Relation, mut grouping: Grouping) -> Relation {
+        // The one row of the empty set needs a column.
+        if grouping.aggregates.is_empty() && grouping.sets.iter().any(Vec::is_empty) {
+            let count = Aggregate { function: AggregateFn::Count, args: Vec::new(), distinct: false, filter: None };
+            grouping.aggregates.push((count, self.field("", YqlType::Int64)));
+        }
         let results = grouping.aggregates.iter().map(|(_, field)| field.clone()).collect_vec();
         let key_fields = grouping.keys.iter().map(|(_, field)| field.clone());
         let mut fields = key_fields.chain(results.iter().cloned()).collect_vec();

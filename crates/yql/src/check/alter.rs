@@ -160,8 +160,10 @@ impl Checker<'_> {
     ) -> Result<Option<Value>> {
         schema.defaulted.remove(&column.name);
         let Some(value) = value else { return Ok(None) };
-        match assign(&self.expr(value)?, column, value.span)?.as_literal() {
-            None => fail!(value.span, "a DEFAULT must be a literal of {}", column.ty.required()),
+        let converted = assign(&self.expr(value)?, column, value.span)?;
+        let is_fixed = !converted.facts.reads_clock;
+        match self.constant(&Arg::new(converted, value.span)).value()?.as_literal().filter(|_| is_fixed) {
+            None => fail!(value.span, "a DEFAULT must be a constant of {}", column.ty.required()),
             Some(Value::Null) => Ok(None),
             Some(literal) => {
                 schema.defaulted.insert(column.name.clone());

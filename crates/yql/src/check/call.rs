@@ -80,7 +80,7 @@ impl Arg {
         let value = self.value()?;
         match value.as_literal() {
             Some(Value::Int(number)) if value.ty.is_integer() && number.abs() <= u32::MAX.into() => Ok(*number as i64),
-            _ => fail!(self.span, "expected an integer literal of at most 32 bits"),
+            _ => fail!(self.span, "expected a constant integer of at most 32 bits"),
         }
     }
 

@@ -105,7 +105,11 @@ impl Checker<'_> {
     ) -> Result<(Relation, Cells)> {
         // A table with no key keeps its rows in the order in which they come.
         let input = self.query(query, schema.is_keyless())?;
-        if !listed.is_empty() && listed.len() != input.fields.len() {
+        // `AS_TABLE([])` has no rows, so no column can be amiss.
+        if input.fields.is_empty() {
+            let nulls = schema.declared().iter().map(|column| Expr::null(column.ty.clone()));
+            return Ok((input, nulls.enumerate().collect()));
+        } else if !listed.is_empty() && listed.len() != input.fields.len() {
             fail!(query.span, "the query gives {} columns for the {} listed", input.fields.len(), listed.len());
         }
         let mut cells = Cells::new();

@@ -61,12 +61,12 @@ pub(super) static WINDOWS: Group = Group {
         "DENSE_RANK" "([key]) -> Uint64" "The same, counting peers once" => Window(|checker, of| rank(checker, of, WindowFn::DenseRank));
         "PERCENT_RANK" "([key]) -> Double" "The rank, scaled from 0 to 1" => Window(|checker, of| rank(checker, of, WindowFn::PercentRank));
         "CUME_DIST" "() -> Double" "The share of rows up to the row's last peer" => Window(|checker, of| of.call.arity(0, 0).and_then(|()| numbering(checker, of, WindowFn::CumeDist)));
-        "NTILE" "(n) -> Uint64" "Which of `n` equal parts the row is in, from 1" => Window(|checker, of| numbering(checker, of, WindowFn::Ntile(positive(of.call.exactly::<1>()?[0])?)));
+        "NTILE" "(n) -> Uint64" "Which of `n` equal parts the row is in, from 1" => Window(|checker, of| numbering(checker, of, WindowFn::Ntile(positive(checker, of.call.exactly::<1>()?[0])?)));
         "LAG" "(T[, n]) -> T?" "The value `n` rows back, 1 by default" => Window(|checker, of| shift(checker, of, -1));
         "LEAD" "(T[, n]) -> T?" "The value `n` rows ahead" => Window(|checker, of| shift(checker, of, 1));
         "FIRST_VALUE" "(T) -> T?" "The frame's first value. May be followed by IGNORE NULLS" => Window(|checker, of| nth(checker, of, only(of)?, 1));
         "LAST_VALUE" "(T) -> T?" "The frame's last value" => Window(|checker, of| nth(checker, of, only(of)?, -1));
-        "NTH_VALUE" "(T, n) -> T?" "The frame's `n`th value, from 1" => Window(|checker, of| of.call.exactly().and_then(|[value, row]| nth(checker, of, value.value()?, positive(row)?)));
+        "NTH_VALUE" "(T, n) -> T?" "The frame's `n`th value, from 1" => Window(|checker, of| of.call.exactly().and_then(|[value, row]| nth(checker, of, value.value()?, positive(checker, row)?)));
     },
 };
 
@@ -295,8 +295,8 @@ fn percentiles(checker: &mut Checker, of: &Aggregation, fractions: &Arg) -> Resu
     Ok(to(to(micros, &Int64), value.ty.required()))
 }
 
-fn positive(arg: &Arg) -> Result<i64> {
-    let number = arg.integer()?;
+fn positive(checker: &Checker, arg: &Arg) -> Result<i64> {
+    let number = checker.constant(arg).integer()?;
     if number < 1 {
         fail!(arg.span, "expected a number from 1 up");
     }
@@ -329,7 +329,8 @@ fn rank(checker: &mut Checker, of: &Aggregation, mut function: WindowFn) -> Resu
 
 fn shift(checker: &mut Checker, of: &Aggregation, direction: i64) -> Result<Expr> {
     of.call.arity(1, 2)?;
-    let (value, rows) = (of.call.args[0].value()?, of.call.args.get(1).map_or(Ok(1), Arg::integer)?);
+    let (value, rows) =
+        (of.call.args[0].value()?, of.call.args.get(1).map_or(Ok(1), |rows| checker.constant(rows).integer())?);
     checker.over(of, WindowFn::Shift(value.clone(), rows * direction), value.ty.clone().nullable())
 }
 

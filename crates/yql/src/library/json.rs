@@ -6,7 +6,7 @@ use super::text::options;
 use super::{Function, Group, JsonPath, Rule, Rule::*, bind, entries};
 use crate::check::{Arg, Call, Checker, TypeClass, cast, optional_if};
 use crate::syntax::{Result, fail, fault};
-use crate::{Expr, Value};
+use crate::{Expr, ExprKind, Value};
 use weir_types::YqlType::{self, *};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -169,7 +169,19 @@ fn without_options(checker: &Checker, call: &Call) -> Result<(Call, bool, bool)>
 fn extract(checker: &mut Checker, call: &Call, route: Route) -> Result<Expr> {
     let (call, strict, auto_convert) = without_options(checker, call)?;
     let (args, ty) = bind(&call)?;
-    Ok(Expr::call(JsonFn::Extract { route, strict, auto_convert }, args, ty))
+    Ok(extraction(route, strict, auto_convert, args, ty))
+}
+
+/// `ConvertTo(node.a)` is one lookup, with no column of nodes between the two.
+fn extraction(route: Route, strict: bool, auto_convert: bool, args: Vec<Expr>, ty: YqlType) -> Expr {
+    match (route, &args[0].kind) {
+        (Route::Here, ExprKind::Call(Function::Json(JsonFn::Extract { route, strict: own, .. }), lookup))
+            if *own == strict && *args[0].ty.required() == Json && ty.required().is_primitive() =>
+        {
+            Expr::call(JsonFn::Extract { route: *route, strict, auto_convert }, lookup.clone(), ty)
+        }
+        _ => Expr::call(JsonFn::Extract { route, strict, auto_convert }, args, ty),
+    }
 }
 
 fn contains(checker: &mut Checker, call: &Call) -> Result<Expr> {
@@ -221,7 +233,7 @@ fn convert_to(checker: &mut Checker, call: &Call) -> Result<Expr> {
         fail!(call.span, "JSON cannot be read as {ty}");
     }
     let ty = optional_if(node.ty.is_nullable() || ty.item().is_none(), ty);
-    Ok(Expr::call(JsonFn::Extract { route: Route::Here, strict, auto_convert }, [node], ty))
+    Ok(extraction(Route::Here, strict, auto_convert, vec![node], ty))
 }
 
 /// The parser hands over the clauses as named arguments.

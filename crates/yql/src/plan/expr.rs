@@ -80,6 +80,7 @@ pub(crate) struct Facts {
     /// Whether it is there to fail the query on some values.
     pub may_fail: bool,
     pub is_random: bool,
+    pub reads_clock: bool,
     /// Whether it holds a subquery that is not constant.
     pub needs_planner: bool,
 }
@@ -95,6 +96,7 @@ impl Expr {
             facts.varies |= part.facts.varies;
             facts.may_fail |= part.facts.may_fail;
             facts.is_random |= part.facts.is_random;
+            facts.reads_clock |= part.facts.reads_clock;
             facts.needs_planner |= part.facts.needs_planner;
         };
         match &kind {
@@ -107,6 +109,7 @@ impl Expr {
                 args.iter().for_each(add);
                 facts.may_fail |= function.may_fail();
                 facts.is_random |= function.is_random();
+                facts.reads_clock |= *function == Function::Basic(crate::BasicFn::Now);
             }
             ExprKind::Subquery(relation) => {
                 (facts.query_depth, facts.query_size) = (relation.depth, relation.size);

@@ -322,15 +322,24 @@ pub struct Join {
 pub struct Window {
     pub partition: Vec<Aliased>,
     pub order: Vec<OrderKey>,
-    pub frame: Option<Frame>,
+    pub frame: Option<Box<Frame>>,
 }
 
-/// As in [`crate::Window`].
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug)]
 pub struct Frame {
+    /// RANGE, and not ROWS.
     pub by_peers: bool,
-    pub start: Option<i64>,
-    pub end: Option<i64>,
+    pub start: Bound,
+    pub end: Bound,
+    pub span: Span,
+}
+
+#[derive(Debug)]
+pub enum Bound {
+    Unbounded,
+    CurrentRow,
+    /// With -1 for PRECEDING, and 1 for FOLLOWING.
+    Rows(Expr, i64),
 }
 
 #[derive(Debug)]

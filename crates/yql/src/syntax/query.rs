@@ -316,26 +316,23 @@ impl Parser<'_> {
             let end = if between {
                 self.expect("AND").and_then(|()| self.frame_bound("UNBOUNDED FOLLOWING"))?
             } else {
-                Some(0)
+                Bound::CurrentRow
             };
-            if by_peers && [start, end].into_iter().flatten().any(|rows| rows != 0) {
-                return Err(self.since(span).unsupported("RANGE with a distance"));
-            }
-            if start.zip(end).is_some_and(|(start, end)| start > end) {
-                fail!(self.since(span), "this frame ends before it starts");
-            }
-            window.frame = Some(Frame { by_peers, start, end });
+            window.frame = Some(Box::new(Frame { by_peers, start, end, span: self.since(span) }));
         }
         self.expect(")")?;
         Ok(window)
     }
 
-    fn frame_bound(&mut self, unbounded: &str) -> Result<Option<i64>> {
-        if let Some(bound) = self.choose(&[(unbounded, None), ("CURRENT ROW", Some(0))]) {
-            return Ok(bound);
+    fn frame_bound(&mut self, unbounded: &str) -> Result<Bound> {
+        if self.eat(unbounded) {
+            return Ok(Bound::Unbounded);
+        } else if self.eat("CURRENT ROW") {
+            return Ok(Bound::CurrentRow);
+        } else if self.sees("UNBOUNDED") {
+            return Err(self.expected(unbounded));
         }
-        let rows = i64::from(self.count::<u32>()?);
-        let bound = self.choose(&[("PRECEDING", -rows), ("FOLLOWING", rows)]);
-        bound.map(Some).ok_or_else(|| self.expected("PRECEDING or FOLLOWING"))
+        let (rows, sign) = (self.expr()?, self.choose(&[("PRECEDING", -1), ("FOLLOWING", 1)]));
+        sign.map(|sign| Bound::Rows(rows, sign)).ok_or_else(|| self.expected("PRECEDING or FOLLOWING"))
     }
 }
