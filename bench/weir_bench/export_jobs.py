@@ -8,8 +8,6 @@ import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
-import duckdb
-
 from .datasets import Dataset
 from .jobs import Bench, timed_import
 from .measure import Table, check_agreement, duration, ratio, seconds, side_by_side
@@ -135,7 +133,7 @@ def export_memory(bench: Bench) -> None:
     sizes = bench.megabytes, 10 * bench.megabytes
     title = f"Peak resident size of an export, under a limit of {MEMORY_LIMIT}"
     table = Table(title, "Shape", "Output", *(f"{size} MB" for size in sizes), "Growth")
-    folder = bench.folder / "run/exported"
+    folder, reader = bench.folder / "run/exported", DuckDB(bench.folder / "run/counter")
     stalled = f"select ParallelExport(* using parameters cmd='sleep {STALL_SECONDS}; cat > {folder}/t.csv') from t"
     cases = {
         "csv": ("export", "file", "csv", "-p", "t", "-o", f"{folder}/t.csv"),
@@ -151,8 +149,9 @@ def export_memory(bench: Bench) -> None:
                 peaks[name].append(peak_mib(bench, *arguments))
                 (file,) = files_in(folder)
                 options = "" if name == "parquet" else ", header = false"
-                rows = duckdb.sql(f"select count(*) from read_{file.suffix[1:]}('{file}'{options})").fetchall()
-                check_agreement(name, {"file": [list(rows[0])], "table": bench.weir.query("select count(*) from t")})
+                rows = reader.query(f"select count(*) from read_{file.suffix[1:]}('{file}'{options})")
+                check_agreement(name, {"file": rows, "table": bench.weir.query("select count(*) from t")})
         for name, (usual, large) in peaks.items():
             growth = ratio(large / usual, large / usual <= MEMORY_GROWTH)
             table.row(shape.name, name, f"{usual:.0f} MiB", f"{large:.0f} MiB", growth)
+    reader.close()

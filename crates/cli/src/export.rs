@@ -128,7 +128,7 @@ impl Export {
             ..ExportOptions::default()
         };
         let (partition_by, omit_partition_columns) = (flags.partition_by, flags.omit_partition_columns);
-        let export = FileExport { source, options, partition_by, omit_partition_columns };
+        let export = Box::new(FileExport { source, options, partition_by, omit_partition_columns });
         let command = ExportCommand::File { export, output: Handle::of_descriptor(io::stdout().as_fd()) };
         if let (ExportOutcome::Exported(summary), elapsed) = run_metered(database, command, !is_on_terminal)? {
             let ExportSummary { rows, bytes, files } = summary;

@@ -100,8 +100,8 @@ impl Source<'_> {
         if !Path::new(name).components().all(|part| matches!(part, Component::Normal(_))) {
             bail!(Damaged, "{name} lies outside the dump");
         }
-        let has_byte_at = |at: u64| match self.disk.read_ranges(&self.directory.join(name), &[at..at.saturating_add(1)])
-        {
+        let read = |range| self.disk.read_ranges(&self.directory.join(name), &[range]);
+        let has_byte_at = |at: u64| match read(at..at.saturating_add(1)) {
             Err(error) if error.kind() == ErrorKind::UnexpectedEof => Ok(false),
             Err(error) if error.kind() == ErrorKind::NotFound => Err(error!(Damaged, "{name} is missing")),
             read => read.map(|_| true).map_err(|error| Error::io(name, error)),

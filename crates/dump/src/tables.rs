@@ -221,7 +221,7 @@ fn value_of(ty: &YqlType, text: Option<&str>) -> Result<ArrayRef> {
     if is_bytes(ty) {
         return Ok(Arc::new(BinaryViewArray::from_iter([text.map(bytes_of).transpose()?])));
     }
-    let value = parse_array(&ty.clone().nullable(), [text.map(str::as_bytes)].into_iter());
+    let value = parse_array(&ty.clone().nullable(), [text.map(str::as_bytes)]);
     value.map_err(|_| error!(Damaged, "{NAME} has {text:?} as a value of {ty}"))
 }
 

@@ -10,7 +10,7 @@ pub use weir_engine::{DumpOptions, DumpSummary, ExportSource, ExportSummary, Fil
 pub enum ExportCommand {
     /// `output` is a pipe that the server may write to itself.
     File {
-        export: FileExport,
+        export: Box<FileExport>,
         output: Option<Handle>,
     },
     Dump {

@@ -29,12 +29,11 @@ impl Merge<'_> {
         Listing { complete: false, files }.write(self.tree, &marked)?;
         let listing = self.target.join(listing::NAME);
         self.tree.rename(&marked, &listing)?;
-        let outcome = self.move_files(&mut moved);
+        let outcome =
+            self.move_files(&mut moved).and_then(|()| self.tree.rename(&self.new.join(listing::NAME), &listing));
         if outcome.is_err() {
             // If this fails too, the listing goes on saying that the set is incomplete.
             let _ = self.undo(&moved);
-        } else {
-            self.tree.rename(&self.new.join(listing::NAME), &listing)?;
         }
         for directory in directories_of(self.files.iter().chain(&self.survey.earlier)).iter().rev() {
             // Only an empty one goes.

@@ -13,6 +13,8 @@ use weir_files::{Disk, DiskFile, OsDisk};
 
 /// The disk starts on each stretch of this size as soon as it is written, so the last sync has little to do.
 const WRITEBACK_BYTES: u64 = 2 << 20;
+/// For larger writes Linux takes huge pages, which cost a virtual machine twice as much to fill.
+const WRITE_BYTES: usize = 512 << 10;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Kind {
@@ -193,10 +195,12 @@ struct EagerFile(File);
 
 impl DiskFile for EagerFile {
     fn write_at(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
-        self.0.write_at(offset, bytes)?;
-        let [start, end] = [offset, offset + bytes.len() as u64].map(|at| at - at % WRITEBACK_BYTES);
-        if start < end {
-            start_writeback(&self.0, start..end);
+        for (offset, bytes) in (offset..).step_by(WRITE_BYTES).zip(bytes.chunks(WRITE_BYTES)) {
+            self.0.write_at(offset, bytes)?;
+            let [start, end] = [offset, offset + bytes.len() as u64].map(|at| at - at % WRITEBACK_BYTES);
+            if start < end {
+                start_writeback(&self.0, start..end);
+            }
         }
         Ok(())
     }

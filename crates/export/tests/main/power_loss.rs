@@ -53,7 +53,8 @@ impl Case {
         assert_ne!(old, new);
         for step in 0..=whole.steps() {
             for failing in [step..usize::MAX, step..step + 1] {
-                let (is_done, tree) = attempt(&start.disk, failing);
+                let (is_one_error, (is_done, tree)) = (failing.len() == 1, attempt(&start.disk, failing));
+                assert!(!is_one_error || [&old, &new].contains(&&visible(tree.disk.clone())), "step {step}");
                 for loss in Loss::ALL {
                     let found = visible(tree.disk.reboot(loss));
                     assert!(!is_done || found == new, "step {step}, {loss:?}: {found:?}");
