@@ -22,10 +22,8 @@ pub fn restore(
     directory: &Path,
 ) -> Result<DumpSummary> {
     let (source, root) = (Source { context, disk, directory }, normalize_path("", &options.path)?);
-    let restored = open(&source).and_then(|manifest| {
-        Restore { source, transaction, options, root, manifest: &manifest, notes: Vec::new() }.run()
-    });
-    restored.map_err(|error| error.context(format_args!("cannot restore {}", directory.display())))
+    let manifest = &open(&source)?;
+    Restore { source, transaction, options, root, manifest, notes: Vec::new() }.run()
 }
 
 fn open(source: &Source) -> Result<Manifest> {

@@ -18,8 +18,9 @@ impl Session<'_> {
     }
 
     pub fn restore(&self, options: &RestoreOptions, directory: &Path, progress: &Progress) -> Result<DumpSummary> {
-        let (site, directory) = (Site::of(self), self.caller.resolve(directory)?);
-        weir_dump::restore(self.dump_context(&site, progress), self.begin(), options, &OsDisk, &directory)
+        let (site, place) = (Site::of(self), self.caller.resolve(directory)?);
+        let restored = weir_dump::restore(self.dump_context(&site, progress), self.begin(), options, &OsDisk, &place);
+        restored.map_err(|error| error.context(format_args!("cannot restore {}", directory.display())))
     }
 
     fn dump_context<'a>(&'a self, site: &Site, progress: &'a Progress) -> Context<'a> {
