@@ -29,6 +29,7 @@ pub enum Part {
     Page { column: u32, page: u32 },
     Keys { block: u32 },
     KeyFilter,
+    Attachment,
 }
 
 type Entry = (Arc<dyn Any + Send + Sync>, usize);

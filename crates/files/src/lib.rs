@@ -12,7 +12,7 @@ pub use cache::{Cache, CacheKey, Part};
 pub use decoder::ParquetDecoder;
 pub use disk::{Disk, DiskFile, OsDisk};
 pub use segment::{
-    BLOCK_ROWS, BlockStatistics, Rank, SegmentIndex, SegmentLayout, SegmentReader, WantedColumn, encode_column,
-    fixed_bytes, put_varint, segment_id_of, segment_path, write_segment,
+    Attachment, BLOCK_ROWS, BlockStatistics, Rank, SegmentIndex, SegmentLayout, SegmentReader, WantedColumn,
+    encode_column, fixed_bytes, put_varint, segment_id_of, segment_path, write_segment,
 };
 pub use sim_disk::{Loss, SimDisk};

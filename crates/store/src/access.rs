@@ -2,6 +2,7 @@
 //!
 //! The entries that each index has for the predicates are counted exactly, which costs about two reads by key.
 
+use crate::catalog::ColumnId;
 use crate::key::{Key, KeyRange, Keys};
 use crate::lookup::Place;
 use crate::predicate::{self, Predicate};
@@ -37,20 +38,24 @@ pub fn choose(
 ) -> Result<Option<Entries>> {
     let entries = |index: &Arc<TableState>| {
         let held = index.table.stored_columns();
+        let are_held = |columns: &[ColumnId]| columns.iter().all(|id| held.contains(id));
         let predicates =
-            scan.predicates.iter().filter(|predicate| held.contains(&predicate.column())).cloned().collect_vec();
+            scan.predicates.iter().filter(|predicate| are_held(predicate.columns())).cloned().collect_vec();
         let ranges = predicate::key_ranges(&index.table, &predicates);
         let ranges = ranges.into_iter().filter(|range| !range.is_empty()).collect_vec();
         let selection = Selection::new(reader, index, &ranges, &predicates)?;
         // The entries of a keyless table are not in its order.
-        let cover = scan.columns.iter().all(|id| held.contains(id)) && !state.table.is_keyless();
+        let mut searched = scan.predicates.iter().filter(|predicate| matches!(predicate, Predicate::Contains(..)));
+        let cover = are_held(&scan.columns)
+            && searched.all(|predicate| are_held(predicate.columns()))
+            && !state.table.is_keyless();
         Ok(Entries { ranges, selection, cover: cover && scan.range == KeyRange::all() })
     };
     if let Some(name) = &scan.index {
         return entries(&indexes[state.table.index_position(name)?]).map(Some);
     }
     let is_narrowed = |index: &&Arc<TableState>| {
-        let narrows = |predicate: &Predicate| predicate.column() == index.table.key[0] && predicate.is_selective();
+        let narrows = |predicate: &Predicate| predicate.columns() == &index.table.key[..1] && predicate.is_selective();
         scan.predicates.iter().any(narrows)
     };
     let cost = |entries: &Entries| entries.selection.rows() * if entries.cover { 2 } else { ROWS_PER_LOOKUP };

@@ -51,6 +51,22 @@ pub enum Alteration {
 }
 
 impl Alteration {
+    /// What it has to do with, for a table that refuses it.
+    pub(crate) fn kind(&self) -> &'static str {
+        match self {
+            Self::AddColumn { default: None, .. } => "ADD COLUMN",
+            Self::AddColumn { .. } | Self::SetDefault(..) => "DEFAULT",
+            Self::DropColumn(_) => "DROP COLUMN",
+            Self::SetNotNull(..) => "changing NOT NULL",
+            Self::SetSerial(_) => "Serial columns",
+            Self::SetFamily { .. } => "column families",
+            Self::AddIndex { .. } | Self::DropIndex(_) | Self::RenameIndex { .. } => "secondary indexes",
+            Self::SetTtl { .. } | Self::ResetTtl => "TTL",
+            Self::SetAutoPartitioning(_) | Self::SetSetting(..) => "table settings",
+            Self::Rename(_) => "RENAME",
+        }
+    }
+
     /// Whether it has nothing to do with the rows that are stored.
     pub(crate) fn is_plain(&self) -> bool {
         !matches!(self, Self::AddColumn { .. } | Self::SetNotNull(..) | Self::AddIndex { .. } | Self::DropIndex(_))

@@ -16,6 +16,8 @@ use std::time::SystemTime;
 use weir_types::{Column, Result, YqlType, bail, error};
 
 const MAX_COLUMNS: usize = 10_000;
+/// The setting that, when `ENABLED`, gives a table's segments a substring index.
+pub const SEARCH_INDEX: &str = "SEARCH_INDEX";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct TableId(pub u64);
@@ -26,6 +28,8 @@ pub struct ColumnId(pub u32);
 impl ColumnId {
     /// The hidden `Uint64` key of a table declared without one. It grows in order of insertion.
     pub const ROW_NUMBER: Self = Self(0);
+    /// The last column of a view table, which names a row's partition.
+    pub const PARTITION: Self = Self(u32::MAX);
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -39,7 +43,7 @@ pub struct Table {
     pub key: Vec<ColumnId>,
     pub created: SystemTime,
     pub auto_partitioning: AutoPartitioning,
-    /// Kept for `describe`; the store does not read them.
+    /// Kept for `describe`; the store reads only [`SEARCH_INDEX`].
     pub settings: BTreeMap<String, String>,
     pub indexes: Vec<Index>,
     pub ttl: Option<Ttl>,
@@ -126,23 +130,28 @@ impl Table {
         if let Some(name) = spec.key.iter().duplicates().next() {
             bail!(Scheme, "the primary key of `{path}` names column `{name}` twice");
         }
-        let mut table = Self {
-            id,
-            path: path.clone(),
-            columns: Vec::new(),
-            key: vec![ColumnId::ROW_NUMBER],
-            created: SystemTime::now().max(SystemTime::UNIX_EPOCH),
-            auto_partitioning: spec.auto_partitioning.checked(path)?,
-            settings: spec.settings.clone(),
-            indexes: Vec::new(),
-            ttl: None,
-            last_column: ColumnId::ROW_NUMBER,
-        };
+        let mut table = Self::without_columns(id, path, spec.auto_partitioning.checked(path)?);
+        table.settings = spec.settings.clone();
         spec.columns.iter().try_for_each(|column| table.add_column(column))?;
         if !spec.key.is_empty() {
             table.key = spec.key.iter().map(|name| key_column(&table.columns, name, "a primary key")).try_collect()?;
         }
         Ok(table)
+    }
+
+    pub(crate) fn without_columns(id: TableId, path: &str, auto_partitioning: AutoPartitioning) -> Self {
+        Self {
+            id,
+            path: path.into(),
+            columns: Vec::new(),
+            key: vec![ColumnId::ROW_NUMBER],
+            created: SystemTime::now().max(SystemTime::UNIX_EPOCH),
+            auto_partitioning,
+            settings: BTreeMap::new(),
+            indexes: Vec::new(),
+            ttl: None,
+            last_column: ColumnId::ROW_NUMBER,
+        }
     }
 
     pub(crate) fn add_column(&mut self, Column { name, ty }: &Column) -> Result<()> {

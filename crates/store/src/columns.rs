@@ -92,7 +92,7 @@ impl Shared {
         }
         cuts.push(rows);
 
-        let mut segments = Vec::new();
+        let (mut segments, indexed) = (Vec::new(), state.wants_substring_index().then_some(&*state.table));
         for (start, end) in cuts.into_iter().tuple_windows().filter(|(start, end)| start < end) {
             let step = (end - start).div_ceil((end - start).div_ceil(most_rows));
             for start in (start..end).step_by(step) {
@@ -102,7 +102,7 @@ impl Shared {
                     None => Ok((id.0, array.slice(start, len))),
                 };
                 let by_id = columns.iter().zip(arrays).sorted_by_key(|(id, _)| **id);
-                let mut segment = self.files.write(SegmentId(self.new_id()), len, by_id.map(pick))?;
+                let mut segment = self.files.write(SegmentId(self.new_id()), len, indexed, by_id.map(pick))?;
                 segment.plain_bytes = (len * row_bytes) as u64;
                 if let Some(keys) = keys {
                     segment.fences = (start..start + len).step_by(BLOCK_ROWS).map(|at| key_at(keys, at)).collect();

@@ -97,9 +97,13 @@ impl Shared {
         let (mut added, mut reshaped) = (Vec::new(), BTreeSet::new());
         for change in &changes {
             match change {
-                Change::CreateTable(_) | Change::Link(..) | Change::Unlink(_) | Change::Transfer(..) => {}
+                Change::CreateTable(_)
+                | Change::Link(..)
+                | Change::Unlink(_)
+                | Change::Transfer(..)
+                | Change::View(..) => {}
                 Change::Topic(_, edit) => added.extend(edit.files().filter_map(|file| file.handle.get().cloned())),
-                Change::Edit(_, Edit::Put(_) | Edit::Serials(_)) => {}
+                Change::Edit(_, Edit::Put(_) | Edit::Serials(_) | Edit::Shelve(_)) => {}
                 Change::DropTable(id) => _ = reshaped.insert(*id),
                 Change::Edit(id, edit) => {
                     reshaped.insert(*id);
@@ -198,7 +202,7 @@ impl Shared {
         let count = writer.retired.partition_point(|(removed_at, _)| *removed_at <= commit);
         if count > 0 {
             let released = writer.retired.drain(..count).map(|(_, file)| file).collect_vec();
-            released.iter().for_each(|file| file.set_logged(false));
+            released.iter().for_each(|file| self.files.release(file));
             self.files.in_background(move || drop(released));
         }
     }

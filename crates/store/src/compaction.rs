@@ -94,6 +94,12 @@ pub fn choose_any(state: &TableState, options: &Options) -> Option<Vec<LiveSegme
     shallowest_overlap(&layers, fan_in(state, options)).or_else(with_dead_rows)
 }
 
+/// A segment that is not known to have the substring index that its table has asked for.
+pub fn unindexed(state: &TableState) -> Option<&LiveSegment> {
+    let may_lack = state.wants_substring_index() && !state.is_physical();
+    state.segments.iter().take_while(|_| may_lack).find(|live| live.segment.is_indexed.get().is_none())
+}
+
 fn shallowest_overlap(layers: &[Layer], fan_in: usize) -> Option<Vec<LiveSegment>> {
     overlapping_group(&layers[..layers.len().min(fan_in)]).or_else(|| overlapping_group(layers))
 }
@@ -138,6 +144,20 @@ fn overlapping_group(layers: &[Layer]) -> Option<Vec<LiveSegment>> {
 }
 
 impl Shared {
+    /// Rewrites a segment if it has no substring index.
+    pub fn add_substring_index(
+        self: &Arc<Self>,
+        state: &TableState,
+        live: &LiveSegment,
+        pace: impl FnMut() -> Result<()>,
+    ) -> Result<()> {
+        if !self.reader.index(&live.segment)?.has_attachment() {
+            return self.compact(state, std::slice::from_ref(live), pace);
+        }
+        _ = live.segment.is_indexed.set(());
+        Ok(())
+    }
+
     /// Writers go on meanwhile. Rows that they supersede in the inputs are then marked in the outputs.
     pub fn compact(
         self: &Arc<Self>,
@@ -152,7 +172,7 @@ impl Shared {
         let Some(latest) = self.latest().tables.get(&table.id).cloned() else { return Ok(()) };
         let current: BTreeMap<_, _> = latest.segments.iter().map(|live| (live.segment.id, live)).collect();
         // The outputs lack the default of any column that was added meanwhile.
-        let has_new_column = latest.table.last_column != table.last_column;
+        let has_new_column = latest.table.last_column != table.last_column && !state.is_physical();
         if has_new_column || inputs.iter().all(|input| !current.contains_key(&input.segment.id)) {
             return Ok(());
         }

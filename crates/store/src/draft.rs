@@ -15,6 +15,7 @@ use crate::state::{Change, ENTRY_OVERHEAD_BYTES, Edit, TableState};
 use crate::step::Step;
 use crate::store::Shared;
 use crate::topics::{Topic, TopicId};
+use crate::views::{Placing, ViewTable, view_mark};
 use arrow::array::RecordBatch;
 use itertools::izip;
 use std::sync::Arc;
@@ -88,17 +89,22 @@ impl Draft {
     }
 
     pub fn changes_segments(&self) -> bool {
-        self.actions.iter().any(|action| !matches!(action, Action::Write(Step::Rows { .. } | Step::Claim(_))))
+        self.actions
+            .iter()
+            .any(|action| !matches!(action, Action::Write(Step::Rows { .. } | Step::Claim(_) | Step::Shelve(_))))
     }
 
     pub fn write(
         &mut self,
         shared: &Arc<Shared>,
+        view: Option<Arc<ViewTable>>,
         mode: WriteMode,
         columns: &[ColumnId],
         batch: &RecordBatch,
     ) -> Result<()> {
-        if self.open.as_ref().is_some_and(|(loader, _)| loader.mode() != mode) {
+        if self.open.as_ref().is_some_and(|(loader, _)| {
+            loader.mode() != mode || loader.view().map(Arc::as_ptr) != view.as_ref().map(Arc::as_ptr)
+        }) {
             self.close_loader()?;
         }
         let limit_bytes = shared.options.memtable_bytes.max(16 << 20);
@@ -111,7 +117,10 @@ impl Draft {
             );
         }
         let memory_to_spare = self.row_bytes < limit_bytes / 4;
-        let start = || (Loader::new(shared.clone(), &self.played.rows, mode).for_batches(memory_to_spare), 0);
+        let start = || {
+            let loader = Loader::new(shared.clone(), &self.played.rows, mode).for_batches(memory_to_spare);
+            (loader.placed(view.map(|view| Placing::new(view, None))), 0)
+        };
         let (loader, ordinal) = self.open.get_or_insert_with(start);
         loader.stage(*ordinal, columns, batch)?;
         *ordinal += 1;
@@ -254,6 +263,15 @@ impl Draft {
 
         let mut keys = KeySet::default();
         self.actions.iter().filter_map(Action::step).for_each(|step| step.note_written(&mut keys));
+        for change in played.changes.iter().filter(|_| played.rows.is_physical()) {
+            match change {
+                Change::Edit(_, Edit::Shelve(added)) => {
+                    keys.add_keys(added.iter().map(|((view, _), _)| view_mark(*view)))
+                }
+                Change::Edit(_, Edit::ForgetRange(range)) => keys.add_ranges([range.clone()]),
+                _ => {}
+            }
+        }
         written.push((id, keys));
         let mut changes = if self.is_new { self.base.rows.to_changes() } else { Vec::new() };
         changes.extend(played.changes.into_iter().chain(records));

@@ -5,11 +5,11 @@
 
 use crate::state::State;
 use itertools::Itertools;
-use parking_lot::RwLock;
-use std::collections::BTreeSet;
+use parking_lot::{Mutex, RwLock};
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, Weak};
 use std::thread::{self, JoinHandle};
 use weir_files::{Disk, DiskFile, segment_id_of, segment_path};
 use weir_types::{Error, Result};
@@ -43,7 +43,11 @@ pub struct StoredFile {
     path: PathBuf,
     is_logged: AtomicBool,
     synced: Arc<OnceLock<Result<()>>>,
+    unwanted: Arc<Unwanted>,
 }
+
+/// Segments that the log no longer names, until they are deleted.
+type Unwanted = Mutex<BTreeMap<PathBuf, Weak<StoredFile>>>;
 
 impl StoredFile {
     pub fn path(&self) -> &Path {
@@ -57,11 +61,23 @@ impl StoredFile {
 
 impl Drop for StoredFile {
     fn drop(&mut self) {
-        if !*self.is_logged.get_mut()
-            && let Err(error) = self.disk.remove(&self.path)
-        {
-            tracing::debug!("cannot delete {} until the next start: {error}", self.path.display());
+        if *self.is_logged.get_mut() {
+            return;
         }
+        match remove(&*self.disk, &self.path) {
+            Ok(()) => drop(self.unwanted.lock().remove(&self.path)),
+            Err(error) => {
+                tracing::debug!("{error}");
+                self.unwanted.lock().insert(self.path.clone(), Weak::new());
+            }
+        }
+    }
+}
+
+fn remove(disk: &dyn Disk, path: &Path) -> Result<()> {
+    match disk.remove(path) {
+        Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(()),
+        removed => removed.map_err(failed("delete", path)),
     }
 }
 
@@ -78,6 +94,7 @@ pub struct Files {
     disk: Arc<dyn Disk>,
     database: PathBuf,
     workers: RwLock<Option<Workers>>,
+    unwanted: Arc<Unwanted>,
 }
 
 struct Workers {
@@ -98,7 +115,8 @@ impl Files {
             let threads = std::iter::repeat_n(waiting, FILE_THREADS).map(spawn).try_collect();
             threads.map(|threads| Workers { jobs, threads }).map_err(|error| Error::io("cannot start a thread", error))
         };
-        Ok(Self { disk, database: database.into(), workers: RwLock::new(background.then(start).transpose()?) })
+        let workers = RwLock::new(background.then(start).transpose()?);
+        Ok(Self { disk, database: database.into(), workers, unwanted: Arc::default() })
     }
 
     pub fn list(&self) -> Result<BTreeSet<(Kind, u64)>> {
@@ -127,7 +145,38 @@ impl Files {
 
     fn file(&self, kind: Kind, id: u64, is_logged: bool) -> Arc<StoredFile> {
         let (disk, path) = (self.disk.clone(), kind.path(&self.database, id));
-        Arc::new(StoredFile { disk, kind, path, is_logged: is_logged.into(), synced: Arc::default() })
+        let unwanted = self.unwanted.clone();
+        Arc::new(StoredFile { disk, kind, path, is_logged: is_logged.into(), synced: Arc::default(), unwanted })
+    }
+
+    /// Lets a file go with its last reference.
+    pub fn release(&self, file: &Arc<StoredFile>) {
+        file.set_logged(false);
+        if file.kind == Kind::Segment {
+            self.unwanted.lock().insert(file.path.clone(), Arc::downgrade(file));
+        }
+    }
+
+    pub fn unwanted_segments(&self) -> Vec<PathBuf> {
+        self.unwanted.lock().keys().cloned().collect()
+    }
+
+    /// Deletes those of the unwanted files that nothing holds, and leaves the paths of the rest.
+    pub fn keep_undeleted(&self, paths: &mut Vec<PathBuf>) -> Result<()> {
+        let mut unwanted = self.unwanted.lock();
+        for path in paths.iter() {
+            if unwanted.get(path).is_some_and(|file| file.strong_count() == 0) {
+                remove(&*self.disk, path)?;
+                unwanted.remove(path);
+            }
+        }
+        paths.retain(|path| unwanted.contains_key(path));
+        Ok(())
+    }
+
+    pub fn sync_deletions(&self) -> Result<()> {
+        let directory = Kind::Segment.directory(&self.database);
+        self.disk.sync_directory(&directory).map_err(failed("sync", &directory))
     }
 
     pub fn create(&self, kind: Kind, id: u64) -> Result<NewFile> {

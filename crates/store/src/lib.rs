@@ -18,6 +18,7 @@ mod compaction;
 mod defaults;
 mod difference;
 mod draft;
+mod erasure;
 mod expiry;
 mod files;
 mod history;
@@ -33,9 +34,11 @@ mod partitions;
 mod paths;
 mod played;
 mod predicate;
+mod projection;
 mod reader;
 mod row;
 mod scan;
+mod search;
 mod segment;
 mod slices;
 mod sort;
@@ -45,9 +48,12 @@ mod store;
 mod supersede;
 mod topics;
 mod transaction;
+mod views;
 
 pub use alter::Alteration;
-pub use catalog::{AutoPartitioning, ColumnId, Index, InitialPartitions, Table, TableColumn, TableId, TableSpec};
+pub use catalog::{
+    AutoPartitioning, ColumnId, Index, InitialPartitions, SEARCH_INDEX, Table, TableColumn, TableId, TableSpec,
+};
 pub use cells::compacted;
 pub use commit::Durability;
 pub use expiry::{Ttl, TtlUnit};
@@ -66,3 +72,5 @@ pub use topics::{
     TransferId, TransferStatus, Written, message_columns,
 };
 pub use transaction::{Found, Transaction};
+pub use views::{ViewField, ViewTable};
+pub use weir_search::Needle;

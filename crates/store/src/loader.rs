@@ -13,12 +13,12 @@ use crate::sort::sort_unique;
 use crate::state::{ENTRY_OVERHEAD_BYTES, TableState};
 use crate::step::Step;
 use crate::store::Shared;
+use crate::views::{Placing, Shelf, ViewTable};
 use arrow::array::{Array, ArrayRef, BooleanArray, RecordBatch, UInt64Array};
 use itertools::Itertools;
 use parking_lot::Mutex;
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use weir_types::{Error, Result, bail};
 
 /// What an array costs in memory besides its values.
@@ -43,6 +43,11 @@ impl WriteMode {
         !matches!(self, Self::Update | Self::Delete)
     }
 
+    /// Whether it is for rows that may be there already, and stay.
+    pub(crate) fn changes_rows(self) -> bool {
+        !matches!(self, Self::Insert | Self::Delete)
+    }
+
     pub(crate) fn keeps_omitted(self) -> bool {
         matches!(self, Self::Upsert | Self::Update)
     }
@@ -51,7 +56,9 @@ impl WriteMode {
 /// A bulk write in progress. Dropped unfinished, it deletes its files.
 pub struct Loader {
     shared: Arc<Shared>,
+    /// Of the table that stores the rows. Those for a view keep its ids until they are written.
     state: TableState,
+    placing: Option<Placing>,
     mode: WriteMode,
     /// A load up to this size becomes rows for the memtable.
     memtable_bytes: usize,
@@ -67,7 +74,7 @@ struct Parts {
     waiting: BTreeMap<u64, Waiting>,
     waiting_bytes: usize,
     /// By the last ordinal that went into them.
-    staged: BTreeMap<u64, Staged>,
+    staged: BTreeMap<u64, Vec<Staged>>,
     /// A failed write may have taken other callers' rows with it, so the load cannot finish.
     failure: Option<Error>,
     /// Chunks that came before their turn to draw Serial values, and whose turn it is.
@@ -81,10 +88,14 @@ struct Waiting {
     columns: Columns,
 }
 
+/// Rows as they are stored, the shelf that they are to be numbered on, and what [`Loader::given`] says of them.
+type Placed = (Columns, Option<Shelf>, Option<Vec<ColumnId>>);
+
 struct Staged {
     columns: Vec<ColumnId>,
     given: Option<Vec<ColumnId>>,
     segments: Vec<Segment>,
+    shelf: Option<Shelf>,
 }
 
 impl Loader {
@@ -93,6 +104,7 @@ impl Loader {
         Self {
             shared,
             state: state.without_rows(),
+            placing: None,
             mode,
             memtable_bytes,
             alone_bytes,
@@ -112,8 +124,16 @@ impl Loader {
         Self { serial_keys: SerialKeys::of(self.table()).into(), ..self }
     }
 
+    pub(crate) fn placed(self, placing: Option<Placing>) -> Self {
+        Self { placing, ..self }
+    }
+
+    pub(crate) fn view(&self) -> Option<&Arc<ViewTable>> {
+        self.placing.as_ref().map(|placing| &placing.view)
+    }
+
     pub fn table(&self) -> &Arc<Table> {
-        &self.state.table
+        self.view().map_or(&self.state.table, |view| &view.table)
     }
 
     pub(crate) fn mode(&self) -> WriteMode {
@@ -189,6 +209,9 @@ impl Loader {
     pub(crate) fn with_defaults(&self, mut rows: Columns) -> Result<Columns> {
         if !self.mode.takes_defaults() {
             return Ok(rows);
+        } else if let Some(view) = self.view().filter(|_| rows.ids.last() == Some(&ColumnId::PARTITION)) {
+            let shape = TableState::new(view.table.clone(), Vec::new());
+            return shape.add_defaults(&mut rows, &mut Drawn::new()).map(|()| rows);
         } else if !self.has_serial() {
             return self.state.add_defaults(&mut rows, &mut Drawn::new()).map(|()| rows);
         }
@@ -206,6 +229,18 @@ impl Loader {
     ) -> Result<Columns> {
         let table = self.table();
         table.check_types(columns, batch.columns())?;
+        match &self.placing {
+            _ if self.mode == WriteMode::Delete => {}
+            Some(placing) => placing.check(columns)?,
+            None if self.state.is_physical() => {
+                bail!(
+                    BadRequest,
+                    "`{}` is a physical table, so rows can only be deleted there; write to one of its views",
+                    table.path
+                )
+            }
+            None => {}
+        }
         let mut given = columns.iter().copied().zip(batch.columns().iter().cloned()).collect_vec();
         given.sort_by_key(|(id, _)| *id);
         if given.windows(2).any(|pair| pair[0].0 == pair[1].0) {
@@ -281,7 +316,7 @@ impl Loader {
 
     /// The columns that the writer gave, if the others must be filled from the rows that these replace.
     pub(crate) fn given(&self, Columns { ids, generated, .. }: &Columns) -> Option<Vec<ColumnId>> {
-        let stored = self.table().columns.len() + usize::from(self.table().is_keyless());
+        let stored = self.state.table.columns.len() + usize::from(self.table().is_keyless());
         let is_partial = self.mode.keeps_omitted() && !self.appends(ids) && ids.len() - generated.len() < stored;
         is_partial.then(|| ids.iter().copied().filter(|id| !generated.contains(id)).collect())
     }
@@ -296,11 +331,27 @@ impl Loader {
         }
     }
 
-    fn write(&self, columns: Columns) -> Result<Staged> {
+    fn place(&self, columns: Columns) -> Result<Vec<Placed>> {
+        let appends = self.appends(&columns.ids);
+        let parts = match &self.placing {
+            Some(placing) => placing.place(&self.state, columns)?,
+            None => vec![(columns, None)],
+        };
+        let with_given = |(columns, shelf)| {
+            let given = self.given(&columns).filter(|_| !appends);
+            (columns, shelf, given)
+        };
+        Ok(parts.into_iter().map(with_given).collect())
+    }
+
+    fn write(&self, columns: Columns) -> Result<Vec<Staged>> {
         self.shared.maintenance.note_busy();
-        let (keys, order) = (!self.appends(&columns.ids)).then(|| self.sort(&columns)).transpose()?.unzip();
-        let segments = self.shared.write_segments(&self.state, &columns, keys.as_ref(), order.flatten())?;
-        Ok(Staged { given: self.given(&columns), columns: columns.ids, segments })
+        let write = |(columns, shelf, given): Placed| {
+            let (keys, order) = (!self.appends(&columns.ids)).then(|| self.sort(&columns)).transpose()?.unzip();
+            let segments = self.shared.write_segments(&self.state, &columns, keys.as_ref(), order.flatten())?;
+            Ok(Staged { given, columns: columns.ids, segments, shelf })
+        };
+        self.place(columns)?.into_iter().map(write).collect()
     }
 
     /// `target` is the table as the transaction that takes the steps has it.
@@ -308,7 +359,12 @@ impl Loader {
         self.reach(u64::MAX)?;
         let drawn = std::mem::take(&mut self.serial_keys.lock().drawn);
         let claim = drawn.values().any(|ranges| !ranges.is_empty()).then_some(Step::Claim(drawn));
-        Ok(claim.into_iter().chain(self.writes(target)?).collect())
+        if self.placing.is_some() && !Arc::ptr_eq(&self.state.live, &target.live) {
+            bail!(Aborted, "`{}` was not yet committed when the import began; run it again", self.state.table.path);
+        }
+        let writes = self.writes(target)?;
+        let shelves = self.placing.as_ref().map(|placing| Step::Shelve(placing.used()));
+        Ok(itertools::chain!(claim, shelves, writes).collect())
     }
 
     fn writes(&self, target: &TableState) -> Result<Vec<Step>> {
@@ -320,30 +376,33 @@ impl Loader {
         runs.retain(|_, run| run.columns.rows() > 0);
         let bytes: usize = runs.values().map(|run| run.columns.bytes + run.columns.rows() * ENTRY_OVERHEAD_BYTES).sum();
         if staged.is_empty() && bytes <= self.memtable_bytes {
-            return runs.into_values().map(|run| self.memtable_step(target, run.columns)).collect();
+            let parts = runs.into_values().map(|run| self.place(run.columns)).flatten_ok();
+            return parts.map(|part| self.memtable_step(target, part?)).collect();
         }
         for (last, run) in runs {
             staged.insert(last, self.write(run.columns)?);
         }
-        let groups = staged.into_values().chunk_by(|staged| (staged.columns.clone(), staged.given.clone()));
+        let groups = staged.into_values().flatten().chunk_by(|staged| (staged.columns.clone(), staged.given.clone()));
         let steps = groups.into_iter().map(|((columns, given), group)| {
-            let mut segments = group.flat_map(|staged| staged.segments).collect_vec();
+            let shelved = |Staged { segments, shelf, .. }| segments.into_iter().map(move |segment| (segment, shelf));
+            let mut segments = group.flat_map(shelved).collect_vec();
             if self.appends(&columns) {
-                let mut next = reserve_row_numbers(target, segments.iter().map(Segment::rows).sum());
-                for segment in &mut segments {
-                    segment.number_rows_from(next);
+                let mut next = target.reserve_row_numbers(segments.iter().map(|(segment, _)| segment.rows()).sum())?;
+                for (segment, shelf) in &mut segments {
+                    segment.number_rows_from(shelf.map_or(next, |shelf| shelf.row_number(next)));
                     next += segment.rows() as u64;
                 }
             }
-            Step::Segments { mode: self.mode, given, segments: segments.into_iter().map(Arc::new).collect() }
+            let segments = segments.into_iter().map(|(segment, _)| Arc::new(segment)).collect();
+            Ok(Step::Segments { mode: self.mode, given, segments })
         });
-        Ok(steps.collect())
+        steps.collect()
     }
 
-    fn memtable_step(&self, target: &TableState, mut columns: Columns) -> Result<Step> {
-        let given = self.given(&columns);
+    fn memtable_step(&self, target: &TableState, (mut columns, shelf, given): Placed) -> Result<Step> {
         if self.appends(&columns.ids) {
-            let first = reserve_row_numbers(target, columns.rows());
+            let first = target.reserve_row_numbers(columns.rows())?;
+            let first = shelf.map_or(first, |shelf| shelf.row_number(first));
             let numbers = UInt64Array::from_iter_values(first..first + columns.rows() as u64);
             columns.insert(0, ColumnId::ROW_NUMBER, Arc::new(numbers));
         }
@@ -363,10 +422,6 @@ impl Waiting {
     fn held_bytes(&self) -> usize {
         self.columns.bytes + self.columns.arrays.len() * ARRAY_OVERHEAD_BYTES
     }
-}
-
-fn reserve_row_numbers(table: &TableState, count: usize) -> u64 {
-    table.live.next_row_number.fetch_add(count as u64, Ordering::Relaxed)
 }
 
 /// Concatenates neighbours that have the same columns.

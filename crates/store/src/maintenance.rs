@@ -37,7 +37,7 @@ pub struct Maintenance {
     signals: Mutex<Signals>,
     changed: Condvar,
     /// Held for a whole job, so that no two compactions take the same segment.
-    working: Mutex<()>,
+    pub working: Mutex<()>,
     has_failed: AtomicBool,
 }
 
@@ -51,8 +51,9 @@ struct Signals {
 enum Job {
     Flush(TableId),
     Pack,
-    Split(TableId, Vec<Key>),
+    Split(Arc<TableState>, Vec<Key>),
     Compact { state: Arc<TableState>, inputs: Vec<LiveSegment>, can_wait: bool },
+    Index(Arc<TableState>, LiveSegment),
 }
 
 impl Maintenance {
@@ -142,6 +143,11 @@ impl Shared {
             {
                 self.compact(state, &inputs, || self.maintenance.rest(Duration::ZERO))?;
             }
+            while let Some(state) = self.latest().tables.get(id)
+                && let Some(live) = compaction::unindexed(state)
+            {
+                self.add_substring_index(state, live, || self.maintenance.rest(Duration::ZERO))?;
+            }
         }
         Ok(())
     }
@@ -151,9 +157,11 @@ impl Shared {
         let tables = || latest.tables.values();
         let largest = || tables().max_by_key(|state| state.memtable_bytes).filter(|_| self.is_memory_short(&latest));
         let flush = tables().find(|state| self.is_flush_due(state)).or_else(largest);
-        let split = |state: &Arc<TableState>| Some(Job::Split(state.table.id, partitions::next_splits(state)?));
+        let split = |state: &Arc<TableState>| Some(Job::Split(state.clone(), partitions::next_splits(state)?));
+        let sound = || tables().filter(|state| !state.live.is_damaged.load(Ordering::Relaxed));
+        let index = || sound().find_map(|state| Some(Job::Index(state.clone(), compaction::unindexed(state)?.clone())));
         let compact = |can_wait| {
-            tables().filter(|state| !state.live.is_damaged.load(Ordering::Relaxed)).find_map(|state| {
+            sound().find_map(|state| {
                 let inputs = compaction::choose(state, &self.options, can_wait)?;
                 Some(Job::Compact { state: state.clone(), inputs, can_wait })
             })
@@ -162,7 +170,7 @@ impl Shared {
             .or_else(|| self.has_packing_to_do(&latest.topics).then_some(Job::Pack))
             .or_else(|| tables().find_map(split))
             .or_else(|| compact(false))
-            .or_else(|| if idle { compact(true) } else { None })
+            .or_else(|| if idle { compact(true).or_else(index) } else { None })
     }
 
     /// Whether there was a job.
@@ -171,24 +179,34 @@ impl Shared {
         let _working = maintenance.working.lock();
         let job = self.next_job(idle);
         let found = job.is_some();
+        let mut resumed = Instant::now();
+        let mut pace = |can_wait: bool| {
+            let rests = yields && can_wait && !maintenance.is_idle();
+            maintenance.rest(if rests { resumed.elapsed() * REST_FACTOR } else { Duration::ZERO })?;
+            resumed = Instant::now();
+            Ok(())
+        };
+        let note_damage = |state: &TableState, done: Result<()>| {
+            let is_damaged = done.as_ref().is_err_and(|error| error.kind == ErrorKind::Damaged);
+            state.live.is_damaged.store(is_damaged, Ordering::Relaxed);
+            done
+        };
         match job {
             None => {}
             Some(Job::Flush(table)) => self.flush(table)?,
             Some(Job::Pack) => self.pack_due()?,
-            Some(Job::Split(table, splits)) => {
-                self.commit(vec![Change::Edit(table, Edit::Partition(splits))], Vec::new(), |_| Ok(()))?.wait()?;
+            Some(Job::Split(state, splits)) => {
+                let added = splits.iter().filter(|key| state.splits.binary_search(key).is_err());
+                let edits =
+                    [Edit::DrawnSplits(added.merge(&*state.drawn_splits).cloned().collect()), Edit::Partition(splits)];
+                self.commit(edits.map(|edit| Change::Edit(state.table.id, edit)).into(), Vec::new(), |_| Ok(()))?
+                    .wait()?;
             }
             Some(Job::Compact { state, inputs, can_wait }) => {
-                let mut resumed = Instant::now();
-                let compacted = self.compact(&state, &inputs, || {
-                    let rests = yields && can_wait && !maintenance.is_idle();
-                    maintenance.rest(if rests { resumed.elapsed() * REST_FACTOR } else { Duration::ZERO })?;
-                    resumed = Instant::now();
-                    Ok(())
-                });
-                let is_damaged = compacted.as_ref().is_err_and(|error| error.kind == ErrorKind::Damaged);
-                state.live.is_damaged.store(is_damaged, Ordering::Relaxed);
-                compacted?;
+                note_damage(&state, self.compact(&state, &inputs, || pace(can_wait)))?;
+            }
+            Some(Job::Index(state, live)) => {
+                note_damage(&state, self.add_substring_index(&state, &live, || pace(true)))?
             }
         }
         maintenance.has_failed.store(false, Ordering::Relaxed);

@@ -4,8 +4,9 @@ use crate::catalog::{ColumnId, TypedColumn};
 use crate::columns::Columns;
 use crate::key::Keys;
 use crate::lookup::Place;
+use crate::projection::Projection;
 use crate::reader::Reader;
-use crate::scan::{self, Selection, keep_rows};
+use crate::scan::{Scan, Selection, keep_rows};
 use crate::segment::{LiveSegment, Segment};
 use crate::slices::{Piece, Run, Slices, Window, depth, window_rows};
 use crate::sort::sort_unique;
@@ -13,7 +14,6 @@ use crate::state::TableState;
 use crate::store::Shared;
 use arrow::array::{ArrayRef, RecordBatch};
 use arrow::compute::interleave;
-use arrow::datatypes::SchemaRef;
 use itertools::Itertools;
 use roaring::RoaringBitmap;
 use std::sync::Arc;
@@ -24,8 +24,8 @@ const LEAST_STEP_ROWS: usize = 32;
 
 /// Batches in ascending key order. It keeps its segments' files alive, and needs no transaction.
 pub struct OrderedScan {
-    schema: SchemaRef,
-    /// Where each column of the schema is among those read.
+    projection: Projection,
+    /// Where each of its columns is among those read.
     positions: Vec<usize>,
     slices: Slices,
 }
@@ -59,7 +59,18 @@ impl Reading {
 
 impl OrderedScan {
     pub(crate) fn new(reader: &Reader, selection: Selection, wanted: &[ColumnId], budget_bytes: usize) -> Result<Self> {
-        let Selection { table, segments, memtable, .. } = selection;
+        let projection = Projection::new(&selection.table, &Scan::of(wanted))?;
+        Self::projected(reader, selection, projection, budget_bytes)
+    }
+
+    pub(crate) fn projected(
+        reader: &Reader,
+        mut selection: Selection,
+        projection: Projection,
+        budget_bytes: usize,
+    ) -> Result<Self> {
+        selection.keep_hits(reader, &projection)?;
+        let (Selection { table, segments, memtable, .. }, wanted) = (selection, projection.stored_ids());
         let ids = wanted.iter().chain(&table.key).copied().sorted().dedup().collect_vec();
         let positions = wanted.iter().map(|id| ids.partition_point(|other| other < id)).collect();
         let mut row_bytes = 0;
@@ -80,13 +91,13 @@ impl OrderedScan {
             });
             runs.push(Run { start, windows: Box::new(windows) });
         }
-        Ok(Self { schema: table.schema(wanted)?, positions, slices: Slices::new(runs, BLOCK_ROWS, LEAST_STEP_ROWS) })
+        Ok(Self { projection, positions, slices: Slices::new(runs, BLOCK_ROWS, LEAST_STEP_ROWS) })
     }
 
     fn batch_of(&self, pieces: &[Piece]) -> Result<RecordBatch> {
         if let [Piece { window, rows, .. }] = pieces {
             let arrays = self.positions.iter().map(|&at| window.arrays[at].slice(rows.start, rows.len()));
-            return scan::batch(self.schema.clone(), arrays.collect(), rows.len());
+            return self.projection.batch(arrays.collect(), rows.len());
         }
         let sorted = sort_unique(&Keys::concat(pieces.iter().map(Piece::keys)));
         assert!(sorted.repeated.is_none(), "a key is live in two segments");
@@ -97,7 +108,7 @@ impl OrderedScan {
         }
         let column =
             |&at: &usize| interleave(&pieces.iter().map(|piece| &*piece.window.arrays[at]).collect_vec(), &rows);
-        scan::batch(self.schema.clone(), self.positions.iter().map(column).try_collect()?, rows.len())
+        self.projection.batch(self.positions.iter().map(column).try_collect()?, rows.len())
     }
 }
 

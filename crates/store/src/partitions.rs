@@ -72,14 +72,12 @@ pub fn statistics(reader: &Reader, state: &TableState) -> Result<TableStatistics
     let bounds = itertools::chain!([None], state.splits.iter().cloned().map(Some), [None]);
     let describe = |(start, end): (Option<Key>, Option<Key>)| {
         let range = KeyRange { start: start.unwrap_or_default(), end };
-        let Selection { segments, memtable, .. } = Selection::new(reader, state, std::slice::from_ref(&range), &[])?;
-        let shares =
-            segments.iter().map(|(segment, rows)| segment.layout.file_bytes() * rows.len() / segment.rows() as u64);
+        let selection = Selection::new(reader, state, std::slice::from_ref(&range), &[])?;
         Result::<_>::Ok(PartitionStatistics {
             start: key::decode(&state.table, &range.start)?,
             end: key::decode(&state.table, &range.end.unwrap_or_default())?,
-            rows: segments.iter().map(|(_, rows)| rows.len()).sum::<u64>() + memtable.len() as u64,
-            bytes: shares.chain(memtable.iter().map(|(_, row)| row.len() as u64)).sum(),
+            rows: selection.rows(),
+            bytes: selection.stored_bytes(),
         })
     };
     let partitions: Vec<_> = bounds.tuple_windows().map(describe).try_collect()?;

@@ -5,6 +5,7 @@
 use crate::catalog::{Table, TableId};
 use crate::state::{Change, State};
 use crate::topics::{Topic, TopicId, Transfer, TransferId};
+use crate::views::ViewTable;
 use imbl::OrdMap;
 use imbl::ordmap::DiffItem;
 use serde::{Deserialize, Serialize};
@@ -105,6 +106,12 @@ impl Paths {
         Ok(())
     }
 
+    pub fn renamed(&self, table: &Table, path: &str) -> Result<Self> {
+        let mut paths = self.clone();
+        paths.insert(path, Node::Table(table.id))?;
+        paths.remove(&table.path).map(|()| paths)
+    }
+
     /// What turns these paths into `later`: children go before their directory, and come after it.
     pub fn changes_to(&self, later: &Self) -> Vec<Change> {
         if self.0.ptr_eq(&later.0) {
@@ -129,6 +136,9 @@ impl Paths {
 pub(crate) struct PathReads {
     pub paths: BTreeSet<String>,
     pub listed: BTreeSet<String>,
+    pub views: BTreeSet<TableId>,
+    /// Physical tables whose views were listed.
+    pub physical: BTreeSet<TableId>,
 }
 
 impl PathReads {
@@ -139,17 +149,21 @@ impl PathReads {
         }
         let is_same = |path: &&String| match (snapshot.paths.0.get(*path), latest.paths.0.get(*path)) {
             (Some(Node::Table(id)), Some(Node::Table(now))) if id == now => {
-                snapshot.tables[id].table.columns == latest.tables[id].table.columns
+                let [before, now] = [snapshot, latest].map(|state| state.definition(*id).map(|table| &table.columns));
+                before == now
             }
             (before, now) => before == now,
         };
         let lists_same =
             |path: &&String| is_same(path) && snapshot.paths.children(path).eq(latest.paths.children(path));
-        match self
-            .paths
-            .iter()
-            .find(|path| !is_same(path))
+        let mut changed_views = snapshot.views.diff(&latest.views).map(|item| match item {
+            DiffItem::Add(_, view) | DiffItem::Remove(_, view) | DiffItem::Update { old: (_, view), .. } => view,
+        });
+        let was_read =
+            |view: &&Arc<ViewTable>| self.views.contains(&view.table.id) || self.physical.contains(&view.physical);
+        match (self.paths.iter().find(|path| !is_same(path)))
             .or_else(|| self.listed.iter().find(|path| !lists_same(path)))
+            .or_else(|| changed_views.find(was_read).map(|view| &view.table.path))
         {
             Some(path) => {
                 bail!(Aborted, "`/local/{path}` was created, altered or dropped while this transaction used it; retry")

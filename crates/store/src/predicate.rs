@@ -1,4 +1,4 @@
-//! Conditions that let a scan skip keys and blocks. They never filter: the caller applies them again.
+//! Conditions that let a scan skip keys and blocks. Only `Contains` filters: the caller applies the rest again.
 
 use crate::catalog::{ColumnId, Table};
 use crate::key::{Key, KeyRange, Keys};
@@ -6,6 +6,7 @@ use arrow::array::{Array, ArrayRef};
 use itertools::Itertools;
 use std::slice;
 use weir_files::{BlockStatistics, Rank};
+use weir_search::Needle;
 use weir_types::{Result, bail};
 
 /// `IN` lists on several key columns multiply; past this many prefixes, later columns are not used.
@@ -30,18 +31,23 @@ pub enum Predicate {
     In(ColumnId, ArrayRef),
     IsNull(ColumnId),
     IsNotNull(ColumnId),
+    /// The text of one of the columns holds the needle. A scan gives no other rows.
+    Contains(Vec<ColumnId>, Needle),
 }
 
 impl Predicate {
-    pub fn column(&self) -> ColumnId {
+    pub fn columns(&self) -> &[ColumnId] {
         match self {
-            Self::Compare(column, ..) | Self::In(column, _) | Self::IsNull(column) | Self::IsNotNull(column) => *column,
+            Self::Compare(column, ..) | Self::In(column, _) | Self::IsNull(column) | Self::IsNotNull(column) => {
+                slice::from_ref(column)
+            }
+            Self::Contains(columns, _) => columns,
         }
     }
 
     /// Whether it can be expected to rule out much of an index on its column.
     pub(crate) fn is_selective(&self) -> bool {
-        !matches!(self, Self::IsNotNull(_) | Self::Compare(_, Comparison::NotEq, _))
+        !matches!(self, Self::IsNotNull(_) | Self::Contains(..) | Self::Compare(_, Comparison::NotEq, _))
     }
 
     pub(crate) fn check(&self, table: &Table) -> Result<()> {
@@ -50,7 +56,7 @@ impl Predicate {
             Self::Compare(column, _, values) | Self::In(column, values) => {
                 table.check_types(&[*column], slice::from_ref(values))
             }
-            Self::IsNull(column) | Self::IsNotNull(column) => table.data_type(*column).map(drop),
+            _ => self.columns().iter().try_for_each(|&column| table.data_type(column).map(drop)),
         }
     }
 
@@ -94,7 +100,7 @@ pub(crate) fn listed_keys(table: &Table, predicates: &[Predicate]) -> Option<Vec
 /// Ascending, disjoint ranges that hold every key that can satisfy all the predicates.
 pub(crate) fn key_ranges(table: &Table, predicates: &[Predicate]) -> Vec<KeyRange> {
     let (prefixes, columns) = listed_prefixes(table, predicates);
-    let on_next = predicates.iter().filter(|predicate| table.key.get(columns) == Some(&predicate.column()));
+    let on_next = predicates.iter().filter(|predicate| table.key.get(columns..=columns) == Some(predicate.columns()));
     let bounds = on_next.filter(|predicate| matches!(predicate, Predicate::Compare(..) | Predicate::IsNotNull(_)));
     let narrowed = |prefix: &Vec<u8>| {
         let ranges = bounds.clone().map(|predicate| predicate.range_after(prefix));
@@ -107,7 +113,7 @@ pub(crate) fn key_ranges(table: &Table, predicates: &[Predicate]) -> Vec<KeyRang
 fn listed_prefixes(table: &Table, predicates: &[Predicate]) -> (Vec<Vec<u8>>, usize) {
     let mut prefixes = vec![Vec::new()];
     for (columns, &column) in table.key.iter().enumerate() {
-        let on_column = predicates.iter().filter(|predicate| predicate.column() == column);
+        let on_column = predicates.iter().filter(|predicate| predicate.columns() == [column]);
         match on_column.filter_map(Predicate::points).min_by_key(Vec::len) {
             Some(points) if columns == 0 => prefixes = points,
             Some(points) if prefixes.len().min(points.len()) <= 1 || prefixes.len() * points.len() <= MAX_PREFIXES => {
@@ -146,6 +152,7 @@ impl<'a> BlockTest<'a> {
             Predicate::IsNotNull(_) => return block.bounds.is_some(),
             Predicate::Compare(_, comparison, _) => *comparison,
             Predicate::In(..) => Comparison::Eq,
+            Predicate::Contains(..) => return block.bounds.is_some(),
         };
         let Some((low, high)) = block.bounds else { return false };
         let Some(ranks) = &self.ranks else { return true };

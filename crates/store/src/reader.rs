@@ -10,6 +10,7 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use weir_files::{BLOCK_ROWS, Cache, Disk, SegmentIndex, SegmentReader};
+use weir_search::SubstringIndex;
 use weir_types::Result;
 
 /// All that a [`crate::ScanUnit`] or a [`crate::TopicUnit`] needs in order to run. It needs no open store, and is cheap to clone.
@@ -41,13 +42,21 @@ impl Reader {
         &self.0.database
     }
 
-    fn file<'a>(&'a self, segment: &'a Segment) -> SegmentReader<'a> {
+    pub(crate) fn file<'a>(&'a self, segment: &'a Segment) -> SegmentReader<'a> {
         let Source { disk, segments: directory, cache, .. } = &*self.0;
         SegmentReader { disk: &**disk, directory, cache, id: segment.id.0, layout: &segment.layout }
     }
 
     pub(crate) fn index(&self, segment: &Segment) -> Result<Arc<SegmentIndex>> {
         self.file(segment).index()
+    }
+
+    pub(crate) fn substring_index(&self, segment: &Segment) -> Result<Option<Arc<SubstringIndex>>> {
+        self.file(segment).attachment_head(|directory| {
+            let index = SubstringIndex::decode(directory)?;
+            let bytes = index.memory_bytes();
+            Ok((index, bytes))
+        })
     }
 
     /// Roughly what one row of these columns takes once decoded.

@@ -4,6 +4,7 @@ use crate::catalog::{ColumnId, Table, TypedColumn};
 use crate::key::{Key, KeyRange, Keys};
 use crate::lookup::Place;
 use crate::predicate::{self, BlockTest, Predicate};
+use crate::projection::Projection;
 use crate::reader::Reader;
 use crate::row::Row;
 use crate::segment::{Segment, row_set};
@@ -20,7 +21,7 @@ use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 use weir_files::BLOCK_ROWS;
-use weir_types::{Column, Result, YqlType, arrow_schema};
+use weir_types::{Result, YqlType};
 
 /// A unit is decoded at once, so these bound its memory as well as its share of the work.
 const UNIT_BLOCKS: usize = 8;
@@ -99,9 +100,23 @@ impl Selection {
         self.segments.iter().map(|(_, rows)| rows.len()).sum::<u64>() + self.memtable.len() as u64
     }
 
+    /// Their share of the files, and of the memtable.
+    pub fn stored_bytes(&self) -> u64 {
+        let shares = self
+            .segments
+            .iter()
+            .map(|(segment, rows)| segment.layout.file_bytes() * rows.len() / segment.rows() as u64);
+        shares.chain(self.memtable.iter().map(|(_, row)| row.len() as u64)).sum()
+    }
+
     /// With `in_order`, the units taken one after another give the rows in key order.
     pub fn into_units(self, reader: &Reader, columns: &[ColumnId], in_order: bool) -> Result<Vec<ScanUnit>> {
-        let projection = Arc::new(Projection::new(&self.table, columns)?);
+        let projection = Projection::new(&self.table, &Scan::of(columns))?;
+        self.projected(reader, projection, in_order)
+    }
+
+    pub fn projected(self, reader: &Reader, projection: Projection, in_order: bool) -> Result<Vec<ScanUnit>> {
+        let (columns, projection) = (&projection.read_ids(), Arc::new(projection));
         let mut parts = Vec::new();
         for (segment, rows) in &self.segments {
             let block_bytes = reader.row_bytes(segment, columns)? * BLOCK_ROWS;
@@ -188,10 +203,14 @@ impl Selection {
 /// Removes the blocks whose statistics rule a predicate out.
 fn prune(reader: &Reader, segment: &Segment, tests: &[BlockTest], rows: &mut RoaringBitmap) -> Result<()> {
     let is_stored = |column| column != ColumnId::ROW_NUMBER && segment.fill(column).is_none();
-    for test in tests.iter().filter(|test| is_stored(test.predicate.column())) {
+    for test in tests {
+        let &[column] = test.predicate.columns() else { continue };
+        if !is_stored(column) {
+            continue;
+        }
         let index = reader.index(segment)?;
         for block in 0..segment.blocks() {
-            if !test.may_match(&index.statistics(test.predicate.column().0, block)) {
+            if !test.may_match(&index.statistics(column.0, block)) {
                 rows.remove_range(segment.block_rows(block));
             }
         }
@@ -200,7 +219,7 @@ fn prune(reader: &Reader, segment: &Segment, tests: &[BlockTest], rows: &mut Roa
 }
 
 /// The blocks that hold any of the rows.
-fn blocks_of(rows: &RoaringBitmap) -> impl Iterator<Item = usize> {
+pub(crate) fn blocks_of(rows: &RoaringBitmap) -> impl Iterator<Item = usize> {
     let block_of = |row: u32| row as usize / BLOCK_ROWS;
     let after = move |&block: &usize| rows.range(((block + 1) * BLOCK_ROWS) as u32..).next().map(block_of);
     std::iter::successors(rows.min().map(block_of), after)
@@ -276,6 +295,22 @@ impl Source {
         }
     }
 
+    /// The rows that hold the projection's needles.
+    fn hits(&self, reader: &Reader, projection: &Projection) -> Result<Self> {
+        Ok(match self {
+            Self::Segment { segment, rows, keep } => Self::Segment {
+                segment: segment.clone(),
+                rows: projection.hits(reader, segment, rows, *keep)?,
+                keep: *keep,
+            },
+            Self::Memtable(rows) => Self::Memtable(projection.hits_among(reader, rows, |row| row)?),
+            Self::Interleaved(sources) => {
+                let hits = sources.iter().map(|source| source.hits(reader, projection));
+                Self::Interleaved(hits.filter_ok(|source| source.rows() > 0).try_collect()?)
+            }
+        })
+    }
+
     /// The arrays of each batch, and its number of rows.
     fn read(&self, reader: &Reader, columns: &[TypedColumn]) -> Result<Vec<(Vec<ArrayRef>, usize)>> {
         let places = match self {
@@ -318,25 +353,8 @@ fn read_interleaved(
     Ok((0..numbers.len()).step_by(BLOCK_ROWS).map(cut).collect())
 }
 
-#[derive(Serialize, Deserialize)]
-struct Projection {
-    ids: Vec<ColumnId>,
-    columns: Vec<Column>,
-}
-
-impl Projection {
-    fn new(table: &Table, ids: &[ColumnId]) -> Result<Self> {
-        table.typed(ids)?;
-        let column = |&id| match table.column(id) {
-            Some(column) => Column::new(&column.name, column.ty.clone()),
-            None => Column::new("", YqlType::Uint64),
-        };
-        Ok(Self { ids: ids.to_vec(), columns: ids.iter().map(column).collect() })
-    }
-}
-
 impl ScanUnit {
-    /// Exactly how many rows [`Self::read`] gives.
+    /// Exactly how many rows [`Self::read`] gives, or with [`Predicate::Contains`], at most how many.
     pub fn rows(&self) -> u64 {
         self.source.rows()
     }
@@ -347,14 +365,18 @@ impl ScanUnit {
     }
 
     fn batches(&self, reader: &Reader) -> Result<Vec<RecordBatch>> {
-        let schema = arrow_schema(&self.projection.columns);
-        let types = schema.fields().iter().map(|field| field.data_type().clone());
-        let columns: Vec<TypedColumn> = self.projection.ids.iter().copied().zip(types).collect();
-        self.source
-            .read(reader, &columns)?
-            .into_iter()
-            .map(|(arrays, rows)| batch(schema.clone(), arrays, rows))
-            .collect()
+        let hits;
+        let source = if self.projection.searches.is_empty() {
+            &self.source
+        } else {
+            hits = self.source.hits(reader, &self.projection)?;
+            &hits
+        };
+        if source.rows() == 0 {
+            return Ok(Vec::new());
+        }
+        let batches = source.read(reader, &self.projection.stored_columns())?;
+        batches.into_iter().map(|(arrays, rows)| self.projection.batch(arrays, rows)).collect()
     }
 }
 

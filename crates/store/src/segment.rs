@@ -1,15 +1,17 @@
 //! Segments: what the log says about each.
 
-use crate::catalog::ColumnId;
+use crate::catalog::{ColumnId, Table};
 use crate::files::{Files, Kind, StoredFile, failed};
 use crate::key::{Key, KeyRange, Keys};
 use arrow::array::ArrayRef;
 use roaring::RoaringBitmap;
 use serde::{Deserialize, Serialize};
+use std::cell::RefCell;
 use std::ops::Range;
 use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, OnceLock};
-use weir_files::{BLOCK_ROWS, SegmentLayout, write_segment};
+use weir_files::{Attachment, BLOCK_ROWS, SegmentLayout, write_segment};
+use weir_search::IndexBuilder;
 use weir_types::Result;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -32,6 +34,9 @@ pub struct Segment {
     /// Reads by key that it could not answer, since it last had a filter built.
     #[serde(skip)]
     pub vain_searches: Arc<AtomicUsize>,
+    /// Set once it is known to have a substring index.
+    #[serde(skip)]
+    pub is_indexed: OnceLock<()>,
     #[serde(skip)]
     pub file: OnceLock<Arc<StoredFile>>,
 }
@@ -109,16 +114,41 @@ pub fn row_set(rows: Range<u32>) -> RoaringBitmap {
 
 impl Files {
     /// Writes a file and starts its sync. The segment is yet to be told its keys.
+    /// Given the table that it is `indexed` for, it gets a substring index.
     pub fn write(
         &self,
         id: SegmentId,
         rows: usize,
+        indexed: Option<&Table>,
         columns: impl Iterator<Item = Result<(u32, ArrayRef)>>,
     ) -> Result<Segment> {
         let file = self.create(Kind::Segment, id.0)?;
-        let layout = write_segment(&*file.output, rows, columns).map_err(failed("write", file.stored.path()))?;
+        let builder = RefCell::new(indexed.map(|_| IndexBuilder::default()));
+        let columns = columns.map(|column| {
+            let (number, array) = column?;
+            let declared = indexed.and_then(|table| table.column(ColumnId(number)));
+            if let Some((builder, column)) = builder.borrow_mut().as_mut().zip(declared) {
+                builder.add(number, &column.ty, &array)?;
+            }
+            Ok((number, array))
+        });
+        let index =
+            || Ok(builder.take().map(IndexBuilder::finish).transpose()?.map(|(head, body)| Attachment { head, body }));
+        let layout = write_segment(&*file.output, rows, columns, index).map_err(failed("write", file.stored.path()))?;
         let (fences, last_key, fills, vain_searches) = Default::default();
         let file = self.start_sync(file).into();
-        Ok(Segment { id, layout, plain_bytes: 0, fences, last_key, first_row_number: None, fills, vain_searches, file })
+        let is_indexed = indexed.map_or_else(OnceLock::new, |_| ().into());
+        Ok(Segment {
+            id,
+            layout,
+            plain_bytes: 0,
+            fences,
+            last_key,
+            first_row_number: None,
+            fills,
+            vain_searches,
+            is_indexed,
+            file,
+        })
     }
 }

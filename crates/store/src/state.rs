@@ -3,7 +3,7 @@
 //! A state is immutable and cheap to copy. Applying a change reads no file, and recovery applies
 //! the logged changes with the very code that applied them first.
 
-use crate::catalog::{ColumnId, Table, TableId};
+use crate::catalog::{ColumnId, SEARCH_INDEX, Table, TableId};
 use crate::defaults::Serials;
 use crate::key::{Key, KeyRange};
 use crate::partitions::Load;
@@ -11,6 +11,7 @@ use crate::paths::{Node, Paths};
 use crate::row::{self, Row};
 use crate::segment::{LiveSegment, Segment, SegmentId};
 use crate::topics::{TopicEdit, TopicId, Topics, Touched, TransferEdit, TransferId};
+use crate::views::{Shelf, ShelfName, Shelves, ViewTable, Views};
 use imbl::OrdMap;
 use itertools::Itertools;
 use parking_lot::Mutex;
@@ -35,12 +36,14 @@ pub enum Change {
     Unlink(String),
     Topic(TopicId, TopicEdit),
     Transfer(TransferId, TransferEdit),
+    /// Defines a view table, or drops it.
+    View(TableId, Option<Arc<ViewTable>>),
 }
 
 impl Change {
     pub fn changes_catalog(&self) -> bool {
         match self {
-            Self::CreateTable(_) | Self::DropTable(_) | Self::Link(..) | Self::Unlink(_) => true,
+            Self::CreateTable(_) | Self::DropTable(_) | Self::Link(..) | Self::Unlink(_) | Self::View(..) => true,
             Self::Edit(_, edit) => matches!(edit, Edit::Define(_)),
             Self::Topic(_, edit) => edit.changes_catalog(),
             Self::Transfer(_, edit) => edit.changes_catalog(),
@@ -66,6 +69,10 @@ pub enum Edit {
     /// Gives every row this cell, in a column that was just added.
     Fill(ColumnId, Arc<[u8]>),
     Serials(Serials),
+    /// Adds partitions of views. Even with none, it makes the table a physical one.
+    Shelve(Vec<(ShelfName, Shelf)>),
+    Unshelve(Vec<ShelfName>),
+    DrawnSplits(Vec<Key>),
 }
 
 /// A memtable entry.
@@ -88,6 +95,7 @@ pub struct State {
     pub paths: Paths,
     /// With the hidden tables of indexes, which have no path.
     pub tables: OrdMap<TableId, Arc<TableState>>,
+    pub views: Views,
     pub topics: Arc<Topics>,
 }
 
@@ -96,6 +104,10 @@ pub struct TableState {
     pub table: Arc<Table>,
     /// Where each partition but the first starts.
     pub splits: Arc<[Key]>,
+    /// Those of them that were not declared, but drawn at the key of a row.
+    pub drawn_splits: Arc<[Key]>,
+    /// Only a physical table has these.
+    pub shelves: Option<Shelves>,
     pub memtable: OrdMap<Key, Version>,
     pub memtable_bytes: usize,
     pub last_version: u64,
@@ -116,6 +128,8 @@ pub struct Live {
     pub rows: Mutex<()>,
     pub next_row_number: AtomicU64,
     pub serials: Mutex<Serials>,
+    /// The shelves that some version of the table may lack.
+    pub shelves: Mutex<BTreeMap<ShelfName, Shelf>>,
     /// Segments that reads by key have searched in vain since the last compaction or load.
     pub wasted_searches: AtomicU64,
     /// What that count was when the background thread last heard of it.
@@ -169,6 +183,12 @@ impl State {
                 self.next_id = self.next_id.max(id.0 + 1);
                 Arc::make_mut(&mut self.topics).apply_to_transfer(id, edit)?;
             }
+            Change::View(id, Some(view)) => {
+                self.next_id = self.next_id.max(id.0 + 1);
+                self.tables.get(&view.physical).ok_or_else(missing)?;
+                self.views.insert(id, view);
+            }
+            Change::View(id, None) => drop(self.views.remove(&id).ok_or_else(missing)?),
         }
         Ok(None)
     }
@@ -176,7 +196,13 @@ impl State {
     /// The changes that build this state from nothing.
     pub fn to_changes(&self) -> Vec<Change> {
         let tables = self.tables.values().flat_map(|state| state.to_changes());
-        tables.chain(self.topics.to_changes()).chain(Paths::default().changes_to(&self.paths)).collect()
+        let views = self.views.iter().map(|(&id, view)| Change::View(id, Some(view.clone())));
+        tables.chain(views).chain(self.topics.to_changes()).chain(Paths::default().changes_to(&self.paths)).collect()
+    }
+
+    /// Of a table or a view table.
+    pub fn definition(&self, id: TableId) -> Option<&Arc<Table>> {
+        self.tables.get(&id).map(|state| &state.table).or_else(|| self.views.get(&id).map(|view| &view.table))
     }
 }
 
@@ -192,6 +218,8 @@ impl TableState {
         Self {
             table,
             splits: splits.into(),
+            drawn_splits: Arc::default(),
+            shelves: None,
             memtable: OrdMap::new(),
             memtable_bytes: 0,
             last_version: 0,
@@ -205,6 +233,10 @@ impl TableState {
     /// Whether it has no rows, as far as a glance can tell.
     pub fn is_empty(&self) -> bool {
         self.memtable.is_empty() && self.segments.is_empty()
+    }
+
+    pub fn wants_substring_index(&self) -> bool {
+        self.is_physical() || self.table.settings.get(SEARCH_INDEX).is_some_and(|value| value == "ENABLED")
     }
 
     /// The memtable's keys that were written since `earlier`, a version with the same segments.
@@ -226,7 +258,9 @@ impl TableState {
             Edit::Add(self.segments.to_vec()),
             Edit::Put(self.memtable.iter().map(|(key, version)| (key.clone(), version.clone())).collect()),
         ];
-        let edits = edits.map(|edit| Change::Edit(self.table.id, edit));
+        let shelves = self.shelves.clone().map(|shelves| Edit::Shelve(shelves.into_iter().collect()));
+        let drawn = (!self.drawn_splits.is_empty()).then(|| Edit::DrawnSplits(self.drawn_splits.to_vec()));
+        let edits = itertools::chain!(shelves, drawn, edits).map(|edit| Change::Edit(self.table.id, edit));
         [Change::CreateTable(self.table.clone())].into_iter().chain(edits).collect()
     }
 
@@ -275,6 +309,12 @@ impl TableState {
                 self.segments = Segments::new(kept.cloned());
             }
             Edit::Partition(splits) => self.splits = splits.into(),
+            Edit::DrawnSplits(splits) => self.drawn_splits = splits.into(),
+            Edit::Shelve(added) => self.shelves.get_or_insert_default().extend(added),
+            Edit::Unshelve(names) => {
+                let shelves = self.shelves.get_or_insert_default();
+                names.iter().for_each(|name| _ = shelves.remove(name));
+            }
             Edit::Define(table) => self.table = table,
             Edit::Fill(column, cell) => {
                 self.segments = Segments::new(self.segments.iter().cloned().map(|mut live| {

@@ -1,7 +1,7 @@
 //! One write to a table, and the edits that it comes to on a given version of that table.
 
 use crate::cancel::Cancel;
-use crate::catalog::{ColumnId, Table, TableColumn};
+use crate::catalog::{ColumnId, Table, TableColumn, TableId};
 use crate::defaults::Drawn;
 use crate::history::KeySet;
 use crate::key::{Key, KeyRange, Keys, conflict};
@@ -12,9 +12,12 @@ use crate::segment::{LiveSegment, Segment, row_set};
 use crate::state::{Edit, TableState, Version};
 use crate::store::Shared;
 use crate::supersede::supersede;
+use crate::views::{PartitionNames, Shelf, ShelfName};
 use arrow::array::{ArrayRef, BooleanArray};
 use arrow::compute::kernels::zip::zip;
 use itertools::Itertools;
+use roaring::RoaringBitmap;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use weir_types::Result;
@@ -38,16 +41,24 @@ pub enum Step {
     DeleteRange(KeyRange),
     /// Fails if a row has one of the Serial values that the next steps drew for their keys.
     Claim(Drawn),
+    /// Makes those of these partitions that the table lacks.
+    Shelve(Vec<(ShelfName, Shelf)>),
+    /// Deletes the range from every partition that the view has by then.
+    ClearView {
+        view: TableId,
+        range: KeyRange,
+        is_dropped: bool,
+    },
 }
 
 impl Step {
-    /// Adds the keys that this may change.
+    /// Adds the keys that this may change, as far as they do not depend on the version of the table.
     pub fn note_written(&self, written: &mut KeySet) {
         match self {
             Self::Rows { keys, .. } => written.add_keys(keys.iter().cloned()),
             Self::Segments { segments, .. } => written.add_ranges(segments.iter().map(|segment| segment.key_range())),
             Self::DeleteRange(range) => written.add_ranges([range.clone()]),
-            Self::Claim(_) => {}
+            Self::Claim(_) | Self::Shelve(_) | Self::ClearView { .. } => {}
         }
     }
 
@@ -62,8 +73,10 @@ impl Step {
                 }
                 is_found
             }
-            Self::DeleteRange(range) => keys.iter().any(|key| range.start <= *key && !range.ends_before(key)),
-            Self::Claim(_) => false,
+            Self::DeleteRange(range) | Self::ClearView { range, .. } => {
+                keys.iter().any(|key| range.start <= *key && !range.ends_before(key))
+            }
+            Self::Claim(_) | Self::Shelve(_) => false,
         })
     }
 
@@ -94,16 +107,30 @@ impl Step {
             }
             Self::Claim(drawn) => state.check_unclaimed(shared, drawn).map(|()| Vec::new()),
             Self::DeleteRange(range) if range.is_empty() => Ok(Vec::new()),
-            Self::DeleteRange(range) => {
-                let key = state.table.typed(&state.table.key)?;
-                let mut dead = Vec::new();
-                for LiveSegment { segment, .. } in state.segments.overlapping(range) {
-                    dead.push((segment.id, row_set(shared.reader.rows_in(segment, &key, range)?)));
-                }
-                Ok(vec![Edit::ForgetRange(range.clone()), Edit::Supersede(dead)])
+            Self::DeleteRange(range) => deletion_edits(shared, state, vec![range.clone()]),
+            Self::Shelve(shelves) => {
+                let missing = shelves.iter().filter(|(name, _)| state.shelf(name).is_none()).cloned().collect_vec();
+                Ok((!missing.is_empty()).then_some(Edit::Shelve(missing)).into_iter().collect())
+            }
+            Self::ClearView { view, range, is_dropped } => {
+                let ranges = PartitionNames::of(state, *view, &[]).within(std::slice::from_ref(range));
+                let mut edits = deletion_edits(shared, state, ranges)?;
+                let names = state.shelves_of(*view).map(|(name, _)| (*view, name.clone()));
+                edits.extend(is_dropped.then(|| Edit::Unshelve(names.collect())));
+                Ok(edits)
             }
         }
     }
+}
+
+fn deletion_edits(shared: &Shared, state: &TableState, ranges: Vec<KeyRange>) -> Result<Vec<Edit>> {
+    let (key, mut dead) = (state.table.typed(&state.table.key)?, BTreeMap::<_, RoaringBitmap>::new());
+    for range in &ranges {
+        for LiveSegment { segment, .. } in state.segments.overlapping(range) {
+            *dead.entry(segment.id).or_default() |= row_set(shared.reader.rows_in(segment, &key, range)?);
+        }
+    }
+    Ok(ranges.into_iter().map(Edit::ForgetRange).chain([Edit::Supersede(dead.into_iter().collect())]).collect())
 }
 
 fn segment_edits(

@@ -14,7 +14,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, AtomicU64, Ordering};
 use std::thread::{self, JoinHandle};
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 use weir_files::{Cache, Disk};
 use weir_types::topic::Codec;
 use weir_types::{Error, Result, bail};
@@ -162,6 +162,15 @@ impl Store {
     pub fn compact(&self) -> Result<()> {
         self.flush()?;
         self.shared.compact_fully()
+    }
+
+    /// Afterwards no row or column that was deleted or superseded before the call is in any segment or in the log.
+    /// Only segments that hold such rows, or lack their substring index, are rewritten. Topics are left as they are.
+    ///
+    /// Transactions and scans that began earlier keep their files, so hold none. This waits up to `patience` for
+    /// them, and then fails. It calls `check` often, and stops with its error.
+    pub fn erase(&self, patience: Duration, check: impl Fn() -> Result<()>) -> Result<()> {
+        self.shared.erase(patience, check)
     }
 
     /// Stops background work and makes every commit durable. Later commits fail. Dropping does the same.

@@ -18,14 +18,17 @@ use crate::partitions::{self, TableStatistics};
 use crate::paths::{Entry, Node, PathReads, Paths, View};
 use crate::played::Indexed;
 use crate::predicate;
+use crate::projection::Projection;
 use crate::scan::{self, Scan, ScanUnit, Selection};
 use crate::sort::sort_unique;
 use crate::state::{Change, State, TableState};
 use crate::step::Step;
 use crate::store::Shared;
 use crate::topics::{TopicDraft, TopicEdit};
+use crate::views::{PartitionNames, Placing, Views};
 use arrow::array::{ArrayRef, RecordBatch, UInt32Array, new_null_array};
 use arrow::compute::take_record_batch;
+use imbl::ordmap::DiffItem;
 use itertools::Itertools;
 use parking_lot::Mutex;
 use std::collections::BTreeMap;
@@ -40,11 +43,12 @@ pub struct Transaction {
     pub(crate) snapshot: Arc<State>,
     pub(crate) paths: Paths,
     pub(crate) topics: TopicDraft,
-    cancel: Cancel,
-    path_reads: Mutex<PathReads>,
+    pub(crate) views: Views,
+    pub(crate) cancel: Cancel,
+    pub(crate) path_reads: Mutex<PathReads>,
     dropped: Vec<Arc<TableState>>,
-    drafts: BTreeMap<TableId, Draft>,
-    reads: BTreeMap<TableId, KeySet>,
+    pub(crate) drafts: BTreeMap<TableId, Draft>,
+    pub(crate) reads: BTreeMap<TableId, KeySet>,
 }
 
 /// The rows that [`Transaction::get`] found, in the order of the keys asked for.
@@ -60,7 +64,18 @@ impl Transaction {
         let snapshot = shared.latest();
         let (paths, topics) = (snapshot.paths.clone(), TopicDraft::new(snapshot.topics.clone()));
         let (cancel, path_reads, dropped, drafts, reads) = Default::default();
-        Self { shared, snapshot, paths, topics, cancel, path_reads, dropped, drafts, reads }
+        Self {
+            shared,
+            views: snapshot.views.clone(),
+            snapshot,
+            paths,
+            topics,
+            cancel,
+            path_reads,
+            dropped,
+            drafts,
+            reads,
+        }
     }
 
     /// Long work calls this often, and stops with its error: building an index, an initial scan, and a large commit.
@@ -72,6 +87,11 @@ impl Transaction {
     /// The answer is a read, whether or not there is such a table. So are those of [`Self::view`] and [`Self::list`].
     pub fn table(&self, path: &str) -> Option<Arc<Table>> {
         if let Node::Table(id) = self.node(path)? { self.definition(*id).ok() } else { None }
+    }
+
+    /// This is not a read.
+    pub fn table_by_id(&self, table: TableId) -> Option<Arc<Table>> {
+        self.definition(table).ok()
     }
 
     pub fn view(&self, path: &str) -> Option<Arc<View>> {
@@ -100,6 +120,7 @@ impl Transaction {
     /// Changes with every commit that changes a path or a definition. `None` once this transaction has done so.
     pub fn catalog_version(&self) -> Option<u64> {
         let changed = !self.paths.0.ptr_eq(&self.snapshot.paths.0)
+            || !self.views.ptr_eq(&self.snapshot.views)
             || self.drafts.values().any(Draft::is_altered)
             || self.topics.changes.iter().any(Change::changes_catalog);
         (!changed).then_some(self.snapshot.catalog_commit)
@@ -123,12 +144,17 @@ impl Transaction {
     /// writing; they wait only for the commit, which catches up with them.
     pub fn alter_table(&mut self, table: TableId, alteration: &Alteration) -> Result<Arc<Table>> {
         let (old, shared) = (self.definition(table)?, self.shared.clone());
-        let altered = Arc::new(old.altered(alteration, || TableId(shared.new_id()))?);
-        let mut paths = self.paths.clone();
-        if let Alteration::Rename(path) = alteration {
-            paths.insert(path, Node::Table(table))?;
-            paths.remove(&old.path)?;
+        if let Some(view) = self.view_table(table) {
+            return self.alter_view(&view, alteration);
+        } else if self.is_physical(table) && !matches!(alteration, Alteration::Rename(_)) {
+            bail!(Unsupported, "`{}` is a physical table, which does not support {}", old.path, alteration.kind());
         }
+        let altered = Arc::new(old.altered(alteration, || TableId(shared.new_id()))?);
+        let paths = if let Alteration::Rename(path) = alteration {
+            self.paths.renamed(&old, path)?
+        } else {
+            self.paths.clone()
+        };
         self.draft(table)?.define(&shared, altered.clone(), alteration.is_plain())?;
         self.paths = paths;
         Arc::make_mut(&mut self.topics.seen).follow(&altered);
@@ -137,6 +163,11 @@ impl Transaction {
 
     pub fn drop_table(&mut self, table: TableId) -> Result<()> {
         let path = &self.definition(table)?.path;
+        if let Some(view) = self.view_table(table) {
+            return self.drop_view_table(&view);
+        } else if let Some(view) = self.views_of(table).unwrap_or_default().first() {
+            bail!(Scheme, "`{path}` holds the rows of view tables, such as `{}`; drop those first", view.table.path);
+        }
         self.drop_changefeeds(table)?;
         self.unlink(path)?;
         self.drafts.remove(&table);
@@ -175,6 +206,9 @@ impl Transaction {
 
     /// Exact row counts and approximate sizes, for the table and each partition.
     pub fn statistics(&mut self, table: TableId) -> Result<TableStatistics> {
+        if let Some(view) = self.view_table(table) {
+            return self.view_statistics(&view);
+        }
         let state = self.current(table)?.rows;
         self.reads.entry(table).or_default().add_ranges([KeyRange::all()]);
         partitions::statistics(&self.shared.reader, &state)
@@ -182,6 +216,9 @@ impl Transaction {
 
     /// The last value that each Serial column had issued, as of the snapshot.
     pub fn serials(&self, table: TableId) -> Result<Vec<(ColumnId, i64)>> {
+        if self.views.contains_key(&table) || self.is_physical(table) {
+            return Ok(Vec::new());
+        }
         Ok(self.state_of(table)?.serials.clone().into_iter().collect())
     }
 
@@ -198,12 +235,19 @@ impl Transaction {
 
     /// Roughly the rows in the snapshot, for planning. It costs no I/O and is not a read.
     pub fn estimated_rows(&self, table: TableId) -> Result<u64> {
+        if let Some(view) = self.views.get(&table) {
+            let physical = self.state_of(view.physical)?;
+            return Ok(PartitionNames::of(physical, table, &[]).estimated_rows(physical));
+        }
         let state = self.state_of(table)?;
         Ok(state.segments.live_rows() + state.memtable.len() as u64)
     }
 
     /// Reads rows by whole keys. `keys` has one array for each key column, all of one length.
     pub fn get(&mut self, table: TableId, columns: &[ColumnId], keys: &[ArrayRef]) -> Result<Found> {
+        if let Some(view) = self.view_table(table) {
+            return self.get_in_view(&view, columns, keys);
+        }
         let state = self.current(table)?.rows;
         state.table.check_types(&state.table.key, keys)?;
         let keys: Vec<Key> = Keys::encode(keys).to_vec();
@@ -225,15 +269,15 @@ impl Transaction {
 
     /// As [`Self::scan`], and says which index it went through.
     pub fn scan_naming_index(&mut self, table: TableId, scan: &Scan) -> Result<(Vec<ScanUnit>, Option<String>)> {
-        let (selection, index) = self.select(table, scan, true)?;
+        let (selection, projection, index) = self.plan(table, scan, true)?;
         let in_order = selection.table.is_keyless() && !scan.columns.is_empty();
-        Ok((selection.into_units(&self.shared.reader, &scan.columns, in_order)?, index))
+        Ok((selection.projected(&self.shared.reader, projection, in_order)?, index))
     }
 
     /// Scans in ascending key order, NULL first.
     pub fn scan_ordered(&mut self, table: TableId, scan: &Scan) -> Result<OrderedScan> {
-        let (selection, _) = self.select(table, scan, false)?;
-        OrderedScan::new(&self.shared.reader, selection, &scan.columns, self.shared.options.merge_bytes)
+        let (selection, projection, _) = self.plan(table, scan, false)?;
+        OrderedScan::projected(&self.shared.reader, selection, projection, self.shared.options.merge_bytes)
     }
 
     /// Writes a batch whose columns are `columns`. Later rows win over earlier ones with the same key.
@@ -242,8 +286,11 @@ impl Transaction {
     /// A failure that depends on other rows, such as a conflict of [`WriteMode::Insert`], is reported by
     /// [`Self::check_writes`], the next read of the table or the commit, whichever comes first.
     pub fn write(&mut self, table: TableId, mode: WriteMode, columns: &[ColumnId], batch: &RecordBatch) -> Result<()> {
+        if let Some(view) = self.view_table(table) {
+            return self.write_in_view(view, mode, columns, batch);
+        }
         let shared = self.shared.clone();
-        self.draft(table)?.write(&shared, mode, columns, batch)
+        self.draft(table)?.write(&shared, None, mode, columns, batch)
     }
 
     /// As [`Self::write`], and gives the columns `wanted` of the rows as they are now, or were before a deletion.
@@ -255,8 +302,14 @@ impl Transaction {
         batch: &RecordBatch,
         wanted: &[ColumnId],
     ) -> Result<RecordBatch> {
-        let (loader, definition) =
-            (Loader::new(self.shared.clone(), self.state_of(table)?, mode), self.definition(table)?);
+        let (shared, definition) = (self.shared.clone(), self.definition(table)?);
+        let loader = match self.view_table(table) {
+            Some(view) if mode.changes_rows() && columns.contains(&ColumnId::ROW_NUMBER) => {
+                return self.rewrite_in_view(&view, mode, columns, batch, wanted);
+            }
+            Some(_) => Loader::new(shared, &TableState::new(definition.clone(), Vec::new()), mode),
+            None => Loader::new(shared, self.state_of(table)?, mode),
+        };
         let mut rows = loader.accept(columns, batch, Vec::new())?;
         // A partial write draws its own defaults, and the rows are read back.
         if !(mode.keeps_omitted() && definition.key.iter().all(|id| rows.ids.contains(id))) {
@@ -300,7 +353,12 @@ impl Transaction {
 
     /// Deletes whatever is in the range at commit, without reading it. [`KeyRange::all`] empties the table.
     pub fn delete_range(&mut self, table: TableId, range: KeyRange) -> Result<()> {
-        self.draft(table)?.push(Ok(vec![Step::DeleteRange(range)]))
+        match self.view_table(table) {
+            Some(view) => {
+                self.draft(view.physical)?.push(Ok(vec![Step::ClearView { view: table, range, is_dropped: false }]))
+            }
+            None => self.draft(table)?.push(Ok(vec![Step::DeleteRange(range)])),
+        }
     }
 
     /// Starts a bulk write that many threads can feed. It takes effect where [`Self::finish_load`] is called.
@@ -309,15 +367,19 @@ impl Transaction {
     /// overwrites, `finish_load` and `commit`. It reads nothing, so no data conflict can abort it, unless
     /// another writer gives a row one of the Serial keys that it drew.
     pub fn loader(&self, table: TableId, mode: WriteMode) -> Result<Loader> {
-        Ok(Loader::new(self.shared.clone(), self.state_of(table)?, mode).avoiding_taken_keys())
+        let view = self.view_table(table);
+        let state = self.state_of(view.as_ref().map_or(table, |view| view.physical))?;
+        let loader = Loader::new(self.shared.clone(), state, mode).avoiding_taken_keys();
+        Ok(loader.placed(view.map(|view| Placing::new(view, None))))
     }
 
     /// Adds a loader's rows to this transaction, which need not be the one that started it.
     pub fn finish_load(&mut self, loader: Loader) -> Result<()> {
-        let draft = self.draft(loader.table().id)?;
-        if draft.shape().table.columns != loader.table().columns {
+        let id = loader.table().id;
+        if self.definition(id)?.columns != loader.table().columns && !self.is_physical(id) {
             bail!(Aborted, "table `{}` was altered during the import; run it again", loader.table().path);
         }
+        let draft = self.draft(self.view_table(id).map_or(id, |view| view.physical))?;
         draft.close_loader()?;
         draft.push(loader.finish(draft.shape()))
     }
@@ -337,7 +399,13 @@ impl Transaction {
         let read = self.durability();
         self.drafts.values_mut().try_for_each(Draft::close_loader)?;
         self.drafts.retain(|_, draft| !draft.is_empty());
-        let links = self.snapshot.paths.changes_to(&self.paths);
+        let views = self.snapshot.views.diff(&self.views).map(|item| match item {
+            DiffItem::Add(&id, view) | DiffItem::Update { new: (&id, view), .. } => {
+                Change::View(id, Some(view.clone()))
+            }
+            DiffItem::Remove(&id, _) => Change::View(id, None),
+        });
+        let links = views.chain(self.snapshot.paths.changes_to(&self.paths)).collect_vec();
         if self.drafts.is_empty() && links.is_empty() && self.topics.changes.is_empty() {
             return Ok(read);
         }
@@ -404,10 +472,13 @@ impl Transaction {
     }
 
     pub(crate) fn definition(&self, table: TableId) -> Result<Arc<Table>> {
-        Ok(self.state_of(table)?.table.clone())
+        match self.views.get(&table) {
+            Some(view) => Ok(view.table.clone()),
+            None => Ok(self.state_of(table)?.table.clone()),
+        }
     }
 
-    fn state_of(&self, table: TableId) -> Result<&Arc<TableState>> {
+    pub(crate) fn state_of(&self, table: TableId) -> Result<&Arc<TableState>> {
         let state = self.drafts.get(&table).map(Draft::shape).or_else(|| self.snapshot.tables.get(&table));
         match state {
             Some(state) if !self.dropped.iter().any(|dropped| dropped.table.id == table) => Ok(state),
@@ -421,11 +492,26 @@ impl Transaction {
     }
 
     /// The table as this transaction sees it.
-    fn current(&mut self, table: TableId) -> Result<Indexed> {
+    pub(crate) fn current(&mut self, table: TableId) -> Result<Indexed> {
         match self.drafts.get_mut(&table) {
             Some(draft) => draft.view(&self.shared),
             None => Ok(Indexed::of(&self.snapshot, self.state_of(table)?)),
         }
+    }
+
+    /// The rows to read, what to give of them, and the index that found them.
+    fn plan(
+        &mut self,
+        table: TableId,
+        scan: &Scan,
+        any_order: bool,
+    ) -> Result<(Selection, Projection, Option<String>)> {
+        if let Some(view) = self.view_table(table) {
+            return self.select_in_view(&view, scan).map(|(selection, projection)| (selection, projection, None));
+        }
+        let (selection, index) = self.select(table, scan, any_order)?;
+        let projection = Projection::new(&selection.table, scan)?;
+        Ok((selection, projection, index))
     }
 
     /// With `any_order`, the selection may be of an index's entries.
@@ -485,6 +571,7 @@ fn current_for(latest: &State, draft: &Draft) -> Result<Indexed> {
     let base = &*draft.base().table;
     current(latest, base, |now| match draft.is_altered() {
         true => now == base,
-        false => std::ptr::eq(now, base) || now.columns == base.columns,
+        // A physical table only gains fields, and what was written has no need of them.
+        false => std::ptr::eq(now, base) || draft.base().is_physical() || now.columns == base.columns,
     })
 }

@@ -1,11 +1,12 @@
 //! Segment files: Parquet with one row group, small pages and a checksum on every byte that is read.
 //!
-//! A file is `PAR1 | pages | index | Parquet's offset index and footer`. The index is Weir's own, and
+//! A file is `PAR1 | pages | attachment | index | Parquet's offset index and footer`. The index is Weir's own, and
 //! other readers pass over it. It holds the format version, each page's checksum, and statistics for
 //! each block. The checksums of the index and the footer are in the [`SegmentLayout`], kept outside the file.
 //!
 //! A column is named by its number, and is left out if it is all NULL.
 
+mod attachment;
 mod compression;
 mod dictionary;
 mod numbers;
@@ -17,6 +18,7 @@ mod reader;
 mod strings;
 mod writer;
 
+pub use attachment::Attachment;
 pub use packing::put_varint;
 pub use portable::encode_column;
 pub use rank::Rank;
@@ -71,6 +73,9 @@ pub struct SegmentIndex {
     columns: Vec<ColumnIndex>,
     /// Each page, header included, and where it starts.
     pages: Vec<(u64, Checked)>,
+    /// Stored after the rest, if there is one.
+    #[serde(skip)]
+    attachment: Option<attachment::Place>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -93,6 +98,15 @@ pub struct BlockStatistics {
 impl SegmentIndex {
     fn position(&self, column: u32) -> Option<usize> {
         self.columns.binary_search_by_key(&column, |stored| stored.number).ok()
+    }
+
+    pub fn has_attachment(&self) -> bool {
+        self.attachment.is_some()
+    }
+
+    /// The numbers of the columns that the file has.
+    pub fn columns(&self) -> impl Iterator<Item = u32> {
+        self.columns.iter().map(|stored| stored.number)
     }
 
     /// What a decoded row of a column takes on average, if the file has the column.

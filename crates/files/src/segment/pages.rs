@@ -176,6 +176,12 @@ impl Pages<'_> {
         if !self.is_portable {
             self.checks.push((self.offset, Checked::of(&unwritten[start..])));
         }
+        self.advance(start)
+    }
+
+    /// Counts the unwritten bytes from `start` on as part of the file.
+    pub fn advance(&mut self, start: usize) -> Result<()> {
+        let unwritten = &mut self.scratch.unwritten;
         self.offset += (unwritten.len() - start) as u64;
         if unwritten.len() >= WRITE_BYTES {
             self.output.write_all(unwritten)?;

@@ -34,7 +34,9 @@ impl SegmentReader<'_> {
             let Some((&VERSION, encoded)) = bytes.split_first() else {
                 bail!(Unsupported, "its format is not version {VERSION}, which this Weir reads; upgrade Weir");
             };
-            let index: SegmentIndex = postcard::from_bytes(encoded).map_err(|error| error!(Damaged, "{error}"))?;
+            let damaged = |error| error!(Damaged, "{error}");
+            let (mut index, rest) = postcard::take_from_bytes::<SegmentIndex>(encoded).map_err(damaged)?;
+            index.attachment = (!rest.is_empty()).then(|| postcard::from_bytes(rest)).transpose().map_err(damaged)?;
             let blocks = index.columns.iter().map(|column| size_of_val(column) + size_of_val(&column.blocks[..]));
             let memory_bytes = blocks.sum::<usize>() + size_of_val(&index.pages[..]);
             Ok((index, memory_bytes))
@@ -94,7 +96,7 @@ impl SegmentReader<'_> {
         Ok((rows.start, ArrayRef::clone(&array)))
     }
 
-    fn key(&self, part: Part) -> CacheKey {
+    pub(super) fn key(&self, part: Part) -> CacheKey {
         CacheKey { file: self.id, part }
     }
 
@@ -143,7 +145,7 @@ impl SegmentReader<'_> {
         })
     }
 
-    fn read(&self, ranges: &[Range<u64>]) -> Result<Vec<Vec<u8>>> {
+    pub(super) fn read(&self, ranges: &[Range<u64>]) -> Result<Vec<Vec<u8>>> {
         self.disk.read_ranges(&segment_path(self.directory, self.id), ranges).map_err(|error| match error.kind() {
             io::ErrorKind::UnexpectedEof => error!(Damaged, "it is cut short"),
             io::ErrorKind::NotFound => error!(Damaged, "it is missing"),
@@ -169,7 +171,7 @@ impl SegmentReader<'_> {
         Ok(buffers.into_iter().map(Bytes::from).collect())
     }
 
-    fn blame(&self, error: Error) -> Error {
+    pub(super) fn blame(&self, error: Error) -> Error {
         let state = if error.kind == ErrorKind::Damaged { "is damaged" } else { "cannot be read" };
         error.context(format_args!("segment {} {state}", segment_path(self.directory, self.id).display()))
     }

@@ -1,5 +1,6 @@
 //! Writes a segment file, a column at a time, straight from Arrow's buffers.
 
+use super::attachment::Attachment;
 use super::pages::{Chunk, Column, Pages, Scratch};
 use super::{Checked, ColumnIndex, MAGIC, SegmentIndex, SegmentLayout, VERSION, numbers, strings};
 use crate::disk::DiskFile;
@@ -28,13 +29,14 @@ thread_local! {
 }
 
 /// Writes `rows` rows of the numbered columns, and does not sync. Each column is asked for only when
-/// the one before has been written.
+/// the one before has been written, and the attachment after them all.
 pub fn write_segment(
     file: &dyn DiskFile,
     rows: usize,
     columns: impl Iterator<Item = Result<(u32, ArrayRef)>>,
+    attachment: impl FnOnce() -> Result<Option<Attachment>>,
 ) -> Result<SegmentLayout> {
-    with_scratch(|scratch| write_file(file, rows, columns, scratch))
+    with_scratch(|scratch| write_file(file, rows, columns, attachment, scratch))
 }
 
 /// Lends the thread's scratch memory, with nothing unwritten in it.
@@ -52,6 +54,7 @@ fn write_file(
     file: &dyn DiskFile,
     rows: usize,
     columns: impl Iterator<Item = Result<(u32, ArrayRef)>>,
+    attachment: impl FnOnce() -> Result<Option<Attachment>>,
     scratch: &mut Scratch,
 ) -> Result<SegmentLayout> {
     scratch.unwritten.extend_from_slice(MAGIC);
@@ -74,9 +77,14 @@ fn write_file(
         index.columns.push(ColumnIndex { number, page_rows, row_bytes: row_bytes as u32, blocks });
         written.push((Field::new(number.to_string(), stored_as, array.null_count() > 0), chunk, pages.offset - start));
     }
+    let attached = attachment()?.map(|attachment| attachment.write(&mut pages)).transpose()?;
     let index_offset = pages.offset;
     index.pages = pages.checks;
-    let index = postcard::to_extend(&index, vec![VERSION]).map_err(|error| error!(Internal, "{error}"))?;
+    let index = match attached {
+        Some(place) => postcard::to_extend(&(index, place), vec![VERSION]),
+        None => postcard::to_extend(&index, vec![VERSION]),
+    };
+    let index = index.map_err(|error| error!(Internal, "{error}"))?;
     scratch.unwritten.extend_from_slice(&index);
     tracked.write_all(&scratch.unwritten)?;
     tracked.flush()?;

@@ -20,7 +20,8 @@ impl Written {
     fn new(arrays: &[ArrayRef]) -> Self {
         let disk = SimDisk::new();
         let file = disk.create(&segment_path(Path::new("/"), 1)).unwrap();
-        let layout = write_segment(&*file, arrays[0].len(), (0..).zip(arrays.iter().cloned()).map(Ok)).unwrap();
+        let layout =
+            write_segment(&*file, arrays[0].len(), (0..).zip(arrays.iter().cloned()).map(Ok), || Ok(None)).unwrap();
         assert_eq!(layout.file_bytes(), disk.used_bytes() as u64);
         Self { disk, cache: Cache::new(64 << 20), layout }
     }

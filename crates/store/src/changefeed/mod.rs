@@ -83,7 +83,7 @@ impl<'a> Recorder<'a> {
         let (mode, given) = match step {
             Some(Step::Rows { mode, given, .. } | Step::Segments { mode, given, .. }) => (*mode, given.as_deref()),
             Some(Step::DeleteRange(_)) => (WriteMode::Delete, None),
-            Some(Step::Claim(..)) => return Ok(Vec::new()),
+            Some(Step::Claim(..) | Step::Shelve(_) | Step::ClearView { .. }) => return Ok(Vec::new()),
             None => (WriteMode::Upsert, None),
         };
         let operation = match mode {

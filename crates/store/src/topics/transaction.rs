@@ -118,7 +118,13 @@ impl Transaction {
     /// It records the writes that come after this call. An initial scan runs here, while others go on writing.
     pub fn add_changefeed(&mut self, table: TableId, spec: &ChangefeedSpec) -> Result<Arc<Topic>> {
         let (table, feeds, name) = (self.definition(table)?, self.changefeeds(table), &spec.name);
-        if table.is_keyless() {
+        if self.views.contains_key(&table.id) || self.is_physical(table.id) {
+            bail!(
+                Unsupported,
+                "`{}` is a view table or a physical table, and those do not support changefeeds",
+                table.path
+            );
+        } else if table.is_keyless() {
             bail!(Scheme, "table `{}` has no primary key, which a changefeed needs", table.path);
         } else if matches!(&**name, "" | "." | "..") || name.contains(|it: char| it == '/' || it.is_control()) {
             bail!(Scheme, "{name:?} cannot be the name of a changefeed");

@@ -1,0 +1,91 @@
+//! What a scan gives: its columns, where each is stored, and the needles that every row must hold.
+
+use crate::catalog::{ColumnId, Table, TypedColumn};
+use crate::predicate::Predicate;
+use crate::scan::{self, Scan};
+use crate::views::{PartitionNames, ViewTable};
+use arrow::array::{ArrayRef, RecordBatch};
+use arrow::datatypes::{DataType, SchemaRef};
+use itertools::Itertools;
+use serde::{Deserialize, Serialize};
+use std::sync::OnceLock;
+use weir_search::Needle;
+use weir_types::{Column, Result, YqlType, arrow_schema};
+
+#[derive(Serialize, Deserialize)]
+pub struct Projection {
+    outputs: Vec<Output>,
+    pub searches: Vec<(Vec<Output>, Needle)>,
+    partitions: PartitionNames,
+    #[serde(skip)]
+    schema: OnceLock<SchemaRef>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Output {
+    pub stored: ColumnId,
+    pub column: Column,
+    /// Whether it is a view's partition, which is worked out from the row number.
+    is_partition: bool,
+}
+
+impl Output {
+    pub fn typed(&self) -> TypedColumn {
+        (self.stored, if self.is_partition { DataType::UInt64 } else { self.column.ty.arrow_type() })
+    }
+}
+
+impl Projection {
+    pub fn new(table: &Table, scan: &Scan) -> Result<Self> {
+        Self::mapped(table, scan, |id| id)
+    }
+
+    pub fn of_view(view: &ViewTable, partitions: PartitionNames, scan: &Scan) -> Result<Self> {
+        Ok(Self { partitions, ..Self::mapped(&view.table, scan, |id| view.stored(id))? })
+    }
+
+    fn mapped(table: &Table, scan: &Scan, stored: impl Fn(ColumnId) -> ColumnId) -> Result<Self> {
+        let output = |&id: &ColumnId| {
+            let column = match table.column(id) {
+                Some(column) => Column::new(&column.name, column.ty.clone()),
+                None => table.data_type(id).map(|_| Column::new("", YqlType::Uint64))?,
+            };
+            Result::<_>::Ok(Output { stored: stored(id), column, is_partition: id == ColumnId::PARTITION })
+        };
+        let mut searches = Vec::new();
+        for predicate in &scan.predicates {
+            if let Predicate::Contains(columns, needle) = predicate {
+                let columns = columns.iter().map(output).filter_ok(|output| needle.may_be_in(&output.column.ty));
+                searches.push((columns.try_collect()?, needle.clone()));
+            }
+        }
+        let outputs = scan.columns.iter().map(output).try_collect()?;
+        Ok(Self { outputs, searches, partitions: PartitionNames::default(), schema: OnceLock::new() })
+    }
+
+    pub fn stored_ids(&self) -> Vec<ColumnId> {
+        self.outputs.iter().map(|output| output.stored).collect()
+    }
+
+    /// Those, and the ones that are only searched.
+    pub fn read_ids(&self) -> Vec<ColumnId> {
+        let searched = self.searches.iter().flat_map(|(outputs, _)| outputs);
+        self.outputs.iter().chain(searched).map(|output| output.stored).sorted().dedup().collect()
+    }
+
+    pub fn stored_columns(&self) -> Vec<TypedColumn> {
+        self.outputs.iter().map(Output::typed).collect()
+    }
+
+    /// A column's values, from those of the column that stores it.
+    pub fn values(&self, output: &Output, stored: ArrayRef) -> Result<ArrayRef> {
+        if output.is_partition { self.partitions.names(&stored) } else { Ok(stored) }
+    }
+
+    /// From an array for each of [`Self::stored_columns`].
+    pub fn batch(&self, stored: Vec<ArrayRef>, rows: usize) -> Result<RecordBatch> {
+        let columns = || self.outputs.iter().map(|output| output.column.clone()).collect_vec();
+        let arrays = self.outputs.iter().zip(stored).map(|(output, array)| self.values(output, array)).try_collect()?;
+        scan::batch(self.schema.get_or_init(|| arrow_schema(&columns())).clone(), arrays, rows)
+    }
+}
