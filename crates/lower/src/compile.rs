@@ -6,7 +6,7 @@ use crate::Direct;
 use crate::evaluate::Frame;
 use crate::kernel::{self, Datum, Memo};
 use crate::known::lock;
-use crate::narrow::{as_membership, member_lists, narrow_comparison, narrow_items, prefix_bounds};
+use crate::narrow::{as_membership, member_lists, narrow_comparison, narrow_items, needed_text, prefix_bounds};
 use arrow::array::{Array, ArrayRef, AsArray, new_null_array};
 use arrow::compute::{concat, filter, is_not_null};
 use arrow::datatypes::DataType;
@@ -47,6 +47,13 @@ pub enum Test {
     In(ArrayRef),
     IsNull,
     IsNotNull,
+    /// The value holds this text. Of `ydbview_like`, one of its values does: that of `field`, if there is one.
+    /// Only with a field may the text be empty.
+    Contains {
+        text: Vec<u8>,
+        ignore_case: bool,
+        field: Option<String>,
+    },
 }
 
 /// An input of an expression.
@@ -167,7 +174,7 @@ impl Node {
         }
     }
 
-    /// The test of one column that is true exactly where this node is.
+    /// A test of one column that is true wherever this node is; but for `Contains`, nowhere else.
     pub fn as_test(&self) -> Option<(ColumnId, Test)> {
         let is_true = |value| Test::Compare(Comparison::Eq, Arc::new(arrow::array::BooleanArray::from(vec![value])));
         let (subject, test) = match self.as_call() {
@@ -181,6 +188,10 @@ impl Node {
                 (&**subject, Test::In(filter(&items, &is_not_null(&items).ok()?).ok()?))
             }
             Some((Function::IsNull, [subject])) => (&**subject, Test::IsNull),
+            Some((Function::String(function), args)) => (&*args[0], needed_text(function, args)?),
+            Some((Function::Coalesce, [test, other])) if other.as_constant()?.as_boolean_opt()?.true_count() == 0 => {
+                return test.as_test().filter(|(_, test)| matches!(test, Test::Contains { .. }));
+            }
             Some((Function::Not, [inner])) => match inner.as_call() {
                 Some((Function::IsNull, [subject])) => (&**subject, Test::IsNotNull),
                 _ => (&**inner, is_true(false)),

@@ -9,7 +9,7 @@ use arrow::compute::{concat, filter};
 use itertools::Itertools;
 use std::{cmp::Ordering, sync::Arc};
 use weir_types::YqlType;
-use weir_yql::{Comparison, Function, LikePiece, ListFn, StringFn, TypeClass, Value, like_pieces};
+use weir_yql::{Comparison, Function, LikePiece, ListFn, StringFn, TypeClass, Value, like_pieces, split_field};
 
 /// What was widened for a comparison, if widening keeps values apart and in order.
 pub fn widened(node: &Node) -> Option<&Arc<Node>> {
@@ -122,7 +122,7 @@ pub fn as_membership(tests: &[Arc<Node>]) -> Option<Vec<Arc<Node>>> {
 
 /// The range that a column must be in to start with a constant.
 pub fn prefix_bounds(test: StringFn, args: &[Arc<Node>]) -> Option<Vec<Arc<Node>>> {
-    let text = |index: usize| Some(Datum::scalar(args[index].as_constant()?.clone()).bytes().get(0)?.to_vec());
+    let text = |index: usize| constant_text(&args[index]);
     let prefix = match test {
         StringFn::StartsWith => text(1)?,
         StringFn::Like { case_sensitive: true } => match like_pieces(&text(1)?, &text(2)?).ok()?.into_iter().next()? {
@@ -140,6 +140,34 @@ pub fn prefix_bounds(test: StringFn, args: &[Arc<Node>]) -> Option<Vec<Arc<Node>
         Some(Node::call(Function::Compare(comparison), args, YqlType::Bool.nullable()))
     };
     Some([(Comparison::Ge, &prefix), (Comparison::Lt, &after)].into_iter().filter_map(bound).collect())
+}
+
+/// The longest text that a value must hold to match a constant pattern.
+pub fn needed_text(test: StringFn, args: &[Arc<Node>]) -> Option<Test> {
+    let (pattern, like) = match test {
+        StringFn::Contains | StringFn::AnyValueContains => (constant_text(&args[1])?, None),
+        StringFn::Like { case_sensitive } | StringFn::AnyValueLike { case_sensitive } => {
+            (constant_text(&args[1])?, Some((constant_text(&args[2])?, case_sensitive)))
+        }
+        _ => return None,
+    };
+    let (field, pattern) =
+        if matches!(test, StringFn::AnyValueLike { .. }) { split_field(&pattern) } else { (None, &pattern[..]) };
+    let text = match &like {
+        None => pattern.to_vec(),
+        Some((escape, _)) => {
+            let texts = like_pieces(pattern, escape).ok()?.into_iter();
+            let texts = texts.filter_map(|piece| if let LikePiece::Text(text) = piece { Some(text) } else { None });
+            texts.max_by_key(Vec::len).unwrap_or_default()
+        }
+    };
+    let field = field.map(|field| str::from_utf8(field).map(str::to_owned)).transpose().ok()?;
+    let ignore_case = like.is_some_and(|(_, case_sensitive)| !case_sensitive);
+    (!text.is_empty() || field.is_some()).then_some(Test::Contains { text, ignore_case, field })
+}
+
+fn constant_text(node: &Node) -> Option<Vec<u8>> {
+    Some(Datum::scalar(node.as_constant()?.clone()).bytes().get(0)?.to_vec())
 }
 
 /// A list of values that have the type of `like`.

@@ -1,9 +1,11 @@
 //! What the compiler knows of a database: its tables, topics, views and transfers, by path.
 
-use crate::{Expr, Value};
+use crate::syntax::suggestion;
+use crate::{Expr, Statement, Value};
 use std::collections::BTreeSet;
 use std::sync::Arc;
 use weir_types::topic::MessageField;
+use weir_types::view_table::{LIKE_COLUMN, PARTITION_COLUMN, PARTITION_COLUMN_ALIAS, Policy};
 use weir_types::{Column, Result, YqlType, bail};
 
 /// The name of the hidden key of a table declared without one. No declared column can have it.
@@ -16,6 +18,12 @@ pub trait Catalog {
     /// The table, topic or system table at a normalised path. A changefeed is found through its table.
     fn table(&self, _path: &str) -> Option<Arc<TableSchema>> {
         None
+    }
+
+    /// The physical table at a normalised path, as it would be after these changes to view tables.
+    /// Which field holds which column is the store's choice, so the compiler cannot work it out.
+    fn table_after(&self, path: &str, _changes: &[Statement]) -> Result<Arc<TableSchema>> {
+        bail!(Unsupported, "`{path}` cannot be read by the script that changes its views")
     }
 
     /// The text of the view at a normalised path.
@@ -40,7 +48,7 @@ pub trait Catalog {
     }
 }
 
-/// What FROM can read. Only a `Table` has a key, or can be written.
+/// What FROM can read. Topics, changefeeds and system tables have no key, and cannot be written.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum TableKind {
     #[default]
@@ -48,6 +56,10 @@ pub enum TableKind {
     Topic,
     Changefeed,
     System,
+    /// Its declared columns, then `ydbpartition` and the row number.
+    ViewTable,
+    /// `ydbview_name`, `ydbview_like`, `ydbpartition`, its views' combined columns, its fields and the row number.
+    Physical,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -62,6 +74,12 @@ pub struct TableSchema {
     pub indexes: BTreeSet<String>,
     pub families: BTreeSet<String>,
     pub changefeeds: BTreeSet<String>,
+    /// Of a view table: for each column that it declares.
+    pub policies: Vec<Policy>,
+    /// Of a view table: for a column that is added with none.
+    pub default_policy: Policy,
+    /// Of a view table: the path of the table that holds its rows.
+    pub physical_table: String,
 }
 
 impl TableSchema {
@@ -83,6 +101,50 @@ impl TableSchema {
         Self { kind: TableKind::System, columns, ..Self::default() }
     }
 
+    pub fn view_table(mut columns: Vec<Column>, policies: Vec<Policy>, physical_table: String) -> Self {
+        columns.push(Column::new(PARTITION_COLUMN, YqlType::Utf8));
+        let defaulted = [PARTITION_COLUMN.into()].into();
+        Self { kind: TableKind::ViewTable, defaulted, policies, physical_table, ..Self::new(columns, Vec::new()) }
+    }
+
+    /// The columns that VALUES fills if it lists none, and that `*` gives unless they are `combineonly`.
+    pub(crate) fn listed(&self) -> &[Column] {
+        match self.kind {
+            TableKind::ViewTable => &self.columns[..self.policies.len()],
+            TableKind::Physical => &self.columns[..2],
+            _ => self.declared(),
+        }
+    }
+
+    /// The positions of the columns that `*` gives.
+    pub fn shown(&self) -> Vec<usize> {
+        (0..self.listed().len()).filter(|position| !self.hides(*position)).collect()
+    }
+
+    /// The position of a column that can be written.
+    pub(crate) fn position(&self, name: &str) -> Option<usize> {
+        let is_alias =
+            matches!(self.kind, TableKind::ViewTable | TableKind::Physical) && name == PARTITION_COLUMN_ALIAS;
+        self.declared().iter().position(|column| column.name == if is_alias { PARTITION_COLUMN } else { name })
+    }
+
+    /// The position of a column that can be read, in the table at `path`.
+    pub fn readable(&self, path: &str, name: &str) -> Result<usize> {
+        match self.position(name) {
+            Some(position) if self.hides(position) => bail!(Query, "{}", why_hidden(name, &self.physical_table)),
+            Some(position) => Ok(position),
+            None => {
+                let hint = suggestion(name, self.declared().iter().map(|column| &column.name));
+                bail!(Scheme, "table `{path}` has no column `{name}`{hint}")
+            }
+        }
+    }
+
+    /// Whether the column at a position can be written but not read.
+    pub(crate) fn hides(&self, position: usize) -> bool {
+        self.policies.get(position) == Some(&Policy::CombineOnly)
+    }
+
     pub fn is_keyless(&self) -> bool {
         self.columns.last().is_some_and(|column| column.name == ROW_NUMBER_COLUMN)
     }
@@ -91,6 +153,13 @@ impl TableSchema {
     pub fn declared(&self) -> &[Column] {
         &self.columns[..self.columns.len() - usize::from(self.is_keyless())]
     }
+}
+
+pub(crate) fn why_hidden(column: &str, physical_table: &str) -> String {
+    format!(
+        "column `{column}` is hidden in its view, since its policy is combineonly; \
+        select it from `{physical_table}`, or search it there with {LIKE_COLUMN} LIKE '@@{column}@...'"
+    )
 }
 
 /// Resolves `path` against the directory `prefix` to the form `a/b`. The database itself, `/local`, is empty.

@@ -5,6 +5,7 @@ use arrow::array::{Array, ArrayRef, BooleanArray};
 use memchr::memmem::Finder;
 use regex::bytes::Regex;
 use std::sync::Arc;
+use weir_types::view_table::combined_values;
 use weir_types::{Result, error};
 use weir_yql::LikePiece::{Many, One, Text};
 use weir_yql::{Pattern, compile_pattern, like_pieces};
@@ -15,9 +16,15 @@ pub enum Matcher {
     /// A pattern with `%` but no `_`: its start, the texts that follow in order, and its end.
     Texts(Vec<u8>, Vec<Finder<'static>>, Vec<u8>),
     Regex(Regex),
+    /// Of any value in a `ydbview_like` text, or of those with this name.
+    AnyValue(Option<Vec<u8>>, Box<Self>),
 }
 
 impl Matcher {
+    pub fn contains(part: &[u8]) -> Self {
+        Self::Texts(vec![], vec![Finder::new(part).into_owned()], vec![])
+    }
+
     pub fn like(pattern: &[u8], escape: &[u8], case_sensitive: bool) -> Result<Self> {
         let pieces = like_pieces(pattern, escape)?;
         if case_sensitive && !pieces.contains(&One) {
@@ -62,6 +69,8 @@ impl Matcher {
                 })
             }
             Self::Regex(regex) => regex.is_match(text),
+            Self::AnyValue(field, inner) => combined_values(text)
+                .any(|(name, value)| field.as_ref().is_none_or(|field| **field == *name) && inner.matches(&value)),
         }
     }
 }

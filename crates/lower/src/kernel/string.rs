@@ -13,7 +13,7 @@ use memchr::memmem;
 use std::{iter, sync::Arc};
 use weir_types::{Result, error};
 use weir_yql::StringFn::{self, *};
-use weir_yql::{compile_pattern, unescape_c};
+use weir_yql::{compile_pattern, split_field, unescape_c};
 
 const HEX_DIGITS: &[u8; 16] = b"0123456789ABCDEF";
 
@@ -52,9 +52,12 @@ pub fn run(call: &Call, function: StringFn) -> Result<ArrayRef> {
         }
         StartsWith => call.each_bool(|row| Some(texts.get(row)?.starts_with(second.get(row)?))),
         EndsWith => call.each_bool(|row| Some(texts.get(row)?.ends_with(second.get(row)?))),
-        Contains => {
-            like::test(call, |part, _| Ok(Matcher::Texts(vec![], vec![memmem::Finder::new(part).into_owned()], vec![])))
-        }
+        Contains => like::test(call, |part, _| Ok(Matcher::contains(part))),
+        AnyValueContains => like::test(call, |part, _| Ok(Matcher::AnyValue(None, Matcher::contains(part).into()))),
+        AnyValueLike { case_sensitive } => like::test(call, |pattern, escape| {
+            let (field, pattern) = split_field(pattern);
+            Ok(Matcher::AnyValue(field.map(Vec::from), Matcher::like(pattern, escape, case_sensitive)?.into()))
+        }),
         Like { case_sensitive } => like::test(call, |pattern, escape| Matcher::like(pattern, escape, case_sensitive)),
         Matches(kind) => like::test(call, |pattern, _| compile_pattern(pattern, kind, true).map(Matcher::Regex)),
         ByteAt => {

@@ -6,6 +6,7 @@ mod kernels;
 mod properties;
 mod pushdown;
 mod transform;
+mod view_tables;
 
 use database::Database;
 use itertools::Itertools;

@@ -22,6 +22,7 @@ fn tests(filter: &str) -> String {
             Test::In(items) => {
                 format!("{name} In {}", (0..items.len()).map(|row| to_json(items, row, ty)).take(4).join(","))
             }
+            Test::Contains { text, ignore_case, .. } => format!("{name} holds {} {ignore_case}", text.escape_ascii()),
             other => format!("{name} {other:?}"),
         }
     };
@@ -69,7 +70,12 @@ fn lists_nulls_and_flags_reach_the_scan() {
     assert_eq!(tests("(k, small) = (7, 8) AND Unwrap(f) > 1"), "k Eq 7; small Eq 8");
     assert_eq!(tests("(k, small) > (7, 8)"), "k Ge 7");
     assert_eq!(tests("k = 3 OR 1 = k"), "k In 3,1");
-    assert_eq!(tests("name LIKE 'ab%c'"), r#"name Ge "ab"; name Lt "ac""#);
+    assert_eq!(tests("name LIKE 'ab%c'"), r#"name Ge "ab"; name Lt "ac"; name holds ab false"#);
+    assert_eq!(
+        tests("name ILIKE '%a_b#%c%' ESCAPE '#' AND String::Contains(name, 'x%')"),
+        "name holds b%c true; name holds x% false"
+    );
+    assert_eq!(tests("name NOT LIKE '%a%' AND name LIKE '%_' AND ((name LIKE '%a%') ?? true)"), "");
     assert_eq!(tests("StartsWith(name, 'ÿ')"), r#"name Ge "ÿ""#);
     assert_eq!(tests("k IN (SELECT id FROM AS_TABLE([<|id: 4|>, <|id: 2|>]))"), "k In 4,2");
     assert_eq!(tests("(k, name) IN ((1, 'a'), (2, 'a'))"), r#"k In 1,2; name In "a""#);

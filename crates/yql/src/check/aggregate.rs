@@ -235,7 +235,8 @@ impl Checker<'_> {
         let mut keys = Vec::new();
         for (index, (expr, name)) in exprs.into_iter().zip(names).enumerate() {
             let ty = optional_if(sets.iter().any(|set| !set.contains(&index)), expr.ty.clone());
-            keys.push((expr, self.field(name, ty)));
+            let field = self.field_of(name, &expr, ty);
+            keys.push((expr, field));
         }
         let set_number = (sets.len() > 1).then(|| self.field("", YqlType::Uint64));
         Ok(Grouping { keys, sets, set_number, aggregates: Vec::new() })

@@ -6,10 +6,11 @@
 use super::convert::assign;
 use super::ddl::declared_column;
 use super::setting::choice;
+use super::view_table::refuse_annotations;
 use super::write::{position, positions};
 use super::{Arg, Checker, Object};
 use crate::syntax::{Result, ast, fail, fault, suggestion};
-use crate::{Alteration, Partitioning, Statement, TableSchema, Value};
+use crate::{Alteration, Partitioning, Statement, TableKind, TableSchema, Value};
 use itertools::Itertools;
 use std::{collections::BTreeSet, sync::Arc};
 use weir_types::text::MICROS_PER_SECOND;
@@ -18,6 +19,9 @@ use weir_types::{Column, YqlType};
 impl Checker<'_> {
     pub(super) fn alter_table(&mut self, name: &ast::Name, actions: &[ast::Alteration]) -> Result<Statement> {
         let (path, schema) = self.table(name)?;
+        if schema.kind == TableKind::ViewTable {
+            return self.alter_view_table(name, actions);
+        }
         let (mut schema, mut alterations, mut partitioning) =
             (TableSchema::clone(&schema), Vec::new(), Partitioning::default());
         let mut new_path = path.clone();
@@ -136,6 +140,7 @@ impl Checker<'_> {
     ) -> Result<()> {
         let (name, at) = (&definition.name, schema.declared().len());
         let column = declared_column(name, &definition.ty)?;
+        refuse_annotations(&definition.annotations)?;
         if definition.is_serial || definition.is_key {
             fail!(name.span, "a Serial or key column can be declared only in CREATE TABLE");
         } else if schema.columns.iter().any(|other| other.name == name.text) {

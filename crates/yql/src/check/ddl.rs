@@ -2,8 +2,10 @@
 
 use super::alter::set_family;
 use super::convert::assign;
+use super::object::STORED;
 use super::setting::{check_distinct, choice, known_setting};
 use super::types::{TypeClass, is_comparable};
+use super::view_table::refuse_annotations;
 use super::write::positions;
 use super::{Checker, Object};
 use crate::syntax::{Result, ast, fail, fault};
@@ -14,7 +16,7 @@ use weir_types::{Column, YqlType};
 
 const MAX_PARTITIONS: u64 = 10_000;
 
-const SETTINGS: [&str; 12] = [
+const SETTINGS: [&str; 13] = [
     "TTL",
     "STORE",
     "AUTO_PARTITIONING_BY_SIZE",
@@ -27,6 +29,7 @@ const SETTINGS: [&str; 12] = [
     "PARTITION_COUNT",
     "READ_REPLICAS_SETTINGS",
     "KEY_BLOOM_FILTER",
+    "SEARCH_INDEX",
 ];
 
 impl Checker<'_> {
@@ -35,8 +38,19 @@ impl Checker<'_> {
         match statement {
             ast::Schema::CreateTable(table) => Ok(self.create_table(table)?.map(Statement::CreateTable)),
             ast::Schema::AlterTable { path, alterations } => self.alter_table(path, alterations).map(Some),
-            ast::Schema::DropTable { path, if_exists: true } if self.find(&self.path(path)?).is_none() => Ok(None),
-            ast::Schema::DropTable { path, .. } => Ok(Some(self.drop_table(self.table(path)?.0))),
+            ast::Schema::DropTable { path, if_exists: true } | ast::Schema::DropViewTable { path, if_exists: true }
+                if self.find(&self.path(path)?).is_none() =>
+            {
+                Ok(None)
+            }
+            ast::Schema::DropTable { path, .. } => self.drop_table_of(path, "table", &STORED).map(Some),
+            ast::Schema::DropViewTable { path, .. } => {
+                self.drop_table_of(path, "view table", &[TableKind::ViewTable]).map(Some)
+            }
+            ast::Schema::CreateViewTable { path, if_not_exists, columns, annotations } => {
+                self.create_view_table(path, *if_not_exists, columns, annotations)
+            }
+            ast::Schema::AlterViewTable { path, alterations } => self.alter_view_table(path, alterations).map(Some),
             ast::Schema::CreateView { path, if_not_exists, settings, query, text } => {
                 self.create_view(path, *if_not_exists, settings, (query, text))
             }
@@ -44,6 +58,14 @@ impl Checker<'_> {
             ast::Schema::Topic(statement) => self.topic_statement(statement),
             ast::Schema::Transfer(statement) => self.transfer_statement(statement),
         }
+    }
+
+    fn drop_table_of(&mut self, name: &ast::Name, wanted: &str, kinds: &[TableKind]) -> Result<Statement> {
+        let path = self.path(name)?;
+        let schema = self.schema_at((&path, name.span), wanted, kinds)?;
+        let statement = self.drop_table(path);
+        self.note_view_change(&schema, &statement);
+        Ok(statement)
     }
 
     fn drop_table(&mut self, path: String) -> Statement {
@@ -118,7 +140,8 @@ impl Checker<'_> {
                 _ => self.alteration(schema, part, &mut alterations)?,
             }
         }
-        for ast::ColumnDefinition { name, ty, is_serial, family, default, .. } in &table.columns {
+        for ast::ColumnDefinition { name, ty, is_serial, family, default, annotations, .. } in &table.columns {
+            refuse_annotations(annotations)?;
             let column = Column::new(&name.text, ty.clone());
             if let Some(value) = self.default(schema, &column, default.as_ref())? {
                 alterations.push(Alteration::SetDefault(column, Some(value)));
@@ -151,7 +174,7 @@ impl Checker<'_> {
                 }
                 return recorded(store);
             }
-            "KEY_BLOOM_FILTER" => return recorded(switches[choice(value, &switches)?]),
+            "KEY_BLOOM_FILTER" | "SEARCH_INDEX" => return recorded(switches[choice(value, &switches)?]),
             "READ_REPLICAS_SETTINGS" => {
                 let text = self.constant_arg(value)?.text()?;
                 let count = text.strip_prefix("PER_AZ:").or(text.strip_prefix("ANY_AZ:"));

@@ -17,6 +17,7 @@ mod object;
 mod operator;
 mod query;
 mod scope;
+mod search;
 mod setting;
 mod source;
 mod topic;
@@ -24,6 +25,7 @@ mod transfer;
 mod transformation;
 mod types;
 mod view;
+mod view_table;
 mod write;
 
 pub(crate) use aggregate::Aggregation;
@@ -40,7 +42,7 @@ pub(crate) use view::relocate;
 
 use crate::syntax::{Result, Span, ast, fail, suggestion};
 use crate::{Catalog, ColumnId, Dialect, Field, Script, Statement, VariableId};
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use weir_types::{Column, YqlType};
 
 pub(crate) struct Checker<'c> {
@@ -55,6 +57,10 @@ pub(crate) struct Checker<'c> {
     parameters: Vec<Column>,
     names: names::Names,
     scope: scope::Scope,
+    /// The statements so far that change view tables.
+    view_changes: Vec<Statement>,
+    /// The columns that are `ydbview_like`, under any name.
+    combined: HashSet<ColumnId>,
     /// Present while a transfer's lambda is checked.
     pub transfer: Option<transformation::InTransfer>,
     /// Whether an export's arguments are being checked.
@@ -115,7 +121,7 @@ pub(crate) fn script(
     mut ended: usize,
 ) -> Result<Script> {
     let mut checker = Checker::new(text, catalog, dialect);
-    let (mut checked, mut committed, mut open) = (Vec::new(), checker.overlay.clone(), None);
+    let (mut checked, mut committed, mut open) = (Vec::new(), (HashMap::new(), 0), None);
     for statement in statements {
         match statement {
             ast::Statement::Boundary(..) if ended > 0 => ended -= 1,
@@ -126,9 +132,10 @@ pub(crate) fn script(
                 checked.extend(checker.drop_temporaries());
                 open = (*boundary == ast::Boundary::Begin).then_some(*span);
                 if *boundary == ast::Boundary::Rollback {
-                    checker.overlay.clone_from(&committed);
+                    checker.overlay.clone_from(&committed.0);
+                    checker.view_changes.truncate(committed.1);
                 } else {
-                    committed.clone_from(&checker.overlay);
+                    committed = (checker.overlay.clone(), checker.view_changes.len());
                 }
                 checked.extend(checker.statement(statement)?);
             }
@@ -158,6 +165,8 @@ impl<'c> Checker<'c> {
             parameters: Vec::new(),
             names: names::Names::default(),
             scope: scope::Scope::default(),
+            view_changes: Vec::new(),
+            combined: HashSet::new(),
             transfer: None,
             in_export: false,
             last_id: 0,
@@ -177,6 +186,10 @@ impl<'c> Checker<'c> {
                 Statement::Select { columns: relation.columns(), relation }
             }
             ast::Statement::Export(export) => Statement::Export(Box::new(self.export(export)?)),
+            ast::Statement::Describe(name) => {
+                let relation = self.describe(name)?;
+                Statement::Select { columns: relation.columns(), relation }
+            }
             ast::Statement::Schema(statement) => return self.schema_statement(statement),
             ast::Statement::Write { mode, table, columns, rows, returning } => {
                 Statement::Write(self.write(*mode, table, columns, rows, returning)?)

@@ -6,6 +6,18 @@ use crate::{TableKind, TableSchema, normalize_path};
 use std::sync::Arc;
 use weir_types::ErrorKind;
 
+pub(super) const WRITABLE: [TableKind; 2] = [TableKind::Table, TableKind::ViewTable];
+/// What DELETE and DROP TABLE take.
+pub(super) const STORED: [TableKind; 3] = [TableKind::Table, TableKind::ViewTable, TableKind::Physical];
+pub(super) const READABLE: [TableKind; 6] = [
+    TableKind::Table,
+    TableKind::ViewTable,
+    TableKind::Physical,
+    TableKind::Topic,
+    TableKind::Changefeed,
+    TableKind::System,
+];
+
 #[derive(Clone, PartialEq)]
 pub(super) enum Object {
     /// Of any kind.
@@ -22,7 +34,9 @@ impl Object {
 
     fn noun(&self) -> &'static str {
         match self {
-            Self::Table(schema) => ["table", "topic", "changefeed", "system table"][schema.kind as usize],
+            Self::Table(schema) => {
+                ["table", "topic", "changefeed", "system table", "view table", "physical table"][schema.kind as usize]
+            }
             Self::View(_) => "view",
             Self::Transfer(_) => "transfer",
         }
@@ -37,6 +51,9 @@ impl Object {
             }
             (_, Some(TableKind::Changefeed)) => {
                 "; only its table writes it. Use ALTER TOPIC for its consumers, or ALTER TABLE ... DROP CHANGEFEED"
+            }
+            (_, Some(TableKind::Physical)) => {
+                "; it takes only SELECT, DELETE and DROP TABLE. Rows are written through its views"
             }
             (_, Some(TableKind::System)) => "; it can only be read, with SELECT",
             (_, Some(TableKind::Table)) if wanted == "topic" => "; ALTER TABLE ... ADD CHANGEFEED gives it a topic",
@@ -62,7 +79,7 @@ impl Checker<'_> {
         self.normalized(&self.constant_text(text)?, text.span)
     }
 
-    fn normalized(&self, path: &str, span: Span) -> Result<String> {
+    pub(super) fn normalized(&self, path: &str, span: Span) -> Result<String> {
         normalize_path(&self.pragmas.path_prefix, path).map_err(|error| span.fault(error.kind, error.message))
     }
 
@@ -100,16 +117,24 @@ impl Checker<'_> {
 
     /// What is at a path, if it is of one of these kinds.
     pub(super) fn schema_at(&self, place: (&str, Span), wanted: &str, kinds: &[TableKind]) -> Result<Arc<TableSchema>> {
-        self.existing_object(place, wanted, |object| match object {
+        let schema = self.existing_object(place, wanted, |object| match object {
             Object::Table(schema) if kinds.contains(&schema.kind) => Some(schema.clone()),
             _ => None,
-        })
+        })?;
+        if schema.kind != TableKind::Physical || !self.overlay.contains_key(place.0) {
+            return Ok(schema);
+        }
+        self.catalog.table_after(place.0, &self.view_changes).map_err(|error| place.1.fault(error.kind, error.message))
     }
 
     /// A table that can be written.
     pub(super) fn table(&self, name: &ast::Name) -> Result<(String, Arc<TableSchema>)> {
+        self.table_of(name, &WRITABLE)
+    }
+
+    pub(super) fn table_of(&self, name: &ast::Name, kinds: &[TableKind]) -> Result<(String, Arc<TableSchema>)> {
         let path = self.path(name)?;
-        self.schema_at((&path, name.span), "table", &[TableKind::Table]).map(|schema| (path, schema))
+        self.schema_at((&path, name.span), "table", kinds).map(|schema| (path, schema))
     }
 
     /// A path at which something new can be made.

@@ -3,11 +3,11 @@
 use super::compare::{align, check_comparable, key_form, only_column, pair_parts};
 use super::convert::{require, shared_type};
 use super::expr::{and, is_null, not, or};
-use super::scope::{Grouping, Scope, ScopeColumn, Windowing};
+use super::scope::{Grouping, Reach, Scope, ScopeColumn, Windowing};
 use super::{Arg, Checker, Term};
 use crate::syntax::ast::{self, SetOperator};
 use crate::syntax::{Result, Span, fail};
-use crate::{Expr, Field, JoinKind, Relation, SortKey, Step, Window, WindowCall, WindowFn, limits};
+use crate::{Expr, Field, Function, JoinKind, Relation, SortKey, Step, Window, WindowCall, WindowFn, limits};
 use itertools::Itertools;
 use std::mem;
 use weir_types::YqlType;
@@ -105,7 +105,8 @@ impl Checker<'_> {
     }
 
     pub(super) fn project(&mut self, input: Relation, outputs: Vec<(String, Expr)>) -> Relation {
-        let (fields, exprs) = outputs.into_iter().map(|(name, expr)| (self.field(name, expr.ty.clone()), expr)).unzip();
+        let (fields, exprs) =
+            outputs.into_iter().map(|(name, expr)| (self.field_of(name, &expr, expr.ty.clone()), expr)).unzip();
         Relation::new(Step::Project { input, exprs }, fields)
     }
 
@@ -317,7 +318,9 @@ impl Checker<'_> {
             return Ok(kept.map(|(_, field)| (field.name.clone(), field.expr())).collect());
         }
         let mut outputs = Vec::new();
-        for (index, column) in scope.columns.iter().enumerate().filter(|(index, _)| !dropped.contains(index)) {
+        let is_listed =
+            |(index, column): &(usize, &ScopeColumn)| column.reach == Reach::Listed && !dropped.contains(index);
+        for (index, column) in scope.columns.iter().enumerate().filter(is_listed) {
             if table.map_or(!column.qualified_only, |table| column.table.as_ref() == Some(&table.text)) {
                 scope.reads.push((index, span));
                 outputs.push((column.name.clone(), column.expr.clone()));
@@ -406,7 +409,12 @@ impl Checker<'_> {
                 fault.message = format!("column `{name}`: {}", fault.message);
                 fault
             })?;
-            for (output, (value, span)) in outputs.iter_mut().zip(values) {
+            let is_mixed = !values.iter().map(|(value, _)| self.is_combined(value)).all_equal();
+            for (output, (mut value, span)) in outputs.iter_mut().zip(values) {
+                // Among other text `ydbview_like` is plain text, and a test of it must not reach its scan as more.
+                if is_mixed && self.is_combined(&value) {
+                    value = Expr::call(Function::Retype, [value.clone()], value.ty.clone());
+                }
                 output.push((name.clone(), require(&value, &ty, span)?));
             }
         }

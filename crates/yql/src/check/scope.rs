@@ -3,6 +3,7 @@
 use crate::syntax::{Result, Span, fail, suggestion};
 use crate::{Aggregate, Expr, ExprKind, Field, Window, WindowCall};
 use itertools::Itertools;
+use std::rc::Rc;
 
 #[derive(Default)]
 pub(super) struct Scope {
@@ -28,6 +29,16 @@ pub(super) struct ScopeColumn {
     pub expr: Expr,
     /// A join key that was merged with its twin is reached only through its table.
     pub qualified_only: bool,
+    pub reach: Reach,
+}
+
+#[derive(Clone, PartialEq)]
+pub(super) enum Reach {
+    /// By name, and by `*`.
+    Listed,
+    ByName,
+    /// Only in the physical table at this path.
+    Combined(Rc<str>),
 }
 
 #[derive(Default)]
@@ -80,7 +91,12 @@ impl Scope {
             Some(_) => column.table.as_deref() == table,
             None => !column.qualified_only,
         };
-        let found = self.columns.iter().positions(|column| column.name == name && in_reach(&column)).collect_vec();
+        let mut found = self.columns.iter().positions(|column| column.name == name && in_reach(&column)).collect_vec();
+        let is_hidden = |index: &mut usize| matches!(self.columns[*index].reach, Reach::Combined(_));
+        let hidden = found.extract_if(.., is_hidden).last().map(|index| &self.columns[index].reach);
+        if let (Some(Reach::Combined(physical_table)), []) = (hidden, &found[..]) {
+            fail!(span, "{}", crate::catalog::why_hidden(name, physical_table));
+        }
         let outer = if self.in_subquery { "; a subquery cannot read the columns of the query around it" } else { "" };
         match (&found[..], table) {
             ([index], _) => Ok(*index),
@@ -116,7 +132,13 @@ impl ScopeColumn {
     }
 
     pub fn new(table: Option<&str>, name: &str, expr: Expr) -> Self {
-        Self { table: table.map(str::to_owned), name: name.to_owned(), expr, qualified_only: false }
+        Self {
+            table: table.map(str::to_owned),
+            name: name.to_owned(),
+            expr,
+            qualified_only: false,
+            reach: Reach::Listed,
+        }
     }
 
     /// Notes that an outer join may leave the column NULL.

@@ -2,7 +2,7 @@
 
 use super::expr::{is_null, member, not};
 use super::query::{checked, filter};
-use super::scope::{Scope, ScopeColumn};
+use super::scope::{Reach, Scope, ScopeColumn};
 use super::{Arg, Checker, Term, TypeClass};
 use crate::syntax::ast::{self, FlattenMode};
 use crate::syntax::{Result, Span, fail};
@@ -18,7 +18,7 @@ impl Checker<'_> {
     pub(super) fn scan(&mut self, path: String, schema: Arc<TableSchema>, alias: &str) -> Rows {
         self.names.note_read(&path);
         let fields = schema.columns.iter().map(|column| self.field(&column.name, column.ty.clone())).collect_vec();
-        let columns = ScopeColumn::all(&fields[..schema.declared().len()], Some(alias));
+        let columns = self.scanned_columns(&schema, &fields, alias);
         (Relation::new(Step::Scan { path, schema }, fields), columns)
     }
 
@@ -34,6 +34,7 @@ impl Checker<'_> {
             ast::SourceKind::Rows(ast::Rows::Query(query)) => rows_of(self.query(query, false)?),
             ast::SourceKind::Rows(ast::Rows::Values(rows)) => rows_of(self.values(rows)?),
             ast::SourceKind::AsTable(list) => rows_of(self.list_as_table(list)?),
+            ast::SourceKind::Search(args) => rows_of(self.search(args, source.span)?),
             ast::SourceKind::Binding(binding) => match self.term(binding)? {
                 Term::Table(_) if source.index.is_some() => fail!(source.span, "VIEW needs a table, not a subquery"),
                 // Fresh columns, since one query may read the same name twice.
@@ -158,7 +159,8 @@ impl Checker<'_> {
             fail!(span, "TableRow needs a FROM");
         }
         self.scope.reads.push((0, span));
-        let columns = self.scope.columns.iter().filter(|column| !column.qualified_only);
+        let columns =
+            self.scope.columns.iter().filter(|column| !column.qualified_only && column.reach == Reach::Listed);
         super::build_struct(columns.map(|column| (column.name.clone(), column.expr.clone())).collect(), span)
     }
 }

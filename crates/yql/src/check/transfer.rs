@@ -1,5 +1,6 @@
 //! CREATE, ALTER and DROP TRANSFER.
 
+use super::object::WRITABLE;
 use super::setting::{check_distinct, choice, known_setting};
 use super::{Checker, Object};
 use crate::syntax::{Result, ast, fail, fault};
@@ -43,7 +44,7 @@ impl Checker<'_> {
             ast::Transfer::Alter { path: name, lambda, settings } => {
                 let ((path, target), mut changes) = (self.transfer_at(name)?, self.transfer_changes(settings, false)?);
                 if let Some(lambda) = lambda {
-                    let schema = self.schema_at((&target, name.span), "table", &[TableKind::Table])?;
+                    let schema = self.schema_at((&target, name.span), "table", &WRITABLE)?;
                     self.check_lambda(lambda, &schema)?;
                     changes.insert(0, TransferChange::Lambda(lambda.text.clone()));
                 }

@@ -2,11 +2,12 @@
 //!
 //! A view is the text of a script, checked anew wherever it is read.
 
+use super::object::READABLE;
 use super::scope::ScopeColumn;
 use super::source::Rows;
 use super::{Checker, Object, Pragmas, Term};
 use crate::syntax::{Result, Span, ast, fail, parse, parse_view, suggestion};
-use crate::{Catalog, Dialect, Relation, Statement, TableKind, Value};
+use crate::{Catalog, Dialect, Relation, Statement, Value};
 use std::mem;
 use weir_types::ErrorKind;
 
@@ -20,8 +21,7 @@ impl Checker<'_> {
             let columns = ScopeColumn::all(&relation.fields, Some(alias));
             return Ok((relation, columns));
         }
-        let kinds = [TableKind::Table, TableKind::Topic, TableKind::Changefeed, TableKind::System];
-        let schema = self.schema_at((&path, name.span), "table", &kinds)?;
+        let schema = self.schema_at((&path, name.span), "table", &READABLE)?;
         let Some(index) = index else { return Ok(self.scan(path, schema, alias)) };
         if !schema.indexes.contains(&index.text) {
             let hint = suggestion(&index.text, &schema.indexes);

@@ -1,11 +1,12 @@
 //! INSERT, UPSERT, REPLACE, UPDATE and DELETE. Each becomes a relation of rows for the store.
 
 use super::convert::assign;
+use super::object::{STORED, WRITABLE};
 use super::query::checked;
 use super::scope::Scope;
 use super::{Checker, Term, build_tuple, member};
 use crate::syntax::{Result, Span, ast, fail, fault, suggestion};
-use crate::{Expr, ExprKind, JoinKind, Relation, Step, TableSchema, Write, WriteMode};
+use crate::{Expr, ExprKind, JoinKind, Relation, Step, TableKind, TableSchema, Write, WriteMode};
 use itertools::Itertools;
 use std::{collections::BTreeMap, sync::Arc};
 use weir_types::YqlType;
@@ -14,7 +15,7 @@ use weir_types::YqlType;
 type Cells = BTreeMap<usize, Expr>;
 
 pub(super) fn position(schema: &TableSchema, name: &str, span: Span) -> Result<usize> {
-    schema.declared().iter().position(|column| column.name == name).ok_or_else(|| {
+    schema.position(name).ok_or_else(|| {
         let hint = suggestion(name, schema.declared().iter().map(|column| &column.name));
         fault!(span, "the table has no column `{name}`{hint}")
     })
@@ -51,7 +52,7 @@ impl Checker<'_> {
         let listed = positions(&schema, names)?;
         let (input, mut cells) = match rows {
             ast::Rows::Values(rows) if names.is_empty() => {
-                self.value_cells(&schema, (0..schema.declared().len()).collect(), rows)?
+                self.value_cells(&schema, (0..schema.listed().len()).collect(), rows)?
             }
             ast::Rows::Values(rows) => self.value_cells(&schema, listed, rows)?,
             ast::Rows::Query(query) => self.query_cells(&schema, &listed, query, mode)?,
@@ -146,7 +147,7 @@ impl Checker<'_> {
         filter: Option<&ast::Expr>,
         returning: &ast::Returning,
     ) -> Result<Write> {
-        let (path, schema) = self.table(table)?;
+        let (path, schema) = self.table_of(table, if set.is_empty() { &STORED } else { &WRITABLE })?;
         let (mut input, columns) = self.scan(path.clone(), schema.clone(), &table.text);
         self.scope = Scope::of(columns);
         let mut cells: Cells = schema.key.iter().map(|index| (*index, input.fields[*index].expr())).collect();
@@ -156,6 +157,12 @@ impl Checker<'_> {
         for (target, name, (value, span)) in itertools::izip!(positions(&schema, names.clone())?, names, values) {
             if schema.key.contains(&target) {
                 fail!(name.span, "key column `{}` cannot be set; insert a new row and delete the old one", name.text);
+            } else if target >= schema.listed().len() {
+                fail!(
+                    name.span,
+                    "`{}` cannot be set; insert the row in the other partition and delete this one",
+                    name.text
+                );
             }
             cells.insert(target, assign(&value, &schema.columns[target], span)?);
         }
@@ -204,9 +211,17 @@ impl Checker<'_> {
         returning: &ast::Returning,
     ) -> Result<Write> {
         let returning = match returning {
+            Some(_) if schema.kind == TableKind::Physical => {
+                return Err(span.unsupported("RETURNING on a physical table"));
+            }
             None => None,
-            Some(names) if names.is_empty() => Some((0..schema.declared().len()).collect()),
-            Some(names) => Some(positions(schema, names)?),
+            Some(names) if names.is_empty() => Some(schema.shown()),
+            Some(names) => {
+                for name in names.iter().filter(|name| schema.position(&name.text).is_some()) {
+                    schema.readable(&table, &name.text).map_err(|error| name.span.fault(error.kind, error.message))?;
+                }
+                Some(positions(schema, names)?)
+            }
         };
         let columns = cells.keys().copied().collect();
         let outputs = cells.into_iter().map(|(index, value)| (schema.columns[index].name.clone(), value)).collect();

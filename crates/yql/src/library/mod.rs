@@ -25,7 +25,7 @@ pub use json_path::{JsonPath, Method, PathExpr};
 pub use lists::ListFn;
 pub use manual::{FunctionInfo, functions, manual};
 pub use math::MathFn;
-pub use pattern::{LikePiece, Pattern, compile_pattern, like_pieces};
+pub use pattern::{LikePiece, Pattern, compile_pattern, like_pieces, split_field};
 pub(crate) use signature::bind;
 pub use strings::{StringFn, unescape_c};
 pub use text::{DigestFn, RegexFn, UnicodeFn, UrlFn, capture_names};

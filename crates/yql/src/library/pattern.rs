@@ -109,3 +109,10 @@ pub fn like_pieces(pattern: &[u8], escape: &[u8]) -> Result<Vec<LikePiece>> {
     }
     Ok(pieces)
 }
+
+/// The field that a pattern for `ydbview_like` names, as in `@@field@pattern`, and the pattern of its value.
+pub fn split_field(pattern: &[u8]) -> (Option<&[u8]>, &[u8]) {
+    let named =
+        pattern.strip_prefix(b"@@").and_then(|rest| Some(rest.split_at(rest.iter().position(|byte| *byte == b'@')?)));
+    named.map_or((None, pattern), |(field, rest)| (Some(field), &rest[1..]))
+}

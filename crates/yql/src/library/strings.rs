@@ -1,7 +1,7 @@
 //! Functions on strings of bytes.
 
 use super::{Function, Group, Pattern, Rule, Rule::*, bind, compile_pattern, entries, like_pieces};
-use crate::check::Call;
+use crate::check::{Call, Checker};
 use crate::syntax::Result;
 use crate::{Expr, Value};
 
@@ -19,6 +19,11 @@ pub enum StringFn {
     Like {
         case_sensitive: bool,
     },
+    /// `Like`, of any one value in a `ydbview_like` text, or of the one that the pattern names.
+    AnyValueLike {
+        case_sensitive: bool,
+    },
+    AnyValueContains,
     Matches(Pattern),
     /// Of Utf8, every letter; of String, those of valid UTF-8.
     Upper,
@@ -64,16 +69,16 @@ pub(super) static BUILT_IN: Group = Group {
         "RFIND" "(String, String, from: Uint32? = NULL) -> Uint32?" "The last position, at or before `from`" => kernel(RFind);
         "StartsWith" "(String, String) -> Bool" "Whether the first string starts with the second" => kernel(StartsWith);
         "EndsWith" "(String, String) -> Bool" "Whether it ends with the second" => kernel(EndsWith);
-        "_Contains" "(String, String) -> Bool" "" => kernel(Contains);
+        "_Contains" "(String, String) -> Bool" "" => Custom(|checker, call| matches(checker, call, Contains));
         "ByteAt" "(String, Uint32) -> Uint8?" "One byte" => kernel(ByteAt);
         "UPPER" "(Str) -> Str" "In upper case. Bytes that are not UTF-8 are kept" => kernel(Upper);
         "LOWER" "(Str) -> Str" "In lower case" => kernel(Lower);
         "TRIM" "(Str) -> Str" "Without ASCII white space at either end" => kernel(Strip);
         "REPLACE" "(Str, String, String) -> Str" "With every occurrence of the second string replaced by the third" => kernel(ReplaceAll);
-        "LIKE" "(String, String, escape: String = '') -> Bool" "The operator `a LIKE b [ESCAPE c]`: `%` is any text and `_` one character" => Custom(|_, call| matches(call, Like { case_sensitive: true }));
-        "ILIKE" "(String, String, escape: String = '') -> Bool" "The same operator, ignoring case" => Custom(|_, call| matches(call, Like { case_sensitive: false }));
-        "REGEXP" "(String, String) -> Bool" "The operator `a REGEXP b` or `a RLIKE b`: the expression is found in the string" => Custom(|_, call| matches(call, Matches(Pattern::Search)));
-        "MATCH" "(String, String) -> Bool" "The operator `a MATCH b`: the expression covers the whole string" => Custom(|_, call| matches(call, Matches(Pattern::Whole)));
+        "LIKE" "(String, String, escape: String = '') -> Bool" "The operator `a LIKE b [ESCAPE c]`: `%` is any text and `_` one character. On `ydbview_like` it matches [one value](views.md)" => Custom(|checker, call| matches(checker, call, Like { case_sensitive: true }));
+        "ILIKE" "(String, String, escape: String = '') -> Bool" "The same operator, ignoring case" => Custom(|checker, call| matches(checker, call, Like { case_sensitive: false }));
+        "REGEXP" "(String, String) -> Bool" "The operator `a REGEXP b` or `a RLIKE b`: the expression is found in the string" => Custom(|checker, call| matches(checker, call, Matches(Pattern::Search)));
+        "MATCH" "(String, String) -> Bool" "The operator `a MATCH b`: the expression covers the whole string" => Custom(|checker, call| matches(checker, call, Matches(Pattern::Whole)));
     },
 };
 
@@ -112,8 +117,13 @@ pub(super) static STRING: Group = Group {
     },
 };
 
-fn matches(call: &Call, function: StringFn) -> Result<Expr> {
+fn matches(checker: &Checker, call: &Call, function: StringFn) -> Result<Expr> {
     let (args, ty) = bind(call)?;
+    let function = match function {
+        Like { case_sensitive } if checker.is_combined(&args[0]) => AnyValueLike { case_sensitive },
+        Contains if checker.is_combined(&args[0]) => AnyValueContains,
+        other => other,
+    };
     let outcome = match (function, args[1].as_literal(), args.get(2).and_then(Expr::as_literal)) {
         (Matches(kind), Some(Value::Bytes(pattern)), _) => compile_pattern(pattern, kind, true).map(drop),
         (_, Some(Value::Bytes(pattern)), Some(Value::Bytes(escape))) => like_pieces(pattern, escape).map(drop),

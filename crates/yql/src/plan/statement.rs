@@ -4,6 +4,7 @@ use super::{Relation, Value};
 use crate::Place;
 use weir_types::Column;
 use weir_types::topic::{ChangefeedSpec, TopicChange, TransferChange};
+use weir_types::view_table::{Policy, ViewColumn};
 
 #[derive(Debug, Clone)]
 pub struct Script {
@@ -32,6 +33,13 @@ pub enum Statement {
     },
     DropView {
         path: String,
+    },
+    /// It makes the physical table if there is none.
+    CreateViewTable {
+        path: String,
+        physical: String,
+        default_policy: Policy,
+        columns: Vec<ViewColumn>,
     },
     CreateTopic {
         path: String,
@@ -96,6 +104,7 @@ pub struct CreateTable {
 pub enum Alteration {
     /// With its default.
     AddColumn(Column, Option<Value>),
+    AddViewColumn(ViewColumn),
     DropColumn(String),
     SetNotNull(String, bool),
     SetDefault(Column, Option<Value>),

@@ -28,6 +28,7 @@ pub enum Statement {
     Bind(Binding),
     Select(Box<Query>),
     Export(Box<Export>),
+    Describe(Name),
     Schema(Schema),
     /// With rows to write: `INTO t (columns) rows`, `UPDATE t ON rows` or `DELETE FROM t ON rows`.
     Write {
@@ -89,6 +90,21 @@ pub enum Schema {
         text: String,
     },
     DropView {
+        path: Name,
+        if_exists: bool,
+    },
+    CreateViewTable {
+        path: Name,
+        if_not_exists: bool,
+        columns: Vec<ColumnDefinition>,
+        annotations: Vec<Annotation>,
+    },
+    /// `ALTER YDBVIEW`
+    AlterViewTable {
+        path: Name,
+        alterations: Vec<Alteration>,
+    },
+    DropViewTable {
         path: Name,
         if_exists: bool,
     },
@@ -176,7 +192,11 @@ pub struct ColumnDefinition {
     pub is_key: bool,
     pub family: Option<Name>,
     pub default: Option<Expr>,
+    pub annotations: Vec<Annotation>,
 }
+
+/// `key@value`, on a view table or on one of its columns.
+pub type Annotation = (Name, Name);
 
 #[derive(Debug)]
 pub enum Alteration {
@@ -292,6 +312,7 @@ pub enum SourceKind {
     /// `$name`: a subquery, or the path of a table.
     Binding(Expr),
     AsTable(Expr),
+    Search(Vec<Aliased>),
 }
 
 #[derive(Debug)]

@@ -45,6 +45,8 @@ pub fn tokenize(text: &str, ansi: bool) -> Result<Vec<Token>> {
         let unclosed = |what: &str| super::fault!(span(at, at + 1), "this {what} is never closed");
         let (kind, end) = match &bytes[at..] {
             [blank, ..] if blank.is_ascii_whitespace() => (None, at + 1),
+            // A no-break space, as text that is pasted from a page has.
+            [0xc2, 0xa0, ..] => (None, at + 2),
             [b'-', b'-', ..] => (None, skip(at, |byte| *byte != b'\n')),
             [b'/', b'*', ..] => (None, comment_end(bytes, at, ansi).ok_or_else(|| unclosed("comment"))?),
             [b'E' | b'e', b'\'', ..] if in_export => {
@@ -70,6 +72,9 @@ pub fn tokenize(text: &str, ansi: bool) -> Result<Vec<Token>> {
             [symbol, ..] if symbol.is_ascii_punctuation() => (Some(Kind::Symbol), at + 1),
             _ => {
                 let letter = text[at..].chars().next().unwrap_or_default();
+                if "‘’‚‛“”„‟«»′″´＇＂".contains(letter) {
+                    fail!(span(at, at + 1), "{letter} is a typographic quote; type a plain ' or \" around a string");
+                }
                 fail!(span(at, at + 1), "unexpected character {letter:?}; put a name that holds it in backquotes");
             }
         };

@@ -15,6 +15,7 @@ mod standalone;
 mod statement;
 mod topic;
 mod types;
+mod view_table;
 
 pub use fault::{Fault, Place, Result, Span, suggestion};
 pub(crate) use fault::{fail, fault};

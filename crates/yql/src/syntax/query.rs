@@ -190,6 +190,9 @@ impl Parser<'_> {
         } else if self.sees_call("AS_TABLE") {
             self.advance();
             SourceKind::AsTable(self.primary()?)
+        } else if self.sees_call("SEARCH") {
+            self.at += 2;
+            SourceKind::Search(self.until(")", Self::aliased)?)
         } else if self.source(1) == "(" {
             return Err(start.unsupported(format!("the table function `{}`", self.source(0))));
         } else {

@@ -21,17 +21,15 @@ impl Parser<'_> {
         Ok(Some(if let Some(is_temporary) = self.choose(&tables) {
             Statement::Schema(Schema::CreateTable(Box::new(self.create_table(is_temporary)?)))
         } else if self.eat("ALTER TABLE") {
-            let path = self.table_path()?;
-            Statement::Schema(Schema::AlterTable {
-                path,
-                alterations: self.commas(Self::alterations)?.into_iter().flatten().collect(),
-            })
+            Statement::Schema(Schema::AlterTable { path: self.table_path()?, alterations: self.all_alterations()? })
         } else if self.eat("DROP TABLE") {
             Statement::Schema(Schema::DropTable { if_exists: self.eat("IF EXISTS"), path: self.table_path()? })
         } else if self.eat("CREATE VIEW") {
             Statement::Schema(self.create_view()?)
         } else if self.eat("DROP VIEW") {
             Statement::Schema(Schema::DropView { if_exists: self.eat("IF EXISTS"), path: self.table_path()? })
+        } else if let Some(statement) = self.view_table_statement()? {
+            Statement::Schema(statement)
         } else if let Some(topic) = self.topic_statement()? {
             Statement::Schema(Schema::Topic(topic))
         } else if let Some(transfer) = self.transfer_statement()? {
@@ -119,16 +117,26 @@ impl Parser<'_> {
         Ok(())
     }
 
-    fn column_definition(&mut self) -> Result<ColumnDefinition> {
+    pub(super) fn column_definition(&mut self) -> Result<ColumnDefinition> {
         let name = self.name()?;
         let serial = self.choose(&SERIALS).map(|size| [YqlType::Int16, YqlType::Int32, YqlType::Int64][size].clone());
         let is_serial = serial.is_some();
-        let ty = serial.map_or_else(|| self.ty().map(YqlType::nullable), Ok)?;
-        let mut column = ColumnDefinition { name, ty, is_serial, is_key: false, family: None, default: None };
+        let ty = serial.map_or_else(|| self.column_type().map(YqlType::nullable), Ok)?;
+        let mut column = ColumnDefinition {
+            name,
+            ty,
+            is_serial,
+            is_key: false,
+            family: None,
+            default: None,
+            annotations: Vec::new(),
+        };
         loop {
             self.refuse(&["UNIQUE", "REFERENCES", "CHECK"])?;
             if is_serial && self.sees_any(&["NULL", "DEFAULT"]) {
                 fail!(self.span(), "a Serial column is NOT NULL, and its default is its next value");
+            } else if let Some(annotation) = self.annotation()? {
+                column.annotations.push(annotation);
             } else if self.eat("NOT NULL") {
                 column.ty = column.ty.required().clone();
             } else if self.eat("PRIMARY KEY") {
@@ -194,6 +202,10 @@ impl Parser<'_> {
                 .ok_or_else(|| parser.expected("SECONDS, MILLISECONDS, MICROSECONDS or NANOSECONDS"))
         };
         Ok(Alteration::Ttl { name, after: value, column, unit: self.after("AS", unit)? })
+    }
+
+    pub(super) fn all_alterations(&mut self) -> Result<Vec<Alteration>> {
+        Ok(self.commas(Self::alterations)?.into_iter().flatten().collect())
     }
 
     /// One action of ALTER TABLE.

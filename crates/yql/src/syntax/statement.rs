@@ -42,6 +42,11 @@ impl Parser<'_> {
         ];
         if self.kind() == Kind::Binding {
             Ok(Statement::Bind(self.binding()?))
+        } else if self.eat("DESC") || self.eat("DESCRIBE") {
+            if !matches!(self.source(1), ";" | "") {
+                self.choose(&[("TABLE", ()), ("YDBVIEW", ())]);
+            }
+            Ok(Statement::Describe(self.table_path()?))
         } else if self.sees("VALUES") {
             Ok(Statement::Select(self.values_query()?))
         } else if self.sees_export() {

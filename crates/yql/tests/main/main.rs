@@ -4,8 +4,9 @@ mod limits;
 
 use itertools::Itertools;
 use std::sync::Arc;
+use weir_types::view_table::ViewColumn;
 use weir_types::{Column, Result, YqlType};
-use weir_yql::{Catalog, Dialect, Script, Statement, TableSchema, Value, normalize_path};
+use weir_yql::{Catalog, Dialect, Script, Statement, TableKind, TableSchema, Value, normalize_path};
 
 /// The tables `items`, with a key and a changefeed, and `logs/day`, without; a topic, a transfer and a system table.
 struct Tables;
@@ -23,8 +24,20 @@ impl Catalog for Tables {
             "logs/day" => TableSchema::new(columns, vec![]),
             "clicks" => TableSchema::topic(),
             ".sys/notes" | "notes" => TableSchema::system(columns),
+            ".sys/columns" => {
+                let names = ["path", "position", "name", "type", "key", "field", "policy", "physical_table"];
+                TableSchema::system(names.map(|name| Column::new(name, YqlType::Utf8)).into())
+            }
             _ => return None,
         }))
+    }
+
+    /// Has a field for each change.
+    fn table_after(&self, _: &str, changes: &[Statement]) -> Result<Arc<TableSchema>> {
+        let fields = (1..=changes.len()).map(|number| format!("v_{number}_y_string_id"));
+        let names = ["ydbview_name", "ydbview_like", "ydbpartition"].map(String::from).into_iter().chain(fields);
+        let columns = names.map(|name| Column::new(name, YqlType::String)).collect();
+        Ok(Arc::new(TableSchema { kind: TableKind::Physical, ..TableSchema::new(columns, Vec::new()) }))
     }
 
     fn transfer(&self, path: &str) -> Option<String> {
@@ -60,6 +73,12 @@ impl goldenscript::Runner for Tables {
             Statement::CreateTransfer { path, changes, .. } | Statement::AlterTransfer { path, changes } => {
                 format!("transfer {path}: {changes:?}")
             }
+            Statement::CreateViewTable { path, physical, default_policy, columns } => {
+                let column = |own: &ViewColumn| {
+                    format!("{}: {} {:?} {:?}", own.column.name, own.column.ty, own.policy, own.field)
+                };
+                format!("view {path} in {physical}, {default_policy:?}: {}", columns.iter().map(column).join(", "))
+            }
             Statement::AlterTable { alterations, .. } => format!("{alterations:?}"),
             Statement::Export(export) => format!(
                 "export {} of {}; quoted {:?}; by {:?}; ordered {}; {}",
@@ -88,7 +107,7 @@ macro_rules! scripts {
     )+};
 }
 
-scripts!(errors, statements, topics, transfers, exports);
+scripts!(errors, statements, topics, transfers, exports, view_tables);
 
 #[test]
 fn an_error_counts_lines_and_characters() {
