@@ -79,6 +79,8 @@ pub struct Node {
     pub settled: OnceLock<Datum>,
     /// Whether the query computes it in several places, so that its value is worth keeping for a batch.
     pub is_repeated: AtomicBool,
+    /// Whether it is or holds a [`Kind::Late`].
+    pub is_late: bool,
 }
 
 pub enum Kind {
@@ -86,6 +88,8 @@ pub enum Kind {
     Constant(ArrayRef),
     Failure(Error),
     Slot(Slot),
+    /// Compiled anew for each run of a plan. It reads at most this node's slots, and is fragile only if this is.
+    Late(Mutex<Option<Arc<Node>>>),
     Let {
         variable: Slot,
         value: Arc<Node>,
@@ -105,7 +109,7 @@ pub enum Kind {
 impl Node {
     fn new(kind: Kind, ty: YqlType) -> Arc<Self> {
         let (parts, bound): (Vec<_>, &[Slot]) = match &kind {
-            Kind::Constant(_) | Kind::Failure(_) | Kind::Slot(_) => (vec![], &[]),
+            Kind::Constant(_) | Kind::Failure(_) | Kind::Slot(_) | Kind::Late(_) => (vec![], &[]),
             Kind::Let { variable, value, body } => (vec![value, body], std::slice::from_ref(variable)),
             Kind::Lambda { parameters, body } => (vec![body], parameters),
             Kind::Call { args, .. } => (args.iter().collect(), &[]),
@@ -117,6 +121,7 @@ impl Node {
             Kind::Call { function, .. } if function.may_fail() || function.is_random() => true,
             _ => parts.iter().any(|part| part.is_fragile),
         };
+        let is_late = parts.iter().any(|part| part.is_late);
         Arc::new(Self {
             layout: ty.arrow_type(),
             kind,
@@ -125,6 +130,7 @@ impl Node {
             is_fragile,
             settled: OnceLock::new(),
             is_repeated: false.into(),
+            is_late,
         })
     }
 
@@ -136,8 +142,22 @@ impl Node {
         Self::new(Kind::Call { function, args, memo: Memo::default() }, ty).folded()
     }
 
+    /// A place for nodes like this one, with none in it yet.
+    pub fn late(&self) -> Arc<Self> {
+        Arc::new(Self {
+            kind: Kind::Late(Mutex::default()),
+            ty: self.ty.clone(),
+            layout: self.layout.clone(),
+            slots: self.slots.clone(),
+            is_fragile: self.is_fragile,
+            settled: OnceLock::new(),
+            is_repeated: false.into(),
+            is_late: true,
+        })
+    }
+
     fn folded(self: Arc<Self>) -> Arc<Self> {
-        if !self.slots.is_empty() {
+        if !self.slots.is_empty() || self.is_late {
             return self;
         }
         let value = self.evaluate(&Frame::new(1));
@@ -146,7 +166,7 @@ impl Node {
 
     /// Whether it has one value for the whole query.
     pub fn is_settled(&self) -> bool {
-        self.slots.iter().all(|slot| matches!(slot, Slot::Subquery(_)))
+        !self.is_late && self.slots.iter().all(|slot| matches!(slot, Slot::Subquery(_)))
     }
 
     fn is_same_leaf(&self, other: &Self) -> bool {
@@ -204,13 +224,16 @@ impl Node {
 
 pub struct Compiler<'b> {
     bindings: &'b Bindings,
-    shared: HashMap<VariableId, Arc<Node>>,
+    /// Each with whether it [reads the run](Self::reads_run).
+    shared: HashMap<VariableId, (Arc<Node>, bool)>,
     /// The calls compiled so far, by what their arguments read and by the addresses of those that are calls too.
     calls: HashMap<(Vec<Slot>, Vec<usize>), Vec<Arc<Node>>>,
     pub subqueries: Vec<Relation>,
     /// The parameters that are columns, and not constants.
     varying: Vec<usize>,
     pub has_folded_random: bool,
+    /// Set by whatever may be otherwise in another run: a parameter, the clock, a random value or a subquery.
+    pub reads_run: bool,
 }
 
 impl<'b> Compiler<'b> {
@@ -222,6 +245,7 @@ impl<'b> Compiler<'b> {
             subqueries: Vec::new(),
             varying: Vec::new(),
             has_folded_random: false,
+            reads_run: false,
         }
     }
 
@@ -233,8 +257,21 @@ impl<'b> Compiler<'b> {
         limits::with_stack(|| self.node(expr))
     }
 
+    /// What `work` gives, and whether that [reads the run](Self::reads_run).
+    pub fn watching<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<(T, bool)> {
+        let before = std::mem::take(&mut self.reads_run);
+        let outcome = work(self);
+        let reads_run = std::mem::replace(&mut self.reads_run, before);
+        outcome.map(|value| (value, reads_run))
+    }
+
     fn node(&mut self, expr: &Expr) -> Result<Arc<Node>> {
         let ty = expr.ty.clone();
+        self.reads_run |= match &expr.kind {
+            ExprKind::Call(function, _) => function.is_random() || *function == Function::Basic(BasicFn::Now),
+            ExprKind::Subquery(relation) => !relation.is_constant,
+            other => matches!(other, ExprKind::Parameter(_)),
+        };
         let kind = match &expr.kind {
             ExprKind::Literal(value) => Kind::Constant(values_array([value].into_iter(), &ty)?),
             ExprKind::Column(id) => Kind::Slot(Slot::Column(*id)),
@@ -262,14 +299,16 @@ impl<'b> Compiler<'b> {
             }
             ExprKind::Shared(shared) => {
                 if !self.shared.contains_key(&shared.id) {
-                    let mut node = self.compile(&shared.value)?;
+                    let (mut node, reads_run) = self.watching(|compiler| compiler.compile(&shared.value))?;
                     if let Some(value) = node.as_constant().filter(|_| expr.is_random()) {
                         let mut drawn = lock(&self.bindings.drawn);
                         node = Node::constant(drawn.entry(shared.id).or_insert_with(|| value.clone()).clone(), ty);
                     }
-                    self.shared.insert(shared.id, node);
+                    self.shared.insert(shared.id, (node, reads_run));
                 }
-                return Ok(self.shared[&shared.id].clone());
+                let (node, reads_run) = &self.shared[&shared.id];
+                self.reads_run |= reads_run;
+                return Ok(node.clone());
             }
             ExprKind::Let { variable, value, body } => {
                 let (variable, body) = (Slot::Variable(*variable), self.compile(body)?);

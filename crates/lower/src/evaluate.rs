@@ -4,7 +4,7 @@
 
 use crate::compile::{Kind, Node, Slot};
 use crate::kernel::{self, Call, Datum};
-use crate::known::Known;
+use crate::known::{Known, lock};
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, UInt32Array, new_empty_array, new_null_array};
 use arrow::buffer::BooleanBuffer;
 use arrow::compute::kernels::boolean::{and_kleene, or_kleene};
@@ -95,6 +95,11 @@ impl Node {
             Kind::Failure(error) => Err(error.clone()),
             Kind::Slot(slot) => {
                 frame.values.get(slot).cloned().ok_or_else(|| error!(Internal, "{slot:?} has no value"))
+            }
+            Kind::Late(node) => {
+                // DataFusion tries a filter on NULL while it plans, and must learn nothing from one run's parameters.
+                let node = lock(node).clone().ok_or_else(|| error!(Internal, "this expression is not bound"))?;
+                node.evaluate(frame)
             }
             _ if self.is_settled() => {
                 if let Some(value) = self.settled.get() {

@@ -6,7 +6,7 @@
 use crate::compile::{Kind, Node, Slot, Test};
 use crate::evaluate::Frame;
 use crate::kernel::{self, Datum};
-use crate::known::LastBatches;
+use crate::known::{LastBatches, lock};
 use crate::to_datafusion;
 use arrow::array::Array;
 use arrow::datatypes::DataType;
@@ -16,8 +16,9 @@ use datafusion::logical_expr::{
     binary_expr, lit,
 };
 use itertools::Itertools;
+use std::fmt;
 use std::hash::{Hash, Hasher};
-use std::{fmt, sync::Arc};
+use std::sync::{Arc, Mutex};
 use weir_yql::{Comparison, Function};
 
 /// Past these DataFusion plans slowly, or recurses too deeply.
@@ -92,8 +93,32 @@ pub fn opaque(node: &Arc<Node>, inputs: &mut Inputs, pinned: bool) -> Result<Exp
         .call(args))
 }
 
-/// Reads one conjunct of a filter that was pushed down to a scan, as the name of a column and its test.
-pub fn column_test(expr: &Expr) -> Option<(&str, Test)> {
+/// Reads one conjunct of a filter that was pushed down to a scan, as names of columns and their tests.
+/// In a plan for many runs, they are those of the present run.
+pub fn column_tests(expr: &Expr) -> Vec<(&str, Test)> {
+    let Some((hole, place, args)) = as_hole(expr) else { return column_test(expr).into_iter().collect() };
+    let node = lock(place).clone();
+    let named = |(id, test)| {
+        let position = hole.slots.iter().position(|slot| *slot == Slot::Column(id))?;
+        Some((&*args[position].try_as_col()?.name, test))
+    };
+    node.iter().flat_map(Node::conjuncts).filter_map(|conjunct| named(conjunct.as_test()?)).collect()
+}
+
+/// Whether [`column_tests`] may find any, in some run.
+pub fn may_test_columns(expr: &Expr) -> bool {
+    as_hole(expr).is_some() || column_test(expr).is_some()
+}
+
+type Hole<'a> = (&'a Node, &'a Mutex<Option<Arc<Node>>>, &'a [Expr]);
+
+fn as_hole(expr: &Expr) -> Option<Hole<'_>> {
+    let Expr::ScalarFunction(call) = expr else { return None };
+    let node = &call.func.inner().downcast_ref::<Fragment>()?.node;
+    if let Kind::Late(place) = &node.kind { Some((node, place, &call.args)) } else { None }
+}
+
+fn column_test(expr: &Expr) -> Option<(&str, Test)> {
     let value = |expr: &Expr| expr.as_literal().filter(|value| !value.is_null()).cloned();
     let is = |value: bool| Some(Test::Compare(Comparison::Eq, ScalarValue::from(value).to_array().ok()?));
     let (subject, test) = match expr {

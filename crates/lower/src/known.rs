@@ -49,6 +49,10 @@ impl Known {
 pub struct LastBatches(Mutex<HashMap<ThreadId, Frame>>);
 
 impl LastBatches {
+    pub fn clear(&self) {
+        lock(&self.0).clear();
+    }
+
     /// The thread's last frame with these values added, unless it has other values for the same slots.
     pub fn frame(&self, rows: usize, values: Vec<(Slot, Datum)>) -> Frame {
         let mut frames = lock(&self.0);

@@ -7,7 +7,7 @@ use crate::aggregate::{aggregate_call, group, sort_key, window_function};
 use crate::compile::{Bindings, Compiler, Node, Slot};
 use crate::expr::{self, Inputs, MAX_OPERANDS};
 use crate::known::LastBatches;
-use crate::{Direct, from_datafusion, to_datafusion};
+use crate::{Direct, Holes, from_datafusion, to_datafusion};
 use datafusion::catalog::{MemTable, TableProvider};
 use datafusion::common::{Column, NullEquality, Result, TableReference, UnnestOptions, internal_err};
 use datafusion::datasource::provider_as_source;
@@ -29,15 +29,19 @@ const BATCH_ROWS: usize = 8192;
 
 /// A plan for one run: constants, parameters and the clock are fixed in it.
 pub fn logical_plan(relation: &Relation, bindings: &Bindings, tables: Tables) -> weir_types::Result<LogicalPlan> {
-    let mut planner = Planner {
-        compiler: Compiler::new(bindings),
-        tables,
-        subqueries: HashMap::default(),
-        names: 0,
-        batches: Arc::default(),
-    };
-    let names = relation.fields.iter().map(|field| field.name.clone()).collect_vec();
-    planner.plan(relation).and_then(|rows| rows.select(&relation.fields, names)).map_err(from_datafusion)
+    Planner::new(bindings, tables, None).result(relation)
+}
+
+/// A plan for any run, given one to go by. `None` if some value of that run would be fixed in it, as a LIMIT is.
+pub fn reusable_plan(
+    relation: &Relation,
+    bindings: &Bindings,
+    tables: Tables,
+) -> weir_types::Result<Option<(LogicalPlan, Holes)>> {
+    let mut planner = Planner::new(bindings, tables, Some(Vec::new()));
+    let plan = planner.result(relation)?;
+    let Planner { holes, compiler: Compiler { subqueries, reads_run, .. }, batches, .. } = planner;
+    Ok(holes.filter(|_| !reads_run).map(|holes| (plan, Holes { holes, subqueries, batches })))
 }
 
 struct Planner<'a> {
@@ -46,6 +50,8 @@ struct Planner<'a> {
     subqueries: HashMap<usize, Expr>,
     names: usize,
     batches: Arc<LastBatches>,
+    /// Present in a plan for many runs.
+    holes: Option<Vec<(yql::Expr, Arc<Node>)>>,
 }
 
 /// A plan, which may have more columns than its relation.
@@ -89,14 +95,41 @@ fn filter(predicate: Expr, input: LogicalPlan) -> Result<LogicalPlan> {
     logical::Filter::try_new(predicate, Arc::new(input)).map(LogicalPlan::Filter)
 }
 
-impl Planner<'_> {
+impl<'a> Planner<'a> {
+    fn new(bindings: &'a Bindings, tables: Tables<'a>, holes: Option<Vec<(yql::Expr, Arc<Node>)>>) -> Self {
+        let compiler = Compiler::new(bindings);
+        Self { compiler, tables, subqueries: HashMap::default(), names: 0, batches: Arc::default(), holes }
+    }
+
+    fn result(&mut self, relation: &Relation) -> weir_types::Result<LogicalPlan> {
+        let names = relation.fields.iter().map(|field| field.name.clone()).collect_vec();
+        self.plan(relation).and_then(|rows| rows.select(&relation.fields, names)).map_err(from_datafusion)
+    }
+
     fn name(&mut self) -> String {
         self.names += 1;
         format!("#{}", self.names)
     }
 
     fn compile(&mut self, expr: &yql::Expr) -> Result<Arc<Node>> {
-        self.compiler.compile(expr).map_err(to_datafusion)
+        let (node, reads_run) = self.compiler.watching(|compiler| compiler.compile(expr)).map_err(to_datafusion)?;
+        let Some(holes) = self.holes.as_mut().filter(|_| reads_run) else { return Ok(node) };
+        let hole = node.late();
+        holes.push((expr.clone(), hole.clone()));
+        Ok(hole)
+    }
+
+    /// Each operand of an AND is a hole of its own, so that each can move to its table.
+    fn compile_predicate(&mut self, predicate: &yql::Expr) -> Result<Arc<Node>> {
+        let (Some(_), yql::ExprKind::Call(Function::And, operands)) = (&self.holes, &predicate.kind) else {
+            return self.compile(predicate);
+        };
+        let operands: Vec<_> = operands.iter().map(|operand| self.compile_predicate(operand)).try_collect()?;
+        Ok(Node::call(
+            Function::And,
+            operands.iter().flat_map(Node::conjuncts).cloned().collect(),
+            predicate.ty.clone(),
+        ))
     }
 
     fn plan(&mut self, relation: &Relation) -> Result<Rows> {
@@ -159,7 +192,13 @@ impl Planner<'_> {
 
     /// A relation that reads no table, computed now, if it can be.
     fn constant(&mut self, relation: &Relation) -> Result<Option<Rows>> {
-        let direct = Direct::compile(relation, &mut self.compiler).map_err(to_datafusion)?;
+        let (direct, reads_run) =
+            self.compiler.watching(|compiler| Direct::compile(relation, compiler)).map_err(to_datafusion)?;
+        // One row, or one list, can be left to each run. Several would be a union, which keeps no order.
+        if reads_run && self.holes.is_some() && !matches!(&relation.step, Step::Values(rows) if rows.len() > 1) {
+            return Ok(None);
+        }
+        self.compiler.reads_run |= reads_run;
         let Some(direct) = direct.filter(|direct| direct.scan().is_none()) else { return Ok(None) };
         let batch = direct.evaluate(None).map_err(to_datafusion)?;
         let columns = batch.columns().iter().map(|column| (self.name(), column.clone(), true));
@@ -281,7 +320,7 @@ impl Planner<'_> {
     }
 
     fn filter(&mut self, input: &Relation, predicate: &yql::Expr) -> Result<Rows> {
-        let (mut rows, predicate) = (self.plan(input)?, self.compile(predicate)?);
+        let (mut rows, predicate) = (self.plan(input)?, self.compile_predicate(predicate)?);
         let movable = predicate.conjuncts().iter().filter(|conjunct| !conjunct.is_fragile).take(MAX_OPERANDS);
         let movable: Vec<_> =
             movable.map(|conjunct| self.lower(&rows, conjunct).map(|(expr, _)| expr)).try_collect()?;

@@ -168,7 +168,7 @@ fn a_failing_batch_is_undone_whole_and_named_by_its_lines() {
 
 #[test]
 fn many_lines_at_once_give_what_they_give_one_at_a_time() {
-    let ids = [3, 1, 3, 9, 2, 3, 1];
+    let (sandbox, ids) = (with_table(), [3, 1, 3, 9, 2, 3, 1]);
     for script in [
         "select $id * 2, cast($id as Utf8) || 'x'u",
         "select id, n from t where id = $id",
@@ -179,8 +179,24 @@ fn many_lines_at_once_give_what_they_give_one_at_a_time() {
         "update t set n = n + 1 where id = $id; select n from t where id = $id",
         "select n from t where id = $id; upsert into t (id, n) values ($id + 1, $id)",
         "select n from t where id = $id; delete from t where id = $id",
+        // These are planned once for all lines.
+        "select count(*), sum(n * $id), min(n) + $id from t where id >= $id and n is not null",
+        "select count(*) from t; insert into t (id, n) select max(id) + $id, count(*) from t",
+        "select a.id, b.n from t as a join t as b on a.id = b.id where a.id in ($id, $id + 1) order by a.id",
+        "select a.id from t as a left join t as b on a.id + 1 = b.id where b.n is not distinct from if($id < 3, 30) order by a.id",
+        "select count(*) from t as a left join t as b on a.id = b.id + 1 where $id = 1 or b.id > 0",
+        "select count(*) from t where n > (select min(n) from t where id >= $id) + 0",
+        "select count(*) from t as a cross join (select id from t where id <= $id) as b",
+        "select id, sum(n) over (order by id) from t where id != $id order by id limit 2",
+        "select id, count(*) from t group by id order by id limit $id",
+        "select count(*) from t where $id = 1 and id > 1 or $id = 3 and n > 10",
+        "select count(*) from t where id = 0 and Unwrap(if($id = 1, id)) > Unwrap(if($id != 9, 1))",
+        "select sum(n) from t join AS_TABLE([<|k: $id|>, <|k: 1l|>]) as r on t.id = r.k",
+        "select sum(n) from t join (values ($id), (1l)) as r(k) on t.id = r.k",
+        "update t on (id, n) values ($id, $id * 7) returning n",
+        "create temp table u (k Int64); insert into u select id as k from t where id < $id; select count(*), sum(k) from u",
     ] {
-        let (sandbox, script) = (with_table(), format!("declare $id as Int64; {script}"));
+        let script = format!("declare $id as Int64; {script}");
         let outcome = |lines_per_run: usize| {
             sandbox.sql("delete from t; insert into t (id, n) values (1, 10), (2, null), (3, 30)");
             let runs = ids.chunks(lines_per_run).map(|ids| at_once(&sandbox, &script, "", &lines_of(ids.to_vec())));
@@ -195,7 +211,12 @@ fn equal_lines_get_different_random_values() {
     let sandbox = with_table();
     sandbox.sql("insert into t (id) values (1); create table u (key Uuid, primary key (key))");
     let lines = lines_of([1; 50]);
-    for select in ["select RandomUuid($id)", "select RandomUuid(1)", "select RandomUuid(id) from t where id = $id"] {
+    for select in [
+        "select RandomUuid($id)",
+        "select RandomUuid(1)",
+        "select RandomUuid(id) from t where id = $id",
+        "select count(*), RandomUuid(1) from t",
+    ] {
         let printed = succeeded(at_once(&sandbox, &format!("declare $id as Int64; {select}"), "", &lines));
         assert_eq!(printed.lines().collect::<HashSet<_>>().len(), 50, "{select}");
     }

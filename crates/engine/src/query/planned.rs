@@ -1,31 +1,58 @@
-//! Running a relation through DataFusion's planner.
+//! Running a relation through DataFusion's planner, which a stream of small runs asks only once.
 
 use super::Mode;
 use super::relation::{Batches, Run};
 use super::source::Source;
-use super::table_scan::StoredTable;
+use super::table_scan::{Planning, StoredTable, TableScan};
 use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::execution::SessionState;
+use datafusion::execution::{SessionState, TaskContext};
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::coop::CooperativeExec;
+use datafusion::physical_plan::execution_plan::reset_plan_states;
 use datafusion::physical_plan::unnest::UnnestExec;
 use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 use futures::{StreamExt, TryStreamExt, stream};
+use parking_lot::Mutex;
 use std::cell::Cell;
 use std::sync::Arc;
-use weir_lower::from_datafusion;
+use weir_lower::{Holes, Tables, from_datafusion, logical_plan, reusable_plan};
 use weir_types::{ErrorKind, Result};
 use weir_yql::Relation;
 
+/// With more rows to read than this, planning costs little beside the work, and a plan for every core pays.
+const REUSE_ROWS: u64 = 1 << 16;
+
+/// The plans of one compiled script, for a stream that runs it line after line.
+#[derive(Default)]
+pub struct Plans(Mutex<Vec<(Relation, Kept)>>);
+
+enum Kept {
+    /// A script that runs once needs no plan for many runs.
+    NotYet,
+    Plan(Arc<Reusable>),
+    Never,
+}
+
+/// A plan on one thread, which knows nothing of the rows or the parameters of any run.
+struct Reusable {
+    plan: Arc<dyn ExecutionPlan>,
+    holes: Holes,
+    scans: Vec<Arc<TableScan>>,
+    context: Arc<TaskContext>,
+}
+
 impl Run<'_> {
     pub(super) fn planned(&self, relation: &Relation) -> Result<Batches> {
-        let (engine, scans) = (self.session.engine, Cell::new(0));
-        let logical = weir_lower::logical_plan(relation, self.bindings, &|path| {
-            let source = Source::find(self.session, &mut self.transaction.lock(), path)?;
-            let (transaction, reader) = (Arc::downgrade(&self.transaction), engine.store.reader().clone());
-            scans.update(|number| number + 1);
-            Ok(Arc::new(StoredTable::new(source, scans.get(), transaction, reader, self.recorder.clone())))
-        })?;
+        if let Some(reusable) = self.kept_plan(relation)?
+            && self.prepare(&reusable)?
+        {
+            let started = self.run(async { reset_plan_states(reusable.plan.clone()) }, reusable.context.clone());
+            if !matches!(&started, Err(error) if error.kind == ErrorKind::Overloaded) {
+                return started;
+            }
+        }
+        let (engine, logical) =
+            (self.session.engine, self.with_tables(None, |tables| logical_plan(relation, self.bindings, tables))?);
         if self.recorder.mode == Mode::ExplainUnoptimized {
             self.recorder.note_step(|| logical.display_indent().to_string());
             return Ok(stream::empty().boxed());
@@ -42,25 +69,97 @@ impl Run<'_> {
         }
     }
 
-    /// Plans, and runs as far as the first batch.
+    fn with_tables<T>(&self, reusable: Option<Arc<Mutex<Vec<Arc<TableScan>>>>>, plan: impl FnOnce(Tables) -> T) -> T {
+        let (transaction, reader) = (Arc::downgrade(&self.transaction), self.session.engine.store.reader().clone());
+        let (planning, scans) =
+            (Planning { transaction, reader, recorder: self.recorder.clone(), reusable }, Cell::new(0));
+        plan(&|path| {
+            scans.update(|number| number + 1);
+            Ok(Arc::new(StoredTable::new(path, self.source(path)?, scans.get(), planning.clone())))
+        })
+    }
+
+    fn source(&self, path: &str) -> Result<Source> {
+        Source::find(self.session, &mut self.transaction.lock(), path)
+    }
+
     fn start(&self, planner: &SessionState, logical: &LogicalPlan) -> Result<Batches> {
-        let started = async {
-            let plan = with_yields(planner.create_physical_plan(logical).await?)?;
+        self.run(async { with_yields(planner.create_physical_plan(logical).await?) }, planner.task_ctx())
+    }
+
+    /// Runs a plan as far as its first batch.
+    fn run(&self, plan: impl Future<Output = Planned>, context: Arc<TaskContext>) -> Result<Batches> {
+        self.wait(async {
+            let plan = plan.await?;
             self.recorder.note_plan(&plan);
             if self.recorder.mode.only_plans() {
                 return Ok(stream::empty().boxed());
             }
-            let mut batches = execute_stream(plan, planner.task_ctx())?;
+            let mut batches = execute_stream(plan, context)?;
             let Some(first) = batches.try_next().await? else { return Ok(stream::empty().boxed()) };
             Ok(stream::iter([Ok(first)]).chain(batches).map_err(from_datafusion).boxed())
+        })
+    }
+
+    fn wait<T>(&self, work: impl Future<Output = datafusion::common::Result<T>>) -> Result<T> {
+        self.session.engine.runtime.block_on(self.session.cancel.guard(work))?.map_err(from_datafusion)
+    }
+
+    /// The plan for many runs, which is made for the second.
+    fn kept_plan(&self, relation: &Relation) -> Result<Option<Arc<Reusable>>> {
+        let Some(mut plans) = self.plans.filter(|_| self.recorder.mode == Mode::Run).map(|plans| plans.0.lock()) else {
+            return Ok(None);
         };
-        self.session.engine.runtime.block_on(self.session.cancel.guard(started))?.map_err(from_datafusion)
+        let Some((_, kept)) = plans.iter_mut().find(|(own, _)| own == relation) else {
+            plans.push((relation.clone(), Kept::NotYet));
+            return Ok(None);
+        };
+        if matches!(kept, Kept::NotYet) {
+            *kept = self.reusable(relation)?.map_or(Kept::Never, |plan| Kept::Plan(Arc::new(plan)));
+        }
+        Ok(if let Kept::Plan(plan) = kept { Some(plan.clone()) } else { None })
+    }
+
+    fn reusable(&self, relation: &Relation) -> Result<Option<Reusable>> {
+        let scans = Arc::<Mutex<Vec<_>>>::default();
+        let logical = self.with_tables(Some(scans.clone()), |tables| reusable_plan(relation, self.bindings, tables))?;
+        let Some((logical, holes)) = logical else { return Ok(None) };
+        let mut planner = self.session.engine.planner()?.clone();
+        let options = planner.config_mut().options_mut();
+        options.execution.target_partitions = 1;
+        // Such a filter would carry one run's keys into the next.
+        options.set("datafusion.optimizer.enable_dynamic_filter_pushdown", "false").map_err(from_datafusion)?;
+        let plan = self.wait(async { with_yields(planner.create_physical_plan(&logical).await?) })?;
+        let scans = std::mem::take(&mut *scans.lock());
+        Ok(Some(Reusable { plan, holes, scans, context: planner.task_ctx() }))
+    }
+
+    /// Gives the plan this run's values and rows. False if the run needs a plan of its own.
+    fn prepare(&self, reusable: &Reusable) -> Result<bool> {
+        if !reusable.holes.bind(self.bindings)? {
+            return Ok(false);
+        }
+        let mut found = Vec::new();
+        for scan in &reusable.scans {
+            let source = self.source(&scan.request.path)?;
+            found.push((scan.request.scan(&source, &mut self.transaction.lock())?, source));
+        }
+        if found.iter().map(|(scanned, _)| scanned.rows).sum::<u64>() > REUSE_ROWS {
+            return Ok(false);
+        }
+        for (scan, (scanned, source)) in reusable.scans.iter().zip(found) {
+            self.recorder.note_access(&source.path, |access| access.read += scanned.rows);
+            scan.give(scanned.units);
+        }
+        Ok(true)
     }
 }
 
+type Planned = datafusion::common::Result<Arc<dyn ExecutionPlan>>;
+
 /// DataFusion lets go of a thread, and so can be cancelled, only as often as it reads input. Joins and FLATTEN
 /// can run for hours on a single batch of that, so they count their output as well.
-fn with_yields(plan: Arc<dyn ExecutionPlan>) -> datafusion::common::Result<Arc<dyn ExecutionPlan>> {
+fn with_yields(plan: Arc<dyn ExecutionPlan>) -> Planned {
     let wrapped = plan.transform_up(|node| {
         Ok(match node.children().len() == 2 || node.is::<UnnestExec>() {
             true => Transformed::yes(Arc::new(CooperativeExec::new(node)) as _),

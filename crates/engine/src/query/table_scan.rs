@@ -1,7 +1,7 @@
 //! A [`Source`] as DataFusion's. The store prunes by the filters; DataFusion applies them.
 
 use super::report::Recorder;
-use super::source::{Source, Unit};
+use super::source::{Scanned, Source, Unit};
 use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
 use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
@@ -22,29 +22,32 @@ use itertools::Itertools;
 use parking_lot::Mutex;
 use std::fmt;
 use std::sync::{Arc, Weak};
-use weir_lower::{column_test, to_datafusion};
+use weir_lower::{column_tests, may_test_columns, to_datafusion};
 use weir_store::{Reader, Transaction, compacted};
 
 pub struct StoredTable {
+    path: String,
     source: Source,
     schema: SchemaRef,
-    transaction: Weak<Mutex<Transaction>>,
-    reader: Reader,
-    recorder: Recorder,
+    planning: Planning,
+}
+
+/// What the scans of one plan have in common.
+#[derive(Clone)]
+pub struct Planning {
+    pub transaction: Weak<Mutex<Transaction>>,
+    pub reader: Reader,
+    pub recorder: Recorder,
+    /// Gathers the scans of a plan for many runs. Each run gives them its own units.
+    pub reusable: Option<Arc<Mutex<Vec<Arc<TableScan>>>>>,
 }
 
 impl StoredTable {
     /// Columns are named with the scan's `number`: some of DataFusion's rules tell columns apart by name alone.
-    pub fn new(
-        source: Source,
-        number: usize,
-        transaction: Weak<Mutex<Transaction>>,
-        reader: Reader,
-        recorder: Recorder,
-    ) -> Self {
+    pub fn new(path: &str, source: Source, number: usize, planning: Planning) -> Self {
         let mut columns = source.columns.clone();
         columns.iter_mut().for_each(|column| column.name += &format!("#{number}"));
-        Self { schema: weir_types::arrow_schema(&columns), source, transaction, reader, recorder }
+        Self { path: path.into(), schema: weir_types::arrow_schema(&columns), source, planning }
     }
 }
 
@@ -66,7 +69,7 @@ impl TableProvider for StoredTable {
 
     fn supports_filters_pushdown(&self, filters: &[&Expr]) -> Result<Vec<TableProviderFilterPushDown>> {
         use TableProviderFilterPushDown::{Inexact, Unsupported};
-        Ok(filters.iter().map(|filter| column_test(filter).map_or(Unsupported, |_| Inexact)).collect())
+        Ok(filters.iter().map(|filter| if may_test_columns(filter) { Inexact } else { Unsupported }).collect())
     }
 
     async fn scan(
@@ -77,36 +80,81 @@ impl TableProvider for StoredTable {
         _limit: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let positions = projection.cloned().unwrap_or_else(|| (0..self.schema.fields().len()).collect());
-        let tests = filters.iter().filter_map(column_test).map(|(name, test)| Ok((self.schema.index_of(name)?, test)));
-        let tests = tests.collect::<Result<Vec<_>>>()?;
-        let transaction = self.transaction.upgrade().expect("scans are planned while their transaction is open");
-        let scanned = self.source.scan(&mut transaction.lock(), &positions, &tests).map_err(to_datafusion)?;
-        self.recorder.note_access(&self.source.path, |access| access.read += scanned.rows);
-        let (description, units) = (self.source.describe(&scanned), scanned.units);
-
-        let mut shares = vec![(0, Vec::new()); session.config().target_partitions().min(units.len()).max(1)];
-        for unit in units {
-            let (rows, share) = shares.iter_mut().min_by_key(|(rows, _)| *rows).expect("there is at least one");
-            *rows += unit.rows() as usize;
-            share.push(unit);
+        let schema = Arc::new(self.schema.project(&positions)?);
+        let request =
+            Request { path: self.path.clone(), table: self.schema.clone(), positions, filters: filters.into() };
+        let Planning { transaction, reader, recorder, reusable } = &self.planning;
+        let (mut shares, mut description) = (vec![Share::default()], String::new());
+        if reusable.is_none() {
+            let transaction = transaction.upgrade().expect("scans are planned while their transaction is open");
+            let scanned = request.scan(&self.source, &mut transaction.lock()).map_err(to_datafusion)?;
+            recorder.note_access(&self.source.path, |access| access.read += scanned.rows);
+            description = self.source.describe(&scanned);
+            shares = divide(scanned.units, session.config().target_partitions());
         }
         let properties = PlanProperties::new(
-            EquivalenceProperties::new(Arc::new(self.schema.project(&positions)?)),
+            EquivalenceProperties::new(schema),
             Partitioning::UnknownPartitioning(shares.len()),
             EmissionType::Incremental,
             Boundedness::Bounded,
         );
         let properties = Arc::new(properties.with_scheduling_type(SchedulingType::Cooperative));
-        Ok(Arc::new(TableScan { description, shares, reader: self.reader.clone(), properties }))
+        let (shares, is_reusable) = (Mutex::new(shares), reusable.is_some());
+        let scan =
+            Arc::new(TableScan { request, description, shares, is_reusable, reader: reader.clone(), properties });
+        reusable.iter().for_each(|scans| scans.lock().push(scan.clone()));
+        Ok(scan)
     }
 }
 
-struct TableScan {
+/// What a plan asks of a source.
+pub struct Request {
+    /// As the plan names it.
+    pub path: String,
+    table: SchemaRef,
+    positions: Vec<usize>,
+    filters: Vec<Expr>,
+}
+
+impl Request {
+    pub fn scan(&self, source: &Source, transaction: &mut Transaction) -> weir_types::Result<Scanned> {
+        let tests =
+            self.filters.iter().flat_map(column_tests).map(|(name, test)| Ok((self.table.index_of(name)?, test)));
+        source.scan(transaction, &self.positions, &tests.collect::<weir_types::Result<Vec<_>>>()?)
+    }
+}
+
+/// What one of DataFusion's partitions reads.
+#[derive(Clone, Default)]
+struct Share {
+    rows: usize,
+    units: Vec<Unit>,
+}
+
+fn divide(units: Vec<Unit>, most: usize) -> Vec<Share> {
+    let mut shares = vec![Share::default(); most.min(units.len()).max(1)];
+    for unit in units {
+        let share = shares.iter_mut().min_by_key(|share| share.rows).expect("there is at least one");
+        share.rows += unit.rows() as usize;
+        share.units.push(unit);
+    }
+    shares
+}
+
+pub struct TableScan {
+    pub request: Request,
     description: String,
-    /// For each of DataFusion's partitions, its number of rows and its units.
-    shares: Vec<(usize, Vec<Unit>)>,
+    shares: Mutex<Vec<Share>>,
+    is_reusable: bool,
     reader: Reader,
     properties: Arc<PlanProperties>,
+}
+
+impl TableScan {
+    /// The units for the next run of a plan for many runs.
+    pub fn give(&self, units: Vec<Unit>) {
+        *self.shares.lock() = divide(units, 1);
+    }
 }
 
 impl fmt::Debug for TableScan {
@@ -147,14 +195,22 @@ impl ExecutionPlan for TableScan {
 
     /// Exact row counts answer `COUNT(*)` without a read, and choose the smaller side of a join.
     fn statistics_from_inputs(&self, _: &[Arc<Statistics>], args: &StatisticsArgs) -> Result<Arc<Statistics>> {
-        let shares = args.partition().map_or(&self.shares[..], |partition| &self.shares[partition..=partition]);
-        let rows = shares.iter().map(|(rows, _)| rows).sum();
-        Ok(Arc::new(Statistics::new_unknown(&self.schema()).with_num_rows(Precision::Exact(rows))))
+        let all = self.shares.lock();
+        let shares = args.partition().map_or(&all[..], |partition| &all[partition..=partition]);
+        let rows = shares.iter().map(|share| share.rows).sum();
+        Ok(Arc::new(Statistics::new_unknown(&self.schema()).with_num_rows(match &self.request.filters[..] {
+            _ if self.is_reusable => Precision::Absent,
+            [] => Precision::Exact(rows),
+            _ => Precision::Inexact(rows),
+        })))
     }
 
     fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
         let (reader, schema, batch_rows) = (self.reader.clone(), self.schema(), context.session_config().batch_size());
-        let batches = self.shares[partition].1.clone().into_iter().flat_map(move |unit| unit.read(&reader));
+        // A plan that is kept must not keep a snapshot's files with it.
+        let units = &mut self.shares.lock()[partition].units;
+        let units = if self.is_reusable { std::mem::take(units) } else { units.clone() };
+        let batches = units.into_iter().flat_map(move |unit| unit.read(&reader));
         let pieces = batches.map(move |batch| cut(&batch.map_err(to_datafusion)?, &schema, batch_rows)).flatten_ok();
         Ok(Box::pin(cooperative(RecordBatchStreamAdapter::new(self.schema(), futures::stream::iter(pieces)))))
     }

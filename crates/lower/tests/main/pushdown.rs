@@ -5,7 +5,7 @@ use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::logical_expr::{LogicalPlan, utils::split_conjunction};
 use itertools::Itertools;
 use std::sync::Arc;
-use weir_lower::{Bindings, Direct, Test, column_test, session_state};
+use weir_lower::{Bindings, Direct, Test, column_tests, session_state};
 use weir_yql::{Catalog, Dialect, Statement};
 
 /// The tests that reach the scan, which must be the same on both paths.
@@ -38,7 +38,7 @@ fn tests(filter: &str) -> String {
     let plan = session_state(Arc::default(), 1).optimize(&database.plan(relation, &bindings).unwrap()).unwrap();
     let visit = |plan: &LogicalPlan| {
         if let LogicalPlan::Filter(filter) = plan {
-            let tests = split_conjunction(&filter.predicate).into_iter().filter_map(column_test);
+            let tests = split_conjunction(&filter.predicate).into_iter().flat_map(column_tests);
             planned.extend(tests.filter(|(name, _)| !name.starts_with('#')).map(|(name, test)| show(name, &test)));
         }
         Ok(TreeNodeRecursion::Continue)
