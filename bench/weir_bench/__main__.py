@@ -5,7 +5,7 @@ import shutil
 from collections.abc import Callable
 from pathlib import Path
 
-from . import export_jobs, jobs, language_jobs, stream_jobs, topic_jobs, transfer_jobs
+from . import export_jobs, jobs, language_jobs, search_jobs, stream_jobs, topic_jobs, transfer_jobs
 from .datasets import FORMATS
 from .jobs import Bench
 from .shapes import SHAPES
@@ -25,6 +25,10 @@ JOBS: dict[str, Callable[[Bench], None]] = {
     "topics": topic_jobs.topics,
     "transfers": transfer_jobs.transfers,
     "quiet-transfers": transfer_jobs.quiet_transfers,
+    "search": search_jobs.search,
+    "indexed-import": search_jobs.indexed_import,
+    "many-views": search_jobs.many_views,
+    "large-view": search_jobs.large_view,
 }
 PEERS: dict[str, Callable[[Path], System]] = {"clickhouse": ClickHouse, "duckdb": DuckDB}
 

@@ -9,8 +9,26 @@ from pathlib import Path
 MESSAGES = 1_000_000
 LINE_BYTES = 200
 
-WORDS = "alder birch cedar delta ember fjord grove heath inlet jetty knoll larch marsh north oxbow pond quay".split()
-COUNTRIES = "NO SE FI DK DE FR ES PT IT PL US CA BR JP IN AU".split()
+WORDS = [
+    "alder",
+    "birch",
+    "cedar",
+    "delta",
+    "ember",
+    "fjord",
+    "grove",
+    "heath",
+    "inlet",
+    "jetty",
+    "knoll",
+    "larch",
+    "marsh",
+    "north",
+    "oxbow",
+    "pond",
+    "quay",
+]
+COUNTRIES = ["NO", "SE", "FI", "DK", "DE", "FR", "ES", "PT", "IT", "PL", "US", "CA", "BR", "JP", "IN", "AU"]
 AGENTS = [
     f"Mozilla/5.0 ({system}) {browser}/{version}.0"
     for system in ("X11; Linux x86_64", "Windows NT 10.0; Win64; x64", "iPhone; CPU iPhone OS 17_5 like Mac OS X")

@@ -30,7 +30,7 @@ def redis(folder: Path) -> Iterator[str]:
     with closing(socket.create_server(("127.0.0.1", 0))) as free:
         port = free.getsockname()[1]
     folder.mkdir()
-    logged = "--appendonly yes --appendfsync no --auto-aof-rewrite-percentage 0".split()
+    logged = ["--appendonly", "yes", "--appendfsync", "no", "--auto-aof-rewrite-percentage", "0"]
     serve = ["redis-server", "--bind", "127.0.0.1", "--port", str(port), "--save", "", *logged]
     client = f"redis-cli -p {port}"
     with subprocess.Popen(serve, cwd=folder, stdout=subprocess.DEVNULL) as server:

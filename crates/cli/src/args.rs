@@ -73,6 +73,9 @@ pub enum Command {
     /// List and describe tables, topics and transfers
     #[command(subcommand)]
     Scheme(scheme::Scheme),
+    /// Find a text in every table and topic
+    #[command(after_help = "Example:\n  weir search 5550142 --limit 10")]
+    Search(crate::search::Search),
     /// Write and read messages, and manage topics and consumers
     #[command(subcommand)]
     Topic(Box<topic::Topic>),
@@ -147,6 +150,11 @@ pub enum Tools {
     /// Print the CREATE TABLE statement that fits a file
     #[command(after_help = "Example:\n  weir tools infer csv -p trips trips.csv")]
     Infer(Box<import::Infer>),
+    /// Add seeded, realistic sample rows to a table
+    #[command(after_help = "Example:\n  weir tools generate -p customers --rows 1000000")]
+    Generate(import::generate::Generate),
+    /// Rewrite the store, so that no file holds a row that was deleted or replaced
+    Compact,
     /// Write one snapshot of the database, or of a part of it, to a directory
     #[command(after_help = "Example:\n  weir tools dump -o backup")]
     Dump(dump::Dump),

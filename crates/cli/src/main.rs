@@ -18,6 +18,7 @@ mod query;
 mod read_flags;
 mod report;
 mod scheme;
+mod search;
 mod table_read;
 mod topic;
 
@@ -54,6 +55,9 @@ fn run(args: Args) -> Result<(), Failure> {
             database()?.run(&protocol::Command::DropTable { path }, &mut ()).map(drop)
         }
         Command::Scheme(scheme) => scheme.run(&database()?, args.global.assume_yes),
+        Command::Search(search) => search.run(&database()?),
+        Command::Tools(Tools::Generate(generate)) => generate.run(&database()?),
+        Command::Tools(Tools::Compact) => database()?.run(&protocol::Command::Compact, &mut ()).map(drop),
         Command::Topic(topic) => topic.run(&database()?, &args.global),
         Command::Transfer(transfer) => transfer.run(&database()?),
         Command::Import(import) => import.run(&database()?),

@@ -9,7 +9,9 @@ use clap::{Subcommand, ValueEnum};
 use itertools::Itertools;
 use serde_json::json;
 use std::io::IsTerminal;
-use weir_server::protocol::{Command, Entry, EntryKind, Outcome, PathDescription, TableDescription, TopicCommand};
+use weir_server::protocol::{
+    Command, Entry, EntryKind, Outcome, PathDescription, TableDescription, TopicCommand, ViewTableDescription,
+};
 
 #[derive(Subcommand)]
 pub enum Scheme {
@@ -184,6 +186,9 @@ impl Describe {
             (PathDescription::Topic(topic), Format::Json) => topic_json(topic).to_string(),
             (PathDescription::Transfer(transfer), Format::Pretty) => transfer_text(transfer),
             (PathDescription::Transfer(transfer), Format::Json) => transfer_json(transfer).to_string(),
+            (PathDescription::Table(table @ TableDescription { view: Some(view), .. }), Format::Pretty) => {
+                view_text(table, view)
+            }
             (PathDescription::Table(table), Format::Pretty) => self.table_text(table),
             (PathDescription::Table(table), Format::Json) => table_json(table).to_string(),
         }
@@ -220,6 +225,7 @@ impl Describe {
                 if index.cover.is_empty() { String::new() } else { format!(" COVER ({})", index.cover.join(", ")) };
             format!("{} GLOBAL{unique} ON ({}){cover}", index.name, index.columns.join(", "))
         });
+        section("Views", table.views.clone().unwrap_or_default());
         section("Indexes", indexes.collect());
         section(
             "Changefeeds",
@@ -251,17 +257,44 @@ impl Describe {
     }
 }
 
+fn view_text(table: &TableDescription, view: &ViewTableDescription) -> String {
+    let columns = table.columns.iter().zip(&view.fields).map(|(column, (field, policy))| {
+        [printable(&column.name), column.ty.to_string(), printable(field), policy.name().into()]
+    });
+    let partitions = view.partitions.iter().map(|(name, rows)| [printable(name), rows.to_string()]);
+    format!(
+        "<view table> {}\n\nPhysical table: {}\n\nColumns:\n{}\n\nPartitions:\n{}",
+        table.name,
+        view.physical_table,
+        boxed(["Name", "Type", "Field", "Policy"], columns),
+        boxed(["Name", "Rows"], partitions),
+    )
+}
+
 fn table_json(table: &TableDescription) -> serde_json::Value {
-    let columns = table.columns.iter().map(|column| {
+    let columns = table.columns.iter().enumerate().map(|(position, column)| {
+        let (field, policy) = table.view.as_ref().map(|view| view.fields[position].clone()).unzip();
         let mut fields = json!({"name": column.name, "type": column.ty.to_string()});
         let given = [
             ("default", json!(column.default)),
             ("family", json!(column.family)),
+            ("field", json!(field)),
+            ("policy", json!(policy.map(|policy| policy.name()))),
             ("serial", json!(column.is_serial.then_some(true))),
         ];
         given.into_iter().filter(|(_, value)| !value.is_null()).for_each(|(name, value)| fields[name] = value);
         fields
     });
+    if let Some(view) = &table.view {
+        let partitions = view.partitions.iter().map(|(name, rows)| json!({"name": name, "rows": rows}));
+        return json!({
+            "type": "view table",
+            "name": table.name,
+            "physical_table": view.physical_table,
+            "columns": columns.collect_vec(),
+            "partitions": partitions.collect_vec(),
+        });
+    }
     json!({
         "type": "table",
         "name": table.name,

@@ -10,6 +10,7 @@ mod restore;
 mod save;
 mod tables;
 mod topics;
+mod view_tables;
 
 pub use restore::restore;
 pub use save::dump;

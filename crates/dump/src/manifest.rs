@@ -49,7 +49,18 @@ pub struct Table {
     pub partitioning: Partitioning,
     pub settings: BTreeMap<String, String>,
     pub changefeeds: Vec<Changefeed>,
+    pub view: Option<ViewTable>,
     pub files: Vec<File>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ViewTable {
+    /// One outside the dumped directory counts from the database's root, and starts with `/`.
+    pub physical_table: String,
+    pub default_policy: String,
+    /// For each column but the partition, its field and its policy.
+    pub fields: Vec<(String, String)>,
 }
 
 /// A value is its text, or for String and Yson its bytes.

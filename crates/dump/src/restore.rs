@@ -2,7 +2,7 @@
 
 use crate::data::Source;
 use crate::manifest::{self, Manifest};
-use crate::{Context, DumpSummary, RestoreOptions, joined, relative, tables, topics};
+use crate::{Context, DumpSummary, RestoreOptions, joined, relative, tables, topics, view_tables};
 use std::collections::BTreeSet;
 use std::io::ErrorKind;
 use std::path::Path;
@@ -158,7 +158,11 @@ impl Restore<'_> {
         let path = self.placed(&saved.path);
         let Some(table) = self.transaction.table(&path) else {
             self.check_free(&path)?;
-            return Ok((tables::create(&mut self.transaction, saved, &path, self.options)?, true));
+            let created = match &saved.view {
+                Some(view) => view_tables::create(&mut self.transaction, saved, view, &self.root),
+                None => tables::create(&mut self.transaction, saved, &path, self.options),
+            };
+            return Ok((created?, true));
         };
         let is_read =
             |feed: &&manifest::Changefeed| self.manifest.transfers.iter().any(|it| it.source == feed.topic.path);

@@ -2,12 +2,12 @@
 
 use crate::data::Saver;
 use crate::manifest::{self, Manifest};
-use crate::{Context, DumpOptions, DumpSummary, joined, relative, tables, topics};
+use crate::{Context, DumpOptions, DumpSummary, joined, relative, tables, topics, view_tables};
 use regex::RegexSet;
 use std::sync::Arc;
 use weir_export::Staging;
-use weir_store::{Entry, Topic, Transaction, Transfer};
-use weir_types::{Result, error};
+use weir_store::{Entry, Table, Topic, Transaction, Transfer};
+use weir_types::{Result, bail, error};
 use weir_yql::normalize_path;
 
 /// `staging` is for a set of files. Others go on writing meanwhile, and the dump sees none of that.
@@ -21,6 +21,9 @@ pub fn dump(
     let exclude = RegexSet::new(&options.exclude).map_err(|cause| error!(BadRequest, "--exclude: {cause}"))?;
     let (root, entries) = match transaction.list(&path) {
         Some(entries) => (&*path, entries),
+        None if transaction.table(&path).is_some_and(|table| transaction.is_physical(table.id)) => {
+            bail!(Scheme, "`{path}` is a physical table; dump its views, or a directory that holds them")
+        }
         None => {
             let parent = path.rsplit_once('/').map_or("", |(parent, _)| parent);
             let found = transaction.list(parent).into_iter().flatten().find(|entry| path_of(parent, entry) == path);
@@ -34,10 +37,11 @@ pub fn dump(
         exclude,
         manifest: Manifest { root: root.into(), ..Manifest::default() },
         transfers: Vec::new(),
+        notes: Vec::new(),
     };
     walk.visit(root, entries)?;
-    let notes = walk.add_transfers()?;
-    let (manifest, durability) = (walk.manifest, walk.transaction.durability());
+    walk.add_transfers()?;
+    let (manifest, notes, durability) = (walk.manifest, walk.notes, walk.transaction.durability());
     let file = staging.create(manifest::NAME)?;
     file.write_at(0, manifest.to_json()?.as_bytes()).map_err(|error| staging.cannot_write(error))?;
     staging.sync()?;
@@ -55,6 +59,7 @@ struct Walk<'a> {
     manifest: Manifest,
     /// They wait until it is known what else the dump holds.
     transfers: Vec<Arc<Transfer>>,
+    notes: Vec<String>,
 }
 
 impl Walk<'_> {
@@ -68,8 +73,10 @@ impl Walk<'_> {
                     self.manifest.directories.push(path);
                     self.visit(&whole_path, self.transaction.list(&whole_path).unwrap_or_default())?;
                 }
+                Entry::Table(table) if self.transaction.is_physical(table.id) => self.check_views_of(&table),
                 Entry::Table(table) => {
                     let mut saved = tables::save(&mut self.saver, &mut self.transaction, &table, &path, self.options)?;
+                    saved.view = view_tables::save(&self.transaction, &table, &self.manifest.root);
                     for topic in self.transaction.changefeeds(table.id) {
                         if let Some((feed, path)) = topic.feed.as_ref().zip(self.included(&topic.path)) {
                             saved.changefeeds.push(topics::changefeed(feed, self.save_topic(&topic, &path)?));
@@ -91,13 +98,21 @@ impl Walk<'_> {
         relative(&self.manifest.root, path).filter(|_| !is_excluded).map(String::from)
     }
 
+    fn check_views_of(&mut self, physical: &Table) {
+        let views = self.transaction.views_of(physical.id).unwrap_or_default();
+        if let Some(view) = views.iter().find(|view| relative(&self.manifest.root, &view.table.path).is_none()) {
+            let (physical, view) = (&physical.path, &view.table.path);
+            self.notes
+                .push(format!("The dump lacks the rows that `{physical}` has in views outside it, such as `{view}`."));
+        }
+    }
+
     fn save_topic(&mut self, topic: &Topic, path: &str) -> Result<manifest::Topic> {
         topics::save(&mut self.saver, &self.transaction, topic, path, self.options.with_data)
     }
 
     /// A transfer's position means something only beside its source and its tables, so without them it is left out.
-    fn add_transfers(&mut self) -> Result<Vec<String>> {
-        let mut notes = Vec::new();
+    fn add_transfers(&mut self) -> Result<()> {
         for transfer in self.transaction.transfers() {
             let source = self.transaction.topic_by_id(transfer.source).expect("a transfer keeps its source");
             if self.transfers.iter().any(|found| found.id == transfer.id) {
@@ -107,7 +122,7 @@ impl Walk<'_> {
                         self.manifest.transfers.push(saved);
                         continue;
                     }
-                    Err(needed) => notes.push(format!(
+                    Err(needed) => self.notes.push(format!(
                         "Transfer `{}` is left out, because the dump does not hold `{needed}`.",
                         transfer.path
                     )),
@@ -119,7 +134,7 @@ impl Walk<'_> {
                 topic.consumers.retain(|consumer| !(transfer.owns_consumer && consumer.name == transfer.consumer));
             }
         }
-        Ok(notes)
+        Ok(())
     }
 }
 

@@ -21,7 +21,7 @@ const TTL_UNITS: [(&str, TtlUnit); 4] = [
     ("nanoseconds", TtlUnit::Nanoseconds),
 ];
 
-/// Without its changefeeds.
+/// Without its changefeeds, and as if it were no view table.
 pub fn save(
     saver: &mut Saver,
     transaction: &mut Transaction,
@@ -75,6 +75,7 @@ pub fn save(
         partitioning: manifest::Partitioning { by_size, by_load, size_mb, min_count, max_count, split_keys },
         settings: table.settings.clone(),
         changefeeds: Vec::new(),
+        view: None,
         files: if options.with_data {
             save_rows(saver, transaction, table, path, options.ordered)?
         } else {

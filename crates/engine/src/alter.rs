@@ -1,17 +1,50 @@
-//! The compiler's table definitions and alterations, in the store's terms.
+//! The compiler's definitions and alterations, in the store's terms.
 
-use crate::catalog::plain_spec;
+use crate::catalog::{existing_table, existing_topic, existing_transfer, plain_spec};
+use crate::scheme::is_under;
 use crate::transfers;
 use itertools::Itertools;
 use std::collections::BTreeMap;
 use weir_store::{Alteration as Stored, AutoPartitioning, InitialPartitions, Table, TableSpec, Transaction, TtlUnit};
 use weir_types::{Column, Result, bail};
-use weir_yql::{Alteration, CreateTable, Partitioning, Value};
+use weir_yql::{Alteration, CreateTable, Partitioning, Statement, Value};
 
 /// Among a table's settings, `FAMILY/name/` declares a family, and each of its own is `FAMILY/name/SETTING`.
 const FAMILY: &str = "FAMILY/";
 
-pub fn create_table(transaction: &mut Transaction, create: &CreateTable) -> Result<()> {
+/// Does what a statement does to the catalog.
+pub fn define(transaction: &mut Transaction, statement: &Statement) -> Result<()> {
+    match statement {
+        Statement::CreateTable(create) => create_table(transaction, create),
+        Statement::CreateViewTable { path, physical, default_policy, columns } => {
+            transaction.create_view_table(path, physical, *default_policy, columns).map(drop)
+        }
+        Statement::AlterTable { path, alterations } => {
+            let table = existing_table(transaction, path)?;
+            alter_table(transaction, table, alterations)
+        }
+        Statement::DropTable { path } => transaction.drop_table(existing_table(transaction, path)?.id),
+        Statement::CreateView { path, text } => transaction.create_view(path, text),
+        Statement::DropView { path } => transaction.drop_view(path),
+        Statement::CreateTopic { path, changes } => transaction.create_topic(path, changes).map(drop),
+        Statement::AlterTopic { path, changes } => {
+            transaction.alter_topic(existing_topic(transaction, path)?.id, changes).map(drop)
+        }
+        Statement::DropTopic { path } => transaction.drop_topic(existing_topic(transaction, path)?.id),
+        Statement::CreateTransfer { path, source, target, changes } => {
+            transfers::create(transaction, path, source, target, changes)
+        }
+        Statement::AlterTransfer { path, changes } => transfers::alter(transaction, path, changes),
+        Statement::DropTransfer { path } => transaction.drop_transfer(existing_transfer(transaction, path)?.id),
+        Statement::Select { .. }
+        | Statement::Write(_)
+        | Statement::Export(_)
+        | Statement::Commit
+        | Statement::Rollback => Ok(()),
+    }
+}
+
+fn create_table(transaction: &mut Transaction, create: &CreateTable) -> Result<()> {
     let split_keys = create.partitioning.split_keys.iter().map(|prefix| {
         prefix.iter().zip(&create.key).map(|(value, &at)| array_of(&create.columns[at], value)).collect()
     });
@@ -27,7 +60,7 @@ pub fn create_table(transaction: &mut Transaction, create: &CreateTable) -> Resu
     alter_table(transaction, table, &create.alterations)
 }
 
-pub fn alter_table(
+fn alter_table(
     transaction: &mut Transaction,
     mut table: std::sync::Arc<Table>,
     alterations: &[Alteration],
@@ -36,6 +69,7 @@ pub fn alter_table(
         match alteration {
             Alteration::AddChangefeed(spec) => drop(transaction.add_changefeed(table.id, spec)?),
             Alteration::DropChangefeed(name) => transaction.drop_changefeed(table.id, name)?,
+            Alteration::AddViewColumn(column) => table = transaction.add_view_column(table.id, column)?,
             _ => {
                 for stored in stored(&table, alteration.clone())? {
                     table = transaction.alter_table(table.id, &stored)?;
@@ -45,7 +79,7 @@ pub fn alter_table(
     }
     // This may be the fix that a transfer was waiting for.
     transfers::retry_stopped(transaction, |transfer| {
-        let is_routed = transfer.directory.as_ref().is_some_and(|directory| table.path.starts_with(directory));
+        let is_routed = transfer.directory.as_ref().is_some_and(|directory| is_under(&table.path, directory));
         is_routed || transfer.target == table.path || transfer.dead_letter_table.as_ref() == Some(&table.path)
     })
 }
@@ -73,7 +107,9 @@ fn stored(table: &Table, alteration: Alteration) -> Result<Vec<Stored>> {
         Alteration::Set(name, value) => Stored::SetSetting(name, Some(value)),
         Alteration::Reset(name) => reset(table, name)?,
         Alteration::Rename(path) => Stored::Rename(path),
-        Alteration::AddChangefeed(_) | Alteration::DropChangefeed(_) => unreachable!("a changefeed is a topic"),
+        Alteration::AddChangefeed(_) | Alteration::DropChangefeed(_) | Alteration::AddViewColumn(_) => {
+            unreachable!("these have calls of their own")
+        }
     }])
 }
 

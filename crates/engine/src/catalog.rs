@@ -1,25 +1,32 @@
 //! Between the store's tables, whose columns have ids, and the compiler's, whose columns have positions.
 
+use crate::query::Physical;
+use crate::scheme::physical_path;
 use crate::system_tables::SystemTable;
 use std::sync::Arc;
-use weir_store::{ColumnId, Table, TableSpec, Topic, Transaction, Transfer};
+use weir_store::{ColumnId, Store, Table, TableSpec, Topic, Transaction, Transfer};
 use weir_types::{Column, Error, Result, error};
-use weir_yql::TableSchema;
+use weir_yql::{Statement, TableKind, TableSchema};
 
 /// The tables that a transaction sees.
-pub struct Tables<'a>(pub &'a Transaction);
+pub struct Tables<'a>(pub &'a Transaction, pub &'a Store);
 
 impl weir_yql::Catalog for Tables<'_> {
     fn table(&self, path: &str) -> Option<Arc<TableSchema>> {
         let schema = if let Some(table) = self.0.table(path) {
-            let changefeeds = self.0.changefeeds(table.id).iter().map(|feed| feed.name().into()).collect();
-            TableSchema { changefeeds, ..schema_of(&table) }
+            schema_of(self.0, &table)
         } else if let Some(topic) = self.0.topic(path) {
             topic.feed.is_none().then(TableSchema::topic)?
         } else {
             TableSchema::system(SystemTable::at(path).filter(|_| self.0.view(path).is_none())?.columns())
         };
         Some(Arc::new(schema))
+    }
+
+    fn table_after(&self, path: &str, changes: &[Statement]) -> Result<Arc<TableSchema>> {
+        let mut trial = self.1.begin();
+        changes.iter().try_for_each(|change| crate::alter::define(&mut trial, change))?;
+        Ok(Arc::new(schema_of(&trial, &*existing_table(&trial, path)?)))
     }
 
     fn view(&self, path: &str) -> Option<String> {
@@ -84,8 +91,24 @@ pub fn key_positions(table: &Table) -> Vec<usize> {
     table.key.iter().filter_map(|&id| table.columns.iter().position(|column| column.id == id)).collect()
 }
 
-pub fn schema_of(table: &Table) -> TableSchema {
+/// Those that an input gives values for: of a view table, all but its partition.
+pub fn given_columns(transaction: &Transaction, table: &Table) -> Vec<Column> {
+    let mut columns = declared_columns(table);
+    columns.truncate(transaction.view_table(table.id).map_or(usize::MAX, |view| view.fields.len()));
+    columns
+}
+
+pub fn schema_of(transaction: &Transaction, table: &Table) -> TableSchema {
+    if let Some(physical) = Physical::of(transaction, table) {
+        return TableSchema { kind: TableKind::Physical, ..TableSchema::new(physical.columns, Vec::new()) };
+    }
+    if let Some(view) = transaction.view_table(table.id) {
+        let (policies, physical) = (view.fields.iter().map(|field| field.policy), physical_path(transaction, &view));
+        let schema = TableSchema::view_table(given_columns(transaction, table), policies.collect(), physical);
+        return TableSchema { default_policy: view.default_policy, ..schema };
+    }
     TableSchema {
+        changefeeds: transaction.changefeeds(table.id).iter().map(|feed| feed.name().into()).collect(),
         defaulted: table
             .columns
             .iter()

@@ -10,7 +10,8 @@ use serde::{Deserialize, Serialize};
 use std::num::NonZeroUsize;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use weir_formats::{Context, Input, Progress, ReadOptions, Rejected, Sink, Summary, Target};
-use weir_store::{KeyRange, Loader, Transaction, WriteMode};
+use weir_store::{KeyRange, Loader, Table, Transaction, WriteMode};
+use weir_types::view_table::DEFAULT_PARTITION;
 use weir_types::{Result, bail, error};
 use weir_yql::normalize_path;
 
@@ -23,6 +24,8 @@ pub struct ImportOptions {
     pub create: Option<Vec<String>>,
     /// Replaces the table's rows or, with `create`, the table.
     pub overwrite: bool,
+    /// Of a view table. It is then all that `overwrite` replaces.
+    pub partition: Option<String>,
     pub threads: Option<NonZeroUsize>,
 }
 
@@ -102,6 +105,25 @@ impl Session<'_> {
     }
 }
 
+/// Starts a load of a table, or of one partition of a view table.
+pub fn loader_for(
+    transaction: &Transaction,
+    table: &Table,
+    partition: Option<&str>,
+    mode: WriteMode,
+) -> Result<Loader> {
+    match (transaction.view_table(table.id), partition) {
+        (Some(_), partition) => transaction.partition_loader(table.id, partition.unwrap_or(DEFAULT_PARTITION)),
+        _ if transaction.is_physical(table.id) => {
+            bail!(Scheme, "`{}` is a physical table; load rows into one of its views", table.path)
+        }
+        (None, Some(_)) => {
+            bail!(BadRequest, "--partition is for a view table, and `{}` is an ordinary one", table.path)
+        }
+        (None, None) => transaction.loader(table.id, mode),
+    }
+}
+
 struct Import<'a> {
     session: &'a Session<'a>,
     path: String,
@@ -114,6 +136,8 @@ struct Import<'a> {
 /// The rows since the last commit.
 struct Load {
     loader: Loader,
+    /// The number of columns that the input is read into.
+    width: usize,
     rows: AtomicU64,
     /// Only a new table needs a transaction before the commit. One that stays open pins its snapshot.
     creating: Option<Transaction>,
@@ -122,11 +146,14 @@ struct Load {
 impl Import<'_> {
     fn start_on_existing(&self) -> Result<Target> {
         let transaction = self.session.engine.store.begin();
-        let table = catalog::existing_table(&transaction, &self.path)
-            .map_err(|error| error!(Scheme, "{error}; add --create to derive it from the input"))?;
-        let loader = transaction.loader(table.id, WriteMode::Upsert)?;
-        *self.load.write() = Some(Load { loader, rows: 0.into(), creating: None });
-        let (columns, key) = (catalog::declared_columns(&table), catalog::key_positions(&table));
+        let table =
+            catalog::existing_table(&transaction, &self.path).map_err(|error| match transaction.topic(&self.path) {
+                Some(_) => error!(Scheme, "{error}; write messages with `topic write`"),
+                None => error!(Scheme, "{error}; add --create to derive it from the input"),
+            })?;
+        let loader = loader_for(&transaction, &table, self.options.partition.as_deref(), WriteMode::Upsert)?;
+        let (columns, key) = (catalog::given_columns(&transaction, &table), catalog::key_positions(&table));
+        *self.load.write() = Some(Load { loader, width: columns.len(), rows: 0.into(), creating: None });
         let is_required =
             |at: &usize| (key.contains(at) || !columns[*at].ty.is_nullable()) && !table.columns[*at].has_default();
         let required = (0..columns.len()).filter(is_required).collect();
@@ -148,7 +175,7 @@ impl Import<'_> {
     }
 
     fn commit(&self) -> Result<()> {
-        let Some(Load { loader, rows, creating }) = self.load.write().take() else {
+        let Some(Load { loader, rows, creating, .. }) = self.load.write().take() else {
             bail!(BadRequest, "the input has no columns to make a table of");
         };
         self.observer.about_to_commit()?;
@@ -158,8 +185,10 @@ impl Import<'_> {
         if transaction.table(&self.path).is_none_or(|found| found.id != table) {
             bail!(Aborted, "table `{}` was dropped or renamed during the import", self.path);
         }
-        if self.options.overwrite && !is_new {
-            transaction.delete_range(table, KeyRange::all())?;
+        match (self.options.overwrite && !is_new, &self.options.partition) {
+            (true, Some(partition)) => transaction.clear_partition(table, partition)?,
+            (true, None) => transaction.delete_range(table, KeyRange::all())?,
+            (false, _) => {}
         }
         transaction.finish_load(loader)?;
         transaction.commit()?.wait()?;
@@ -177,19 +206,19 @@ impl Sink for Import<'_> {
         self.make_room(&mut transaction)?;
         let table = transaction.create_table(&catalog::plain_spec(&self.path, &target.columns, &target.required))?;
         let loader = transaction.loader(table.id, WriteMode::Upsert)?;
-        *self.load.write() = Some(Load { loader, rows: 0.into(), creating: Some(transaction) });
+        *self.load.write() =
+            Some(Load { loader, width: target.columns.len(), rows: 0.into(), creating: Some(transaction) });
         Ok(())
     }
 
     fn write(&self, ordinal: u64, columns: &[usize], batch: RecordBatch) -> Result<()> {
         let load = self.load.read();
-        let Load { loader, rows, .. } = load.as_ref().expect("the columns are named before any row");
+        let &Load { ref loader, ref rows, width, .. } = load.as_ref().expect("the columns are named before any row");
         rows.fetch_add(batch.num_rows() as u64, Relaxed);
         let table = loader.table();
-        let given = columns.partition_point(|&at| at < table.columns.len());
+        let given = columns.partition_point(|&at| at < width);
         let missing = columns.iter().zip(batch.columns()).skip(given);
-        let missing =
-            missing.map(|(at, flags)| (table.columns[at - table.columns.len()].id, flags.as_boolean().clone()));
+        let missing = missing.map(|(at, flags)| (table.columns[at - width].id, flags.as_boolean().clone()));
         let values = batch.project(&(0..given).collect::<Vec<_>>())?;
         loader.stage_with_gaps(ordinal, &column_ids(table, &columns[..given]), &values, missing.collect())
     }
@@ -203,14 +232,14 @@ impl Sink for Import<'_> {
     }
 
     fn checkpoint(&self) -> Result<()> {
-        let table = self.load.read().as_ref().map(|load| load.loader.table().clone());
+        let table = self.load.read().as_ref().map(|load| (load.loader.table().clone(), load.width));
         self.commit()?;
-        let table = table.expect("a load was just committed");
-        let loader = self.session.engine.store.begin().loader(table.id, WriteMode::Upsert)?;
+        let (table, width) = table.expect("a load was just committed");
+        let loader = loader_for(&self.session.begin(), &table, self.options.partition.as_deref(), WriteMode::Upsert)?;
         if loader.table().columns != table.columns {
             bail!(Aborted, "table `{}` was altered during the import", self.path);
         }
-        *self.load.write() = Some(Load { loader, rows: 0.into(), creating: None });
+        *self.load.write() = Some(Load { loader, width, rows: 0.into(), creating: None });
         Ok(())
     }
 }

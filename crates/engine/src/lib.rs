@@ -10,6 +10,7 @@ mod catalog;
 mod dump;
 mod engine;
 mod export;
+mod generate;
 mod import;
 mod memory;
 mod query;
@@ -25,11 +26,13 @@ pub use cancel::Cancel;
 use engine::threads;
 pub use engine::{Engine, STACK_BYTES, Session};
 pub use export::{ExportSource, ExportSummary, FileExport};
+pub use generate::GenerateOptions;
 pub use import::{ImportObserver, ImportOptions, InferOptions};
 pub use memory::{MIN_MEMORY_LIMIT_BYTES, default_memory_limit_bytes};
-pub use query::{Access, Mode, Outline, QueryOptions, Report, ResultSink, Rows, TableAccess, TableRange};
+pub use query::{Access, Mode, Outline, QueryOptions, Report, ResultSink, Rows, Search, TableAccess, TableRange};
 pub use scheme::{
     ColumnDescription, Entry, EntryKind, IndexDescription, PartitionDescription, PathDescription, TableDescription,
+    ViewTableDescription,
 };
 pub use transfers::{TransferDescription, TransferState};
 pub use weir_dump::{DumpOptions, DumpSummary, RestoreOptions};

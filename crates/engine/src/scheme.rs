@@ -1,15 +1,16 @@
 //! Listing, describing, creating and removing what the catalog holds.
 
-use crate::catalog::{existing_table, key_positions};
+use crate::catalog::{existing_table, given_columns, key_positions};
 use crate::topics::{TopicDescription, describe_topic};
-use crate::transfers::TransferDescription;
+use crate::transfers::{TransferDescription, describe_transfer};
 use crate::{Session, alter};
 use arrow::array::ArrayRef;
 use serde::{Deserialize, Serialize};
-use std::time::SystemTime;
-use weir_store::{ColumnId, Entry as Stored, Table, Transaction};
+use std::time::{Duration, SystemTime};
+use weir_store::{ColumnId, Entry as Stored, Table, Transaction, ViewTable};
 use weir_types::text::{Formatter, push_interval};
 use weir_types::topic::ChangefeedMode;
+use weir_types::view_table::Policy;
 use weir_types::{ErrorKind, Result, YqlType, error};
 use weir_yql::normalize_path;
 
@@ -52,6 +53,18 @@ pub struct TableDescription {
     /// Names and values, as in `WITH (...)`.
     pub settings: Vec<(String, String)>,
     pub partitions: Vec<PartitionDescription>,
+    pub view: Option<ViewTableDescription>,
+    /// Of a physical table, the paths of its views.
+    pub views: Option<Vec<String>>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct ViewTableDescription {
+    pub physical_table: String,
+    /// For each column, its field and policy.
+    pub fields: Vec<(String, Policy)>,
+    /// Names, and numbers of rows.
+    pub partitions: Vec<(String, u64)>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -97,7 +110,9 @@ impl Session<'_> {
                 Some(Stored::Table(table)) => PathDescription::Table(describe_table(transaction, &table)?),
                 Some(Stored::View(view)) => PathDescription::View { name, text: view.text.clone() },
                 Some(Stored::Topic(topic)) => PathDescription::Topic(describe_topic(transaction, &topic)?),
-                Some(Stored::Transfer(own)) => PathDescription::Transfer(self.describe_transfer(transaction, &own)?),
+                Some(Stored::Transfer(own)) => {
+                    PathDescription::Transfer(describe_transfer(&self.engine.transfers, transaction, &own)?)
+                }
                 _ => PathDescription::Directory { name, entries: children(transaction, &path, false)? },
             })
         })
@@ -109,6 +124,13 @@ impl Session<'_> {
 
     pub fn drop_view(&self, path: &str) -> Result<()> {
         self.change_catalog(path, Transaction::drop_view)
+    }
+
+    /// Rewrites the store so that no file holds a row that was deleted or replaced.
+    pub fn compact(&self) -> Result<()> {
+        /// A running query keeps the files that it reads.
+        const PATIENCE: Duration = Duration::from_secs(60);
+        self.engine.store.erase(PATIENCE, || self.cancel.check())
     }
 
     /// Creates its parents too. Whether it was missing.
@@ -179,8 +201,14 @@ fn object_at(transaction: &Transaction, path: &str) -> Option<Stored> {
 fn empty_directory(transaction: &mut Transaction, directory: &str) -> Result<()> {
     // A topic cannot go while a transfer reads it.
     for transfer in transaction.transfers() {
-        if directory.is_empty() || transfer.path.strip_prefix(directory).is_some_and(|rest| rest.starts_with('/')) {
+        if is_under(&transfer.path, directory) {
             transaction.drop_transfer(transfer.id)?;
+        }
+    }
+    // Nor can a physical table while it has views.
+    for table in transaction.tables().iter().filter(|table| is_under(&table.path, directory)) {
+        if transaction.view_table(table.id).is_some() {
+            transaction.drop_table(table.id)?;
         }
     }
     transaction.list(directory).into_iter().flatten().try_for_each(|child| match child {
@@ -193,6 +221,11 @@ fn empty_directory(transaction: &mut Transaction, directory: &str) -> Result<()>
             empty_directory(transaction, &path).and_then(|()| transaction.remove_directory(&path))
         }
     })
+}
+
+/// Whether the path is `root`, or inside it.
+pub fn is_under(path: &str, root: &str) -> bool {
+    root.is_empty() || path.strip_prefix(root).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
 }
 
 pub fn last_name(path: &str) -> &str {
@@ -245,7 +278,7 @@ pub fn partitions(transaction: &mut Transaction, table: &Table) -> Result<Vec<Pa
 }
 
 fn describe_table(transaction: &mut Transaction, table: &Table) -> Result<TableDescription> {
-    let columns = table.columns.iter().map(|column| {
+    let columns = table.columns.iter().take(given_columns(transaction, table).len()).map(|column| {
         let default = column.default_value()?.map(|value| value_text(&column.ty, &value)).transpose()?;
         let (name, ty, family) = (column.name.clone(), column.ty.clone(), column.family.clone());
         Ok(ColumnDescription { name, ty, family, default, is_serial: column.is_serial() })
@@ -281,5 +314,19 @@ fn describe_table(transaction: &mut Transaction, table: &Table) -> Result<TableD
         indexes: indexes.collect(),
         families: alter::families(table).into_iter().collect(),
         key: key_positions(table),
+        view: transaction.view_table(table.id).map(|view| describe_view(transaction, &view)).transpose()?,
+        views: transaction.views_of(table.id).map(|views| views.iter().map(|view| view.table.path.clone()).collect()),
+    })
+}
+
+pub fn physical_path(transaction: &Transaction, view: &ViewTable) -> String {
+    transaction.table_by_id(view.physical).map(|table| table.path.clone()).unwrap_or_default()
+}
+
+fn describe_view(transaction: &mut Transaction, view: &ViewTable) -> Result<ViewTableDescription> {
+    Ok(ViewTableDescription {
+        physical_table: physical_path(transaction, view),
+        fields: view.fields.iter().map(|field| (field.name.clone(), field.policy)).collect(),
+        partitions: transaction.view_partitions(view.table.id)?,
     })
 }

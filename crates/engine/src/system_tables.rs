@@ -1,8 +1,10 @@
 //! Read-only tables that show the database itself. Their rows are made when they are read.
 
-use crate::Session;
-use crate::scheme::partitions;
+use crate::catalog::{given_columns, key_positions, schema_of};
+use crate::query::{SEARCH_TABLE, search_columns};
+use crate::scheme::{partitions, physical_path};
 use crate::topics::describe_topic;
+use crate::transfers::{Scheduler, describe_transfer};
 use arrow::array::RecordBatch;
 use weir_store::Transaction;
 use weir_types::text::{Value, array_of};
@@ -14,7 +16,10 @@ pub enum SystemTable {
     Consumers,
     TopicPartitions,
     TablePartitions,
+    Columns,
     Functions,
+    /// Its rows are found by a scan of their own.
+    Search,
 }
 
 type Row = Vec<Option<Value<'static>>>;
@@ -28,11 +33,13 @@ fn number(number: impl Into<i128>) -> Option<Value<'static>> {
 }
 
 impl SystemTable {
-    pub const NAMED: [(&str, Self); 5] = [
+    pub const NAMED: [(&str, Self); 7] = [
         (".sys/transfers", Self::Transfers),
         (".sys/consumers", Self::Consumers),
         (".sys/topic_partitions", Self::TopicPartitions),
         (".sys/table_partitions", Self::TablePartitions),
+        (".sys/columns", Self::Columns),
+        (SEARCH_TABLE, Self::Search),
         ("user_functions", Self::Functions),
     ];
 
@@ -85,6 +92,17 @@ impl SystemTable {
                 ("row_count", Uint64),
                 ("bytes", Uint64),
             ],
+            Self::Search => return search_columns(),
+            Self::Columns => vec![
+                ("path", Utf8),
+                ("position", Uint32),
+                ("name", Utf8),
+                ("type", Utf8),
+                ("key", Uint32.nullable()),
+                ("field", Utf8.nullable()),
+                ("policy", Utf8.nullable()),
+                ("physical_table", Utf8.nullable()),
+            ],
             Self::Functions => {
                 vec![("function_name", Utf8), ("function_group", Utf8), ("signature", Utf8), ("summary", Utf8)]
             }
@@ -92,9 +110,12 @@ impl SystemTable {
         columns.into_iter().map(|(name, ty)| Column::new(name, ty)).collect()
     }
 
-    pub fn read(self, session: &Session<'_>, transaction: &mut Transaction) -> Result<RecordBatch> {
+    /// With a `path`, the rows about other objects may be left out.
+    pub fn read(self, scheduler: &Scheduler, transaction: &mut Transaction, path: Option<&str>) -> Result<RecordBatch> {
         let mut rows = match self {
-            Self::Transfers => transfers(session, transaction)?,
+            Self::Transfers => transfers(scheduler, transaction)?,
+            Self::Columns => columns(transaction, path),
+            Self::Search => Vec::new(),
             Self::Consumers => consumers(transaction)?,
             Self::TopicPartitions => topic_partitions(transaction)?,
             Self::TablePartitions => table_partitions(transaction)?,
@@ -110,10 +131,10 @@ impl SystemTable {
     }
 }
 
-fn transfers(session: &Session<'_>, transaction: &mut Transaction) -> Result<Vec<Row>> {
+fn transfers(scheduler: &Scheduler, transaction: &mut Transaction) -> Result<Vec<Row>> {
     let mut rows = Vec::new();
     for transfer in transaction.transfers() {
-        let own = session.describe_transfer(transaction, &transfer)?;
+        let own = describe_transfer(scheduler, transaction, &transfer)?;
         rows.push(vec![
             text(&transfer.path),
             text(format!("{:?}", own.state)),
@@ -177,4 +198,30 @@ fn table_partitions(transaction: &mut Transaction) -> Result<Vec<Row>> {
         }
     }
     Ok(rows)
+}
+
+fn columns(transaction: &Transaction, path: Option<&str>) -> Vec<Row> {
+    let mut rows = Vec::new();
+    for table in transaction.tables().iter().filter(|table| path.is_none_or(|path| path == table.path)) {
+        let (view, key) = (transaction.view_table(table.id), key_positions(table));
+        let physical_table = view.as_ref().map(|view| physical_path(transaction, view));
+        let columns = match transaction.views_of(table.id) {
+            Some(_) => schema_of(transaction, table).declared().to_vec(),
+            None => given_columns(transaction, table),
+        };
+        for (at, column) in columns.iter().enumerate() {
+            let field = view.as_ref().map(|view| &view.fields[at]);
+            rows.push(vec![
+                text(&table.path),
+                number(at as u32),
+                text(&column.name),
+                text(&column.ty),
+                key.iter().position(|&own| own == at).and_then(|place| number(place as u32)),
+                field.and_then(|field| text(&field.name)),
+                field.and_then(|field| text(field.policy.name())),
+                physical_table.as_ref().and_then(text),
+            ]);
+        }
+    }
+    rows
 }

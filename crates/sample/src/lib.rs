@@ -21,7 +21,7 @@ pub struct Generator {
     columns: Vec<Column>,
     /// For each column, if it must tell rows apart.
     counters: Vec<Option<Counter>>,
-    rows: u64,
+    rows: Range<u64>,
     seed: u64,
 }
 
@@ -39,18 +39,18 @@ impl Counter {
 }
 
 impl Generator {
-    /// `keys` are sets of columns, by position, in which no two rows may agree.
-    pub fn new(columns: Vec<Column>, keys: &[Vec<usize>], rows: u64, seed: u64) -> Result<Self> {
+    /// `keys` are sets of columns, by position, in which no two rows may agree. Those count by the rows' numbers.
+    pub fn new(columns: Vec<Column>, keys: &[Vec<usize>], rows: Range<u64>, seed: u64) -> Result<Self> {
         let mut counters = vec![None; columns.len()];
         for key in keys {
             let capacity = |at: &usize| numbers::capacity(columns[*at].ty.required());
-            let alone = key.iter().find(|at| capacity(at) >= rows);
+            let alone = key.iter().find(|at| capacity(at) >= rows.end);
             let mut step = 1u64;
             for at in alone.map_or(&key[..], std::slice::from_ref).iter().rev() {
                 counters[*at] = Some(Counter { step, base: capacity(at) });
                 step = step.saturating_mul(capacity(at));
             }
-            if step < rows {
+            if step < rows.end {
                 let names = key.iter().map(|&at| columns[at].name.as_str()).collect::<Vec<_>>().join(", ");
                 bail!(BadRequest, "({names}) must be unique, so there can be at most {step} sample rows");
             }
@@ -63,13 +63,13 @@ impl Generator {
     }
 
     pub fn chunks(&self) -> Range<u64> {
-        0..self.rows.div_ceil(self.chunk_rows())
+        0..(self.rows.end - self.rows.start).div_ceil(self.chunk_rows())
     }
 
     /// Chunks may be made in any order, on any thread.
     pub fn chunk(&self, number: u64) -> Result<RecordBatch> {
-        let first = number * self.chunk_rows();
-        let rows = first..self.rows.min(first + self.chunk_rows());
+        let first = self.rows.start + number * self.chunk_rows();
+        let rows = first..self.rows.end.min(first + self.chunk_rows());
         let arrays = (0..self.columns.len()).map(|at| self.column(at, rows.clone())).collect::<Result<_>>()?;
         Ok(RecordBatch::try_new(arrow_schema(&self.columns), arrays)?)
     }

@@ -5,7 +5,7 @@ use weir_types::{Column, YqlType};
 
 /// The text of each value, row by row.
 fn rows(columns: &[Column], keys: &[Vec<usize>], count: u64, seed: u64) -> Vec<Vec<String>> {
-    let generator = Generator::new(columns.to_vec(), keys, count, seed).unwrap();
+    let generator = Generator::new(columns.to_vec(), keys, 0..count, seed).unwrap();
     let mut rows = Vec::new();
     for batch in generator.chunks().map(|number| generator.chunk(number).unwrap()) {
         let formatters: Vec<_> = columns
@@ -50,7 +50,7 @@ fn keys_never_repeat() {
     }
     let small = [Column::new("a", YqlType::Bool), Column::new("b", YqlType::Uint8)];
     assert_eq!(rows(&small, &[vec![0, 1]], 510, 1).iter().collect::<HashSet<_>>().len(), 510);
-    let refusal = Generator::new(small.into(), &[vec![0, 1]], 511, 1).err().unwrap();
+    let refusal = Generator::new(small.into(), &[vec![0, 1]], 0..511, 1).err().unwrap();
     assert_eq!(refusal.message, "(a, b) must be unique, so there can be at most 510 sample rows");
 }
 

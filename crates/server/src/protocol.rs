@@ -11,8 +11,8 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use std::time::{Duration, SystemTime};
 pub use weir_engine::{
-    Access, Entry, EntryKind, ImportOptions, InferOptions, Mode, PathDescription, QueryOptions, Report,
-    TableDescription, TableRange, default_memory_limit_bytes,
+    Access, Entry, EntryKind, GenerateOptions, ImportOptions, InferOptions, Mode, PathDescription, QueryOptions,
+    Report, Search, TableDescription, TableRange, ViewTableDescription, default_memory_limit_bytes,
 };
 use weir_engine::{CallerContext, MIN_MEMORY_LIMIT_BYTES};
 use weir_formats::{OutputFormat, ParameterOptions, Summary};
@@ -125,6 +125,14 @@ pub enum Command {
         path: String,
         recursive: bool,
     },
+    Search {
+        search: Search,
+        limit: Option<usize>,
+        layout: HitLayout,
+        output: Output,
+    },
+    Generate(GenerateOptions),
+    Compact,
     Topic(TopicCommand),
     Export(Box<ExportCommand>),
     /// Cancel every running command, and exit.
@@ -142,6 +150,15 @@ pub struct Query {
     /// Where more parameters come from, if any are needed.
     pub input: Option<InputName>,
     pub output: Output,
+}
+
+/// How the hits of a search are written.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub enum HitLayout {
+    /// A line each, with the text around the match.
+    Excerpts { is_coloured: bool },
+    /// In the output's format.
+    Rows,
 }
 
 /// How results are written, and where.

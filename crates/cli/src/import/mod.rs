@@ -1,5 +1,6 @@
-//! `import file` and `tools infer`.
+//! `import file`, `tools infer` and `tools generate`.
 
+pub mod generate;
 mod progress;
 mod rejects;
 
@@ -53,6 +54,9 @@ pub struct ImportFile {
     /// Replace the table's rows, or with --create the table, in one step
     #[arg(long)]
     overwrite: bool,
+    /// The partition of a view table to load; --overwrite then replaces only that
+    #[arg(long, value_name = "NAME", conflicts_with = "create")]
+    partition: Option<String>,
     /// Leave out input columns that the table does not have
     #[arg(long, conflicts_with = "create")]
     ignore_unknown_columns: bool,
@@ -123,8 +127,14 @@ impl Import {
             inputs,
         };
         let create = flags.create.then_some(flags.primary_key);
-        let options =
-            ImportOptions { table: flags.path, read, create, overwrite: flags.overwrite, threads: flags.threads };
+        let options = ImportOptions {
+            table: flags.path,
+            read,
+            create,
+            overwrite: flags.overwrite,
+            partition: flags.partition,
+            threads: flags.threads,
+        };
         let outcome = database.run(&Command::Import { options, inputs: importer.inputs.names() }, &mut importer);
         let saved = importer.rejects.sync();
         if let Outcome::Imported(summary) = outcome? {

@@ -4,6 +4,7 @@ mod examples;
 mod export;
 mod pipes;
 mod sandbox;
+mod search;
 mod server;
 mod streams;
 mod topics;

@@ -2,13 +2,13 @@
 
 use super::relation::Run;
 use super::{ResultSink, Rows};
-use crate::catalog::{column_ids, declared_columns, existing_table, existing_topic, existing_transfer};
-use crate::{alter, transfers};
+use crate::alter;
+use crate::catalog::{column_ids, declared_columns, existing_table};
 use arrow::array::RecordBatch;
 use arrow::compute::concat_batches;
 use weir_store::{KeyRange, Table};
 use weir_types::Result;
-use weir_yql::{Statement, Step, Write, WriteMode};
+use weir_yql::{CreateTable, Statement, Step, Write, WriteMode};
 
 /// An UPDATE of more than one row in so many is quicker to run on whole rows than to complete by key.
 const ROWS_PER_COMPLETION: u64 = 32;
@@ -23,37 +23,15 @@ impl Run<'_> {
     pub fn statements(&self, statements: &[Statement], sink: &mut dyn ResultSink) -> Result<()> {
         statements.iter().try_for_each(|statement| {
             self.session.cancel.check()?;
-            let transaction = || self.transaction.lock();
-            let table = |path: &str| existing_table(&transaction(), path);
-            let topic = |path: &str| existing_topic(&transaction(), path);
             match statement {
                 Statement::Select { relation, columns } => sink.result_set(columns, self.rows(relation)?),
                 Statement::Write(write) => self.write(write, sink),
-                Statement::Commit | Statement::Rollback => Ok(()),
-                Statement::CreateTable(create) => {
-                    alter::create_table(&mut transaction(), create)?;
-                    create.rows.as_ref().map_or(Ok(()), |write| self.write(write, sink))
-                }
-                Statement::AlterTable { path, alterations } => {
-                    table(path).and_then(|table| alter::alter_table(&mut transaction(), table, alterations))
-                }
-                Statement::DropTable { path } => table(path).and_then(|table| transaction().drop_table(table.id)),
-                Statement::CreateView { path, text } => transaction().create_view(path, text),
-                Statement::DropView { path } => transaction().drop_view(path),
                 Statement::Export(export) => self.export(export, sink),
-                Statement::CreateTopic { path, changes } => transaction().create_topic(path, changes).map(drop),
-                Statement::AlterTopic { path, changes } => {
-                    topic(path).and_then(|topic| transaction().alter_topic(topic.id, changes)).map(drop)
+                Statement::CreateTable(CreateTable { rows: Some(write), .. }) => {
+                    alter::define(&mut self.transaction.lock(), statement)?;
+                    self.write(write, sink)
                 }
-                Statement::DropTopic { path } => topic(path).and_then(|topic| transaction().drop_topic(topic.id)),
-                Statement::CreateTransfer { path, source, target, changes } => {
-                    transfers::create(&mut transaction(), path, source, target, changes)
-                }
-                Statement::AlterTransfer { path, changes } => transfers::alter(&mut transaction(), path, changes),
-                Statement::DropTransfer { path } => {
-                    let transfer = existing_transfer(&transaction(), path)?;
-                    transaction().drop_transfer(transfer.id)
-                }
+                _ => alter::define(&mut self.transaction.lock(), statement),
             }
         })
     }

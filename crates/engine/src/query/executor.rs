@@ -5,6 +5,7 @@
 //! and its results are given; nothing after it takes effect.
 
 use super::held::{HeldResults, Holding};
+use super::planned::Plans;
 use super::read_ahead::for_each_delivery;
 use super::relation::{Run, Shortcut};
 use super::report::{Recorder, Report};
@@ -44,12 +45,13 @@ struct Compiled {
     catalog_version: Option<u64>,
     /// The script's first transactions, which had ended and were left out.
     skipped: usize,
+    plans: Plans,
 }
 
 impl Compiled {
-    fn new(text: &str, options: QueryOptions, transaction: &Transaction, skipped: usize) -> Result<Arc<Self>> {
+    fn new(text: &str, options: QueryOptions, tables: Tables<'_>, skipped: usize) -> Result<Arc<Self>> {
         let dialect = if options.legacy { Dialect::Legacy } else { Dialect::Query };
-        let script = weir_yql::compile_after(text, &Tables(transaction), dialect, skipped)?;
+        let script = weir_yql::compile_after(text, &tables, dialect, skipped)?;
         for statement in script.statements.iter().filter(|statement| !statement.ends_transaction()) {
             if let Statement::Export(export) = statement {
                 super::export::spec_of(export)?;
@@ -65,7 +67,7 @@ impl Compiled {
                 (Access::SchemaOnly, _) => {}
             }
         }
-        Ok(Arc::new(Self { script, catalog_version: transaction.catalog_version(), skipped }))
+        Ok(Arc::new(Self { script, catalog_version: tables.0.catalog_version(), skipped, plans: Plans::default() }))
     }
 
     /// The statements of the script's transaction with this number, with the COMMIT or ROLLBACK that ends it.
@@ -95,7 +97,7 @@ impl<'a> Executor<'a> {
         sink: &'a mut dyn ResultSink,
     ) -> Result<Self> {
         let recorder = Recorder::new(options.mode);
-        let compiled = Compiled::new(text, options, &session.engine.store.begin(), 0)?;
+        let compiled = Compiled::new(text, options, Tables(&session.begin(), &session.engine.store), 0)?;
         recorder.note_compiled();
         let held = HeldResults::new(&session.engine.temp_dir, sink.joins_result_sets());
         Ok(Self {
@@ -251,6 +253,7 @@ impl<'a> Executor<'a> {
             self.release()?;
         }
         let run = Run::new(self.session, transaction, bindings, &self.recorder).with_shortcuts(shortcuts, set);
+        let run = run.with_plans(&compiled.plans);
         if streams {
             return run.statements(statements, &mut Streamed { sink: self.sink, run: &run }).map(|()| false);
         }
@@ -267,7 +270,8 @@ impl<'a> Executor<'a> {
     fn begin(&mut self, number: usize) -> Result<Transaction> {
         let transaction = self.session.begin();
         if self.compiled.catalog_version != transaction.catalog_version() || self.compiled.skipped > number {
-            self.compiled = Compiled::new(self.text, self.options, &transaction, number)?;
+            self.compiled =
+                Compiled::new(self.text, self.options, Tables(&transaction, &self.session.engine.store), number)?;
         }
         Ok(transaction)
     }

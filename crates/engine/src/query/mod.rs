@@ -7,17 +7,22 @@ mod change;
 mod executor;
 mod export;
 mod held;
+mod physical;
 mod planned;
 mod read_ahead;
 mod relation;
 mod report;
 mod rows;
+mod search;
 mod source;
 mod table_range;
 mod table_scan;
 
+pub(crate) use physical::Physical;
 pub use report::{Report, TableAccess};
 pub use rows::Rows;
+pub use search::Search;
+pub(crate) use search::{SEARCH_TABLE, columns as search_columns};
 pub use table_range::TableRange;
 
 use crate::Session;

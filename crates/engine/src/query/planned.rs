@@ -80,7 +80,7 @@ impl Run<'_> {
     }
 
     fn source(&self, path: &str) -> Result<Source> {
-        Source::find(self.session, &mut self.transaction.lock(), path)
+        Source::find(self.session, &self.transaction.lock(), path)
     }
 
     fn start(&self, planner: &SessionState, logical: &LogicalPlan) -> Result<Batches> {

@@ -4,6 +4,7 @@
 //! So does a sort of a few rows. Everything else goes to DataFusion.
 
 use super::Mode;
+use super::planned::Plans;
 use super::report::Recorder;
 use super::rows::{Rows, Workers};
 use super::source::{Source, Unit};
@@ -32,6 +33,7 @@ pub struct Run<'a> {
     pub transaction: Arc<Mutex<Transaction>>,
     pub recorder: &'a Recorder,
     pub bindings: &'a Bindings,
+    pub plans: Option<&'a Plans>,
     shortcuts: &'a [Shortcut],
     set: usize,
 }
@@ -51,11 +53,23 @@ impl<'a> Run<'a> {
         bindings: &'a Bindings,
         recorder: &'a Recorder,
     ) -> Self {
-        Self { session, transaction: Arc::new(Mutex::new(transaction)), recorder, bindings, shortcuts: &[], set: 0 }
+        Self {
+            session,
+            transaction: Arc::new(Mutex::new(transaction)),
+            recorder,
+            bindings,
+            plans: None,
+            shortcuts: &[],
+            set: 0,
+        }
     }
 
     pub fn with_shortcuts(self, shortcuts: &'a [Shortcut], set: usize) -> Self {
         Self { shortcuts, set, ..self }
+    }
+
+    pub fn with_plans(self, plans: &'a Plans) -> Self {
+        Self { plans: Some(plans), ..self }
     }
 
     pub fn durability(&self) -> Durability {
@@ -110,7 +124,7 @@ impl<'a> Run<'a> {
             return Ok(Some(stream::once(async move { direct.evaluate(None) }).boxed()));
         };
         let mut transaction = self.transaction.lock();
-        let source = Source::find(self.session, &mut transaction, &scan.path)?;
+        let source = Source::find(self.session, &transaction, &scan.path)?;
         let scanned = source.scan(&mut transaction, &scan.columns, &scan.tests)?;
         if !direct.is_row_wise() && scanned.rows > FEW_ROWS {
             return Ok(None);

@@ -1,15 +1,19 @@
-//! What a query reads from: a table, a topic or a system table. A scan of any is a list of independent units.
+//! What a query reads from: a table of any kind, a topic or a system table. A scan of any is a list of independent units.
 
+use super::physical::{Composer, Physical};
+use super::search::{self, HitFinder};
 use crate::Session;
 use crate::catalog::{column_id, column_ids, scanned_table, schema_of};
 use crate::system_tables::SystemTable;
+use crate::transfers::Scheduler;
 use arrow::array::{ArrayRef, AsArray, RecordBatch};
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Int64Type, UInt64Type};
-use itertools::{Either, Itertools};
+use itertools::Itertools;
 use std::ops::Range;
 use std::sync::Arc;
 use weir_lower::Test;
+use weir_search::Needle;
 use weir_store::{Predicate, Reader, Scan, ScanUnit, Table, Topic, TopicScan, TopicUnit, Transaction, message_columns};
 use weir_types::topic::MessageField;
 use weir_types::{Column, Result};
@@ -25,13 +29,17 @@ pub struct Source {
 enum Kind {
     /// With the index that `VIEW` asked for.
     Table(Arc<Table>, Option<String>),
+    Physical(Physical),
     Topic(Arc<Topic>),
-    Rows(RecordBatch),
+    System(SystemTable, Arc<Scheduler>),
 }
 
 #[derive(Clone)]
 pub enum Unit {
     Table(ScanUnit),
+    /// Of a view, read as its physical table.
+    Composed(ScanUnit, Arc<Composer>),
+    Hits(Box<Unit>, Arc<HitFinder>),
     Topic(TopicUnit, Arc<[MessageField]>),
     Rows(RecordBatch),
 }
@@ -39,6 +47,7 @@ pub enum Unit {
 /// A planned scan. Its rows include all that pass its tests, and perhaps others.
 pub struct Scanned {
     pub units: Vec<Unit>,
+    /// At most this many, and exactly so if nothing was tested.
     pub rows: u64,
     index: Option<String>,
     /// Positions of the columns that it reads, and of those that it was pruned by.
@@ -47,20 +56,18 @@ pub struct Scanned {
 }
 
 impl Source {
-    pub fn find(session: &Session<'_>, transaction: &mut Transaction, path: &str) -> Result<Self> {
+    pub fn find(session: &Session<'_>, transaction: &Transaction, path: &str) -> Result<Self> {
         let missing = match scanned_table(transaction, path) {
             Ok((table, index)) => {
-                return Ok(Self {
-                    path: table.path.clone(),
-                    columns: schema_of(&table).columns,
-                    kind: Kind::Table(table, index),
-                });
+                let (path, columns) = (table.path.clone(), schema_of(transaction, &table).columns);
+                let kind = Physical::of(transaction, &table).map_or(Kind::Table(table, index), Kind::Physical);
+                return Ok(Self { path, columns, kind });
             }
             Err(missing) => missing,
         };
         let (columns, kind) = match (transaction.topic(path), SystemTable::at(path)) {
             (Some(topic), _) => (MessageField::ALL.map(MessageField::column).into(), Kind::Topic(topic)),
-            (_, Some(table)) => (table.columns(), Kind::Rows(table.read(session, transaction)?)),
+            (_, Some(table)) => (table.columns(), Kind::System(table, session.engine.transfers.clone())),
             _ => return Err(missing),
         };
         Ok(Self { path: path.into(), columns, kind })
@@ -72,7 +79,7 @@ impl Source {
         let units: Vec<_> = match &self.kind {
             Kind::Table(table, asked) => {
                 tested.extend(tests.iter().map(|(at, _)| at));
-                let predicates = tests.iter().map(|(at, test)| predicate(table, *at, test.clone())).collect();
+                let predicates = tests.iter().map(|(at, test)| predicate(table, *at, test.clone())).try_collect()?;
                 let scan = Scan { predicates, index: asked.clone(), ..Scan::of(column_ids(table, read)) };
                 let (units, used) = transaction.scan_naming_index(table.id, &scan)?;
                 index = used;
@@ -87,7 +94,20 @@ impl Source {
                 let units = transaction.topic_reader(topic.id)?.scan(&scan)?;
                 units.into_iter().map(|unit| Unit::Topic(unit, fields.clone())).collect()
             }
-            Kind::Rows(rows) => vec![Unit::Rows(rows.project(read)?)],
+            Kind::Physical(physical) => {
+                tested.extend(tests.iter().map(|(at, _)| at));
+                physical.scan(transaction, &self.columns, read, tests)?
+            }
+            Kind::System(SystemTable::Search, _) => search::scan(transaction, read, tests)?,
+            Kind::System(table, scheduler) => {
+                let path = tests.iter().find_map(|(at, test)| match test {
+                    Test::Compare(Comparison::Eq, path) if self.columns[*at].name == "path" => {
+                        Some(path.as_string_view().value(0))
+                    }
+                    _ => None,
+                });
+                vec![Unit::Rows(table.read(scheduler, transaction, path)?.project(read)?)]
+            }
         };
         Ok(Scanned { rows: units.iter().map(Unit::rows).sum(), units, index, read: read.into(), tested })
     }
@@ -111,31 +131,37 @@ impl From<ScanUnit> for Unit {
 impl Unit {
     pub fn rows(&self) -> u64 {
         match self {
-            Self::Table(unit) => unit.rows(),
+            Self::Table(unit) | Self::Composed(unit, _) => unit.rows(),
+            Self::Hits(unit, finder) => unit.rows() * finder.searched.len() as u64,
             Self::Topic(unit, _) => unit.rows(),
             Self::Rows(rows) => rows.num_rows() as u64,
         }
     }
 
-    pub fn read(self, reader: &Reader) -> impl Iterator<Item = Result<RecordBatch>> + use<> {
+    pub fn read(self, reader: &Reader) -> Box<dyn Iterator<Item = Result<RecordBatch>> + Send> {
         /// As in a segment's batches, so that what is computed from one stays in the processor's cache.
         const BATCH_ROWS: usize = 8192;
         let whole = match self {
-            Self::Table(unit) => return Either::Left(unit.read(reader)),
+            Self::Table(unit) => return Box::new(unit.read(reader)),
+            Self::Composed(unit, composer) => {
+                return Box::new(unit.read(reader).map(move |batch| composer.compose(&batch?)));
+            }
+            Self::Hits(unit, finder) => return Box::new(unit.read(reader).map(move |batch| finder.find(&batch?))),
             Self::Topic(unit, fields) => unit.read(reader).and_then(|batches| message_columns(&batches, &fields)),
             Self::Rows(rows) => Ok(rows),
         };
         let slices = |rows: RecordBatch| {
             (0..rows.num_rows()).step_by(BATCH_ROWS).map(move |at| rows.slice(at, BATCH_ROWS.min(rows.num_rows() - at)))
         };
-        Either::Right(std::iter::once(whole.map(slices)).flatten_ok())
+        Box::new(std::iter::once(whole.map(slices)).flatten_ok())
     }
 }
 
-fn predicate(table: &Table, position: usize, test: Test) -> Predicate {
+pub fn predicate(table: &Table, position: usize, test: Test) -> Result<Predicate> {
     use weir_store::Comparison as Stored;
     let column = column_id(table, position);
-    match test {
+    Ok(match test {
+        Test::Contains { text, ignore_case, .. } => Predicate::Contains(vec![column], Needle::new(&text, ignore_case)?),
         Test::In(values) => Predicate::In(column, values),
         Test::IsNull => Predicate::IsNull(column),
         Test::IsNotNull => Predicate::IsNotNull(column),
@@ -150,7 +176,7 @@ fn predicate(table: &Table, position: usize, test: Test) -> Predicate {
             };
             Predicate::Compare(column, comparison, value)
         }
-    }
+    })
 }
 
 /// Whether the test is one that a topic can be pruned by.

@@ -1,17 +1,18 @@
 //! Reading a range of a table's keys, with no query.
 
 use super::relation::limited;
+use super::source::Source;
 use super::{ResultSink, Rows};
 use crate::Session;
-use crate::catalog::{column_ids, declared_columns, existing_table, key_positions};
+use crate::catalog::{column_ids, declared_columns, existing_table, key_positions, schema_of};
 use futures::{StreamExt, stream};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use std::ops::Bound;
 use weir_formats::BinaryStrings;
 use weir_store::{KeyRange, Scan, ScanUnit, Table};
-use weir_types::{Result, bail, error};
-use weir_yql::normalize_path;
+use weir_types::{Result, bail};
+use weir_yql::{TableKind, normalize_path};
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -25,7 +26,7 @@ pub struct TableRange {
 }
 
 impl Session<'_> {
-    /// With no `names`, gives every column. A limit takes the first rows in key order.
+    /// With no `names`, gives the columns of `*`. A limit takes the first rows in key order.
     pub fn read_table(
         &self,
         range: &TableRange,
@@ -35,21 +36,19 @@ impl Session<'_> {
     ) -> Result<()> {
         let mut transaction = self.engine.store.begin();
         let table = existing_table(&transaction, &normalize_path("", &range.table)?)?;
-        let declared = declared_columns(&table);
-        let position = |name: &String| {
-            let unknown = || error!(Scheme, "table `{}` has no column `{name}`", table.path);
-            declared.iter().position(|column| column.name == *name).ok_or_else(unknown)
-        };
+        let schema = schema_of(&transaction, &table);
+        let declared = schema.declared();
+        let position = |name: &String| schema.readable(&table.path, name);
         if let Some(name) = names.iter().duplicates().next() {
             bail!(BadRequest, "--columns names `{name}` twice");
         }
-        let positions: Vec<_> = if names.is_empty() {
-            (0..declared.len()).collect()
-        } else {
-            names.iter().map(position).collect::<Result<_>>()?
-        };
+        let positions: Vec<_> =
+            if names.is_empty() { schema.shown() } else { names.iter().map(position).collect::<Result<_>>()? };
         let scan = Scan { range: range.keys(&table)?, ..Scan::of(column_ids(&table, &positions)) };
-        let batches = if ordered || range.limit.is_some() {
+        let batches = if schema.kind == TableKind::Physical {
+            let source = Source::find(self, &transaction, &table.path)?;
+            self.read_units(source.scan(&mut transaction, &positions, &[])?.units, Ok)
+        } else if ordered || range.limit.is_some() {
             stream::iter(transaction.scan_ordered(table.id, &scan)?).boxed()
         } else {
             self.read_units(transaction.scan(table.id, &scan)?, Ok)

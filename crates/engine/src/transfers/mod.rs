@@ -124,7 +124,7 @@ impl Session<'_> {
         }
         for (partition, &end) in (0..).zip(&*ends) {
             if reader.position(&transfer.consumer, partition)?.next < end {
-                let description = self.describe_transfer(transaction, &transfer)?;
+                let description = describe_transfer(&self.engine.transfers, transaction, &transfer)?;
                 return match (description.state, description.failure().unwrap_or_default()) {
                     (TransferState::Running, _) => Ok(false),
                     (TransferState::Paused, _) => Err(error!(Precondition, "transfer `{path}` is paused")),
@@ -136,36 +136,33 @@ impl Session<'_> {
         }
         Ok(true)
     }
+}
 
-    pub(crate) fn describe_transfer(
-        &self,
-        transaction: &mut Transaction,
-        transfer: &Transfer,
-    ) -> Result<TransferDescription> {
-        let (status, reader) = (transaction.transfer_status(transfer.id)?, transaction.topic_reader(transfer.source)?);
-        let lag = |partition| reader.position(&transfer.consumer, partition).map(|position| position.lag);
-        Ok(TransferDescription {
-            name: crate::scheme::last_name(&transfer.path).into(),
-            state: match (transfer.is_paused, &status.failure) {
-                (true, _) => TransferState::Paused,
-                (false, Some(_)) => TransferState::Error,
-                (false, None) => TransferState::Running,
-            },
-            source: reader.topic().path.clone(),
-            target: transfer.target.clone(),
-            consumer: transfer.consumer.clone(),
-            lambda: transfer.lambda.clone(),
-            batch_size_bytes: transfer.batch_size_bytes.unwrap_or(DEFAULT_BATCH_BYTES),
-            flush_interval: transfer.flush_interval,
-            directory: transfer.directory.clone(),
-            dead_letter_table: transfer.dead_letter_table.clone(),
-            dead_letters: status.dead_letters,
-            lag: (0..reader.topic().partitions).map(lag).sum::<Result<_>>()?,
-            stopped_at: status.failure.as_ref().and_then(|failure| failure.at),
-            error: status
-                .failure
-                .map(|failure| failure.message)
-                .or_else(|| self.engine.transfers.hindrance(transfer.id)),
-        })
-    }
+pub fn describe_transfer(
+    scheduler: &Scheduler,
+    transaction: &mut Transaction,
+    transfer: &Transfer,
+) -> Result<TransferDescription> {
+    let (status, reader) = (transaction.transfer_status(transfer.id)?, transaction.topic_reader(transfer.source)?);
+    let lag = |partition| reader.position(&transfer.consumer, partition).map(|position| position.lag);
+    Ok(TransferDescription {
+        name: crate::scheme::last_name(&transfer.path).into(),
+        state: match (transfer.is_paused, &status.failure) {
+            (true, _) => TransferState::Paused,
+            (false, Some(_)) => TransferState::Error,
+            (false, None) => TransferState::Running,
+        },
+        source: reader.topic().path.clone(),
+        target: transfer.target.clone(),
+        consumer: transfer.consumer.clone(),
+        lambda: transfer.lambda.clone(),
+        batch_size_bytes: transfer.batch_size_bytes.unwrap_or(DEFAULT_BATCH_BYTES),
+        flush_interval: transfer.flush_interval,
+        directory: transfer.directory.clone(),
+        dead_letter_table: transfer.dead_letter_table.clone(),
+        dead_letters: status.dead_letters,
+        lag: (0..reader.topic().partitions).map(lag).sum::<Result<_>>()?,
+        stopped_at: status.failure.as_ref().and_then(|failure| failure.at),
+        error: status.failure.map(|failure| failure.message).or_else(|| scheduler.hindrance(transfer.id)),
+    })
 }

@@ -4,6 +4,7 @@ use super::backlog::Chunk;
 use super::dead_letters;
 use crate::Cancel;
 use crate::catalog::{column_ids, existing_table, schema_of};
+use crate::scheme::is_under;
 use arrow::array::{BinaryViewArray, RecordBatch, UInt32Array};
 use arrow::compute::{concat_batches, take_record_batch};
 use itertools::Itertools;
@@ -44,7 +45,7 @@ pub struct Output {
 impl Program {
     pub fn new(transaction: &Transaction, transfer: &Transfer) -> Result<Self> {
         let target = existing_table(transaction, &transfer.target)?;
-        let compiled = Transform::compile(&transfer.lambda, &schema_of(&target));
+        let compiled = Transform::compile(&transfer.lambda, &schema_of(transaction, &target));
         // The position is in the lambda's own text, which is not the query at hand.
         let transform = compiled
             .map_err(|error| Error { position: None, ..error.context("the lambda no longer fits its table") })?;
@@ -133,7 +134,7 @@ impl Program {
         let directory = self.transfer.directory.as_deref().unwrap_or_default();
         let name = str::from_utf8(name).map_err(|_| error!(BadRequest, "`__ydb_table` is not UTF-8"))?;
         let path = normalize_path(directory, name)?;
-        if !directory.is_empty() && !path.strip_prefix(directory).is_some_and(|rest| rest.starts_with('/')) {
+        if !is_under(&path, directory) {
             bail!(Scheme, "`__ydb_table` names `{name}`, which is outside the transfer's DIRECTORY `{directory}`");
         }
         Ok((path != self.target.path).then_some(path))

@@ -1,6 +1,7 @@
 //! The server's end of `weir.Cli/Run`: a thin adapter from commands to a [`Session`].
 
 mod export;
+mod hits;
 mod inputs;
 mod link;
 mod results;
@@ -8,7 +9,7 @@ mod topics;
 
 use crate::codec::Tagged;
 use crate::lifecycle::{Admission, Lifecycle};
-use crate::protocol::{Command, MAX_MESSAGE_BYTES, Outcome, Progress, Query, RUN_PATH, Reply, Upload};
+use crate::protocol::{Command, HitLayout, MAX_MESSAGE_BYTES, Outcome, Progress, Query, RUN_PATH, Reply, Upload};
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use hyper::body::Incoming;
@@ -89,7 +90,7 @@ impl CliService {
 
     /// Runs a command on its own thread, reports its progress, and cancels it when there is cause.
     async fn supervise(&self, command: Command, caller: CallerContext, link: Arc<Link>) -> Result<Outcome> {
-        let reports_progress = matches!(command, Command::Import { .. } | Command::Export(_));
+        let reports_progress = matches!(command, Command::Import { .. } | Command::Export(_) | Command::Generate(_));
         let mut work = tokio::task::spawn_blocking({
             let (engine, link) = (self.engine.clone(), link.clone());
             move || {
@@ -146,6 +147,19 @@ fn run(session: &Session<'_>, command: Command, link: &Arc<Link>) -> Result<Outc
         Command::RemoveDirectory { path, recursive } => {
             session.remove_directory(&path, recursive).map(|()| Outcome::Finished)?
         }
+        Command::Search { search, limit, layout, output } => {
+            match layout {
+                HitLayout::Rows => session.search(&search, limit, &mut Printer::new(output, link))?,
+                HitLayout::Excerpts { is_coloured } => session.search(
+                    &search,
+                    limit,
+                    &mut hits::Excerpts::new(search.needle()?, is_coloured, output, link),
+                )?,
+            }
+            Outcome::Finished
+        }
+        Command::Generate(options) => session.generate(&options, &link.progress).map(|()| Outcome::Finished)?,
+        Command::Compact => session.compact().map(|()| Outcome::Finished)?,
         Command::Topic(command) => topics::run(session, command, link)?,
         Command::Export(command) => Outcome::Export(export::run(session, *command, link)?),
         Command::Stop | Command::MakeWay => unreachable!("these concern the server, and never reach a session"),
