@@ -22,6 +22,11 @@ FUNCTIONS = {
     "regular expression": ("if(title regexp 'b[aeiou]+s [a-z]+t', 1, 0)", "match(title, 'b[aeiou]+s [a-z]+t')"),
     "JSON number": ("JSON_VALUE(doc, '$.score' RETURNING Int64)", "JSONExtractInt(doc, 'score')"),
     "JSON text": ("length(JSON_VALUE(doc, '$.by.name'))", "length(JSONExtractString(doc, 'by', 'name'))"),
+    "three JSON fields": (
+        "JSON_VALUE(doc, '$.score' RETURNING Int64) + JSON_VALUE(doc, '$.by.id' RETURNING Int64)"
+        " + length(JSON_VALUE(doc, '$.title'))",
+        "JSONExtractInt(doc, 'score') + JSONExtractInt(doc, 'by', 'id') + length(JSONExtractString(doc, 'title'))",
+    ),
     "date part": ("DateTime::GetMonth(posted)", "toMonth(posted)"),
     "start of week": (
         "DateTime::ToSeconds(DateTime::MakeDatetime(DateTime::StartOfWeek(posted)))",

@@ -222,12 +222,14 @@ impl Node {
     }
 }
 
+/// What a call reads, and the addresses of those of its arguments that are calls too.
+type CallKey = (Vec<Slot>, Vec<usize>);
+
 pub struct Compiler<'b> {
     bindings: &'b Bindings,
     /// Each with whether it [reads the run](Self::reads_run).
     shared: HashMap<VariableId, (Arc<Node>, bool)>,
-    /// The calls compiled so far, by what their arguments read and by the addresses of those that are calls too.
-    calls: HashMap<(Vec<Slot>, Vec<usize>), Vec<Arc<Node>>>,
+    calls: HashMap<CallKey, Vec<Arc<Node>>>,
     pub subqueries: Vec<Relation>,
     /// The parameters that are columns, and not constants.
     varying: Vec<usize>,

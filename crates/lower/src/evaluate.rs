@@ -117,6 +117,10 @@ impl Node {
         limits::with_stack(|| match &self.kind {
             Kind::Let { variable, value, body } => {
                 let mut inner = frame.narrowed(&body.slots)?;
+                // A random value is another each time that it is drawn, and so is all that follows from it.
+                if value.is_fragile {
+                    inner.known = Arc::default();
+                }
                 inner.values.insert(*variable, value.evaluate(frame)?);
                 body.evaluate(&inner)
             }

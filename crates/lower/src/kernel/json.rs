@@ -100,7 +100,10 @@ fn select(
         let document = walk.documents.get(row)?;
         found.clear();
         let searched = match cursor.member(row) {
-            Some(Member::Node { node, .. }) => Ok(found.push(node.bytes().into())),
+            Some(Member::Node { node, .. }) => {
+                found.push(node.bytes().into());
+                Ok(())
+            }
             Some(Member::Absent) if !path.is_strict => Ok(()),
             _ => evaluate(path, document.trim_ascii(), variables.get(row).unwrap_or_default(), &mut found),
         };

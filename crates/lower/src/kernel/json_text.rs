@@ -15,21 +15,24 @@ pub fn kind(node: &[u8]) -> u8 {
 }
 
 /// The length of the string that `text` starts with, quotes included.
-#[inline]
+#[inline(always)]
 fn string_length(text: &[u8]) -> usize {
     let mut at = 1;
     loop {
         let Some(rest) = text.get(at..).filter(|rest| !rest.is_empty()) else { return text.len() };
         let bytes = padded(rest);
-        match matches(bytes, b'"') | matches(bytes, b'\\') {
+        let quotes = matches(bytes, b'"');
+        match quotes | matches(bytes, b'\\') {
             0 => at += 16,
-            found if bytes[found.trailing_zeros() as usize] == b'"' => return at + found.trailing_zeros() as usize + 1,
+            found if quotes.trailing_zeros() == found.trailing_zeros() => {
+                return at + found.trailing_zeros() as usize + 1;
+            }
             found => at += found.trailing_zeros() as usize + 2,
         }
     }
 }
 
-#[inline]
+#[inline(always)]
 fn node_length(text: &[u8]) -> usize {
     match text.first() {
         Some(b'"') => string_length(text),
@@ -46,7 +49,15 @@ fn node_length(text: &[u8]) -> usize {
             }
             at
         }
-        _ => text.iter().position(|byte| matches!(byte, b',' | b']' | b'}' | ..=b' ')).unwrap_or(text.len()),
+        _ => {
+            let block = padded(text);
+            let ends = matches(block, b',') | matches(block, b'}') | matches(block, b']');
+            let end = match ends {
+                0 => text.iter().position(|byte| matches!(byte, b',' | b']' | b'}')).unwrap_or(text.len()),
+                _ => ends.trailing_zeros() as usize,
+            };
+            text[..end].trim_ascii_end().len()
+        }
     }
 }
 

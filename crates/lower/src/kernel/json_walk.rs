@@ -106,7 +106,8 @@ impl<'t> Plain<'t> for Scalars<'t> {
 
 #[inline]
 fn follow<'t>(document: Text<'t>, steps: &[Step]) -> Option<Member<'t>> {
-    let mut rest = document.bytes().trim_ascii();
+    // A container ends by itself, so the bytes after it do no harm, and they let its end be read in whole blocks.
+    let mut rest = if steps.is_empty() { document.bytes().trim_ascii() } else { document.rest.trim_ascii_start() };
     for step in steps {
         let next = match (step, kind(rest)) {
             (Step::Name(name), b'{') => json::from_member(rest, name),

@@ -150,4 +150,7 @@ fn a_repeated_value_is_right_in_branches_and_lambdas() {
         ListSum(ListMap(ListFromRange(0u, LEN(s)), ($n) -> (LEN(s || s) + $n - $n))) ?? 0, LEN(s) * LEN(s) * 2, \
         ListFold([1u, 2u], 0u, ($n, $sum) -> ($sum + $n * LEN(s) + $n * LEN(s))), LEN(s) * 6";
     assert_pairs(list, &texts(50, 5, &["a"]));
+    let twice = "(($x) -> { $r = RandomNumber($x); RETURN $r + 1 - ($r + 1) + ($r + 1) - $r })(s)";
+    let list = format!("(($one) -> (Unwrap($one) + Unwrap($one)))(Ensure(Just({twice}), true)), 2");
+    assert_pairs(&list, &texts(5, 5, &["a"]));
 }
