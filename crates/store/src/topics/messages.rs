@@ -16,6 +16,8 @@ use weir_types::{Result, bail, error};
 
 const CODECS: [Codec; 3] = [Codec::Raw, Codec::Gzip, Codec::Zstd];
 const ZSTD_LEVEL: i32 = 1;
+/// What an attribute costs in memory besides its name and value.
+const ATTRIBUTE_OVERHEAD_BYTES: usize = 64;
 
 /// A message's metadata. No two names are the same.
 pub type Attributes = Vec<(String, Vec<u8>)>;
@@ -168,6 +170,16 @@ impl Messages {
         (self.starts[self.len()] - self.starts[0]) as usize
     }
 
+    /// That, and the memory of their attributes.
+    pub(crate) fn plain_bytes(&self) -> usize {
+        self.bytes()
+            + self.attributes.as_ref().map_or(0, |_| (0..self.len()).map(|index| self.attribute_bytes(index)).sum())
+    }
+
+    fn attribute_bytes(&self, index: usize) -> usize {
+        self.attributes(index).iter().map(|(name, value)| name.len() + value.len() + ATTRIBUTE_OVERHEAD_BYTES).sum()
+    }
+
     /// The start of each body in [`Self::lines`], and its length.
     pub(crate) fn spans(&self) -> impl Iterator<Item = (u32, u32)> {
         self.starts.windows(2).map(|pair| (pair[0] - self.starts[0], pair[1] - pair[0] - 1))
@@ -181,9 +193,16 @@ impl Messages {
         self.seq_nos.as_deref()
     }
 
-    /// How many messages, from the first on, take at most `bytes`.
+    /// How many messages, from the first on, take at most `bytes` with their attributes.
     pub(crate) fn fitting(&self, bytes: usize) -> usize {
-        self.starts[1..].partition_point(|end| (end - self.starts[0]) as usize <= bytes)
+        if self.attributes.is_none() {
+            return self.starts[1..].partition_point(|end| (end - self.starts[0]) as usize <= bytes);
+        }
+        let totals = (0..self.len()).scan(0, |total, index| {
+            *total += self.body(index).len() + 1 + self.attribute_bytes(index);
+            Some(*total)
+        });
+        totals.take_while(|&total| total <= bytes).count()
     }
 
     /// Runs of at most `bytes`, or else of one message.

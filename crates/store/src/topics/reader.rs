@@ -96,7 +96,7 @@ impl TopicReader {
             let taken = batches.len();
             let has_room = self.shared.reader.visit_block(partition, block, &offsets, |batch| {
                 let count = batch.messages.fitting(room).max(usize::from(batches.is_empty()));
-                room = room.saturating_sub(batch.messages.bytes());
+                room = room.saturating_sub(batch.messages.plain_bytes());
                 batches.extend((count > 0).then(|| batch.slice(0..count)));
                 room > 0
             });

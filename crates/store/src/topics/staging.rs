@@ -35,7 +35,7 @@ impl Shared {
 
     /// The pieces of each. They share a file, if they need one.
     pub fn stage_together(&self, all: &[Messages], codec: Codec) -> Result<Vec<Vec<Piece>>> {
-        let is_large = all.iter().map(Messages::bytes).sum::<usize>() >= self.options.segment_bytes / 32;
+        let is_large = all.iter().map(Messages::plain_bytes).sum::<usize>() >= self.options.segment_bytes / 32;
         let mut file = is_large.then(|| FileWriter::create(self)).transpose()?;
         let mut piece = |messages: Messages| {
             let [head, rest] = messages.encode(codec)?;
@@ -43,7 +43,7 @@ impl Shared {
                 Some(file) => file.write(&[&head, &rest])?,
                 None => Place::Log([head, rest].concat().into()),
             };
-            Ok(Piece { count: messages.len() as u64, plain_bytes: messages.bytes() as u64, place })
+            Ok(Piece { count: messages.len() as u64, plain_bytes: messages.plain_bytes() as u64, place })
         };
         let pieces = all.iter().map(|messages| messages.chunks(self.block_bytes()).map(&mut piece).collect());
         let pieces = pieces.collect::<Result<_>>()?;
@@ -59,7 +59,7 @@ impl Shared {
                 let first_seq_no = stamp.first_seq_no + (offset - first_offset);
                 let (stamp, count) = (Stamp { first_seq_no, ..stamp.clone() }, messages.len() as u64);
                 let stored = &messages.encode(topic.own_codec())?.concat();
-                packer.push(&Record { offset, count, write_time, stamp, stored }, messages.bytes() as u64)?;
+                packer.push(&Record { offset, count, write_time, stamp, stored }, messages.plain_bytes() as u64)?;
                 offset += count;
             }
         }

@@ -336,3 +336,13 @@ fn concurrent_producers_lose_nothing_and_each_keeps_its_order() {
         assert_eq!(texts(&own), numbered(0..count));
     }
 }
+
+#[test]
+fn attributes_count_towards_the_size_of_a_block_and_of_a_read() {
+    let db = Db::with_topic(Options { segment_bytes: 1 << 20, ..tiny() }, &[]);
+    let heavy = messages(&["m"; 200]).with_attributes(vec![vec![("k".into(), vec![b'x'; 1000])]; 200]).unwrap();
+    db.append(by("p"), &heavy).unwrap();
+    assert_eq!(texts(&db.reader("q").read(0, 0, 5500).unwrap()).len(), 5);
+    let units = db.reader("q").scan(&TopicScan::default()).unwrap();
+    assert_eq!((topic_files(&db.disk).len(), units.len()), (1, 2));
+}
