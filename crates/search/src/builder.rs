@@ -1,6 +1,6 @@
 //! Builds a segment's substring index, a column at a time.
 
-use crate::grams::{self, BITS_PER_MASK, BREAK, Tail};
+use crate::grams::{self, BITS_PER_MASK, BREAK, Hash, LONG_BYTES};
 use crate::index::{ColumnIndex, SubstringIndex, VERSION, joined};
 use crate::matching::INLINE_BYTES;
 use arrow::array::{Array, ByteView};
@@ -21,6 +21,8 @@ const NUMERIC_SHARE: usize = 8;
 const NUMERIC_BITS: (usize, usize) = (12, 8);
 const TEXT_BITS: (usize, usize) = (8, 3);
 const MAX_WORDS: usize = 1 << 20;
+/// Text is hashed this much at a time, which keeps the hashes in the nearest cache too.
+const HASHED_BYTES: usize = 1024;
 const RECENT_VALUES: usize = 256;
 
 /// Whether each pair of bytes has occurred.
@@ -31,13 +33,14 @@ pub struct IndexBuilder {
     filters: Vec<u8>,
     pairs: Box<Pairs>,
     text: Vec<u8>,
+    hashes: Vec<Hash>,
     filter: Vec<u64>,
 }
 
 impl Default for IndexBuilder {
     fn default() -> Self {
-        let (index, filters, text, filter) = Default::default();
-        Self { index, filters, pairs: Box::new([0; _]), text, filter }
+        let (index, filters, text, hashes, filter) = Default::default();
+        Self { index, filters, pairs: Box::new([0; _]), text, hashes, filter }
     }
 }
 
@@ -60,10 +63,13 @@ impl IndexBuilder {
 
         let (offset, slice_bytes) = (self.filters.len(), granules.len() * size_of::<u64>());
         self.filters.resize(offset + words * slice_bytes, 0);
-        let mut most_digits = 0;
+        let mut has_long_grams = false;
         for (at, (_, rows)) in granules.iter().enumerate() {
             values.print(rows.clone(), &mut self.text);
-            most_digits = self.fill(words, is_numeric).max(most_digits);
+            has_long_grams |= self.fill(words, is_numeric);
+            for pair in self.text.array_windows() {
+                self.pairs[usize::from(u16::from_le_bytes(*pair))] = 1;
+            }
             for (slice, word) in self.filters[offset..].chunks_exact_mut(slice_bytes).zip(&self.filter) {
                 slice.as_chunks_mut().0[at] = word.to_le_bytes();
             }
@@ -74,7 +80,7 @@ impl IndexBuilder {
             number,
             bytes,
             pairs,
-            most_digits,
+            has_long_grams,
             is_numeric,
             granule_rows: granule_rows as u32,
             granules: numbers.map(|number| number..number + 1).coalesce(joined).collect(),
@@ -92,7 +98,11 @@ impl IndexBuilder {
 
     /// The words that a filter needs and whether the column is numeric, going by the text of one granule.
     fn measure(&mut self, average_bytes: usize) -> (usize, bool) {
-        let is_numeric = grams::tails(&self.text).filter_map(Tail::long).count() * NUMERIC_SHARE >= self.text.len();
+        let count = |part| {
+            self.hashes.clear();
+            grams::hash_long(part, &mut self.hashes)
+        };
+        let is_numeric = self.text.chunks(HASHED_BYTES).map(count).sum::<usize>() * NUMERIC_SHARE >= self.text.len();
         self.fill(self.text.len().div_ceil(8).min(MAX_WORDS), is_numeric);
         let bits = (self.filter.len() * 64) as f64;
         let clear: usize = self.filter.iter().map(|word| word.count_zeros() as usize).sum();
@@ -101,45 +111,37 @@ impl IndexBuilder {
         ((distinct as usize * per_gram).min(average_bytes * per_byte).div_ceil(64).clamp(1, MAX_WORDS), is_numeric)
     }
 
-    /// Makes the filter of the text and notes its pairs. Gives its longest run of digits.
-    fn fill(&mut self, words: usize, is_numeric: bool) -> u32 {
+    /// Makes the filter of the text. Whether that has a long gram.
+    fn fill(&mut self, words: usize, is_numeric: bool) -> bool {
         self.filter.clear();
         self.filter.resize(words, 0);
-        match is_numeric {
-            true => fill::<true>(&self.text, &mut self.filter, &mut self.pairs),
-            false => fill::<false>(&self.text, &mut self.filter, &mut self.pairs),
+        let (filter, mut long_grams) = (&mut self.filter[..], 0);
+        for start in (0..self.text.len()).step_by(HASHED_BYTES) {
+            let part = &self.text[start..self.text.len().min(start + HASHED_BYTES + LONG_BYTES)];
+            self.hashes.clear();
+            grams::hash_short(part, is_numeric, &mut self.hashes);
+            if !self.hashes.iter().fold(false, |any, hash| any | hash.is_gram()) {
+                self.hashes.clear();
+            }
+            long_grams += grams::hash_long(part, &mut self.hashes);
+            for (word, mask) in self.hashes.iter().map(|hash| hash.place(words)) {
+                filter[word] |= mask;
+            }
         }
+        long_grams > 0
     }
 
     fn take_pairs(&mut self) -> (Vec<u8>, Vec<u8>) {
-        // Every byte of a text is followed by another, if only by a break.
-        let followers = self.pairs.as_chunks_mut::<256>().0;
-        let bytes = (BREAK + 1..=u8::MAX).filter(|&byte| followers[usize::from(byte)] != [0; 256]).collect_vec();
+        // Every byte of a text comes after another, if only after a break.
+        let before = self.pairs.as_chunks_mut::<256>().0;
+        let bytes = (BREAK + 1..=u8::MAX).filter(|&byte| before[usize::from(byte)] != [0; 256]).collect_vec();
         let mut pairs = vec![0; bytes.len().pow(2).div_ceil(8)];
         for (pair, (&first, &second)) in bytes.iter().cartesian_product(&bytes).enumerate() {
-            pairs[pair / 8] |= followers[usize::from(first)][usize::from(second)] << (pair % 8);
+            pairs[pair / 8] |= before[usize::from(second)][usize::from(first)] << (pair % 8);
         }
-        bytes.iter().for_each(|&byte| followers[usize::from(byte)].fill(0));
+        bytes.iter().for_each(|&byte| before[usize::from(byte)].fill(0));
         (bytes, pairs)
     }
-}
-
-#[inline(never)]
-fn fill<const IS_NUMERIC: bool>(text: &[u8], filter: &mut [u64], pairs: &mut Pairs) -> u32 {
-    let (mut tail, mut most_digits) = (Tail::default(), 0);
-    for &byte in text {
-        tail.push(byte);
-        pairs[usize::from(tail.pair())] = 1;
-        most_digits = most_digits.max(tail.digits);
-        let (gram, is_gram) = tail.short(IS_NUMERIC);
-        let (word, mask) = grams::place(gram, filter.len());
-        filter[word] |= mask & u64::from(is_gram).wrapping_neg();
-        if let Some(gram) = tail.long() {
-            let (word, mask) = grams::place(gram, filter.len());
-            filter[word] |= mask;
-        }
-    }
-    most_digits
 }
 
 struct Values<'a> {
@@ -156,47 +158,45 @@ impl Values<'_> {
         }
     }
 
-    #[inline(always)]
-    fn for_each_valid(&self, rows: Range<usize>, mut take: impl FnMut(usize)) {
-        match self.nulls {
-            Some(nulls) => nulls.slice(rows.start, rows.len()).valid_indices().for_each(|at| take(rows.start + at)),
-            None => rows.for_each(take),
-        }
+    fn valid(&self, rows: Range<usize>) -> impl Iterator<Item = usize> {
+        rows.filter(|&row| self.nulls.is_none_or(|nulls| nulls.is_valid(row)))
     }
 
     /// Roughly the length of their text. It is 0 only if they are all NULL.
     fn bytes(&self, rows: Range<usize>) -> usize {
-        let mut bytes = 0;
-        match self.strings() {
-            Some((views, _)) => self.for_each_valid(rows, |row| bytes += views[row] as u32 as usize + 1),
-            None => self.for_each_valid(rows, |_| bytes += PRINTED_BYTES),
+        let bytes = |&view: &u128| view as u32 as usize + 1;
+        match (self.strings(), self.nulls) {
+            (Some((views, _)), None) => views[rows].iter().map(bytes).sum(),
+            (Some((views, _)), Some(_)) => self.valid(rows).map(|row| bytes(&views[row])).sum(),
+            (None, _) => self.valid(rows).count() * PRINTED_BYTES,
         }
-        bytes
     }
 
-    /// Their text in lower case, with a break after each value. Most repeats of short strings are left out.
+    /// Their text in lower case, with breaks around each value. Most repeats of short strings are left out.
     fn print(&self, rows: Range<usize>, text: &mut Vec<u8>) {
         text.clear();
+        text.push(BREAK);
         if let Some((views, buffers)) = self.strings() {
             let mut recent = [u128::MAX; RECENT_VALUES];
-            self.for_each_valid(rows, |row| {
+            for row in self.valid(rows) {
                 let view = views[row];
                 let ByteView { length, buffer_index, offset, .. } = view.into();
                 if length as usize > INLINE_BYTES {
                     text.extend_from_slice(&buffers[buffer_index as usize][offset as usize..][..length as usize]);
-                    return text.push(BREAK);
+                    text.push(BREAK);
+                    continue;
                 }
                 let hash = (view as u64 ^ ((view >> 64) as u64).rotate_left(7)).wrapping_mul(0x9E37_79B9_7F4A_7C15);
                 let is_new =
                     std::mem::replace(&mut recent[(hash >> (64 - RECENT_VALUES.ilog2())) as usize], view) != view;
                 // A view is padded with zeros, which give the break.
                 text.put(&(view >> 32).to_le_bytes(), (length as usize + 1) * usize::from(is_new));
-            });
+            }
         } else {
-            self.for_each_valid(rows, |row| {
+            for row in self.valid(rows) {
                 self.formatter.push(text, row);
                 text.push(BREAK);
-            });
+            }
         }
         text.make_ascii_lowercase();
     }

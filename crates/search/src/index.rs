@@ -1,12 +1,12 @@
 //! The substring index of one segment: a small directory, and filters of which a search reads a few slices.
 //!
-//! The directory has, for each column, its bytes, its pairs of bytes and its longest run of digits. Those rule most
+//! The directory has, for each column, its bytes, its pairs of bytes and whether it has long grams. Those rule most
 //! columns out with no read, and are all that serves a needle of under four bytes.
 //!
 //! A column's rows are cut into granules, and each that has text has a Bloom filter of its grams. A gram sets bits in
 //! one word, and the filters are stored word by word, so one short slice tells which granules may have it.
 
-use crate::grams::{self, BREAK};
+use crate::grams::{self, BREAK, LONG_BYTES};
 use crate::needle::Needle;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
@@ -31,7 +31,7 @@ pub(crate) struct ColumnIndex {
     pub bytes: Vec<u8>,
     /// A bit for each two of `bytes`, set if they occur in that order.
     pub pairs: Vec<u8>,
-    pub most_digits: u32,
+    pub has_long_grams: bool,
     pub is_numeric: bool,
     pub granule_rows: u32,
     /// The granules that have a filter.
@@ -96,7 +96,7 @@ impl ColumnIndex {
                 pair.is_none_or(|pair| self.pairs[pair / 8] >> (pair % 8) & 1 == 1)
             })
         };
-        grams::tails(spelling).all(|tail| tail.digits <= self.most_digits)
+        (self.has_long_grams || !spelling.windows(LONG_BYTES).any(|bytes| bytes.iter().all(u8::is_ascii_digit)))
             && spelling.split(|&byte| byte == BREAK).all(has_pairs)
     }
 
@@ -107,9 +107,10 @@ impl ColumnIndex {
         mut left: Vec<bool>,
         read: impl Fn(&[Range<u64>]) -> Result<Vec<Vec<u8>>>,
     ) -> Result<Vec<bool>> {
-        let tails = grams::tails(spelling);
-        let short = tails.clone().map(|tail| tail.short(self.is_numeric)).filter_map(|(gram, is)| is.then_some(gram));
-        let all = tails.filter_map(grams::Tail::long).chain(short).collect_vec();
+        let mut all = Vec::new();
+        grams::hash_long(spelling, &mut all);
+        grams::hash_short(spelling, self.is_numeric, &mut all);
+        all.retain(|hash| hash.is_gram());
         // Neighbouring grams tend to occur together, so each read takes some from all over.
         let reads = all.len().div_ceil(GRAMS_PER_READ);
         let slice_bytes = (left.len() * size_of::<u64>()) as u64;
@@ -117,7 +118,7 @@ impl ColumnIndex {
             if !left.contains(&true) {
                 break;
             }
-            let places = all[first..].iter().step_by(reads).map(|&gram| grams::place(gram, self.words as usize));
+            let places = all[first..].iter().step_by(reads).map(|gram| gram.place(self.words as usize));
             let starts = places.clone().map(|(word, _)| self.offset + word as u64 * slice_bytes);
             let slices = read(&starts.map(|start| start..start + slice_bytes).collect_vec())?;
             for ((_, mask), slice) in places.zip(slices) {

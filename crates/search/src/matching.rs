@@ -14,9 +14,11 @@ use weir_types::{Result, YqlType};
 /// A view holds a string of up to this length itself, after four bytes of length.
 pub(crate) const INLINE_BYTES: usize = 12;
 const VIEW_BYTES: usize = 16;
-/// A value that starts this soon after the last suggests that the next ones follow too.
+/// Values that each start this soon after the last are a streak. A search looks as far ahead as that has gone.
 const NEIGHBOUR_BYTES: usize = 256;
 const LOOK_AHEAD_BYTES: usize = 16 << 10;
+/// So many values of a dictionary are remembered, and so tested once.
+const KNOWN_VALUES: usize = 256;
 /// Numbers are printed this many at a time, so that their text stays in the processor's cache.
 const PRINTED_ROWS: usize = 1024;
 
@@ -55,24 +57,26 @@ impl Needle {
         if is_small && buffers.iter().all(|buffer| self.find(buffer).is_none()) {
             return;
         }
-        let (mut searched, mut last_end) = (Searched::default(), 0);
+        let (mut searched, mut streak, mut known) = (Searched::default(), 0..0, [(0, false); KNOWN_VALUES]);
         for (row, &view) in views.iter().enumerate().filter(|(_, view)| **view as u32 as usize > INLINE_BYTES) {
             let ByteView { length, buffer_index, offset, .. } = view.into();
             let value = offset as usize..offset as usize + length as usize;
+            let follows = value.start.wrapping_sub(streak.end) <= NEIGHBOUR_BYTES;
+            streak = if follows { streak.start } else { value.start }..value.end;
             let holds = searched.verdict(buffer_index, &value).unwrap_or_else(|| {
-                let buffer = &buffers[buffer_index as usize];
-                let follows = value.start.wrapping_sub(last_end) <= NEIGHBOUR_BYTES && !is_small;
-                let end = if follows { buffer.len().min(value.end + LOOK_AHEAD_BYTES) } else { value.end };
-                let hit =
-                    self.find(&buffer[value.start..end]).map(|hit| value.start + hit.start..value.start + hit.end);
-                searched =
-                    Searched { buffer_index, clear: value.start..hit.as_ref().map_or(end, |hit| hit.start), hit };
-                searched.verdict(buffer_index, &value).unwrap_or_else(|| self.find(&buffer[value.clone()]).is_some())
+                let (buffer, known) = (&buffers[buffer_index as usize], &mut known[value.start / 8 % KNOWN_VALUES]);
+                if known.0 != view {
+                    let ahead = (value.start - streak.start).min(LOOK_AHEAD_BYTES);
+                    searched =
+                        Searched::new(self, buffer_index, buffer, value.start..buffer.len().min(value.end + ahead));
+                    let verdict = searched.verdict(buffer_index, &value);
+                    *known = (view, verdict.unwrap_or_else(|| self.find(&buffer[value.clone()]).is_some()));
+                }
+                known.1
             });
             if holds {
                 found.set_bit(row, true);
             }
-            last_end = value.end;
         }
     }
 
@@ -110,6 +114,11 @@ struct Searched {
 }
 
 impl Searched {
+    fn new(needle: &Needle, buffer_index: u32, buffer: &[u8], part: Range<usize>) -> Self {
+        let hit = needle.find(&buffer[part.clone()]).map(|hit| part.start + hit.start..part.start + hit.end);
+        Self { buffer_index, clear: part.start..hit.as_ref().map_or(part.end, |hit| hit.start), hit }
+    }
+
     #[inline]
     fn verdict(&self, buffer_index: u32, value: &Range<usize>) -> Option<bool> {
         if buffer_index != self.buffer_index || value.start < self.clear.start {

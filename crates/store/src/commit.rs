@@ -4,9 +4,9 @@ use crate::catalog::TableId;
 use crate::files::StoredFile;
 use crate::history::{History, KeySet};
 use crate::log::{self, Log};
+use crate::maps::differences;
 use crate::state::{Change, Edit, State};
 use crate::store::Shared;
-use imbl::ordmap::DiffItem;
 use itertools::Itertools;
 use parking_lot::{Condvar, Mutex};
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
@@ -239,13 +239,9 @@ fn changed_files(before: &State, after: &State, reshaped: &BTreeSet<TableId>) ->
     });
     let [mut gained, mut lost] = [(&new, &old), (&old, &new)]
         .map(|(own, other)| own.iter().filter(|(id, _)| !other.contains_key(id)).map(|(_, &file)| file).collect_vec());
-    let (old, new) = (&before.topics.files.0, &after.topics.files.0);
-    for item in (!old.ptr_eq(new)).then(|| old.diff(new)).into_iter().flatten() {
-        match item {
-            DiffItem::Add(_, used) => gained.push(&used.file.handle),
-            DiffItem::Remove(_, used) => lost.push(&used.file.handle),
-            DiffItem::Update { .. } => {}
-        }
+    for (_, old, new) in differences(&before.topics.files.0, &after.topics.files.0, |_, _| true) {
+        lost.extend(old.map(|used| &used.file.handle));
+        gained.extend(new.map(|used| &used.file.handle));
     }
     [gained, lost].map(|files| files.into_iter().filter_map(|file| file.get().cloned()).collect())
 }

@@ -7,6 +7,7 @@ use crate::key::KeyRange;
 use crate::scan::Selection;
 use crate::state::TableState;
 use crate::store::Shared;
+use crate::threads::{joined, threads_for};
 use arrow::array::RecordBatch;
 use itertools::Itertools;
 use parking_lot::Mutex;
@@ -56,10 +57,7 @@ impl Selection {
         take: impl Fn(u64, &[RecordBatch]) -> Result<()> + Sync,
     ) -> Result<()> {
         let units = self.clone().into_units(&shared.reader, columns, false)?;
-        let threads = match units.len() / UNITS_PER_THREAD {
-            0 | 1 => 1,
-            most => thread::available_parallelism().map_or(1, usize::from).min(most),
-        };
+        let threads = threads_for(units.len() / UNITS_PER_THREAD);
         let threads = threads.min(shared.options.merge_bytes / shared.options.segment_bytes);
         let (units, ordinals) = (Mutex::new(units.into_iter()), Mutex::new(0..));
         let read = || loop {
@@ -82,9 +80,7 @@ impl Selection {
         let work = || read().inspect_err(|_| *units.lock() = Default::default());
         thread::scope(|scope| {
             let others = (1..threads).map(|_| scope.spawn(work)).collect_vec();
-            let joined =
-                others.into_iter().map(|other| other.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
-            joined.fold(work(), Result::and)
+            others.into_iter().map(joined).fold(work(), Result::and)
         })
     }
 }

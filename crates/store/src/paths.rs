@@ -3,11 +3,11 @@
 //! Creating something creates the directories above it, and they stay until they are removed.
 
 use crate::catalog::{Table, TableId};
+use crate::maps::differences;
 use crate::state::{Change, State};
 use crate::topics::{Topic, TopicId, Transfer, TransferId};
 use crate::views::ViewTable;
 use imbl::OrdMap;
-use imbl::ordmap::DiffItem;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -15,6 +15,7 @@ use std::time::SystemTime;
 use weir_types::{Result, bail};
 
 const MAX_PATH_BYTES: usize = 4096;
+const SYSTEM_DIRECTORY: &str = ".sys";
 
 /// A stored query. The store does not read its text.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -75,6 +76,14 @@ impl Paths {
 
     /// A directory may be inserted again.
     pub fn insert(&mut self, path: &str, node: Node) -> Result<()> {
+        if path.split('/').next() == Some(SYSTEM_DIRECTORY) {
+            bail!(Scheme, "`{SYSTEM_DIRECTORY}` is kept for system tables, so a {} cannot be at `{path}`", node.kind());
+        }
+        self.link(path, node)
+    }
+
+    /// As [`Self::insert`], for any path that a log may hold.
+    pub fn link(&mut self, path: &str, node: Node) -> Result<()> {
         let kind = node.kind();
         if path.len() > MAX_PATH_BYTES {
             bail!(Scheme, "a {kind} path may have at most {MAX_PATH_BYTES} bytes");
@@ -114,18 +123,10 @@ impl Paths {
 
     /// What turns these paths into `later`: children go before their directory, and come after it.
     pub fn changes_to(&self, later: &Self) -> Vec<Change> {
-        if self.0.ptr_eq(&later.0) {
-            return Vec::new();
-        }
         let (mut gone, mut added) = (Vec::new(), Vec::new());
-        for item in self.0.diff(&later.0) {
-            let (old, new) = match item {
-                DiffItem::Add(path, node) => (None, Some((path, node))),
-                DiffItem::Update { old, new } => (Some(old.0), Some(new)),
-                DiffItem::Remove(path, _) => (Some(path), None),
-            };
-            gone.extend(old.cloned().map(Change::Unlink));
-            added.extend(new.map(|(path, node)| Change::Link(path.clone(), node.clone())));
+        for (path, old, new) in differences(&self.0, &later.0, Node::eq) {
+            gone.extend(old.map(|_| Change::Unlink(path.clone())));
+            added.extend(new.map(|node| Change::Link(path.clone(), node.clone())));
         }
         gone.into_iter().rev().chain(added).collect()
     }
@@ -156,9 +157,9 @@ impl PathReads {
         };
         let lists_same =
             |path: &&String| is_same(path) && snapshot.paths.children(path).eq(latest.paths.children(path));
-        let mut changed_views = snapshot.views.diff(&latest.views).map(|item| match item {
-            DiffItem::Add(_, view) | DiffItem::Remove(_, view) | DiffItem::Update { old: (_, view), .. } => view,
-        });
+        let has_views = !self.views.is_empty() || !self.physical.is_empty();
+        let changed_views = has_views.then(|| differences(&snapshot.views, &latest.views, Arc::ptr_eq));
+        let mut changed_views = changed_views.into_iter().flatten().filter_map(|(_, old, new)| old.or(new));
         let was_read =
             |view: &&Arc<ViewTable>| self.views.contains(&view.table.id) || self.physical.contains(&view.physical);
         match (self.paths.iter().find(|path| !is_same(path)))

@@ -115,7 +115,8 @@ impl Selection {
         self.projected(reader, projection, in_order)
     }
 
-    pub fn projected(self, reader: &Reader, projection: Projection, in_order: bool) -> Result<Vec<ScanUnit>> {
+    pub fn projected(mut self, reader: &Reader, projection: Projection, in_order: bool) -> Result<Vec<ScanUnit>> {
+        self.narrow(reader, &projection)?;
         let (columns, projection) = (&projection.read_ids(), Arc::new(projection));
         let mut parts = Vec::new();
         for (segment, rows) in &self.segments {
@@ -202,10 +203,9 @@ impl Selection {
 
 /// Removes the blocks whose statistics rule a predicate out.
 fn prune(reader: &Reader, segment: &Segment, tests: &[BlockTest], rows: &mut RoaringBitmap) -> Result<()> {
-    let is_stored = |column| column != ColumnId::ROW_NUMBER && segment.fill(column).is_none();
     for test in tests {
         let &[column] = test.predicate.columns() else { continue };
-        if !is_stored(column) {
+        if segment.is_unstored(column) {
             continue;
         }
         let index = reader.index(segment)?;

@@ -9,32 +9,54 @@ use crate::reader::Reader;
 use crate::row::Row;
 use crate::scan::{Selection, blocks_of};
 use crate::segment::{Segment, row_set};
+use crate::threads::{joined, threads_for};
 use arrow::array::ArrayRef;
 use arrow::buffer::BooleanBuffer;
+use arrow::util::bit_util::apply_bitwise_binary_op;
 use itertools::Itertools;
 use roaring::RoaringBitmap;
+use std::ops::Range;
+use std::sync::Arc;
+use std::thread;
 use weir_files::BLOCK_ROWS;
 use weir_search::Needle;
 use weir_types::Result;
 
 /// Candidates that are at least this share of their blocks are read as whole blocks, not page by page.
 const DENSE_SHARE: u64 = 2;
+/// Fewer segments than this are narrowed sooner than a thread starts.
+const SEGMENTS_PER_THREAD: usize = 32;
 
 impl Projection {
     /// Those of `rows` that hold every needle. With `keep`, whole blocks that had to be decoded are cached.
     pub fn hits(&self, reader: &Reader, segment: &Segment, rows: &RoaringBitmap, keep: bool) -> Result<RoaringBitmap> {
         let mut rows = rows.clone();
         for (outputs, needle) in &self.searches {
-            let mut hits = RoaringBitmap::new();
+            let Some((first, last)) = rows.min().zip(rows.max()) else { break };
+            let start = segment.block_rows(first as usize / BLOCK_ROWS).start;
+            let mut hits = vec![0; (segment.block_rows(last as usize / BLOCK_ROWS).end - start).div_ceil(8) as usize];
             for output in outputs {
-                let Some(candidates) = candidates(reader, segment, output.stored, needle, &rows)? else { continue };
-                for (first, stored) in pieces(reader, segment, output, &(candidates - &hits), keep)? {
-                    hits |= row_set_of(first, &self.matches(output, needle, stored)?);
+                let candidates = row_set_of(candidates(reader, segment, output.stored, needle)?) & &rows;
+                for (first, stored) in pieces(reader, segment, output, &candidates, keep)? {
+                    let found = self.matches(output, needle, stored)?;
+                    let at = (first - start) as usize;
+                    apply_bitwise_binary_op(&mut hits, at, found.values(), found.offset(), found.len(), |all, more| {
+                        all | more
+                    });
                 }
             }
-            rows &= hits;
+            rows = RoaringBitmap::from_lsb0_bytes(start, &hits) & rows;
         }
         Ok(rows)
+    }
+
+    /// Takes out rows that the segment's substring index rules out.
+    fn narrow(&self, reader: &Reader, segment: &Segment, rows: &mut RoaringBitmap) -> Result<()> {
+        for (outputs, needle) in &self.searches {
+            let ranges = outputs.iter().map(|output| candidates(reader, segment, output.stored, needle));
+            *rows &= row_set_of(ranges.flatten_ok().try_collect()?);
+        }
+        Ok(())
     }
 
     /// Those of a memtable's entries whose row holds every needle.
@@ -58,11 +80,30 @@ impl Projection {
 }
 
 impl Selection {
+    /// Leaves the rows that are candidates in any column, so that a rare needle comes to few units.
+    pub fn narrow(&mut self, reader: &Reader, projection: &Projection) -> Result<()> {
+        if projection.searches.is_empty() || self.segments.is_empty() {
+            return Ok(());
+        }
+        let narrow = |share: &mut [(Arc<Segment>, RoaringBitmap)]| {
+            share.iter_mut().try_for_each(|(segment, rows)| projection.narrow(reader, segment, rows))
+        };
+        let share = self.segments.len().div_ceil(threads_for(self.segments.len() / SEGMENTS_PER_THREAD));
+        thread::scope(|scope| {
+            let (own, rest) = self.segments.split_at_mut(share);
+            let others = rest.chunks_mut(share).map(|share| scope.spawn(|| narrow(share))).collect_vec();
+            others.into_iter().map(joined).fold(narrow(own), Result::and)
+        })?;
+        self.segments.retain(|(_, rows)| !rows.is_empty());
+        Ok(())
+    }
+
     /// Searches here and now, for a scan that has no units to do it in.
     pub fn keep_hits(&mut self, reader: &Reader, projection: &Projection) -> Result<()> {
         if projection.searches.is_empty() {
             return Ok(());
         }
+        self.narrow(reader, projection)?;
         for (segment, rows) in &mut self.segments {
             let mut hits = RoaringBitmap::new();
             for block in blocks_of(rows) {
@@ -78,25 +119,16 @@ impl Selection {
     }
 }
 
-/// Those of `rows` in which a column may hold the needle, if there are any.
-fn candidates(
-    reader: &Reader,
-    segment: &Segment,
-    column: ColumnId,
-    needle: &Needle,
-    rows: &RoaringBitmap,
-) -> Result<Option<RoaringBitmap>> {
-    if rows.is_empty() {
-        return Ok(None);
-    } else if column == ColumnId::ROW_NUMBER || segment.fill(column).is_some() {
-        return Ok(Some(rows.clone()));
+/// Ranges with every row in which a column holds the needle.
+fn candidates(reader: &Reader, segment: &Segment, column: ColumnId, needle: &Needle) -> Result<Vec<Range<u32>>> {
+    let (file, all) = (reader.file(segment), 0..segment.rows() as u32);
+    if segment.is_unstored(column) {
+        return Ok(vec![all]);
     }
-    let file = reader.file(segment);
-    let Some(index) = reader.substring_index(segment)? else {
-        return Ok(file.index()?.row_bytes(column.0).map(|_| rows.clone()));
-    };
-    let ranges = index.candidates(column.0, needle, |ranges| file.attachment_body(ranges))?;
-    Ok(ranges.into_iter().map(row_set).reduce(|all, more| all | more).map(|candidates| candidates & rows))
+    match reader.substring_index(segment)? {
+        Some(index) => index.candidates(column.0, needle, |ranges| file.attachment_body(ranges)),
+        None => Ok(file.index()?.row_bytes(column.0).map(|_| all).into_iter().collect()),
+    }
 }
 
 /// Arrays that cover the rows, each with its first row.
@@ -107,12 +139,12 @@ fn pieces(
     rows: &RoaringBitmap,
     keep: bool,
 ) -> Result<Vec<(u32, ArrayRef)>> {
+    if rows.is_empty() {
+        return Ok(Vec::new());
+    }
     let (column, blocks) = ([output.typed()], blocks_of(rows).collect_vec());
     let block_rows: usize = blocks.iter().map(|&block| segment.block_rows(block).len()).sum();
-    if rows.len() * DENSE_SHARE >= block_rows as u64
-        || output.stored == ColumnId::ROW_NUMBER
-        || segment.fill(output.stored).is_some()
-    {
+    if rows.len() * DENSE_SHARE >= block_rows as u64 || segment.is_unstored(output.stored) {
         let arrays = reader.blocks(segment, &column, &blocks, keep)?.into_iter().flatten();
         return Ok(blocks.iter().map(|&block| segment.block_rows(block).start).zip(arrays).collect());
     }
@@ -126,12 +158,8 @@ fn pieces(
     Ok(pieces)
 }
 
-fn row_set_of(first: u32, found: &BooleanBuffer) -> RoaringBitmap {
-    match found.count_set_bits() {
-        0 => RoaringBitmap::new(),
-        _ => RoaringBitmap::from_lsb0_bytes(
-            first,
-            &found.bit_chunks().iter_padded().flat_map(u64::to_le_bytes).collect_vec(),
-        ),
-    }
+fn row_set_of(ranges: Vec<Range<u32>>) -> RoaringBitmap {
+    let mut rows = RoaringBitmap::new();
+    ranges.into_iter().for_each(|range| _ = rows.insert_range(range));
+    rows
 }

@@ -74,6 +74,11 @@ impl Segment {
         self.first_row_number = Some(first);
     }
 
+    /// Whether the file's statistics and substring index know nothing of the column's values.
+    pub fn is_unstored(&self, column: ColumnId) -> bool {
+        column == ColumnId::ROW_NUMBER || self.fill(column).is_some()
+    }
+
     pub fn fill(&self, column: ColumnId) -> Option<&[u8]> {
         self.fills.iter().find(|(id, _)| *id == column).map(|(_, cell)| &**cell)
     }

@@ -148,7 +148,7 @@ impl State {
             self.catalog_commit = self.commit;
         }
         match change {
-            Change::Link(path, node) => self.paths.insert(&path, node).map_err(overtaken)?,
+            Change::Link(path, node) => self.paths.link(&path, node).map_err(overtaken)?,
             Change::Unlink(path) => self.paths.remove(&path).map_err(overtaken)?,
             Change::CreateTable(table) => {
                 self.next_id = self.next_id.max(table.id.0 + 1);

@@ -9,6 +9,7 @@ use crate::key::{Key, KeyRef, Keys};
 use crate::reader::Reader;
 use crate::segment::{LiveSegment, Segment};
 use crate::slices::{Piece, Run, Slices, Window, depth, window_rows};
+use crate::threads::{joined, threads_for};
 use hashbrown::HashSet;
 use itertools::Itertools;
 use roaring::RoaringBitmap;
@@ -41,10 +42,7 @@ pub fn supersede(
         segments.iter().zip(&blocks).flat_map(|(segment, blocks)| blocks.iter().map(|&at| &segment.fences[at]));
     let fences = fences.sorted().collect_vec();
 
-    let threads = match fences.len() / BLOCKS_PER_THREAD {
-        0 | 1 => 1,
-        most => thread::available_parallelism().map_or(1, usize::from).min(most),
-    };
+    let threads = threads_for(fences.len() / BLOCKS_PER_THREAD);
     let key_bytes = match key {
         [(_, data_type)] if data_type.primitive_width().is_some_and(|width| width <= 8) => size_of::<u64>(),
         _ => 2 * size_of::<u64>() + fences.iter().map(|fence| fence.len()).sum::<usize>() / fences.len().max(1),
@@ -64,7 +62,7 @@ pub fn supersede(
     let mut dead = thread::scope(|scope| {
         let others = (1..threads).map(|index| scope.spawn(move || share(index))).collect_vec();
         others.into_iter().try_fold(share(0)?, |mut dead, other| {
-            let more = other.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
+            let more = joined(other)?;
             dead.iter_mut().zip(more).for_each(|(dead, more)| *dead |= more);
             Result::<_>::Ok(dead)
         })

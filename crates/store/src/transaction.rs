@@ -13,6 +13,7 @@ use crate::draft::Draft;
 use crate::history::KeySet;
 use crate::key::{Key, KeyRange, Keys};
 use crate::loader::{Loader, WriteMode};
+use crate::maps::differences;
 use crate::merge::OrderedScan;
 use crate::partitions::{self, TableStatistics};
 use crate::paths::{Entry, Node, PathReads, Paths, View};
@@ -28,7 +29,6 @@ use crate::topics::{TopicDraft, TopicEdit};
 use crate::views::{PartitionNames, Placing, Views};
 use arrow::array::{ArrayRef, RecordBatch, UInt32Array, new_null_array};
 use arrow::compute::take_record_batch;
-use imbl::ordmap::DiffItem;
 use itertools::Itertools;
 use parking_lot::Mutex;
 use std::collections::BTreeMap;
@@ -399,12 +399,8 @@ impl Transaction {
         let read = self.durability();
         self.drafts.values_mut().try_for_each(Draft::close_loader)?;
         self.drafts.retain(|_, draft| !draft.is_empty());
-        let views = self.snapshot.views.diff(&self.views).map(|item| match item {
-            DiffItem::Add(&id, view) | DiffItem::Update { new: (&id, view), .. } => {
-                Change::View(id, Some(view.clone()))
-            }
-            DiffItem::Remove(&id, _) => Change::View(id, None),
-        });
+        let views = differences(&self.snapshot.views, &self.views, Arc::ptr_eq)
+            .map(|(&id, _, view)| Change::View(id, view.cloned()));
         let links = views.chain(self.snapshot.paths.changes_to(&self.paths)).collect_vec();
         if self.drafts.is_empty() && links.is_empty() && self.topics.changes.is_empty() {
             return Ok(read);

@@ -261,3 +261,30 @@ fn what_was_seen_of_the_catalog_must_hold_at_commit() {
         assert_eq!(transaction.commit().err().map(|error| error.kind), aborts.then_some(ErrorKind::Aborted), "{index}");
     }
 }
+
+#[test]
+fn among_many_paths_a_commit_changes_exactly_its_own() {
+    let db = Db::new(roomy());
+    let name = |number: usize| format!("d{number:03}");
+    db.change(|transaction| (0..300).try_for_each(|number| transaction.create_directory(&name(number)).map(drop)))
+        .unwrap();
+    for number in 0..300 {
+        db.change(|transaction| transaction.remove_directory(&name(number))).unwrap();
+        assert!(db.store.begin().list(&name(number)).is_none(), "{number}");
+        db.change(|transaction| transaction.create_directory(&name(number))).unwrap();
+        assert_eq!(db.store.begin().list("").unwrap().len(), 301, "{number}");
+    }
+}
+
+#[test]
+fn nothing_can_be_made_among_the_system_tables() {
+    let db = Db::new(roomy());
+    let refused = [
+        db.change(|transaction| transaction.create_directory(".sys")),
+        create(&db.store, &spec(".sys/t", &[])).map(drop),
+        db.alter(weir_store::Alteration::Rename(".sys/a/t".into())),
+    ];
+    assert!(refused.iter().all(|outcome| outcome.as_ref().unwrap_err().message.contains("`.sys` is kept for system")));
+    db.change(|transaction| transaction.create_directory("a/.sys").and(transaction.create_directory(".system")))
+        .unwrap();
+}
