@@ -109,7 +109,7 @@ fn listed(database: &Database, path: &str, recursive: bool) -> Result<Vec<Entry>
 
 pub fn described(database: &Database, path: &str) -> Result<PathDescription, Failure> {
     match database.run(&Command::Describe { path: path.into() }, &mut ())? {
-        Outcome::Described(description) => Ok(description),
+        Outcome::Described(description) => Ok(*description),
         _ => unreachable!("the server answers each command with its own outcome"),
     }
 }

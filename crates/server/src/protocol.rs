@@ -232,7 +232,7 @@ pub enum Outcome {
     /// A `CREATE TABLE` statement.
     Inferred(String),
     Listed(Vec<Entry>),
-    Described(PathDescription),
+    Described(Box<PathDescription>),
     Export(ExportOutcome),
     Cursor(Option<String>),
     /// Nobody was left to take the output.

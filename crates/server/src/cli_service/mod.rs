@@ -134,7 +134,7 @@ fn run(session: &Session<'_>, command: Command, link: &Arc<Link>) -> Result<Outc
         }
         Command::Infer { options, inputs } => Outcome::Inferred(session.infer(&options, inputs::open(inputs, link))?),
         Command::List { path, recursive } => Outcome::Listed(session.list(&path, recursive)?),
-        Command::Describe { path } => Outcome::Described(session.describe(&path)?),
+        Command::Describe { path } => Outcome::Described(session.describe(&path)?.into()),
         Command::DropTable { path } => {
             session.drop_table(&path)?;
             Outcome::Finished
