@@ -40,11 +40,13 @@ pub fn column(
     let (views, buffers) = (rows.map(view).collect(), vec![pen.text.into()]);
     Ok(match ty {
         YqlType::String | YqlType::Yson => Arc::new(BinaryViewArray::try_new(views, buffers, None)?),
-        _ => Arc::new(StringViewArray::try_new(views, buffers, None)?),
+        // SAFETY: each view is made from its own text, which is whole `str`s and ASCII.
+        _ => Arc::new(unsafe { StringViewArray::new_unchecked(views, buffers.into(), None) }),
     })
 }
 
 impl Pen<'_> {
+    #[inline]
     fn put(&mut self, text: &str) -> &mut Self {
         self.text.extend_from_slice(text.as_bytes());
         self
@@ -60,6 +62,7 @@ impl Pen<'_> {
         self.number(number)
     }
 
+    #[inline]
     fn word(&mut self, words: &[&str]) -> &mut Self {
         let word = words[skewed(self.random, words.len() as u64) as usize];
         self.put(word)
