@@ -46,7 +46,7 @@ fn many_partitions_need_few_open_files() {
     let sandbox = Sandbox::new();
     sandbox.run("ulimit -n 64; seq 5000 | weir import file csv -p t --create --columns n");
     sandbox.run("weir export file parquet -s 'select n, n % 500 as part from t' --partition-by part -o out");
-    sandbox.run("weir stop; weir import file parquet -p back --create out");
+    sandbox.run("weir stop; ulimit -n 64; weir import file parquet -p back --create out");
     assert_eq!(sandbox.sql("select count(*), sum(n), count(distinct part) from back"), "5000,12502500,500");
 }
 

@@ -116,7 +116,7 @@ impl<'a> Feed<'a> {
                 _ if flush => return Step::Idle,
                 Some(Open::Parquet(slices)) => match slices.next() {
                     Some(slice) => {
-                        weight_bytes = slice.decoded_bytes;
+                        weight_bytes = slice.weight_bytes;
                         break Ok(Body::Parquet(slice));
                     }
                     None => self.open = None,

@@ -31,7 +31,8 @@ pub(super) struct Slice {
     group: usize,
     rows: Range<usize>,
     batch_rows: usize,
-    pub decoded_bytes: usize,
+    /// Its size as arrays. The first of a file weighs at least as much as the file.
+    pub weight_bytes: usize,
     /// Its share of the file, if that is still to be counted as progress.
     file_bytes: u64,
 }

@@ -1,6 +1,7 @@
 //! Input that can be read again: ranges of files, and streams copied to a file as they pass.
 
 use super::{Input, Source};
+use bytes::Bytes;
 use parking_lot::Mutex;
 use std::fs::File;
 use std::io::{self, Read};
@@ -32,6 +33,11 @@ impl FileRange {
 
     pub fn skip_bytes(&self, count: u64) -> Self {
         Self::new(self.file.clone(), self.range.start + count.min(self.size())..self.range.end)
+    }
+
+    pub fn read_bytes(&self, start: u64, length: usize) -> io::Result<Bytes> {
+        let mut bytes = vec![0; length];
+        self.skip_bytes(start).read_exact(&mut bytes).map(|()| bytes.into())
     }
 
     pub fn append(&mut self, bytes: &[u8]) -> Result<()> {

@@ -1,21 +1,21 @@
 //! A Parquet footer, with the mistakes of known writers put right.
 
-use crate::input::spool::FileRange;
+use super::open::Content;
 use parquet::errors::{ParquetError, Result};
 use parquet::file::FOOTER_SIZE;
 use parquet::file::metadata::{
     FileMetaData, FooterTail, ParquetMetaData, ParquetMetaDataOptions, ParquetMetaDataReader, ParquetStatisticsPolicy,
 };
-use parquet::file::reader::ChunkReader;
+use parquet::file::reader::{ChunkReader, Length};
 
-pub(super) fn read(file: &FileRange) -> Result<ParquetMetaData> {
+pub(super) fn read(file: &Content) -> Result<ParquetMetaData> {
     let not_parquet = || ParquetError::General("it has no footer, so it is cut off or in another format".into());
     let before = |end: u64, len: usize| file.get_bytes(end.checked_sub(len as u64).ok_or_else(not_parquet)?, len);
-    let tail = FooterTail::try_from(&before(file.size(), FOOTER_SIZE)?[..]).map_err(|_| not_parquet())?;
+    let tail = FooterTail::try_from(&before(file.len(), FOOTER_SIZE)?[..]).map_err(|_| not_parquet())?;
     if tail.is_encrypted_footer() {
         return Err(ParquetError::General("it is encrypted".into()));
     }
-    let bytes = before(file.size() - FOOTER_SIZE as u64, tail.metadata_length())?;
+    let bytes = before(file.len() - FOOTER_SIZE as u64, tail.metadata_length())?;
     let options = ParquetMetaDataOptions::new().with_column_stats_policy(ParquetStatisticsPolicy::SkipAll);
     let stored = ParquetMetaDataReader::decode_metadata_with_options(&vetted(&bytes)?, Some(&options))?;
 

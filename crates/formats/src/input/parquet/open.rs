@@ -20,14 +20,22 @@ use weir_types::{Result, YqlType};
 
 /// Reaching a slice means skipping the pages before it, so a row group is cut into few.
 const SLICES_PER_THREAD: usize = 4;
+/// A thread takes many small files at once. They are read whole and closed, so that it keeps few open.
+const SMALL_FILES_PER_CHUNK: usize = 8;
 const MAX_BATCH_ROWS: usize = 1 << 22;
 
 pub(super) struct ParquetFile {
-    pub bytes: FileRange,
+    pub bytes: Content,
     pub metadata: ArrowReaderMetadata,
     pub names: Vec<String>,
     /// For each field, the types that may hold it, narrowest first. The last always does.
     pub types: Vec<Vec<YqlType>>,
+}
+
+#[derive(Clone)]
+pub(super) enum Content {
+    File(FileRange),
+    Memory(Bytes),
 }
 
 /// A file with no rows still has one slice, so that its columns are checked.
@@ -36,6 +44,10 @@ pub(crate) fn slices(opened: Opened, task: &Task) -> Result<Vec<Slice>> {
         Some(file) => (file.clone(), file.size()),
         None => (spool(opened, task)?, 0),
     };
+    let is_small = bytes.size() <= (task.context.chunk_bytes / SMALL_FILES_PER_CHUNK) as u64;
+    let bytes =
+        if is_small { Content::Memory(bytes.read_bytes(0, bytes.size() as usize)?) } else { Content::File(bytes) };
+    let mut unweighed = bytes.len() as usize;
     let file = Arc::new(guarded(|| ParquetFile::open(bytes))?);
     let groups = file.metadata.metadata().row_groups();
     let sizes: Vec<_> = groups.iter().map(|group| decoded_bytes(group, &file)).collect();
@@ -53,12 +65,13 @@ pub(crate) fn slices(opened: Opened, task: &Task) -> Result<Vec<Slice>> {
             let batch_rows = rows.len().div_ceil(decoded_bytes.div_ceil(2 * chunk_bytes).max(1)).min(MAX_BATCH_ROWS);
             let file_bytes = (u128::from(uncounted) * rows.len() as u128 / rows_left as u128) as u64;
             (uncounted, rows_left) = (uncounted - file_bytes, rows_left - rows.len());
-            slices.push(Slice { file: file.clone(), group, rows, batch_rows, decoded_bytes, file_bytes });
+            let weight_bytes = decoded_bytes.max(std::mem::take(&mut unweighed));
+            slices.push(Slice { file: file.clone(), group, rows, batch_rows, weight_bytes, file_bytes });
         }
     }
     if slices.is_empty() {
         task.context.progress.bytes.fetch_add(uncounted, Relaxed);
-        slices.push(Slice { file, group: 0, rows: 0..0, batch_rows: 1, decoded_bytes: 0, file_bytes: 0 });
+        slices.push(Slice { file, group: 0, rows: 0..0, batch_rows: 1, weight_bytes: unweighed, file_bytes: 0 });
     }
     Ok(slices)
 }
@@ -92,7 +105,7 @@ fn decoded_bytes(group: &RowGroupMetaData, file: &ParquetFile) -> usize {
 }
 
 impl ParquetFile {
-    fn open(bytes: FileRange) -> Result<Self, ParquetError> {
+    fn open(bytes: Content) -> Result<Self, ParquetError> {
         let stored = ArrowReaderMetadata::try_new(Arc::new(footer::read(&bytes)?), ArrowReaderOptions::new())?;
         let mut leaves = stored.parquet_schema().columns().iter();
         let fields: Vec<_> = stored.schema().fields().iter().map(|field| to_decode(field, &mut leaves)).collect();
@@ -155,27 +168,33 @@ fn types_for(layout: &DataType, node: &Type) -> Vec<YqlType> {
     vec![only]
 }
 
-impl Length for FileRange {
+impl Length for Content {
     fn len(&self) -> u64 {
-        self.size()
+        match self {
+            Self::File(file) => file.size(),
+            Self::Memory(bytes) => bytes.len() as u64,
+        }
     }
 }
 
-impl ChunkReader for FileRange {
-    type T = BufReader<Self>;
+impl ChunkReader for Content {
+    type T = Box<dyn Read>;
 
     /// This reads page headers, which are short.
     fn get_read(&self, start: u64) -> Result<Self::T, ParquetError> {
-        Ok(BufReader::with_capacity(512, self.skip_bytes(start)))
+        Ok(match self {
+            Self::File(file) => Box::new(BufReader::with_capacity(512, file.skip_bytes(start))),
+            Self::Memory(bytes) => Box::new(bytes.get_read(start.min(self.len()))?),
+        })
     }
 
     fn get_bytes(&self, start: u64, length: usize) -> Result<Bytes, ParquetError> {
-        let mut rest = self.skip_bytes(start);
-        if rest.size() < length as u64 {
+        if start.saturating_add(length as u64) > self.len() {
             return Err(ParquetError::EOF("it is cut off".into()));
         }
-        let mut bytes = vec![0; length];
-        rest.read_exact(&mut bytes)?;
-        Ok(bytes.into())
+        match self {
+            Self::File(file) => Ok(file.read_bytes(start, length)?),
+            Self::Memory(bytes) => bytes.get_bytes(start, length),
+        }
     }
 }

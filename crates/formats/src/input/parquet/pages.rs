@@ -1,8 +1,8 @@
 //! The pages of one row group for the library's decoder, with Snappy undone here because that is faster.
 
+use super::open::Content;
 use super::open::ParquetFile;
 use super::snappy;
-use crate::input::spool::FileRange;
 use parquet::arrow::arrow_reader::RowGroups;
 use parquet::basic::Compression;
 use parquet::column::page::{Page, PageIterator, PageMetadata, PageReader};
@@ -55,7 +55,7 @@ impl Iterator for OneChunk {
 impl PageIterator for OneChunk {}
 
 /// Wraps a reader that has been told that the pages are not compressed.
-struct SnappyPages(SerializedPageReader<FileRange>);
+struct SnappyPages(SerializedPageReader<Content>);
 
 impl PageReader for SnappyPages {
     fn get_next_page(&mut self) -> Result<Option<Page>> {
