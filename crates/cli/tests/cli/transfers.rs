@@ -103,3 +103,16 @@ fn retention_waits_for_a_paused_transfer() {
     sandbox.run("weir sql -s 'alter transfer x set (state = \"active\")'; weir transfer wait x");
     assert_eq!(sandbox.sql(TALLY), tally_of(200000));
 }
+
+#[test]
+fn a_batch_that_is_too_large_to_hold_is_committed_in_parts() {
+    let sandbox = Sandbox::new();
+    sandbox.sql("create topic s; create table t (id Serial, n Int64, primary key (id))");
+    sandbox.run(&format!("seq -f '%010000.0f' 4000 | weir {WRITE}"));
+    sandbox.sql(
+        "create transfer x from s to t using ($m) -> ([<| n: cast($m._seq_no as Int64) |>])
+         with (batch_size_bytes = 1073741824)",
+    );
+    sandbox.run("weir transfer wait x");
+    assert_eq!(sandbox.sql(&format!("{TALLY} where id = n")), tally_of(4000));
+}

@@ -18,6 +18,8 @@ const FEW_MESSAGES: u64 = 1024;
 const BULK_BYTES: usize = 256 << 10;
 /// What even an empty message costs in memory, with its row.
 const MIN_MESSAGE_BYTES: usize = 32;
+/// A batch ends early rather than keep more than this in memory.
+const MAX_HELD_BYTES: usize = 16 << 20;
 /// A window that has grown to this many messages is no limit any more.
 const WIDEST_WINDOW: usize = 1 << 16;
 /// How far a transfer that batches looks into its backlog, at least.
@@ -51,12 +53,37 @@ struct Waiting {
     bytes: usize,
 }
 
-/// A chunk that is ready to commit.
+/// A chunk that is ready to commit. It keeps neither its messages nor the rows that are staged.
 struct Prepared {
-    chunk: Chunk,
-    output: Output,
-    /// For each of the output's tables, if its rows are staged.
-    loaders: Vec<Option<Loader>>,
+    messages: usize,
+    /// How the consumer moves, as (partition, from, to).
+    moves: Vec<(u32, u64, u64)>,
+    writes: Vec<Write>,
+    held_bytes: usize,
+    dead_letters: u64,
+    stop: Option<TransferFailure>,
+}
+
+enum Write {
+    Staged(Arc<Table>, Box<Loader>),
+    Held(TableRows),
+}
+
+impl Prepared {
+    fn new(chunk: &Chunk, output: Output, write: impl Fn(TableRows) -> Result<Write>) -> Result<Self> {
+        let moves = chunk.moves(output.stop.as_ref().map_or(chunk.messages, |(index, _)| *index));
+        let stop = output.stop.map(|(index, cause)| {
+            let (batch, at) = chunk.locate(index);
+            TransferFailure { message: cause.message, at: Some((batch.partition, batch.offset + at as u64)) }
+        });
+        let writes = output.tables.into_iter().map(write).collect::<Result<Vec<_>>>()?;
+        let held_bytes = if writes.iter().any(|write| matches!(write, Write::Held(_))) { weight(chunk) } else { 0 };
+        Ok(Self { messages: chunk.messages, moves, writes, held_bytes, dead_letters: output.dead_letters, stop })
+    }
+}
+
+fn weight(chunk: &Chunk) -> usize {
+    chunk.bytes.max(chunk.messages * MIN_MESSAGE_BYTES)
 }
 
 /// Whether the same messages would fail in the same way again.
@@ -153,7 +180,9 @@ impl Runner {
             }
             let most_messages = messages_left.min(share.chunk_bytes / MIN_MESSAGE_BYTES);
             let Some(chunk) = backlog.take(batch_left.min(share.chunk_bytes), most_messages)? else { return Ok(None) };
-            (batch_left, messages_left) = (batch_left.saturating_sub(chunk.bytes), messages_left - chunk.messages);
+            // Empty messages must fill a batch too.
+            batch_left = batch_left.saturating_sub(chunk.bytes.max(chunk.messages));
+            messages_left -= chunk.messages;
             // What is left of a batch may be too little for the next message, or for a segment of its own.
             let ends_batch = batch_left < batch_bytes.min(share.chunk_bytes) / 2
                 || messages_left.min(backlog.messages() as usize) == 0;
@@ -168,10 +197,10 @@ impl Runner {
             Ok((prepare(session, &program, chunk).map_err(|error| note_refusal(messages, error))?, ends_batch))
         };
         let finish = |(prepared, ends_batch): (Prepared, bool)| {
-            let stops = prepared.output.stop.is_some();
+            let stops = prepared.stop.is_some();
             batch.push(prepared);
-            if ends_batch || stops {
-                let messages = batch.iter().map(|prepared| prepared.chunk.messages).sum();
+            if ends_batch || stops || batch.iter().map(|prepared| prepared.held_bytes).sum::<usize>() > MAX_HELD_BYTES {
+                let messages = batch.iter().map(|prepared| prepared.messages).sum();
                 let committed = commit(session, &program, std::mem::take(&mut batch));
                 self.unsynced = Some(committed.map_err(|error| note_refusal(messages, error))?);
                 engine.transfers.turns.send_replace(());
@@ -184,7 +213,8 @@ impl Runner {
             (Ok(()), ..) => self.window = self.window.map(|window| 2 * window).filter(|&window| window < WIDEST_WINDOW),
             (Err(error), 1.., Some(chunk)) if is_about_data(&error) => {
                 let output = program.reject(&chunk, vec![(0, error)])?;
-                self.unsynced = Some(commit(session, &program, vec![Prepared { chunk, output, loaders: vec![None] }])?);
+                let rejected = Prepared::new(&chunk, output, |rows| Ok(Write::Held(rows)))?;
+                self.unsynced = Some(commit(session, &program, vec![rejected])?);
             }
             (Err(error), messages @ 1.., _) if is_about_data(&error) => {
                 self.window = Some(messages.min(window).div_ceil(2))
@@ -226,40 +256,35 @@ impl Runner {
 fn prepare(session: &Session<'_>, program: &Program, chunk: Chunk) -> Result<Prepared> {
     let transaction = session.engine.store.begin();
     let output = program.apply(&transaction, &chunk, &session.cancel)?;
-    let stage = |TableRows { table, columns, rows }: &TableRows| {
-        if chunk.bytes < BULK_BYTES || program.draws_serials() || !is_unchanged(&transaction, table) {
-            return Ok(None);
+    Prepared::new(&chunk, output, |own| {
+        if weight(&chunk) < BULK_BYTES || program.draws_serials() || !is_unchanged(&transaction, &own.table) {
+            return Ok(Write::Held(own));
         }
-        let loader = transaction.loader(table.id, write_mode(table))?;
-        loader.stage(0, columns, rows).map(|()| Some(loader))
-    };
-    let loaders = output.tables.iter().map(stage).collect::<Result<_>>()?;
-    Ok(Prepared { chunk, output, loaders })
+        let loader = transaction.loader(own.table.id, write_mode(&own.table))?;
+        loader.stage(0, &own.columns, &own.rows).map(|()| Write::Staged(own.table, loader.into()))
+    })
 }
 
 /// Rows, dead letters, offsets and any failure: all or none.
 fn commit(session: &Session<'_>, program: &Program, batch: Vec<Prepared>) -> Result<Durability> {
     let (transfer, mut transaction) = (&program.transfer, session.begin());
-    transaction.advance_transfer(transfer, batch.iter().map(|prepared| prepared.output.dead_letters).sum())?;
+    transaction.advance_transfer(transfer, batch.iter().map(|prepared| prepared.dead_letters).sum())?;
     let mut moves = std::collections::BTreeMap::new();
-    for Prepared { chunk, output, loaders } in batch {
-        for (TableRows { table, columns, rows }, loader) in output.tables.into_iter().zip(loaders) {
-            if !is_unchanged(&transaction, &table) {
+    for prepared in batch {
+        for write in prepared.writes {
+            let (Write::Staged(table, _) | Write::Held(TableRows { table, .. })) = &write;
+            if !is_unchanged(&transaction, table) {
                 return Err(error!(Aborted, "table `{}` was altered", table.path));
             }
-            match loader {
-                Some(loader) => transaction.finish_load(loader)?,
-                None => transaction.write(table.id, write_mode(&table), &columns, &rows)?,
+            match write {
+                Write::Staged(_, loader) => transaction.finish_load(*loader)?,
+                Write::Held(own) => transaction.write(own.table.id, write_mode(&own.table), &own.columns, &own.rows)?,
             }
         }
-        for (partition, from, to) in chunk.moves(output.stop.as_ref().map_or(chunk.messages, |(index, _)| *index)) {
+        for (partition, from, to) in prepared.moves {
             moves.entry(partition).or_insert((from, to)).1 = to;
         }
-        if let Some((index, cause)) = output.stop {
-            let (batch, at) = chunk.locate(index);
-            let at = Some((batch.partition, batch.offset + at as u64));
-            transaction.fail_transfer(transfer, TransferFailure { message: cause.message, at })?;
-        }
+        prepared.stop.map_or(Ok(()), |failure| transaction.fail_transfer(transfer, failure))?;
     }
     for (partition, (from, to)) in moves {
         transaction.commit_offset(transfer.source, &transfer.consumer, partition, from, to)?;

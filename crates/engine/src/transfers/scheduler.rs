@@ -166,7 +166,8 @@ impl Scheduler {
         while self.stopping.check().is_ok() {
             let is_overdue = unsynced.as_ref().is_some_and(|(since, _)| since.elapsed() > SYNC_INTERVAL);
             if !is_overdue && let Some((id, mut runner)) = schedule.take_ready(engine) {
-                if !schedule.ready.is_empty() {
+                // Another thread must watch the timers while this one is busy.
+                if !schedule.ready.is_empty() || !schedule.timers.is_empty() {
                     self.work_came.notify_one();
                 }
                 let started = Instant::now();
