@@ -6,11 +6,12 @@
 use super::tail::Tail;
 use crate::database::Database;
 use crate::failure::Failure;
+use std::io;
 use std::path::Path;
 use std::time::Duration;
 use weir_server::client::{Caller, OpenInput};
 use weir_server::protocol::{Command, FileCursor, InputName, Outcome, TopicCommand, TopicWrite};
-use weir_types::{Error, ErrorKind};
+use weir_types::{Error, ErrorKind, error};
 
 /// A quiet file is looked at less and less often, between these bounds.
 const PAUSES: (Duration, Duration) = (Duration::from_millis(2), Duration::from_millis(100));
@@ -45,7 +46,11 @@ fn resume(
     to_end: bool,
     retries: &mut usize,
 ) -> Result<(), Failure> {
-    let unreadable = |error| Failure::Misuse(format!("cannot follow {}: {error}", path.display()));
+    let unreadable = |error: io::Error| match error.kind() {
+        // A file was renamed just as it was being opened.
+        io::ErrorKind::NotFound if path.exists() => error!(Aborted, "cannot follow {}: {error}", path.display()).into(),
+        _ => Failure::Misuse(format!("cannot follow {}: {error}", path.display())),
+    };
     let (topic, producer) = (options.topic.clone(), options.producer.clone().unwrap_or_default());
     let Outcome::Cursor(mut stored) =
         database.run(&Command::Topic(TopicCommand::GetCursor { path: topic, producer }), &mut ())?
@@ -54,7 +59,9 @@ fn resume(
     };
     let (mut tail, mut pause) = (Tail::resume(path, stored.as_deref()).map_err(unreadable)?, PAUSES.0);
     loop {
-        let Some(lines) = tail.next().map_err(unreadable)? else {
+        // The first place is stored at once, since the log may be rotated before a first line is read.
+        let lines = if stored.is_none() { Some(Vec::new()) } else { tail.next().map_err(unreadable)? };
+        let Some(lines) = lines else {
             if to_end {
                 return Ok(());
             }
@@ -76,6 +83,6 @@ struct Lines(Vec<u8>);
 impl Caller for Lines {
     fn input(&mut self, _index: usize) -> weir_types::Result<OpenInput> {
         let lines = std::mem::take(&mut self.0);
-        Ok(Box::new(|| Ok(Box::new(std::io::Cursor::new(lines)))))
+        Ok(Box::new(|| Ok(Box::new(io::Cursor::new(lines)))))
     }
 }

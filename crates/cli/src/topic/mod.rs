@@ -2,6 +2,7 @@
 
 pub mod describe;
 mod follow;
+mod mark;
 mod read;
 mod rotated;
 mod settings;

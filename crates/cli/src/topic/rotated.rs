@@ -1,9 +1,7 @@
 //! The files beside a log that may be its earlier parts.
 
-use super::tail::SAMPLE_BYTES;
 use std::fs::{File, Metadata};
 use std::io::{self, Read};
-use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 pub struct Candidate {
@@ -13,17 +11,24 @@ pub struct Candidate {
     pub is_rotated: bool,
 }
 
-/// The regular files in the log's directory, the least recently changed first.
+/// The regular files beside the log, and beside its file if it is a link. The least recently changed come first.
 pub fn beside(log: &Path) -> io::Result<Vec<Candidate>> {
+    let mut candidates = in_directory_of(log)?;
+    if let Some(file) = log.canonicalize().ok().filter(|file| file != log) {
+        candidates.extend(in_directory_of(&file)?);
+    }
+    candidates.sort_by_key(|own| own.metadata.modified().ok());
+    Ok(candidates)
+}
+
+fn in_directory_of(log: &Path) -> io::Result<Vec<Candidate>> {
     let name = log.file_name().unwrap_or_default().to_string_lossy();
     let candidate = |entry: io::Result<std::fs::DirEntry>| {
         let entry = entry.ok()?;
         let is_rotated = is_rotated_name(&name, &entry.file_name().to_string_lossy());
         Some(Candidate { metadata: entry.metadata().ok().filter(Metadata::is_file)?, path: entry.path(), is_rotated })
     };
-    let mut candidates: Vec<_> = log.parent().unwrap_or(log).read_dir()?.filter_map(candidate).collect();
-    candidates.sort_by_key(|own| own.metadata.modified().ok());
-    Ok(candidates)
+    Ok(log.parent().unwrap_or(log).read_dir()?.filter_map(candidate).collect())
 }
 
 /// For `app.log`: `app.log.1`, `app.log-20310506.gz`, `app.1.log` and `app-2031-05-06.log`. `app-2.log` may be another log.
@@ -55,16 +60,10 @@ impl Candidate {
         })
     }
 
-    pub fn head(&self, length: u64) -> io::Result<Vec<u8>> {
-        let mut head = Vec::new();
-        self.content()?.take(length).read_to_end(&mut head).map(|_| head)
-    }
-
-    /// Whether it is a copy of that file, perhaps one that is still being made.
-    pub fn starts_as(&self, file: &File) -> bool {
-        let head = self.head(SAMPLE_BYTES).unwrap_or_default();
-        let mut other = vec![0; head.len()];
-        file.read_exact_at(&mut other, 0).is_ok_and(|()| other == head)
+    pub fn sample(&self, start: u64, length: u64) -> io::Result<Vec<u8>> {
+        let (mut content, mut sample) = (self.content()?, Vec::new());
+        io::copy(&mut content.by_ref().take(start), &mut io::sink())?;
+        content.take(length).read_to_end(&mut sample).map(|_| sample)
     }
 
     /// A compressed file is unpacked into one that has no name.
@@ -73,7 +72,8 @@ impl Candidate {
             return File::open(&self.path);
         }
         let mut unpacked = tempfile::tempfile()?;
-        io::copy(&mut self.content()?, &mut unpacked)?;
+        io::copy(&mut self.content()?, &mut unpacked)
+            .map_err(|error| io::Error::new(error.kind(), format!("{}: {error}", self.path.display())))?;
         unpacked.set_modified(self.metadata.modified()?).map(|()| unpacked)
     }
 }

@@ -1,22 +1,19 @@
 //! Reading a log's whole lines in order, while it is renamed, copied and truncated, or compressed.
 //!
-//! A place in a file is known by the bytes before it, so it is found again under any name. A file that was renamed
-//! stays open until its writer has moved to the new one.
+//! A file that was renamed stays open until its writer has moved to the new one.
 
+use super::mark::{Mark, hole_bytes};
 use super::rotated::{self, Candidate};
 use crate::failure::note;
 use serde::{Deserialize, Serialize};
-use std::fs::File;
+use std::fs::{File, Metadata};
 use std::io;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 use weir_types::topic::MAX_MESSAGE_BYTES;
-use xxhash_rust::xxh3::xxh3_64;
 
 const PIECE_BYTES: u64 = 8 << 20;
-/// How much of a file's start, and of what comes before a place, identifies it.
-pub const SAMPLE_BYTES: u64 = 1024;
 /// How long a rotated file must have been quiet to count as finished. A server's workers reopen a log one by one.
 const QUIET: Duration = Duration::from_secs(5);
 const MAX_FINISHED: usize = 16;
@@ -31,35 +28,6 @@ struct Cursor {
     since: i64,
 }
 
-#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub struct Mark {
-    inode: u64,
-    position: u64,
-    head: u64,
-    tail: u64,
-}
-
-impl Mark {
-    fn at(file: &File, position: u64) -> io::Result<Self> {
-        let length = position.min(SAMPLE_BYTES);
-        let hash = |start| {
-            let mut sample = vec![0; length as usize];
-            file.read_exact_at(&mut sample, start).map(|()| xxh3_64(&sample))
-        };
-        Ok(Self { inode: file.metadata()?.ino(), position, head: hash(0)?, tail: hash(position - length)? })
-    }
-
-    fn fits(&self, file: &File) -> bool {
-        Self::at(file, self.position).is_ok_and(|own| (own.head, own.tail) == (self.head, self.tail))
-    }
-
-    /// The candidate's content, if this is a place in it.
-    fn find_in(&self, candidate: &Candidate) -> Option<File> {
-        let head = candidate.head(self.position.min(SAMPLE_BYTES)).ok()?;
-        (xxh3_64(&head) == self.head).then(|| candidate.open().ok()).flatten().filter(|file| self.fits(file))
-    }
-}
-
 struct Open {
     file: File,
     mark: Mark,
@@ -71,6 +39,8 @@ pub struct Tail {
     open: Vec<Open>,
     /// The inode that the path had at the last look. That file is the last of the open ones.
     live: Option<u64>,
+    /// When that file had last been changed.
+    changed: Option<SystemTime>,
     finished: Vec<Mark>,
     since: i64,
 }
@@ -81,12 +51,14 @@ impl Tail {
         let Cursor { open, finished, since } = match cursor {
             Some(cursor) => serde_json::from_str(cursor)?,
             None => {
-                let rotated = rotated::beside(path)?.into_iter().filter(|own| own.is_rotated && !own.is_compressed());
-                let ends = rotated.filter_map(|own| Mark::at(&own.open().ok()?, own.metadata.len()).ok());
-                Cursor { open: Vec::new(), finished: ends.collect(), since: path.metadata()?.mtime() }
+                let since = path.metadata()?.mtime();
+                let may_be_read = |own: &Candidate| !own.is_compressed() || own.metadata.mtime() >= since;
+                let rotated = rotated::beside(path)?.into_iter().filter(|own| own.is_rotated && may_be_read(own));
+                let ends = rotated.filter_map(|own| Mark::at_end(&own.open().ok()?).ok());
+                Cursor { open: Vec::new(), finished: ends.filter(|end| end.position > 0).collect(), since }
             }
         };
-        let mut tail = Self { path: path.into(), open: Vec::new(), live: None, finished, since };
+        let mut tail = Self { path: path.into(), open: Vec::new(), live: None, changed: None, finished, since };
         tail.look_around(open.into_iter().map(|mark| (mark, None)).collect())?;
         Ok(tail)
     }
@@ -101,24 +73,29 @@ impl Tail {
     pub fn next(&mut self) -> io::Result<Option<Vec<u8>>> {
         let now = self.path.metadata().ok();
         let is_intact = self.open.iter().all(|open| open.mark.fits(&open.file));
-        if now.as_ref().map(MetadataExt::ino) != self.live || !is_intact {
+        // A file that has given no line yet may have been filled, copied and truncated with nothing to show for it.
+        let changed = std::mem::replace(&mut self.changed, now.as_ref().and_then(|live| live.modified().ok()));
+        let is_doubtful = changed != self.changed && self.open.last().is_some_and(|open| open.mark.position == 0);
+        if now.as_ref().map(MetadataExt::ino) != self.live || !is_intact || is_doubtful {
             let open = std::mem::take(&mut self.open).into_iter().map(|open| (open.mark, Some(open.file)));
             self.look_around(open.collect())?;
         }
         let is_superseded = now.is_some_and(|live| live.len() > 0);
+        let oldest = self.open.iter().filter_map(|open| Some(open.file.metadata().ok()?.mtime())).min();
         let mut index = 0;
         while let Some(Open { file, mark }) = self.open.get(index) {
             let metadata = file.metadata()?;
-            let is_quiet = metadata.modified()?.elapsed().is_ok_and(|time| time > QUIET);
-            let is_finished = is_quiet && is_superseded && index + 1 < self.open.len();
-            let lines = read_lines(file, mark.position, metadata.len(), is_finished)?;
-            let next = Mark::at(file, mark.position + lines.len() as u64);
+            let is_finished = is_quiet(&metadata) && is_superseded && index + 1 < self.open.len();
+            let start = if mark.position == 0 { hole_bytes(file, metadata.len())? } else { mark.position };
+            let lines = read_lines(file, start, metadata.len(), is_finished)?;
+            let next = match (lines.len() as u64, mark.position) {
+                (0, _) => Ok(*mark),
+                (length, 0) => Mark::at(file, start + length),
+                (length, _) => mark.moved(file, start + length),
+            };
             // The file may have been truncated under the read.
             let (Ok(next), true) = (next, mark.fits(file)) else { return self.next() };
-            self.open[index].mark = next;
-            if index == 0 {
-                self.since = metadata.mtime();
-            }
+            (self.open[index].mark, self.since) = (next, oldest.unwrap_or(self.since));
             if !lines.is_empty() {
                 return Ok(Some(lines));
             } else if is_finished {
@@ -142,6 +119,7 @@ impl Tail {
         self.live = live.as_ref().map(|live| live.mark.inode);
         let mut candidates = rotated::beside(&self.path)?;
         candidates.retain(|own| Some(own.metadata.ino()) != self.live);
+        let mut truncated = Vec::new();
         for (mark, file) in places {
             let held = file.filter(|file| mark.fits(file));
             let mut named =
@@ -152,29 +130,48 @@ impl Tail {
             let elsewhere =
                 || held.or_else(|| named.iter().filter(|_| mark.position > 0).find_map(|own| mark.find_in(own)));
             match ((!is_live).then(elsewhere).flatten(), in_live) {
-                (Some(file), _) => self.open.push(Open { mark: Mark::at(&file, mark.position)?, file }),
-                (None, Some(live)) => live.mark = Mark::at(&live.file, mark.position)?,
-                (None, None) => note(&format!(
-                    "Warning: {} was rotated or truncated, and no copy is beside it; any lines after its first {} bytes are gone",
-                    self.path.display(),
-                    mark.position
-                )),
+                (Some(file), _) => self.open.push(Open { mark: mark.moved(&file, mark.position)?, file }),
+                (None, Some(live)) => live.mark = mark.moved(&live.file, mark.position)?,
+                (None, None) => {
+                    note(&format!(
+                        "Warning: {} was rotated or truncated, and no whole copy is beside it; any lines after its first {} bytes are gone",
+                        self.path.display(),
+                        mark.position
+                    ));
+                    truncated.push(mark);
+                }
             }
         }
         for candidate in candidates.iter().filter(|own| own.is_rotated && own.metadata.mtime() >= self.since) {
-            let is_open = |open: &Open| open.mark.inode == candidate.metadata.ino() || candidate.starts_as(&open.file);
-            if self.open.iter().chain(&live).any(is_open) {
+            let file = match candidate.open() {
+                // It is still being compressed, so its lines are in another file.
+                Err(error) if error.kind() == io::ErrorKind::UnexpectedEof && !is_quiet(&candidate.metadata) => {
+                    continue;
+                }
+                opened => opened?,
+            };
+            let end = Mark::at_end(&file)?;
+            let is_open = |open: &Open| open.mark.inode == candidate.metadata.ino() || end.fits(&open.file);
+            if end.position == 0 || self.open.iter().chain(&live).any(is_open) {
                 continue;
             }
-            let known = self.finished.iter().rev().find_map(|mark| Some((mark.find_in(candidate)?, mark.position)));
-            let (file, position) = known.map_or_else(|| candidate.open().map(|file| (file, 0)), Ok)?;
-            if position < file.metadata()?.len() {
-                self.open.push(Open { mark: Mark::at(&file, position)?, file });
+            let known = self.finished.iter().filter(|mark| mark.fits(&file)).map(|mark| mark.position).max();
+            if known == Some(end.position) {
+                continue;
+            } else if let Some(at) = truncated.iter().position(|mark| mark.is_past(&end)) {
+                truncated.remove(at);
+                self.finished.push(end);
+            } else {
+                self.open.push(Open { mark: Mark::at(&file, known.unwrap_or(0))?, file });
             }
         }
         self.open.extend(live);
         Ok(())
     }
+}
+
+fn is_quiet(file: &Metadata) -> bool {
+    file.modified().is_ok_and(|time| time.elapsed().is_ok_and(|time| time > QUIET))
 }
 
 /// Whole lines from `start` on. A finished file's last line needs no line break.

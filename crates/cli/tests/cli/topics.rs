@@ -169,12 +169,109 @@ fn a_followed_log_loses_and_repeats_nothing_through_rotations_and_kills() {
     assert!(sandbox.run(&format!("weir {READ} --to-end")) == expected);
 }
 
+/// What the topic holds after a script in which `follow` reads `app.log` to its end.
+fn followed(script: &str) -> String {
+    let follow = "follow() { weir topic write t --follow app.log --to-end; }";
+    with_topic(1).run(&format!("set -e; {follow}; {script}; follow; follow; weir {READ} --to-end"))
+}
+
+fn numbers(count: usize) -> String {
+    (1..=count).map(|number| format!("{number}\n")).collect()
+}
+
+#[test]
+fn a_copy_that_ends_before_the_followers_place_is_not_read_again() {
+    for count in [20, 1000] {
+        let script = format!(
+            "seq {count} > app.log; follow; head -n -5 app.log > app.log.1; : > app.log; follow
+             gzip -c app.log.1 > app.log.2.gz; echo {} > app.log.1",
+            count + 1
+        );
+        assert_eq!(followed(&script), numbers(count + 1));
+    }
+}
+
+#[test]
+fn a_log_that_was_empty_at_first_is_followed_through_a_rotation() {
+    assert_eq!(followed(": > app.log; follow; seq 5 > app.log; mv app.log app.log.1; seq 6 7 > app.log"), numbers(7));
+}
+
+#[test]
+fn a_copy_of_lines_that_came_and_went_between_two_looks_is_read() {
+    let sandbox = with_topic(1);
+    sandbox.run("echo 1 > app.log");
+    let follower = sandbox.start("topic write t --follow app.log");
+    let reach = |count: &str| eventually("the lines are there", || sandbox.sql("select count(*) from t") == count);
+    reach("1");
+    for (line, copy) in [("2", "app.log.1"), ("3", "app.log.2")] {
+        signal(follower.id(), "STOP");
+        sandbox.run(&format!("echo {line} >> app.log; cp app.log {copy}; : > app.log"));
+        signal(follower.id(), "CONT");
+        reach(line);
+    }
+    kill(follower);
+}
+
+#[test]
+fn the_hole_that_truncation_leaves_under_a_writer_is_no_part_of_a_line() {
+    let script = "exec 7> app.log; seq 20000 >&7; follow
+        for n in 1 2 3; do cp app.log app.log.$n; : > app.log; echo 2000$n >&7; sleep 0.02; done";
+    assert!(followed(script) == numbers(20003));
+}
+
+#[test]
+fn files_that_start_alike_are_told_apart() {
+    let script = "log() { seq -f '# banner %g' 200; echo $1; }
+        log 1 > app.log; follow; mv app.log app.log.2; log 2 > app.log.1; log 3 > app.log";
+    assert!(followed(script).lines().filter(|line| !line.starts_with('#')).eq(numbers(3).lines()));
+}
+
+#[test]
+fn what_was_compressed_before_the_first_run_or_is_being_compressed_is_left_alone() {
+    let script = "echo 1 > app.log; echo old | gzip > app.log.1.gz; follow
+        seq 9999 | gzip > whole; head -c 2000 whole > app.log.2.gz; touch -d tomorrow app.log.2.gz";
+    assert_eq!(followed(script), numbers(1));
+}
+
+#[test]
+fn a_linked_log_is_followed_where_its_file_is_rotated() {
+    let script = "mkdir pod; ln -s pod/0.log app.log; echo 1 > app.log; follow
+        echo 2 >> app.log; mv pod/0.log pod/0.log.1; echo 3 > app.log";
+    assert_eq!(followed(script), numbers(3));
+}
+
+#[test]
+fn a_running_reader_takes_nothing_from_a_transfer_that_gets_its_consumer() {
+    let sandbox = with_topic(1);
+    let reader = sandbox.start(&format!("{READ} -w"));
+    sandbox.run(&format!("echo first | weir {WRITE}"));
+    eventually("it is reading", || committed(&sandbox) == 1);
+    sandbox.sql(
+        "create table rows (d String);
+         create transfer x from t to rows using ($m) -> ([<| d: $m._data |>]) with (consumer = 'c')",
+    );
+    sandbox.run(&format!("seq 10 | weir {WRITE}; weir transfer wait x"));
+    assert_says(&crate::sandbox::failed(reader.wait_with_output().unwrap()), "belongs to transfer `x`");
+    assert_eq!(sandbox.sql("select count(*) from rows"), "10");
+}
+
+#[test]
+fn rows_of_many_short_messages_keep_their_order_and_metadata() {
+    let sandbox = with_topic(1);
+    sandbox.run(&format!("seq 20000 | weir {WRITE} --metadata k={}", "v".repeat(2000)));
+    assert!(sandbox.run("weir topic read t -c c --to-end --format csv --metadata-fields seq_no") == numbers(20000));
+    assert_eq!(committed(&sandbox), 20000);
+    assert_eq!(sandbox.sql("select length(_attributes['k']) from t where _offset = 19999"), "2000");
+}
+
 #[test]
 fn a_write_speed_holds_a_writer_back() {
     let sandbox = with_topic(1);
     sandbox.run("weir topic alter t --partition-write-speed-kbps 1; seq 1000000 > lines");
     let writer = sandbox.start(&format!("{WRITE} -f lines"));
     eventually("the burst is there", || sandbox.sql("select count(*) > 0 from t") == "true");
-    kill(writer);
     assert_eq!(sandbox.sql("select count(*) < 100000 from t"), "true");
+    sandbox.run("weir topic alter t --partition-write-speed-kbps 0");
+    eventually("the writer is let go", || sandbox.sql("select count(*) > 100000 from t") == "true");
+    kill(writer);
 }

@@ -7,7 +7,7 @@ use crate::catalog::existing_topic;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
-use weir_store::{Batch, Durability, TopicId, TopicReader};
+use weir_store::{Batch, Durability, Topic, TopicId, TopicReader};
 use weir_types::{ErrorKind, Result, bail, error};
 use weir_yql::normalize_path;
 
@@ -87,14 +87,7 @@ impl Session<'_> {
         let path = normalize_path("", &options.topic)?;
         let (topic, ends) = self.read_catalog(|transaction| {
             let topic = existing_topic(transaction, &path)?;
-            let consumer = options.consumer.as_ref().map(|name| topic.consumer(name)).transpose()?;
-            if let Some(transfer) = consumer.and_then(|consumer| consumer.transfer.as_ref()).filter(|_| options.commits)
-            {
-                bail!(
-                    BadRequest,
-                    "that consumer belongs to transfer `{transfer}`; read with --commit false, or add another"
-                );
-            }
+            check_consumer(&topic, options)?;
             let reader = transaction.topic_reader(topic.id)?;
             let end = |partition| Ok((partition, reader.statistics(partition)?.end_offset));
             Ok((topic.id, chosen_partitions(&topic, &options.partitions)?.into_iter().map(end).collect::<Result<_>>()?))
@@ -117,6 +110,15 @@ impl Session<'_> {
         let outcome = reading.run().and_then(|()| if options.at_once { reading.send() } else { Ok(()) });
         reading.sync().and(outcome)
     }
+}
+
+/// What a reader commits under a transfer's consumer would never become rows.
+fn check_consumer(topic: &Topic, options: &TopicRead) -> Result<()> {
+    let consumer = options.consumer.as_ref().map(|name| topic.consumer(name)).transpose()?;
+    if let Some(transfer) = consumer.and_then(|consumer| consumer.transfer.as_ref()).filter(|_| options.commits) {
+        bail!(BadRequest, "that consumer belongs to transfer `{transfer}`; read with --commit false, or add another");
+    }
+    Ok(())
 }
 
 impl Reading<'_> {
@@ -161,7 +163,8 @@ impl Reading<'_> {
         if self.unsent.is_empty() {
             self.held = self.seat.claim(store.begin().topic_by_id(self.topic).ok_or_else(dropped)?.partitions);
         }
-        store.begin().topic_reader(self.topic).map_err(|_| dropped())
+        let reader = store.begin().topic_reader(self.topic).map_err(|_| dropped())?;
+        check_consumer(reader.topic(), self.options).map(|()| reader)
     }
 
     /// Adds up to a read's worth of messages to those unsent.
@@ -257,6 +260,7 @@ impl Reading<'_> {
             return Ok(());
         }
         let mut transaction = self.session.engine.store.begin();
+        transaction.topic_by_id(self.topic).map_or(Ok(()), |topic| check_consumer(&topic, self.options))?;
         let moved = transaction.commit_offset(self.topic, consumer, partition, place.committed, offset);
         match moved.and_then(|()| transaction.commit()) {
             Ok(commit) => (place.committed, self.unsynced) = (offset, Some(commit)),

@@ -15,6 +15,10 @@ use weir_yql::normalize_path;
 
 /// Larger pieces leave the processor's cache before they are written.
 const PIECE_BYTES: usize = 4 << 20;
+/// Each message has its own copy of the attributes, so pieces shrink by what that adds to a message this short.
+const SHORT_MESSAGE_BYTES: usize = 32;
+/// What an attribute takes in memory besides its text.
+const ATTRIBUTE_BYTES: usize = 64;
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -64,7 +68,9 @@ impl Session<'_> {
         let share = self.engine.memory.import_share(self.engine.cores + 2);
         let speed = topic.write_bytes_per_second.map_or(usize::MAX, |speed| speed.max(1024) as usize);
         let cut_at = options.delimiter.filter(|_| options.cursor.is_none());
-        let mut pieces = Pieces::new(input.source, cut_at, share.chunk_bytes.min(PIECE_BYTES).min(speed))?;
+        let added: usize = options.attributes.iter().map(|(key, text)| ATTRIBUTE_BYTES + key.len() + text.len()).sum();
+        let piece_bytes = share.chunk_bytes.min(PIECE_BYTES).div_ceil(1 + added / SHORT_MESSAGE_BYTES);
+        let mut pieces = Pieces::new(input.source, cut_at, piece_bytes.min(speed))?;
         let attributes: Vec<_> =
             options.attributes.iter().map(|(key, text)| (key.clone(), text.clone().into())).collect();
         let (mut written, mut repeats, mut last_commit) = (0, 0, None);
@@ -88,7 +94,9 @@ impl Session<'_> {
             Ok(Ready { staged, messages: count as u64, bytes, ending })
         };
         let finish = |ready: Ready| {
-            self.sleep(self.engine.quotas.charge(&topic, partition, ready.bytes))?;
+            // The write speed may have been altered since the start.
+            let altered = store.begin().topic_by_id(topic.id);
+            self.sleep(self.engine.quotas.charge(altered.as_ref().unwrap_or(&topic), partition, ready.bytes))?;
             let is_transient = options.producer.is_none();
             let append = Append {
                 producer: producer.clone(),

@@ -13,6 +13,9 @@ use weir_formats::{Encoder, OutputFormat, Writer};
 use weir_types::topic::MessageField;
 use weir_types::{Column, Error, Result};
 
+/// A row may be a hundred times the size of its message, so only so many are encoded at a time.
+const MAX_ROWS: usize = 8192;
+
 pub fn run(session: &Session<'_>, command: TopicCommand, link: &Arc<Link>) -> Result<Outcome> {
     match command {
         TopicCommand::Create { path, changes } => session.create_topic(&path, &changes)?,
@@ -83,6 +86,28 @@ impl MessagePrinter<'_> {
         Ok(())
     }
 
+    fn write_rows(
+        &mut self,
+        fields: &[(String, MessageField)],
+        batches: &[MessageBatch],
+        written: &mut usize,
+    ) -> Result<()> {
+        let (mut group, mut rows) = (Vec::new(), 0);
+        for batch in batches {
+            for start in (0..batch.messages.len()).step_by(MAX_ROWS) {
+                let end = batch.messages.len().min(start + MAX_ROWS);
+                if rows + end - start > MAX_ROWS {
+                    self.destination.write_all(&self.encode_rows(fields, &group)?)?;
+                    *written += if self.destination.is_direct() { rows } else { 0 };
+                    (group, rows) = (Vec::new(), 0);
+                }
+                group.push(batch.slice(start..end));
+                rows += end - start;
+            }
+        }
+        Ok(self.destination.write_all(&self.encode_rows(fields, &group)?)?)
+    }
+
     fn encode_rows(&self, fields: &[(String, MessageField)], batches: &[MessageBatch]) -> Result<Vec<u8>> {
         let columns: Vec<_> = fields.iter().map(|(name, field)| Column::new(name, field.column().ty)).collect();
         let mut rows = message_columns(batches, &fields.iter().map(|(_, field)| *field).collect::<Vec<_>>())?;
@@ -100,7 +125,7 @@ impl MessagePrinter<'_> {
 impl MessageSink for MessagePrinter<'_> {
     fn write(&mut self, batches: &[MessageBatch], written: &mut usize) -> Result<()> {
         match &self.layout {
-            Layout::Rows(fields) => self.destination.write_all(&self.encode_rows(fields, batches)?)?,
+            Layout::Rows(fields) => self.write_rows(&fields.clone(), batches, written)?,
             _ => self.write_bodies(batches, written)?,
         }
         if self.commits && !self.destination.is_direct() {
