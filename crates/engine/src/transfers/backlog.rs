@@ -4,6 +4,9 @@ use std::collections::VecDeque;
 use weir_store::{Batch, TopicReader};
 use weir_types::Result;
 
+/// A read counts a byte after each message, which a batch does not. Without this a small batch would never be full.
+const SLACK_BYTES: usize = 4 << 10;
+
 pub struct Backlog {
     reader: TopicReader,
     /// The partitions that have messages left, in the order of their turns.
@@ -75,7 +78,8 @@ impl Backlog {
         for _ in 0..self.places.len() {
             let Some(mut place) = self.places.pop_front_if(|_| !is_full) else { break };
             let start = (place.partition, place.committed);
-            for batch in self.reader.read(place.partition, place.next, max_bytes - chunk.bytes)? {
+            let room = max_bytes - chunk.bytes;
+            for batch in self.reader.read(place.partition, place.next, room + room.min(SLACK_BYTES))? {
                 let count = fitting(&batch, max_bytes - chunk.bytes).max(usize::from(chunk.messages == 0));
                 let taken = batch.slice(0..count.min(max_messages - chunk.messages));
                 (chunk.messages, chunk.bytes) =
