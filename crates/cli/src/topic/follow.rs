@@ -6,12 +6,11 @@
 use super::tail::Tail;
 use crate::database::Database;
 use crate::failure::Failure;
-use std::io;
 use std::path::Path;
 use std::time::Duration;
 use weir_server::client::{Caller, OpenInput};
 use weir_server::protocol::{Command, FileCursor, InputName, Outcome, TopicCommand, TopicWrite};
-use weir_types::{Error, ErrorKind, error};
+use weir_types::{Error, ErrorKind};
 
 /// A quiet file is looked at less and less often, between these bounds.
 const PAUSES: (Duration, Duration) = (Duration::from_millis(2), Duration::from_millis(100));
@@ -46,11 +45,7 @@ fn resume(
     to_end: bool,
     retries: &mut usize,
 ) -> Result<(), Failure> {
-    let unreadable = |error: io::Error| match error.kind() {
-        // A file was renamed just as it was being opened.
-        io::ErrorKind::NotFound if path.exists() => error!(Aborted, "cannot follow {}: {error}", path.display()).into(),
-        _ => Failure::Misuse(format!("cannot follow {}: {error}", path.display())),
-    };
+    let unreadable = |error| Failure::Misuse(format!("cannot follow {}: {error}", path.display()));
     let (topic, producer) = (options.topic.clone(), options.producer.clone().unwrap_or_default());
     let Outcome::Cursor(mut stored) =
         database.run(&Command::Topic(TopicCommand::GetCursor { path: topic, producer }), &mut ())?
@@ -83,6 +78,6 @@ struct Lines(Vec<u8>);
 impl Caller for Lines {
     fn input(&mut self, _index: usize) -> weir_types::Result<OpenInput> {
         let lines = std::mem::take(&mut self.0);
-        Ok(Box::new(|| Ok(Box::new(io::Cursor::new(lines)))))
+        Ok(Box::new(|| Ok(Box::new(std::io::Cursor::new(lines)))))
     }
 }

@@ -1,7 +1,9 @@
 //! The files beside a log that may be its earlier parts.
 
+use std::collections::BTreeMap;
 use std::fs::{File, Metadata};
 use std::io::{self, Read};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 pub struct Candidate {
@@ -19,6 +21,12 @@ pub fn beside(log: &Path) -> io::Result<Vec<Candidate>> {
     }
     candidates.sort_by_key(|own| own.metadata.modified().ok());
     Ok(candidates)
+}
+
+/// Which file has the log's name and each rotated one. Any rotation changes that.
+pub fn names(log: &Path) -> io::Result<BTreeMap<PathBuf, u64>> {
+    let rotated = beside(log)?.into_iter().filter(|own| own.is_rotated).map(|own| (own.path, own.metadata.ino()));
+    Ok(rotated.chain(log.metadata().ok().map(|live| (log.into(), live.ino()))).collect())
 }
 
 fn in_directory_of(log: &Path) -> io::Result<Vec<Candidate>> {

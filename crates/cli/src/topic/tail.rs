@@ -41,6 +41,8 @@ pub struct Tail {
     live: Option<u64>,
     /// When that file had last been changed.
     changed: Option<SystemTime>,
+    /// Where it ended at the last look. That shows a truncation even if none of its lines has been read.
+    live_end: Mark,
     finished: Vec<Mark>,
     since: i64,
 }
@@ -58,7 +60,8 @@ impl Tail {
                 Cursor { open: Vec::new(), finished: ends.filter(|end| end.position > 0).collect(), since }
             }
         };
-        let mut tail = Self { path: path.into(), open: Vec::new(), live: None, changed: None, finished, since };
+        let (path, live_end) = (path.into(), Mark::default());
+        let mut tail = Self { path, open: Vec::new(), live: None, changed: None, live_end, finished, since };
         tail.look_around(open.into_iter().map(|mark| (mark, None)).collect())?;
         Ok(tail)
     }
@@ -72,20 +75,26 @@ impl Tail {
     /// The next lines, which [`Self::cursor`] is then past. `None` if there are none yet.
     pub fn next(&mut self) -> io::Result<Option<Vec<u8>>> {
         let now = self.path.metadata().ok();
+        let has_bytes = now.as_ref().is_some_and(|live| live.len() > 0);
         let is_intact = self.open.iter().all(|open| open.mark.fits(&open.file));
         // A file that has given no line yet may have been filled, copied and truncated with nothing to show for it.
         let changed = std::mem::replace(&mut self.changed, now.as_ref().and_then(|live| live.modified().ok()));
-        let is_doubtful = changed != self.changed && self.open.last().is_some_and(|open| open.mark.position == 0);
+        let is_doubtful = self.open.last().filter(|open| self.is_unread_live(open)).is_some_and(|live| {
+            changed != self.changed || !self.live_end.fits(&live.file) || self.live_end.position == 0 && has_bytes
+        });
         if now.as_ref().map(MetadataExt::ino) != self.live || !is_intact || is_doubtful {
             let open = std::mem::take(&mut self.open).into_iter().map(|open| (open.mark, Some(open.file)));
             self.look_around(open.collect())?;
         }
-        let is_superseded = now.is_some_and(|live| live.len() > 0);
         let oldest = self.open.iter().filter_map(|open| Some(open.file.metadata().ok()?.mtime())).min();
         let mut index = 0;
-        while let Some(Open { file, mark }) = self.open.get(index) {
+        while let Some(open @ Open { file, mark }) = self.open.get(index) {
+            let witness = if self.is_unread_live(open) { self.live_end } else { *mark };
+            if self.is_unread_live(open) && witness.position == 0 {
+                break;
+            }
             let metadata = file.metadata()?;
-            let is_finished = is_quiet(&metadata) && is_superseded && index + 1 < self.open.len();
+            let is_finished = is_quiet(&metadata) && has_bytes && index + 1 < self.open.len();
             let start = if mark.position == 0 { hole_bytes(file, metadata.len())? } else { mark.position };
             let lines = read_lines(file, start, metadata.len(), is_finished)?;
             let next = match (lines.len() as u64, mark.position) {
@@ -94,7 +103,7 @@ impl Tail {
                 (length, _) => mark.moved(file, start + length),
             };
             // The file may have been truncated under the read.
-            let (Ok(next), true) = (next, mark.fits(file)) else { return self.next() };
+            let (Ok(next), true) = (next, witness.fits(file)) else { return self.next() };
             (self.open[index].mark, self.since) = (next, oldest.unwrap_or(self.since));
             if !lines.is_empty() {
                 return Ok(Some(lines));
@@ -107,8 +116,36 @@ impl Tail {
         Ok(None)
     }
 
-    /// Finds the files of these places, then any that were rotated unread, then the present one.
+    fn is_unread_live(&self, open: &Open) -> bool {
+        open.mark.position == 0 && self.live.and(self.open.last()).is_some_and(|live| std::ptr::eq(live, open))
+    }
+
+    /// Looks until no rotation has come in between, since files are listed first and opened later.
     fn look_around(&mut self, places: Vec<(Mark, Option<File>)>) -> io::Result<()> {
+        let finished = self.finished.len();
+        let lost = loop {
+            let names = rotated::names(&self.path)?;
+            let lost = self.find_files(&places);
+            let was_truncated = File::open(&self.path).is_ok_and(|live| !self.live_end.fits(&live));
+            if !was_truncated && rotated::names(&self.path)? == names {
+                break lost?;
+            }
+            self.open.clear();
+            self.finished.truncate(finished);
+        };
+        for Mark { position, .. } in lost {
+            note(&format!(
+                "Warning: {} was rotated or truncated, and no whole copy is beside it; any lines after its first {position} bytes are gone",
+                self.path.display(),
+            ));
+        }
+        Ok(())
+    }
+
+    /// Opens the files of these places, then any that were rotated unread, then the present one.
+    /// Gives the places that are in no file.
+    fn find_files(&mut self, places: &[(Mark, Option<File>)]) -> io::Result<Vec<Mark>> {
+        self.live_end = Mark::default();
         let mut live = match self.path.metadata() {
             Err(error) if error.kind() == io::ErrorKind::NotFound => None,
             found if found.as_ref().is_ok_and(|own| !own.is_file()) => {
@@ -117,11 +154,12 @@ impl Tail {
             _ => Some(File::open(&self.path).and_then(|file| Ok(Open { mark: Mark::at(&file, 0)?, file }))?),
         };
         self.live = live.as_ref().map(|live| live.mark.inode);
+        self.live_end = live.as_ref().and_then(|live| Mark::at_end(&live.file).ok()).unwrap_or_default();
         let mut candidates = rotated::beside(&self.path)?;
         candidates.retain(|own| Some(own.metadata.ino()) != self.live);
-        let mut truncated = Vec::new();
+        let mut lost = Vec::new();
         for (mark, file) in places {
-            let held = file.filter(|file| mark.fits(file));
+            let held = file.as_ref().filter(|file| mark.fits(file)).map(File::try_clone).transpose()?;
             let mut named =
                 candidates.iter().filter(|own| own.is_rotated || own.metadata.ino() == mark.inode).collect::<Vec<_>>();
             named.sort_by_key(|own| (own.metadata.ino() != mark.inode, std::cmp::Reverse(own.metadata.mtime())));
@@ -132,16 +170,10 @@ impl Tail {
             match ((!is_live).then(elsewhere).flatten(), in_live) {
                 (Some(file), _) => self.open.push(Open { mark: mark.moved(&file, mark.position)?, file }),
                 (None, Some(live)) => live.mark = mark.moved(&live.file, mark.position)?,
-                (None, None) => {
-                    note(&format!(
-                        "Warning: {} was rotated or truncated, and no whole copy is beside it; any lines after its first {} bytes are gone",
-                        self.path.display(),
-                        mark.position
-                    ));
-                    truncated.push(mark);
-                }
+                (None, None) => lost.push(*mark),
             }
         }
+        let mut truncated = lost.clone();
         for candidate in candidates.iter().filter(|own| own.is_rotated && own.metadata.mtime() >= self.since) {
             let file = match candidate.open() {
                 // It is still being compressed, so its lines are in another file.
@@ -166,7 +198,7 @@ impl Tail {
             }
         }
         self.open.extend(live);
-        Ok(())
+        Ok(lost)
     }
 }
 
