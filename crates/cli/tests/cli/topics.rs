@@ -265,6 +265,15 @@ fn rows_of_many_short_messages_keep_their_order_and_metadata() {
 }
 
 #[test]
+fn a_message_that_a_format_cannot_hold_is_named_after_those_before_it() {
+    let sandbox = with_topic(1);
+    sandbox.run(&format!(r"printf 'a\nb\nc\n\xff\nd\n' | weir {WRITE}"));
+    let error = sandbox.fail("weir topic read t -c c --to-end --format csv --metadata-fields body > out");
+    assert_says(&error, "partition 0, offset 3: column `body`");
+    assert_eq!((sandbox.run("xargs < out"), committed(&sandbox)), ("a b c\n".into(), 3));
+}
+
+#[test]
 fn a_write_speed_holds_a_writer_back() {
     let sandbox = with_topic(1);
     sandbox.run("weir topic alter t --partition-write-speed-kbps 1; seq 1000000 > lines");

@@ -86,26 +86,34 @@ impl MessagePrinter<'_> {
         Ok(())
     }
 
+    /// Writes so many rows at a time. Those before a message that the format cannot hold are still written.
     fn write_rows(
         &mut self,
         fields: &[(String, MessageField)],
         batches: &[MessageBatch],
+        at_a_time: usize,
         written: &mut usize,
     ) -> Result<()> {
-        let (mut group, mut rows) = (Vec::new(), 0);
-        for batch in batches {
-            for start in (0..batch.messages.len()).step_by(MAX_ROWS) {
-                let end = batch.messages.len().min(start + MAX_ROWS);
-                if rows + end - start > MAX_ROWS {
-                    self.destination.write_all(&self.encode_rows(fields, &group)?)?;
-                    *written += if self.destination.is_direct() { rows } else { 0 };
-                    (group, rows) = (Vec::new(), 0);
+        for group in groups(batches, at_a_time) {
+            match (self.encode_rows(fields, &group), count(&group)) {
+                (Ok(rows), count) => {
+                    self.destination.write_all(&rows)?;
+                    self.confirm()?;
+                    *written += count;
                 }
-                group.push(batch.slice(start..end));
-                rows += end - start;
+                (Err(error), 0) => return Err(error),
+                (Err(error), 1) => {
+                    return Err(error.context(format!("partition {}, offset {}", group[0].partition, group[0].offset)));
+                }
+                (Err(_), count) => self.write_rows(fields, &group, count.div_ceil(2), written)?,
             }
         }
-        Ok(self.destination.write_all(&self.encode_rows(fields, &group)?)?)
+        Ok(())
+    }
+
+    /// What goes by way of the client is out once the client says so.
+    fn confirm(&self) -> Result<()> {
+        if self.commits && !self.destination.is_direct() { self.link.confirm() } else { Ok(()) }
     }
 
     fn encode_rows(&self, fields: &[(String, MessageField)], batches: &[MessageBatch]) -> Result<Vec<u8>> {
@@ -122,16 +130,36 @@ impl MessagePrinter<'_> {
     }
 }
 
+fn count(batches: &[MessageBatch]) -> usize {
+    batches.iter().map(|batch| batch.messages.len()).sum()
+}
+
+/// At least one group, each of at most so many messages.
+fn groups(batches: &[MessageBatch], most: usize) -> Vec<Vec<MessageBatch>> {
+    let (mut groups, mut room) = (vec![Vec::new()], most);
+    for batch in batches {
+        let mut start = 0;
+        while start < batch.messages.len() {
+            if room == 0 {
+                groups.push(Vec::new());
+                room = most;
+            }
+            let end = batch.messages.len().min(start + room);
+            groups.last_mut().expect("there is one from the start").push(batch.slice(start..end));
+            (room, start) = (room - (end - start), end);
+        }
+    }
+    groups
+}
+
 impl MessageSink for MessagePrinter<'_> {
     fn write(&mut self, batches: &[MessageBatch], written: &mut usize) -> Result<()> {
-        match &self.layout {
-            Layout::Rows(fields) => self.write_rows(&fields.clone(), batches, written)?,
-            _ => self.write_bodies(batches, written)?,
+        if let Layout::Rows(fields) = &self.layout {
+            return self.write_rows(&fields.clone(), batches, MAX_ROWS, written);
         }
-        if self.commits && !self.destination.is_direct() {
-            self.link.confirm()?;
-        }
-        *written = batches.iter().map(|batch| batch.messages.len()).sum();
+        self.write_bodies(batches, written)?;
+        self.confirm()?;
+        *written = count(batches);
         Ok(())
     }
 
