@@ -41,7 +41,7 @@ pub fn column(
     Ok(match ty {
         YqlType::String | YqlType::Yson => Arc::new(BinaryViewArray::try_new(views, buffers, None)?),
         // SAFETY: each view is made from its own text, which is whole `str`s and ASCII.
-        _ => Arc::new(unsafe { StringViewArray::new_unchecked(views, buffers.into(), None) }),
+        _ => Arc::new(unsafe { StringViewArray::new_unchecked(views, buffers, None) }),
     })
 }
 
