@@ -126,7 +126,8 @@ impl Tail {
         let lost = loop {
             let names = rotated::names(&self.path)?;
             let lost = self.find_files(&places);
-            let was_truncated = File::open(&self.path).is_ok_and(|live| !self.live_end.fits(&live));
+            let was_truncated =
+                self.path.is_file() && File::open(&self.path).is_ok_and(|live| !self.live_end.fits(&live));
             if !was_truncated && rotated::names(&self.path)? == names {
                 break lost?;
             }

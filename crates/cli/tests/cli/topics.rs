@@ -241,6 +241,33 @@ fn a_linked_log_is_followed_where_its_file_is_rotated() {
 }
 
 #[test]
+fn only_a_regular_file_can_be_followed() {
+    let sandbox = with_topic(1);
+    sandbox.run("mkfifo pipe; mkdir logs");
+    for path in ["pipe", "logs", "."] {
+        assert_says(&sandbox.fail(&format!("timeout 60 weir topic write t --follow {path}")), "not a regular file");
+    }
+}
+
+#[test]
+fn rotations_that_race_with_the_follower_lose_and_repeat_nothing() {
+    for rotation in ["mv app.log app.log.1; : >> app.log", "cp app.log app.log.1; : > app.log"] {
+        let script = format!(
+            ": > app.log; follow; weir topic write t --follow app.log & follower=$!
+             for round in $(seq 0 11); do
+                 seq $((round * 300 + 1)) $((round * 300 + 300)) >> app.log; sleep 0.02
+                 for n in $(seq $round -1 1); do mv app.log.$n.gz app.log.$((n + 1)).gz; done
+                 {rotation}; gzip app.log.1
+             done; kill -9 $follower; wait"
+        );
+        // Files that were changed within one tick of the clock have no order.
+        let mut lines: Vec<usize> = followed(&script).lines().map(|line| line.parse().unwrap()).collect();
+        lines.sort_unstable();
+        assert!(lines.into_iter().eq(1..=3600), "{rotation}");
+    }
+}
+
+#[test]
 fn a_running_reader_takes_nothing_from_a_transfer_that_gets_its_consumer() {
     let sandbox = with_topic(1);
     let reader = sandbox.start(&format!("{READ} -w"));
