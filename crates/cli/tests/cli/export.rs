@@ -78,3 +78,15 @@ fn exports_and_dumps_each_see_one_snapshot() {
         }
     });
 }
+
+#[test]
+fn a_row_of_nulls_comes_back_with_a_note() {
+    let sandbox = Sandbox::new();
+    sandbox.sql("create table t (a Int64, b Utf8); insert into t values (1, null), (null, 'x')");
+    let import =
+        "weir export file csv -p t --header -o t.csv --overwrite && weir import file csv -p t --header t.csv 2>&1";
+    assert!(!sandbox.run(import).contains("rows of NULLs"));
+    sandbox.sql("insert into t values (null, null)");
+    assert!(sandbox.run(import).contains("rows of NULLs"));
+    assert_eq!(sandbox.sql("select count(*) from t where a is null and b is null"), "2");
+}

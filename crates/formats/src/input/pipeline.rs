@@ -6,8 +6,9 @@
 use super::feed::{Feed, Inputs, Piece, Step};
 use super::ledger::{Failure, Ledger, Outcome, Totals};
 use super::shape::Shapes;
-use super::{Sink, Target, Task};
+use super::{InputFormat, Sink, Target, Task};
 use arrow::array::{ArrayRef, BooleanArray, RecordBatch};
+use arrow::buffer::NullBuffer;
 use arrow::compute::{concat_batches, filter_record_batch};
 use parking_lot::{Condvar, Mutex};
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -162,6 +163,7 @@ impl Pass<'_> {
             ordinal: 0,
             columns: Vec::new(),
             null_key: None,
+            has_null_row: false,
         };
         let mut outcomes = Vec::new();
         for piece in pieces {
@@ -210,6 +212,9 @@ impl Pass<'_> {
             ordinal += 1;
             batches.add(ordinal, target, arrays, dropped)
         })?;
+        if std::mem::take(&mut batches.has_null_row) && batches.null_key.is_none() {
+            outcome.notes.push("some rows have no value in any column, and are stored as rows of NULLs".into());
+        }
         outcome.notes.extend(batches.null_key.take().map(|index| {
             let name = &target.columns[index].name;
             format!("the key column `{name}` is NULL in some rows; NULL is a key like any other, whose last row wins")
@@ -229,6 +234,15 @@ struct Batches<'a> {
     columns: Vec<usize>,
     /// A column of the key that has had a NULL.
     null_key: Option<usize>,
+    /// A spreadsheet writes an empty row as nothing but delimiters.
+    has_null_row: bool,
+}
+
+fn has_null_row(columns: &[ArrayRef]) -> bool {
+    let validities = || columns.iter().map(|array| array.logical_nulls().map(NullBuffer::into_inner));
+    columns.len() > 1
+        && columns.iter().all(|array| array.logical_null_count() > 0)
+        && validities().flatten().reduce(|any, own| &any | &own).is_some_and(|any| any.count_set_bits() < any.len())
 }
 
 impl Batches<'_> {
@@ -256,6 +270,7 @@ impl Batches<'_> {
         }
         let has_nulls = |index| columns.binary_search(index).is_ok_and(|at| batch.column(at).null_count() > 0);
         self.null_key = self.null_key.or(target.required.iter().find(|index| has_nulls(index)).copied());
+        self.has_null_row |= self.task.options.format != InputFormat::Parquet && has_null_row(batch.columns());
         let held_rows: usize = self.held.iter().map(RecordBatch::num_rows).sum();
         if columns != self.columns || (held_rows + rows) * columns.len() * size_of::<u128>() > self.task.batch_bytes() {
             self.flush()?;
