@@ -67,9 +67,7 @@ impl IndexBuilder {
         for (at, (_, rows)) in granules.iter().enumerate() {
             values.print(rows.clone(), &mut self.text);
             has_long_grams |= self.fill(words, is_numeric);
-            for pair in self.text.array_windows() {
-                self.pairs[usize::from(u16::from_le_bytes(*pair))] = 1;
-            }
+            note_pairs(&self.text, &mut self.pairs);
             for (slice, word) in self.filters[offset..].chunks_exact_mut(slice_bytes).zip(&self.filter) {
                 slice.as_chunks_mut().0[at] = word.to_le_bytes();
             }
@@ -120,13 +118,11 @@ impl IndexBuilder {
             let part = &self.text[start..self.text.len().min(start + HASHED_BYTES + LONG_BYTES)];
             self.hashes.clear();
             grams::hash_short(part, is_numeric, &mut self.hashes);
-            if !self.hashes.iter().fold(false, |any, hash| any | hash.is_gram()) {
+            if is_numeric && !self.hashes.iter().fold(false, |any, hash| any | hash.is_gram()) {
                 self.hashes.clear();
             }
             long_grams += grams::hash_long(part, &mut self.hashes);
-            for (word, mask) in self.hashes.iter().map(|hash| hash.place(words)) {
-                filter[word] |= mask;
-            }
+            insert(&self.hashes, filter);
         }
         long_grams > 0
     }
@@ -142,6 +138,27 @@ impl IndexBuilder {
         bytes.iter().for_each(|&byte| before[usize::from(byte)].fill(0));
         (bytes, pairs)
     }
+}
+
+fn insert(hashes: &[Hash], filter: &mut [u64]) {
+    let words = filter.len();
+    hashes.iter().map(|hash| hash.place(words)).for_each(|(word, mask)| filter[word] |= mask);
+}
+
+/// Nearly every pair has been seen before, and scattered loads are much quicker than scattered stores.
+fn note_pairs(text: &[u8], pairs: &mut Pairs) {
+    let index = |pair: &[u8; 2]| usize::from(u16::from_le_bytes(*pair));
+    let mut note = |part: &[u8]| {
+        if part.array_windows().fold(1, |all, pair| all & pairs[index(pair)]) == 0 {
+            part.array_windows().for_each(|pair| pairs[index(pair)] = 1);
+        }
+    };
+    let mut rest = text;
+    while let Some(part) = rest.first_chunk::<33>() {
+        note(part);
+        rest = &rest[part.len() - 1..];
+    }
+    note(rest);
 }
 
 struct Values<'a> {

@@ -21,7 +21,7 @@ impl Shared {
         let working = self.maintenance.working.lock();
         for id in self.latest().tables.keys().copied().collect_vec() {
             self.flush(id)?;
-            self.rewrite_stale(id, &check)?;
+            self.rewrite_stale(id, check)?;
             self.forget_partitions(id)?;
         }
         self.checkpoint()?;

@@ -28,6 +28,8 @@ const UNIT_BLOCKS: usize = 8;
 const UNIT_BYTES: usize = 4 << 20;
 /// So few rows are cheaper to pick from their pages than to cut from whole blocks.
 const FEW_ROWS: u64 = 32;
+/// So few hits of a search are decoded by themselves. The next search will want other pages, so none is cached.
+const LONE_HITS: u64 = 3;
 
 /// What to read. The result has every row in `range` that satisfies the predicates, and may have
 /// other rows of `range` too.
@@ -375,7 +377,17 @@ impl ScanUnit {
         if source.rows() == 0 {
             return Ok(Vec::new());
         }
-        let batches = source.read(reader, &self.projection.stored_columns())?;
+        let columns = self.projection.stored_columns();
+        let batches = match source {
+            Source::Segment { segment, rows, .. }
+                if !self.projection.searches.is_empty() && rows.len() <= LONE_HITS =>
+            {
+                rows.iter()
+                    .map(|row| reader.window(segment, &columns, row..row + 1).map(|arrays| (arrays, 1)))
+                    .collect()
+            }
+            _ => source.read(reader, &columns),
+        }?;
         batches.into_iter().map(|(arrays, rows)| self.projection.batch(arrays, rows)).collect()
     }
 }

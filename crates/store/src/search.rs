@@ -22,8 +22,10 @@ use weir_files::BLOCK_ROWS;
 use weir_search::Needle;
 use weir_types::Result;
 
-/// Candidates that are at least this share of their blocks are read as whole blocks, not page by page.
+/// Candidates that are at least this share of their blocks are read as whole blocks, which may be cached.
 const DENSE_SHARE: u64 = 2;
+/// Sparser ones are decoded together if fewer rows than this lie between them.
+const NEAR_ROWS: u32 = 512;
 /// Fewer segments than this are narrowed sooner than a thread starts.
 const SEGMENTS_PER_THREAD: usize = 32;
 
@@ -144,18 +146,24 @@ fn pieces(
     }
     let (column, blocks) = ([output.typed()], blocks_of(rows).collect_vec());
     let block_rows: usize = blocks.iter().map(|&block| segment.block_rows(block).len()).sum();
-    if rows.len() * DENSE_SHARE >= block_rows as u64 || segment.is_unstored(output.stored) {
+    if rows.len() * DENSE_SHARE >= block_rows as u64 {
         let arrays = reader.blocks(segment, &column, &blocks, keep)?.into_iter().flatten();
         return Ok(blocks.iter().map(|&block| segment.block_rows(block).start).zip(arrays).collect());
     }
-    let (mut pieces, mut next) = (Vec::new(), rows.min());
-    while let Some(first) = next {
-        let (page, array) = reader.page(segment, &column[0], first)?;
-        let last = rows.range(first..page.end).next_back().unwrap_or(first);
-        pieces.push((first, array.slice((first - page.start) as usize, (last - first) as usize + 1)));
-        next = rows.range(page.end..).next();
-    }
-    Ok(pieces)
+    let mut runs = rows.iter();
+    let runs = std::iter::from_fn(|| runs.next_range()).map(|run| *run.start()..*run.end() + 1);
+    let runs =
+        runs.coalesce(
+            |left, right| {
+                if right.start - left.end < NEAR_ROWS { Ok(left.start..right.end) } else { Err((left, right)) }
+            },
+        );
+    let in_blocks = runs.flat_map(|run| {
+        let blocks =
+            (run.start as usize / BLOCK_ROWS..=(run.end - 1) as usize / BLOCK_ROWS).map(|at| segment.block_rows(at));
+        blocks.map(move |block| run.start.max(block.start)..run.end.min(block.end))
+    });
+    in_blocks.map(|rows| Ok((rows.start, reader.window(segment, &column, rows)?.swap_remove(0)))).collect()
 }
 
 fn row_set_of(ranges: Vec<Range<u32>>) -> RoaringBitmap {

@@ -70,9 +70,17 @@ impl SegmentReader<'_> {
             .collect())
     }
 
-    /// The columns of some consecutive rows, past the cache.
+    /// The columns of some consecutive rows. Nothing new is cached.
     pub fn rows(&self, columns: &[WantedColumn], rows: Range<usize>) -> Result<Vec<ArrayRef>> {
-        Ok(self.decode(columns, &[rows])?.into_iter().flatten().collect())
+        let (block, start) = ((rows.start / BLOCK_ROWS) as u32, rows.start % BLOCK_ROWS);
+        let cached = |&(column, _): &WantedColumn| {
+            let array = self.cached_array(self.key(Part::Block { column, block }))?;
+            (start + rows.len() <= array.len()).then(|| array.slice(start, rows.len()))
+        };
+        match columns.iter().map(cached).collect() {
+            Some(arrays) => Ok(arrays),
+            None => Ok(self.decode(columns, &[rows])?.into_iter().flatten().collect()),
+        }
     }
 
     /// Values of one column that include `row`'s, and the row of the first: its block if that

@@ -2,6 +2,7 @@
 
 use super::{Shelf, ShelfName, ViewTable};
 use crate::catalog::ColumnId;
+use crate::cells::value_bytes;
 use crate::columns::Columns;
 use crate::state::TableState;
 use arrow::array::{ArrayRef, AsArray, UInt32Array, UInt64Array};
@@ -56,7 +57,8 @@ impl Placing {
         }
         let fields = rows.ids.iter().map(|&id| self.view.stored(id)).zip(rows.arrays);
         let (ids, arrays) = fields.sorted_by_key(|(id, _)| *id).unzip();
-        let mut rows = Columns::new(ids, arrays);
+        let bytes = rows.bytes.saturating_sub(names.as_ref().map_or(0, value_bytes));
+        let mut rows = Columns { ids, arrays, bytes, generated: Vec::new(), gaps: Vec::new() };
         if rows.ids[0] == ColumnId::ROW_NUMBER {
             return Ok(vec![(rows, None)]);
         }
