@@ -95,7 +95,7 @@ impl Table {
                 if !matches!(column.ty, YqlType::Int16 | YqlType::Int32 | YqlType::Int64) {
                     bail!(Scheme, "column `{name}` has type {}, which cannot be Serial", column.ty);
                 }
-                column.default = Some(ColumnDefault::Serial);
+                column.default = Some(ColumnDefault::Serial.into());
             }
             Alteration::SetFamily { column, family } => {
                 let at = self.position(column)?;
@@ -146,7 +146,7 @@ impl Table {
         if value.is_some_and(|value| value.len() != 1 || *value.data_type() != column.ty.arrow_type()) {
             bail!(Internal, "the default of `{name}` must be one value of type {}", column.ty);
         }
-        column.default = value.and_then(|value| Some(ColumnDefault::Cell(Cells::new(value).get(0)?.into())));
+        column.default = value.and_then(|value| Some(ColumnDefault::Cell(Cells::new(value).get(0)?.into()).into()));
         if value.is_some() && column.default.is_none() && !column.ty.is_nullable() {
             bail!(Scheme, "column `{name}` is NOT NULL, so its default cannot be NULL");
         }

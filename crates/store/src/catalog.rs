@@ -70,7 +70,8 @@ pub struct TableColumn {
     pub ty: YqlType,
     /// Kept for `describe`.
     pub family: Option<String>,
-    pub(crate) default: Option<ColumnDefault>,
+    /// Boxed, since few columns have one and a catalog may hold very many.
+    pub(crate) default: Option<Box<ColumnDefault>>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

@@ -32,7 +32,7 @@ pub(crate) enum ColumnDefault {
 
 impl TableColumn {
     pub fn is_serial(&self) -> bool {
-        self.default == Some(ColumnDefault::Serial)
+        self.default.as_deref() == Some(&ColumnDefault::Serial)
     }
 
     /// Whether a write that omits the column gives it a value: a constant, or the next of a Serial.
@@ -46,7 +46,7 @@ impl TableColumn {
     }
 
     pub(crate) fn default_cell(&self) -> Option<&[u8]> {
-        if let Some(ColumnDefault::Cell(cell)) = &self.default { Some(cell) } else { None }
+        if let Some(ColumnDefault::Cell(cell)) = self.default.as_deref() { Some(cell) } else { None }
     }
 }
 

@@ -34,7 +34,7 @@ impl ViewTable {
             name: PARTITION_COLUMN.into(),
             ty: YqlType::Utf8,
             family: None,
-            default: Some(ColumnDefault::Cell(DEFAULT_PARTITION.into())),
+            default: Some(ColumnDefault::Cell(DEFAULT_PARTITION.into()).into()),
         });
         Self { table: Arc::new(table), physical, default_policy, fields: Vec::new() }
     }
@@ -60,6 +60,7 @@ impl ViewTable {
         user_of: impl Fn(&str) -> Option<String>,
     ) -> Result<()> {
         let table = Arc::make_mut(&mut self.table);
+        table.columns.reserve_exact(columns.len());
         let partition = table.columns.pop().expect("a view has a partition column");
         for ViewColumn { column, field, .. } in columns {
             let reserved = [NAME_COLUMN, LIKE_COLUMN, PARTITION_COLUMN, PARTITION_COLUMN_ALIAS];
@@ -69,7 +70,6 @@ impl ViewTable {
             table.add_column(column)?;
         }
         table.columns.push(partition);
-        table.columns.shrink_to_fit();
 
         // Named fields are claimed first, so that no earlier column is given one of them.
         let named = columns.iter().filter_map(|declared| Some((declared.field.clone()?, &declared.column.name)));
