@@ -9,8 +9,9 @@ use std::sync::Arc;
 use weir_store::{ColumnId, Table, Transaction, Transfer};
 use weir_types::{Column, Error, Result, YqlType, arrow_schema, bail};
 
-/// The first columns are the key, so that transfers can share a table and a replay overwrites its own rows.
-const KEY: [usize; 3] = [0, 1, 2];
+/// Transfers can share a table, and a replay overwrites its own rows. The time tells apart the messages of a topic
+/// that was dropped and made again.
+const KEY: [usize; 4] = [0, 1, 2, 5];
 
 fn columns() -> [Column; 6] {
     [
@@ -45,7 +46,7 @@ pub fn table(transaction: &Transaction, path: &str) -> Result<(Arc<Table>, Vec<C
             let columns = columns().map(|column| format!("{} {}", column.name, column.ty)).join(", ");
             bail!(
                 Scheme,
-                "dead-letter table `{path}` needs the columns {columns}, with the first three as its key; name a table that does not exist to have it made"
+                "dead-letter table `{path}` needs the columns {columns}, with the first three and the last as its key; name a table that does not exist to have it made"
             )
         }
     }
