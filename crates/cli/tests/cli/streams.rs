@@ -207,6 +207,17 @@ fn many_lines_at_once_give_what_they_give_one_at_a_time() {
 }
 
 #[test]
+fn work_that_a_limit_cut_short_takes_no_row_from_the_next_line() {
+    let sandbox = with_table();
+    sandbox.sql("insert into t (id) values (0), (1), (2), (3), (4), (5)");
+    let parts = (0..6).map(|id| format!("select id from t where id = $id and id = {id}")).collect::<Vec<_>>();
+    let script = format!("declare $id as Int64; select id from ({}) limit 1", parts.join(" union all "));
+    let ids = (0..6).cycle().take(600);
+    let expected: String = ids.clone().map(|id| format!("{id}\n")).collect();
+    assert_eq!(succeeded(at_once(&sandbox, &script, "", &lines_of(ids))), expected);
+}
+
+#[test]
 fn equal_lines_get_different_random_values() {
     let sandbox = with_table();
     sandbox.sql("insert into t (id) values (1); create table u (key Uuid, primary key (key))");

@@ -136,7 +136,9 @@ impl Run<'_> {
 
     /// Gives the plan this run's values and rows. False if the run needs a plan of its own.
     fn prepare(&self, reusable: &Reusable) -> Result<bool> {
-        if !reusable.holes.bind(self.bindings)? {
+        // A LIMIT can leave tasks of the last run behind. One that has yet to start its scan would take this run's rows.
+        let is_in_use = Arc::strong_count(&reusable.context) > 1;
+        if is_in_use || !reusable.holes.bind(self.bindings)? {
             return Ok(false);
         }
         let mut found = Vec::new();
