@@ -28,6 +28,7 @@ pub struct Search {
     /// A directory, a table or a topic
     #[arg(default_value = "/local")]
     path: String,
+    /// Match letters in any case, in any script
     #[arg(short, long)]
     ignore_case: bool,
     /// Search only the columns of this name

@@ -47,11 +47,13 @@ pub enum Test {
     In(ArrayRef),
     IsNull,
     IsNotNull,
-    /// The value holds this text. Of `ydbview_like`, one of its values does: that of `field`, if there is one.
-    /// Only with a field may the text be empty.
+    /// The value holds this text. Only with a field may the text be empty.
     Contains {
         text: Vec<u8>,
         ignore_case: bool,
+        /// The value has the form of `ydbview_like`, and one of the values in it holds the text: that of `field`, if
+        /// there is one. A join can pass either kind of test on to any column that is equal to the tested one.
+        is_per_value: bool,
         field: Option<String>,
     },
 }

@@ -163,7 +163,8 @@ pub fn needed_text(test: StringFn, args: &[Arc<Node>]) -> Option<Test> {
     };
     let field = field.map(|field| str::from_utf8(field).map(str::to_owned)).transpose().ok()?;
     let ignore_case = like.is_some_and(|(_, case_sensitive)| !case_sensitive);
-    (!text.is_empty() || field.is_some()).then_some(Test::Contains { text, ignore_case, field })
+    let is_per_value = matches!(test, StringFn::AnyValueLike { .. } | StringFn::AnyValueContains);
+    (!text.is_empty() || field.is_some()).then_some(Test::Contains { text, ignore_case, is_per_value, field })
 }
 
 fn constant_text(node: &Node) -> Option<Vec<u8>> {

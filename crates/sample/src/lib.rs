@@ -16,6 +16,8 @@ use weir_types::{Column, Result, YqlType, arrow_schema, bail};
 
 /// A chunk has about this many values, which is several megabytes.
 const CHUNK_VALUES: u64 = 1 << 19;
+/// A column with fewer values does not count a key's rows alone, since rows added later would be counted another way.
+const AMPLE_VALUES: u64 = 1 << 30;
 
 pub struct Generator {
     columns: Vec<Column>,
@@ -44,7 +46,7 @@ impl Generator {
         let mut counters = vec![None; columns.len()];
         for key in keys {
             let capacity = |at: &usize| numbers::capacity(columns[*at].ty.required());
-            let alone = key.iter().find(|at| capacity(at) >= rows.end);
+            let alone = key.iter().find(|at| capacity(at) >= rows.end.max(AMPLE_VALUES));
             let mut step = 1u64;
             for at in alone.map_or(&key[..], std::slice::from_ref).iter().rev() {
                 counters[*at] = Some(Counter { step, base: capacity(at) });

@@ -1,6 +1,6 @@
 //! Search on tables large enough to have segments and indexes, and erasure.
 
-use crate::sandbox::Sandbox;
+use crate::sandbox::{Sandbox, assert_says, failed};
 use std::path::Path;
 
 const COLUMNS: &str = "phone Utf8, nickname Utf8, amount Double, content Utf8";
@@ -58,4 +58,43 @@ fn after_compaction_no_file_holds_a_deleted_row() {
     sandbox.run("weir tools compact");
     assert!(!holds(&sandbox.data, flushed.as_bytes()) && !holds(&sandbox.data, logged.as_bytes()));
     assert_eq!(sandbox.sql("select * from v"), "\"kept\"\n\"kept\"");
+}
+
+#[test]
+fn a_test_that_a_join_passes_between_ydbview_like_and_a_copy_of_it_loses_no_row() {
+    let sandbox = Sandbox::new();
+    sandbox.sql("create ydbview v (who string); insert into v values ('ann@x.org'), ('bob')");
+    sandbox.sql("create table copy as select * from ydb_physical_table");
+    let joined = "select count(*) from copy as c join ydb_physical_table as p on c.ydbview_like = p.ydbview_like";
+    assert_eq!(sandbox.sql(&format!("{joined} where c.ydbview_like like '%who%'")), "2");
+}
+
+#[test]
+fn a_search_with_no_value_for_an_argument_fails() {
+    let sandbox = Sandbox::new();
+    for source in ["search(Unwrap(Nothing(String?)))", "`.sys/search`"] {
+        assert_says(&failed(sandbox.try_sql("csv", &format!("select * from {source}"))), "argument of SEARCH");
+    }
+    assert_eq!(sandbox.sql("select * from search('x') where false; select count(*) from search('x') where null"), "0");
+}
+
+#[test]
+fn the_numbers_of_a_view_table_are_compared_with_quoted_ones_as_numbers() {
+    let sandbox = Sandbox::new();
+    sandbox.sql("create ydbview v (n tint, x tfloat); insert into v values (5, 0.1f), (40, 2.5f)");
+    for source in ["v", "ydb_physical_table", "(select n, x from v)"] {
+        let tests = ["n >= '5'", "'10' < n", "n in ('40', '7')", "n between '4.5' and '9000000000'", "x = '0.1'"];
+        let counts = tests.map(|test| format!("select count(*) from {source} where {test};")).concat();
+        assert_eq!(sandbox.sql(&counts), "2\n1\n1\n2\n1", "{source}");
+    }
+    assert_says(&failed(sandbox.try_sql("csv", "select * from v where n = 'five'")), "not a valid Int32");
+    assert_says(&failed(sandbox.try_sql("csv", "select 5 = '5'")), "cannot compare");
+}
+
+#[test]
+fn sample_rows_can_be_added_until_a_key_of_small_columns_is_used_up() {
+    let sandbox = Sandbox::new();
+    sandbox.sql("create table t (a Uint8, b Bool, primary key (a, b))");
+    sandbox.run("weir tools generate -p t --rows 200 && weir tools generate -p t --rows 310");
+    assert_eq!(sandbox.sql("select count(*) from t"), "510");
 }

@@ -111,7 +111,7 @@ fn predicates(view: &ViewTable, tests: &[(&Column, &Test, Option<Needle>)]) -> R
                     return Ok(None);
                 }
             }
-            (LIKE_COLUMN, Test::Contains { field, .. }, Some(needle)) => {
+            (LIKE_COLUMN, Test::Contains { is_per_value: true, field, .. }, Some(needle)) => {
                 let columns = combined(view).map(|at| &table.columns[at]);
                 let ids: Vec<ColumnId> = columns
                     .filter(|own| field.as_ref().is_none_or(|name| *name == own.name))

@@ -58,7 +58,7 @@ pub fn columns() -> Vec<Column> {
     hit.into_iter().chain(arguments).map(|(name, ty)| Column::new(name, ty)).collect()
 }
 
-/// The scan behind `SEARCH(..)`, whose arguments come as tests. An argument that is NULL has none, and finds nothing.
+/// The scan behind `SEARCH(..)`, whose arguments come as tests.
 pub fn scan(transaction: &mut Transaction, read: &[usize], tests: &[(usize, Test)]) -> Result<Vec<Unit>> {
     let argument = |position: usize| {
         tests.iter().find_map(|(at, test)| match test {
@@ -67,7 +67,7 @@ pub fn scan(transaction: &mut Transaction, read: &[usize], tests: &[(usize, Test
         })
     };
     let Some(arguments) = (HIT_COLUMNS..columns().len()).map(argument).collect::<Option<Vec<_>>>() else {
-        return Ok(Vec::new());
+        bail!(Query, "an argument of SEARCH(..) failed to give a value, or `{SEARCH_TABLE}` was read without SEARCH");
     };
     let search = Search {
         text: arguments[0].as_binary_view().value(0).into(),
@@ -151,7 +151,8 @@ fn tables_under(transaction: &Transaction, root: &str) -> Result<Vec<Arc<Table>>
         return Ok(views.iter().map(|view| view.table.clone()).collect());
     }
     if transaction.list(root).is_none() && transaction.topic(root).is_none() {
-        crate::catalog::existing_table(transaction, root)?;
+        crate::catalog::existing_table(transaction, root)
+            .map_err(|error| error.context("a search takes a directory, a table or a topic"))?;
     }
     let is_searched = |table: &Arc<Table>| is_under(&table.path, root) && !transaction.is_physical(table.id);
     Ok(transaction.tables().into_iter().filter(is_searched).collect())

@@ -75,7 +75,7 @@ fn the_scan_learns_the_field_and_the_text() {
     let tests = scan_tests("SELECT * FROM p WHERE ydbview_like LIKE '@@who@%nn' AND ydbpartion = 'a'", Vec::new());
     assert!(matches!(
         &tests[..],
-        [(1, Test::Contains { text, ignore_case: false, field: Some(field) }), (2, Test::Compare(..))] if text == b"nn" && field == "who"
+        [(1, Test::Contains { text, ignore_case: false, is_per_value: true, field: Some(field) }), (2, Test::Compare(..))] if text == b"nn" && field == "who"
     ));
 }
 

@@ -28,10 +28,13 @@ impl<'a> Excerpts<'a> {
 
 impl ResultSink for Excerpts<'_> {
     fn result_set(&mut self, _: &[Column], rows: Rows) -> Result<()> {
-        let (needle, highlight) = (self.needle.clone(), self.highlight);
+        // Bytes that are not text have been replaced in the values, so they may be found only in that form.
+        let replaced = String::from_utf8_lossy(self.needle.text());
+        let needles = [self.needle.clone(), Needle::new(replaced.as_bytes(), self.needle.ignores_case())?];
+        let highlight = self.highlight;
         let mut pieces = rows.map_pieces(1, move |batches| {
             let mut lines = String::new();
-            batches.iter().for_each(|hits| push_lines(&mut lines, hits, &needle, highlight));
+            batches.iter().for_each(|hits| push_lines(&mut lines, hits, &needles, highlight));
             Ok(lines)
         });
         let printed = pieces.try_for_each(|lines| Ok(self.destination.write_all(lines?.as_bytes())?));
@@ -39,7 +42,7 @@ impl ResultSink for Excerpts<'_> {
     }
 }
 
-fn push_lines(lines: &mut String, hits: &RecordBatch, needle: &Needle, (on, off): (&str, &str)) {
+fn push_lines(lines: &mut String, hits: &RecordBatch, needles: &[Needle], (on, off): (&str, &str)) {
     let [path, key, column, value] = [0, 1, 2, 3].map(|at| hits.column(at).as_string_view());
     for row in 0..hits.num_rows() {
         for text in [path, key, column] {
@@ -47,7 +50,7 @@ fn push_lines(lines: &mut String, hits: &RecordBatch, needle: &Needle, (on, off)
             lines.push('\t');
         }
         let value = value.value(row);
-        let found = needle.find(value.as_bytes()).unwrap_or(0..0);
+        let found = needles.iter().find_map(|needle| needle.find(value.as_bytes())).unwrap_or(0..0);
         let [first, start] = [CONTEXT_BYTES, 0].map(|back| value.floor_char_boundary(found.start.saturating_sub(back)));
         let [end, last] = [0, CONTEXT_BYTES].map(|on| value.ceil_char_boundary(found.end + on));
         let cut = |is_cut| if is_cut { "…" } else { "" };

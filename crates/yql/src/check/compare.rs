@@ -81,6 +81,18 @@ pub(super) fn pair_parts(left: &Expr, right: &Expr) -> Option<Vec<(Expr, Expr)>>
 }
 
 impl Checker<'_> {
+    /// Scripts written for view tables quote the numbers that they compare a numeric column with.
+    fn unquoted(&self, literal: &Expr, other: &Expr, span: Span) -> Result<Expr> {
+        let ty = other.ty.required();
+        let is_number = ty.is_integer() || ty.is_float() || ty.is_decimal();
+        let Some(text) = text_literal(literal).filter(|_| is_number && self.is_of_view_table(other)) else {
+            return Ok(literal.clone());
+        };
+        let read = |ty: &YqlType| parse_value(ty, text, span).map(|value| Expr::literal(value, ty.clone()));
+        let wider = if ty.is_integer() { &[YqlType::Int64, YqlType::Uint64, YqlType::Double][..] } else { &[] };
+        read(ty).or_else(|fault| wider.iter().find_map(|ty| read(ty).ok()).ok_or(fault))
+    }
+
     pub(crate) fn compare(&self, comparison: Comparison, left: &Expr, right: &Expr, span: Span) -> Result<Expr> {
         use Comparison::*;
         if left.ty == YqlType::Null || right.ty == YqlType::Null {
@@ -91,7 +103,8 @@ impl Checker<'_> {
             return self.compare(comparison, &left, &right, span);
         }
         let Some(parts) = pair_parts(left, right) else {
-            let (left, right) = align(left, right, ordered, span)?;
+            let (left, right) = (self.unquoted(left, right, span)?, self.unquoted(right, left, span)?);
+            let (left, right) = align(&left, &right, ordered, span)?;
             return Ok(strict(Function::Compare(comparison), [left, right], YqlType::Bool));
         };
         if !ordered {
@@ -185,7 +198,8 @@ impl Checker<'_> {
             });
             return Ok(or(tests.collect::<Result<_>>()?));
         }
-        let items: Vec<_> = items.iter().map(|item| adapt(item, &value.ty, span)).try_collect()?;
+        let items: Vec<_> =
+            items.iter().map(|item| adapt(&self.unquoted(item, &value, span)?, &value.ty, span)).try_collect()?;
         let value = items.first().map_or(Ok(value.clone()), |first| adapt(&value, &first.ty, span))?;
         let ty = items
             .iter()

@@ -61,6 +61,8 @@ pub(crate) struct Checker<'c> {
     view_changes: Vec<Statement>,
     /// The columns that are `ydbview_like`, under any name.
     combined: HashSet<ColumnId>,
+    /// The columns of view tables and physical tables, whose numbers may be compared with quoted ones.
+    of_view_tables: HashSet<ColumnId>,
     /// Present while a transfer's lambda is checked.
     pub transfer: Option<transformation::InTransfer>,
     /// Whether an export's arguments are being checked.
@@ -167,6 +169,7 @@ impl<'c> Checker<'c> {
             scope: scope::Scope::default(),
             view_changes: Vec::new(),
             combined: HashSet::new(),
+            of_view_tables: HashSet::new(),
             transfer: None,
             in_export: false,
             last_id: 0,

@@ -97,6 +97,7 @@ impl Checker<'_> {
             return columns;
         }
         self.combined.extend(fields.iter().find(|field| field.name == LIKE_COLUMN).map(|field| field.id));
+        self.of_view_tables.extend(fields.iter().map(|field| field.id));
         let partition = columns.iter().find(|column| column.name == PARTITION_COLUMN).cloned();
         columns.extend(partition.map(|column| ScopeColumn { name: PARTITION_COLUMN_ALIAS.into(), ..column }));
         for (position, column) in columns.iter_mut().enumerate() {
@@ -119,11 +120,18 @@ impl Checker<'_> {
         }
     }
 
-    /// A new field for a value, which is `ydbview_like` if that is.
+    pub(super) fn is_of_view_table(&self, value: &Expr) -> bool {
+        matches!(&value.kind, ExprKind::Column(id) if self.of_view_tables.contains(id))
+    }
+
+    /// A new field for a value, which is `ydbview_like`, or a view table's column, if that is.
     pub(super) fn field_of(&mut self, name: String, value: &Expr, ty: weir_types::YqlType) -> Field {
         let field = self.field(name, ty);
         if self.is_combined(value) {
             self.combined.insert(field.id);
+        }
+        if self.is_of_view_table(value) {
+            self.of_view_tables.insert(field.id);
         }
         field
     }
