@@ -11,7 +11,7 @@ use std::num::NonZeroUsize;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use weir_formats::{Context, Input, Progress, ReadOptions, Rejected, Sink, Summary, Target};
 use weir_store::{KeyRange, Loader, Table, Transaction, WriteMode};
-use weir_types::view_table::DEFAULT_PARTITION;
+use weir_types::view_table::{DEFAULT_PARTITION, PARTITION_COLUMN};
 use weir_types::{Result, bail, error};
 use weir_yql::normalize_path;
 
@@ -84,6 +84,10 @@ impl Session<'_> {
             import.commit().map(|()| summary)
         });
         committed.map_err(|mut error| {
+            if error.message.contains(&format!("no column `{PARTITION_COLUMN}`")) {
+                error.message +=
+                    "\nAn import fills the one partition that --partition names, so split the input by that column.";
+            }
             if let rows @ 1.. = import.committed_rows.load(Relaxed) {
                 error.message += &format!("\nThe first {rows} rows were committed before this, and stay in the table.");
             }

@@ -67,6 +67,7 @@ fn a_test_that_a_join_passes_between_ydbview_like_and_a_copy_of_it_loses_no_row(
     sandbox.sql("create table copy as select * from ydb_physical_table");
     let joined = "select count(*) from copy as c join ydb_physical_table as p on c.ydbview_like = p.ydbview_like";
     assert_eq!(sandbox.sql(&format!("{joined} where c.ydbview_like like '%who%'")), "2");
+    assert_eq!(sandbox.sql(&format!("{joined} where p.ydbview_like like '%ann@x%'")), "1");
 }
 
 #[test]

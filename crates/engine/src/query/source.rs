@@ -161,6 +161,8 @@ pub fn predicate(table: &Table, position: usize, test: Test) -> Result<Predicate
     use weir_store::Comparison as Stored;
     let column = column_id(table, position);
     Ok(match test {
+        // A stored copy of `ydbview_like` has its values escaped, so it need not hold the text as it is.
+        Test::Contains { is_per_value: true, .. } => Predicate::IsNotNull(column),
         Test::Contains { text, ignore_case, .. } => Predicate::Contains(vec![column], Needle::new(&text, ignore_case)?),
         Test::In(values) => Predicate::In(column, values),
         Test::IsNull => Predicate::IsNull(column),
