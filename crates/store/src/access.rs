@@ -47,6 +47,7 @@ pub fn choose(
         // The entries of a keyless table are not in its order.
         let mut searched = scan.predicates.iter().filter(|predicate| matches!(predicate, Predicate::Contains(..)));
         let cover = are_held(&scan.columns)
+            && are_held(&scan.hit_columns)
             && searched.all(|predicate| are_held(predicate.columns()))
             && !state.table.is_keyless();
         Ok(Entries { ranges, selection, cover: cover && scan.range == KeyRange::all() })

@@ -4,7 +4,7 @@ use crate::catalog::{ColumnId, Table, TypedColumn};
 use crate::predicate::Predicate;
 use crate::scan::{self, Scan};
 use crate::views::{PartitionNames, ViewTable};
-use arrow::array::{ArrayRef, RecordBatch};
+use arrow::array::{ArrayRef, RecordBatch, new_null_array};
 use arrow::datatypes::{DataType, SchemaRef};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
@@ -15,6 +15,8 @@ use weir_types::{Column, Result, YqlType, arrow_schema};
 #[derive(Serialize, Deserialize)]
 pub struct Projection {
     outputs: Vec<Output>,
+    /// The position of the first output that is read only where it holds a needle.
+    first_hit_output: usize,
     pub searches: Vec<(Vec<Output>, Needle)>,
     partitions: PartitionNames,
     #[serde(skip)]
@@ -59,8 +61,12 @@ impl Projection {
                 searches.push((columns.try_collect()?, needle.clone()));
             }
         }
-        let outputs = scan.columns.iter().map(output).try_collect()?;
-        Ok(Self { outputs, searches, partitions: PartitionNames::default(), schema: OnceLock::new() })
+        let mut outputs: Vec<_> = scan.columns.iter().chain(&scan.hit_columns).map(output).try_collect()?;
+        let first_hit_output = scan.columns.len();
+        outputs[first_hit_output..]
+            .iter_mut()
+            .for_each(|output| output.column.ty = output.column.ty.clone().nullable());
+        Ok(Self { outputs, first_hit_output, searches, partitions: PartitionNames::default(), schema: OnceLock::new() })
     }
 
     pub fn stored_ids(&self) -> Vec<ColumnId> {
@@ -73,8 +79,26 @@ impl Projection {
         self.outputs.iter().chain(searched).map(|output| output.stored).sorted().dedup().collect()
     }
 
-    pub fn stored_columns(&self) -> Vec<TypedColumn> {
-        self.outputs.iter().map(Output::typed).collect()
+    fn is_read(&self, position: usize, holders: &[ColumnId]) -> bool {
+        position < self.first_hit_output || holders.contains(&self.outputs[position].stored)
+    }
+
+    /// The stored columns, but for those that are wanted only for hits and are not among `holders`.
+    pub fn columns_to_read(&self, holders: &[ColumnId]) -> Vec<TypedColumn> {
+        (0..self.outputs.len()).filter(|&at| self.is_read(at, holders)).map(|at| self.outputs[at].typed()).collect()
+    }
+
+    /// From an array for each of [`Self::columns_to_read`].
+    pub fn batch_of_read(&self, read: Vec<ArrayRef>, rows: usize, holders: &[ColumnId]) -> Result<RecordBatch> {
+        if read.len() == self.outputs.len() {
+            return self.batch(read, rows);
+        }
+        let mut read = read.into_iter();
+        let array = |at: usize| {
+            let stored = self.is_read(at, holders).then(|| read.next()).flatten();
+            stored.unwrap_or_else(|| new_null_array(&self.outputs[at].typed().1, rows))
+        };
+        self.batch((0..self.outputs.len()).map(array).collect(), rows)
     }
 
     /// A column's values, from those of the column that stores it.
@@ -82,7 +106,7 @@ impl Projection {
         if output.is_partition { self.partitions.names(&stored) } else { Ok(stored) }
     }
 
-    /// From an array for each of [`Self::stored_columns`].
+    /// From an array for each of [`Self::stored_ids`].
     pub fn batch(&self, stored: Vec<ArrayRef>, rows: usize) -> Result<RecordBatch> {
         let columns = || self.outputs.iter().map(|output| output.column.clone()).collect_vec();
         let arrays = self.outputs.iter().zip(stored).map(|(output, array)| self.values(output, array)).try_collect()?;

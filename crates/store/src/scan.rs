@@ -37,6 +37,8 @@ const LONE_HITS: u64 = 3;
 pub struct Scan {
     /// May be empty, to count rows.
     pub columns: Vec<ColumnId>,
+    /// They follow `columns`, but may be all NULL in a batch where they hold no needle of [`Predicate::Contains`].
+    pub hit_columns: Vec<ColumnId>,
     pub predicates: Vec<Predicate>,
     pub range: KeyRange,
     /// Finds the rows through this index, whether or not that is quickest.
@@ -297,17 +299,20 @@ impl Source {
         }
     }
 
-    /// The rows that hold the projection's needles.
-    fn hits(&self, reader: &Reader, projection: &Projection) -> Result<Self> {
+    /// The rows that hold the projection's needles. It adds to `holders` every column that may hold one.
+    fn hits(&self, reader: &Reader, projection: &Projection, holders: &mut Vec<ColumnId>) -> Result<Self> {
         Ok(match self {
             Self::Segment { segment, rows, keep } => Self::Segment {
                 segment: segment.clone(),
-                rows: projection.hits(reader, segment, rows, *keep)?,
+                rows: projection.hits(reader, segment, rows, *keep, holders)?,
                 keep: *keep,
             },
-            Self::Memtable(rows) => Self::Memtable(projection.hits_among(reader, rows, |row| row)?),
+            Self::Memtable(rows) => {
+                holders.extend(projection.read_ids());
+                Self::Memtable(projection.hits_among(reader, rows, |row| row)?)
+            }
             Self::Interleaved(sources) => {
-                let hits = sources.iter().map(|source| source.hits(reader, projection));
+                let hits = sources.iter().map(|source| source.hits(reader, projection, holders));
                 Self::Interleaved(hits.filter_ok(|source| source.rows() > 0).try_collect()?)
             }
         })
@@ -367,17 +372,18 @@ impl ScanUnit {
     }
 
     fn batches(&self, reader: &Reader) -> Result<Vec<RecordBatch>> {
+        let mut holders = Vec::new();
         let hits;
         let source = if self.projection.searches.is_empty() {
             &self.source
         } else {
-            hits = self.source.hits(reader, &self.projection)?;
+            hits = self.source.hits(reader, &self.projection, &mut holders)?;
             &hits
         };
         if source.rows() == 0 {
             return Ok(Vec::new());
         }
-        let columns = self.projection.stored_columns();
+        let columns = self.projection.columns_to_read(&holders);
         let batches = match source {
             Source::Segment { segment, rows, .. }
                 if !self.projection.searches.is_empty() && rows.len() <= LONE_HITS =>
@@ -388,7 +394,7 @@ impl ScanUnit {
             }
             _ => source.read(reader, &columns),
         }?;
-        batches.into_iter().map(|(arrays, rows)| self.projection.batch(arrays, rows)).collect()
+        batches.into_iter().map(|(arrays, rows)| self.projection.batch_of_read(arrays, rows, &holders)).collect()
     }
 }
 

@@ -31,7 +31,15 @@ const SEGMENTS_PER_THREAD: usize = 32;
 
 impl Projection {
     /// Those of `rows` that hold every needle. With `keep`, whole blocks that had to be decoded are cached.
-    pub fn hits(&self, reader: &Reader, segment: &Segment, rows: &RoaringBitmap, keep: bool) -> Result<RoaringBitmap> {
+    /// The columns in which a needle was seen are added to `holders`.
+    pub fn hits(
+        &self,
+        reader: &Reader,
+        segment: &Segment,
+        rows: &RoaringBitmap,
+        keep: bool,
+        holders: &mut Vec<ColumnId>,
+    ) -> Result<RoaringBitmap> {
         let mut rows = rows.clone();
         for (outputs, needle) in &self.searches {
             let Some((first, last)) = rows.min().zip(rows.max()) else { break };
@@ -41,6 +49,7 @@ impl Projection {
                 let candidates = row_set_of(candidates(reader, segment, output.stored, needle)?) & &rows;
                 for (first, stored) in pieces(reader, segment, output, &candidates, keep)? {
                     let found = self.matches(output, needle, stored)?;
+                    holders.extend((found.count_set_bits() > 0).then_some(output.stored));
                     let at = (first - start) as usize;
                     apply_bitwise_binary_op(&mut hits, at, found.values(), found.offset(), found.len(), |all, more| {
                         all | more
@@ -109,7 +118,13 @@ impl Selection {
         for (segment, rows) in &mut self.segments {
             let mut hits = RoaringBitmap::new();
             for block in blocks_of(rows) {
-                hits |= projection.hits(reader, segment, &(row_set(segment.block_rows(block)) & &*rows), false)?;
+                hits |= projection.hits(
+                    reader,
+                    segment,
+                    &(row_set(segment.block_rows(block)) & &*rows),
+                    false,
+                    &mut Vec::new(),
+                )?;
             }
             *rows = hits;
         }

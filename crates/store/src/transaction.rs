@@ -20,11 +20,13 @@ use crate::paths::{Entry, Node, PathReads, Paths, View};
 use crate::played::Indexed;
 use crate::predicate;
 use crate::projection::Projection;
+use crate::reader::Reader;
 use crate::scan::{self, Scan, ScanUnit, Selection};
 use crate::sort::sort_unique;
 use crate::state::{Change, State, TableState};
 use crate::step::Step;
 use crate::store::Shared;
+use crate::threads::{joined, threads_for};
 use crate::topics::{TopicDraft, TopicEdit};
 use crate::views::{PartitionNames, Placing, Views};
 use arrow::array::{ArrayRef, RecordBatch, UInt32Array, new_null_array};
@@ -270,8 +272,29 @@ impl Transaction {
     /// As [`Self::scan`], and says which index it went through.
     pub fn scan_naming_index(&mut self, table: TableId, scan: &Scan) -> Result<(Vec<ScanUnit>, Option<String>)> {
         let (selection, projection, index) = self.plan(table, scan, true)?;
-        let in_order = selection.table.is_keyless() && !scan.columns.is_empty();
-        Ok((selection.projected(&self.shared.reader, projection, in_order)?, index))
+        Ok((units_of(&self.shared.reader, selection, projection, scan)?, index))
+    }
+
+    /// As [`Self::scan`] for each, with their substring indexes probed on every core.
+    pub fn scan_each(&mut self, scans: &[(TableId, Scan)]) -> Result<Vec<Vec<ScanUnit>>> {
+        /// Fewer scans than this are planned sooner than a thread starts.
+        const SCANS_PER_THREAD: usize = 8;
+        let plan = |(table, scan): &'_ (TableId, Scan)| self.plan(*table, scan, true);
+        let (plans, reader) = (scans.iter().map(plan).collect::<Result<Vec<_>>>()?, &self.shared.reader);
+        let left = Mutex::new(plans.into_iter().zip(scans).enumerate());
+        let work = || {
+            let taken = std::iter::from_fn(|| left.lock().next());
+            let units = taken.map(|(at, ((selection, projection, _), (_, scan)))| {
+                (at, units_of(reader, selection, projection, scan))
+            });
+            units.collect::<Vec<_>>()
+        };
+        let mut planned = std::thread::scope(|scope| {
+            let others: Vec<_> = (1..threads_for(scans.len() / SCANS_PER_THREAD)).map(|_| scope.spawn(work)).collect();
+            work().into_iter().chain(others.into_iter().flat_map(joined)).collect::<Vec<_>>()
+        });
+        planned.sort_by_key(|(at, _)| *at);
+        planned.into_iter().map(|(_, units)| units).collect()
     }
 
     /// Scans in ascending key order, NULL first.
@@ -570,4 +593,9 @@ fn current_for(latest: &State, draft: &Draft) -> Result<Indexed> {
         // A physical table only gains fields, and what was written has no need of them.
         false => std::ptr::eq(now, base) || draft.base().is_physical() || now.columns == base.columns,
     })
+}
+
+fn units_of(reader: &Reader, selection: Selection, projection: Projection, scan: &Scan) -> Result<Vec<ScanUnit>> {
+    let in_order = selection.table.is_keyless() && !scan.columns.is_empty();
+    selection.projected(reader, projection, in_order)
 }

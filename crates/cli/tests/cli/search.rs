@@ -99,3 +99,20 @@ fn sample_rows_can_be_added_until_a_key_of_small_columns_is_used_up() {
     sandbox.run("weir tools generate -p t --rows 200 && weir tools generate -p t --rows 310");
     assert_eq!(sandbox.sql("select count(*) from t"), "510");
 }
+
+#[test]
+fn hits_in_many_views_keep_their_own_paths_and_columns() {
+    let sandbox = Sandbox::new();
+    let (mut script, mut expected) = (String::new(), String::new());
+    for view in 10..50 {
+        let (column, row) = if view % 3 == 0 { ("a", "'heron', 'x'") } else { ("b", "'x', 'heron'") };
+        script += &format!("create ydbview v{view} (a Utf8, b Utf8); insert into v{view} values ({row}), ('y', 'z');");
+        expected += &format!("v{view}\t{column}\theron\n");
+    }
+    sandbox.sql(&script);
+    for step in ["true", "weir tools compact"] {
+        assert_eq!(sandbox.run(&format!("{step}; weir search heron | cut -f1,3,4")), expected);
+    }
+    let in_a = "select count(*), min(ydbview_name) from ydb_physical_table where ydbview_like like '@@a@her%'";
+    assert_eq!(sandbox.sql(in_a), "13,\"v12\"");
+}

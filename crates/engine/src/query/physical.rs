@@ -87,17 +87,20 @@ impl Physical {
         };
         let tests =
             tests.iter().map(|(at, test)| Ok((&columns[*at], test, needle(test)?))).collect::<Result<Vec<_>>>()?;
-        let (read, mut units) = (read.iter().map(|&at| &columns[at]).collect::<Vec<_>>(), Vec::new());
+        let read: Vec<_> = read.iter().map(|&at| &columns[at]).collect();
+        let (mut composers, mut scans) = (Vec::new(), Vec::new());
         let schema = arrow_schema(read.iter().copied());
         for view in &self.views {
             let Some(predicates) = predicates(view, &tests)? else { continue };
             let composer = Arc::new(Composer::new(view, &read, schema.clone()));
             let scan = Scan { predicates, ..Scan::of(crate::catalog::column_ids(&view.table, &composer.inputs)) };
-            units.extend(
-                transaction.scan(view.table.id, &scan)?.into_iter().map(|unit| Unit::Composed(unit, composer.clone())),
-            );
+            scans.push((view.table.id, scan));
+            composers.push(composer);
         }
-        Ok(units)
+        let composed = |(units, composer): (Vec<_>, Arc<Composer>)| {
+            units.into_iter().map(move |unit| Unit::Composed(unit, composer.clone()))
+        };
+        Ok(transaction.scan_each(&scans)?.into_iter().zip(composers).flat_map(composed).collect())
     }
 }
 

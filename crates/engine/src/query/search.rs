@@ -108,7 +108,7 @@ impl Search {
             })
         };
         let is_wanted = |column: &Column| self.field.as_ref().is_none_or(|name| *name == column.name);
-        let mut found = Vec::new();
+        let (mut finders, mut scans) = (Vec::new(), Vec::new());
         for table in tables_under(transaction, &root)? {
             let (declared, view) = (declared_columns(&table), transaction.view_table(table.id));
             let mut searched: Vec<_> =
@@ -122,11 +122,14 @@ impl Search {
                 key.extend(view.map(|view| view.fields.len()).into_iter().chain([declared.len()]));
             }
             let predicates = vec![Predicate::Contains(column_ids(&table, &searched), needle.clone())];
-            let scan = Scan { predicates, ..Scan::of(column_ids(&table, &[&key[..], &searched].concat())) };
+            let hit_columns = column_ids(&table, &searched);
+            scans.push((table.id, Scan { predicates, hit_columns, ..Scan::of(column_ids(&table, &key)) }));
             let column = |&at: &usize| declared.get(at).cloned().unwrap_or_else(|| Column::new(ROW, YqlType::Uint64));
-            let finder = finder(&table.path, key.iter().map(column).collect(), searched.iter().map(column).collect());
-            found.push((finder, transaction.scan(table.id, &scan)?.into_iter().map(Unit::Table).collect_vec()));
+            finders.push(finder(&table.path, key.iter().map(column).collect(), searched.iter().map(column).collect()));
         }
+        let units =
+            transaction.scan_each(&scans)?.into_iter().map(|units| units.into_iter().map(Unit::Table).collect_vec());
+        let mut found = finders.into_iter().zip(units).collect_vec();
         let fields = [MessageField::Partition, MessageField::Offset, MessageField::Data];
         let [partition, offset, data] = fields.map(MessageField::column);
         for topic in transaction.topics().iter().filter(|topic| is_wanted(&data) && is_under(&topic.path, &root)) {
@@ -163,6 +166,9 @@ impl HitFinder {
         let values = &batch.columns()[self.key.len()..];
         let mut hits: Vec<(u32, u32)> = Vec::new();
         for ((column, array), index) in self.searched.iter().zip(values).zip(0..) {
+            if array.null_count() == array.len() {
+                continue;
+            }
             hits.extend(self.needle.matches(&column.ty, array)?.set_indices_u32().map(|row| (row, index)));
         }
         hits.sort_unstable();
