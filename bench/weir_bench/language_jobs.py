@@ -23,8 +23,10 @@ FUNCTIONS = {
     "JSON number": ("JSON_VALUE(doc, '$.score' RETURNING Int64)", "JSONExtractInt(doc, 'score')"),
     "JSON text": ("length(JSON_VALUE(doc, '$.by.name'))", "length(JSONExtractString(doc, 'by', 'name'))"),
     "three JSON fields": (
-        "JSON_VALUE(doc, '$.score' RETURNING Int64) + JSON_VALUE(doc, '$.by.id' RETURNING Int64)"
-        " + length(JSON_VALUE(doc, '$.title'))",
+        (
+            "JSON_VALUE(doc, '$.score' RETURNING Int64) + JSON_VALUE(doc, '$.by.id' RETURNING Int64)"
+            " + length(JSON_VALUE(doc, '$.title'))"
+        ),
         "JSONExtractInt(doc, 'score') + JSONExtractInt(doc, 'by', 'id') + length(JSONExtractString(doc, 'title'))",
     ),
     "date part": ("DateTime::GetMonth(posted)", "toMonth(posted)"),
