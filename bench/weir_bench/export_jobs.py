@@ -148,7 +148,8 @@ def export_memory(bench: Bench) -> None:
                 fresh(folder)
                 peaks[name].append(peak_mib(bench, *arguments))
                 (file,) = files_in(folder)
-                options = "" if name == "parquet" else ", header = false"
+                # DuckDB's parallel reader can take a line break inside quotes for the start of a row.
+                options = "" if name == "parquet" else ", header = false, parallel = false"
                 rows = reader.query(f"select count(*) from read_{file.suffix[1:]}('{file}'{options})")
                 check_agreement(name, {"file": rows, "table": bench.weir.query("select count(*) from t")})
         for name, (usual, large) in peaks.items():

@@ -87,6 +87,8 @@ def searches(bench: Bench, rows: int, table: Table) -> None:
         speedup = ratio(theirs / ours, theirs / ours >= target)
         table.row(work, f"{rows:,}", f"{hits:,}", duration(ours), f"{peer} {duration(theirs)}", speedup)
 
+    # Both sides' files are to be in the page cache.
+    shell(f"find {shlex.quote(str(weir.folder))} {files} -type f -exec cat {{}} + > /dev/null || true")
     # Each run has a fragment of its own, so nothing that an earlier one decoded can answer it.
     with (folder / "v7.csv").open() as file:
         fragments = [file.readline()[3:10] for _ in range(2 * bench.runs + 3)]
