@@ -51,9 +51,15 @@ impl Disk for OsDisk {
     }
 
     fn read_ranges(&self, path: &Path, ranges: &[Range<u64>]) -> io::Result<Vec<Vec<u8>>> {
+        /// Zeroing so little costs less than a second system call.
+        const SMALL_READ_BYTES: u64 = 16 << 10;
         let mut file = File::open(path)?;
         let read = |range: &Range<u64>| {
             let len = range.end - range.start;
+            if len <= SMALL_READ_BYTES {
+                let mut bytes = vec![0; len as usize];
+                return file.read_exact_at(&mut bytes, range.start).map(|()| bytes);
+            }
             // Unlike a positioned read, this fills the buffer without zeroing it first.
             let mut bytes = Vec::with_capacity(len as usize);
             file.seek(SeekFrom::Start(range.start))?;

@@ -106,6 +106,14 @@ impl ViewTable {
                     table.path
                 );
             }
+            if let Some(word) = field.as_deref().and_then(|field| other_type_word(field, ty)) {
+                bail!(
+                    Scheme,
+                    "column `{}` of `{}` is {ty}, but the name of field `{name}` says {word}",
+                    column.name,
+                    table.path
+                );
+            }
             let at = *positions.entry(name.clone()).or_insert(physical.columns.len());
             if at == physical.columns.len() {
                 physical.add_column(&Column::new(&name, ty.clone().nullable()))?;
@@ -115,6 +123,17 @@ impl ViewTable {
         }
         Ok(())
     }
+}
+
+/// The type in a field's name, if it is one that this type is surely not.
+fn other_type_word<'a>(field: &'a str, ty: &YqlType) -> Option<&'a str> {
+    let word = field.strip_suffix("_id")?.rsplit_once("_y_")?.1;
+    let is_other = match word {
+        "tint" | "tlong" | "tfloat" | "tdouble" => word != type_word(ty),
+        "string" | "utf8" | "dblikebig" => !matches!(ty, YqlType::String | YqlType::Utf8),
+        _ => false,
+    };
+    is_other.then_some(word)
 }
 
 /// How a generated field's name spells its type.
