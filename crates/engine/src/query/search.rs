@@ -1,6 +1,6 @@
 //! Finding a text in every table and topic under a path. A hit is one value that holds it.
 
-use super::physical::{combined, texts};
+use super::physical::{combined, repeated, texts};
 use super::relation::limited;
 use super::source::Unit;
 use super::{ResultSink, Rows};
@@ -172,17 +172,16 @@ impl HitFinder {
             hits.extend(self.needle.matches(&column.ty, array)?.set_indices_u32().map(|row| (row, index)));
         }
         hits.sort_unstable();
-        let first = || UInt32Array::from_value(0, hits.len());
         let array = |&position: &usize| -> Result<ArrayRef> {
             Ok(match position {
-                0 => take(&StringViewArray::from_iter_values([&self.path]), &first(), None)?,
+                0 => Arc::new(repeated(&self.path, hits.len())),
                 1 => self.keys(batch, hits.iter().map(|(row, _)| *row).collect())?,
                 2 => {
                     let names = StringViewArray::from_iter_values(self.searched.iter().map(|column| &column.name));
                     take(&names, &hits.iter().map(|(_, index)| *index).collect::<UInt32Array>(), None)?
                 }
                 3 => self.values(values, &hits)?,
-                _ => take(&self.arguments[position - HIT_COLUMNS], &first(), None)?,
+                _ => take(&self.arguments[position - HIT_COLUMNS], &UInt32Array::from_value(0, hits.len()), None)?,
             })
         };
         let (columns, rows) = (columns(), RecordBatchOptions::new().with_row_count(Some(hits.len())));

@@ -3,7 +3,7 @@
 use super::physical::{Composer, Physical};
 use super::search::{self, HitFinder};
 use crate::Session;
-use crate::catalog::{column_id, column_ids, scanned_table, schema_of};
+use crate::catalog::{column_id, column_ids, declared_columns, key_positions, scanned_table};
 use crate::system_tables::SystemTable;
 use crate::transfers::Scheduler;
 use arrow::array::{ArrayRef, AsArray, RecordBatch};
@@ -17,7 +17,7 @@ use weir_search::Needle;
 use weir_store::{Predicate, Reader, Scan, ScanUnit, Table, Topic, TopicScan, TopicUnit, Transaction, message_columns};
 use weir_types::topic::MessageField;
 use weir_types::{Column, Result};
-use weir_yql::Comparison;
+use weir_yql::{Comparison, TableSchema};
 
 pub struct Source {
     /// Of an index, the path of its table.
@@ -59,9 +59,12 @@ impl Source {
     pub fn find(session: &Session<'_>, transaction: &Transaction, path: &str) -> Result<Self> {
         let missing = match scanned_table(transaction, path) {
             Ok((table, index)) => {
-                let (path, columns) = (table.path.clone(), schema_of(transaction, &table).columns);
-                let kind = Physical::of(transaction, &table).map_or(Kind::Table(table, index), Kind::Physical);
-                return Ok(Self { path, columns, kind });
+                let (path, key) = (table.path.clone(), key_positions(&table));
+                let (declared, kind) = match Physical::of(transaction, &table) {
+                    Some(physical) => (physical.columns.clone(), Kind::Physical(physical)),
+                    None => (declared_columns(&table), Kind::Table(table, index)),
+                };
+                return Ok(Self { path, columns: TableSchema::new(declared, key).columns, kind });
             }
             Err(missing) => missing,
         };

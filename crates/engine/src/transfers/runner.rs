@@ -35,7 +35,6 @@ pub enum Next {
 
 pub struct Runner {
     id: TransferId,
-    path: String,
     program: Option<Arc<Program>>,
     rounds: usize,
     /// A table may refuse rows without saying whose. Turns then take only so many messages: half as many after
@@ -98,8 +97,7 @@ fn write_mode(table: &Table) -> WriteMode {
 
 impl Runner {
     pub fn new(transfer: &Transfer) -> Self {
-        let (id, path) = (transfer.id, transfer.path.clone());
-        Self { id, path, program: None, rounds: 0, window: None, waiting: None, unsynced: None }
+        Self { id: transfer.id, program: None, rounds: 0, window: None, waiting: None, unsynced: None }
     }
 
     /// An error is one that time may cure, such as a full disk. Any other stops the transfer.
@@ -121,8 +119,7 @@ impl Runner {
     }
 
     fn active(&self, transaction: &mut Transaction) -> Result<Option<Arc<Transfer>>> {
-        let transfer =
-            transaction.transfer(&self.path).filter(|transfer| transfer.id == self.id && !transfer.is_paused);
+        let transfer = transaction.transfer_by_id(self.id).filter(|transfer| !transfer.is_paused);
         let Some(transfer) = transfer else { return Ok(None) };
         Ok(transaction.transfer_status(self.id)?.failure.is_none().then_some(transfer))
     }
