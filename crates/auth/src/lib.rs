@@ -1,0 +1,1 @@
+//! Passwords, tokens, service-account keys and TLS settings.

@@ -1,0 +1,1 @@
+//! S3 buckets, AWS settings and the Glue catalog.

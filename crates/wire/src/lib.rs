@@ -1,0 +1,1 @@
+//! YDB's messages, as Weir's types and Arrow batches.

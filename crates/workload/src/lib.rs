@@ -1,0 +1,1 @@
+//! Load generators that speak YDB's protocol.

@@ -1,0 +1,1 @@
+//! YDB's gRPC services.
