@@ -17,7 +17,7 @@ pub use library::*;
 pub use plan::*;
 pub use syntax::Place;
 
-use weir_types::Result;
+use weir_types::{Column, Result};
 
 /// The defaults of the pragmas that differ between YDB's services.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
@@ -30,13 +30,20 @@ pub enum Dialect {
 }
 
 pub fn compile(text: &str, catalog: &dyn Catalog, dialect: Dialect) -> Result<Script> {
-    compile_after(text, catalog, dialect, 0)
+    compile_after(text, catalog, dialect, 0, &[])
 }
 
 /// The rest of a script whose first `ended` transactions have run, and show in `catalog`.
-pub fn compile_after(text: &str, catalog: &dyn Catalog, dialect: Dialect, ended: usize) -> Result<Script> {
-    let script =
-        syntax::parse(text, dialect).and_then(|statements| check::script(text, &statements, catalog, dialect, ended));
+/// The parameters that are `given` need no DECLARE.
+pub fn compile_after(
+    text: &str,
+    catalog: &dyn Catalog,
+    dialect: Dialect,
+    ended: usize,
+    given: &[Column],
+) -> Result<Script> {
+    let script = syntax::parse(text, dialect)
+        .and_then(|statements| check::script(text, &statements, catalog, dialect, ended, given));
     script.map_err(|fault| fault.into_error(text))
 }
 

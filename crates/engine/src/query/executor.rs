@@ -51,7 +51,7 @@ struct Compiled {
 impl Compiled {
     fn new(text: &str, options: QueryOptions, tables: Tables<'_>, skipped: usize) -> Result<Arc<Self>> {
         let dialect = if options.legacy { Dialect::Legacy } else { Dialect::Query };
-        let script = weir_yql::compile_after(text, &tables, dialect, skipped)?;
+        let script = weir_yql::compile_after(text, &tables, dialect, skipped, &[])?;
         for statement in script.statements.iter().filter(|statement| !statement.ends_transaction()) {
             if let Statement::Export(export) = statement {
                 super::export::spec_of(export)?;

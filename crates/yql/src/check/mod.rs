@@ -121,8 +121,17 @@ pub(crate) fn script(
     catalog: &dyn Catalog,
     dialect: Dialect,
     mut ended: usize,
+    given: &[Column],
 ) -> Result<Script> {
     let mut checker = Checker::new(text, catalog, dialect);
+    let declared = statements.iter().filter_map(|statement| match statement {
+        ast::Statement::Declare { name, .. } => Some(&name.text),
+        _ => None,
+    });
+    let declared: HashSet<_> = declared.collect();
+    for Column { name, ty } in given.iter().filter(|parameter| !declared.contains(&parameter.name)) {
+        checker.declare(&ast::Name { text: name.clone(), span: Span::default() }, ty)?;
+    }
     let (mut checked, mut committed, mut open) = (Vec::new(), (HashMap::new(), 0), None);
     for statement in statements {
         match statement {

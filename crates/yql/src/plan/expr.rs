@@ -156,6 +156,10 @@ impl Expr {
         self.facts.is_random
     }
 
+    pub fn reads_clock(&self) -> bool {
+        self.facts.reads_clock
+    }
+
     /// Whether it holds a subquery other than a constant one.
     pub fn has_subquery(&self) -> bool {
         self.facts.needs_planner
