@@ -3,7 +3,7 @@
 use crate::config::{Config, Connection, ConnectionFlags, Location};
 use crate::failure::Failure;
 use crate::table_read::TableRead;
-use crate::{dump, export, import, query, scheme, topic};
+use crate::{access, dump, export, import, query, scheme, topic};
 use bytesize::ByteSize;
 use clap::{Parser, Subcommand};
 use std::path::PathBuf;
@@ -51,6 +51,10 @@ pub struct Global {
 }
 
 impl Global {
+    pub fn names_endpoint(&self) -> bool {
+        self.flags.endpoint.is_some()
+    }
+
     pub fn connection(&self) -> Result<Connection, Failure> {
         Connection::gather(&self.flags, self.profile.as_deref(), &Location::new(self.profile_file.as_deref()).read()?)
     }
@@ -91,15 +95,21 @@ pub enum Command {
     /// Dump and restore the database, or derive a table from a file
     #[command(subcommand)]
     Tools(Tools),
+    /// Manage users, and their keys and tokens
+    #[command(subcommand)]
+    User(access::User),
+    /// Get a token from a server
+    #[command(subcommand)]
+    Auth(access::Auth),
+    /// Ask a server who you are, and where it is
+    #[command(subcommand)]
+    Discovery(access::Discovery),
     /// Manage connection profiles
     #[command(subcommand)]
     Config(Config),
     /// Run the server in the foreground, taking over from a background one
-    #[command(after_help = "Example:\n  weir serve --data ./db --memory-limit 2GiB")]
-    Serve {
-        #[arg(long, hide = true)]
-        background: bool,
-    },
+    #[command(after_help = "Example:\n  weir serve --data ./db --grpc 2136 --anonymous")]
+    Serve(Box<crate::serve::Serve>),
     /// Stop the server, cancelling running commands, and wait until its directory is free
     Stop,
     /// Print the version

@@ -2,12 +2,21 @@
 
 use crate::args::Global;
 use crate::failure::Failure;
+use std::sync::Arc;
+use weir_auth::{Connector, Credentials, Endpoint};
 use weir_server::Role;
 use weir_server::client::{self, Caller};
 use weir_server::local::Directory;
+use weir_server::network::Network;
 use weir_server::protocol::{Command, Outcome, Settings, default_memory_limit_bytes};
 
-pub struct Database {
+pub enum Database {
+    Local(Local),
+    Remote(Box<Connector>, Settings),
+}
+
+#[derive(Clone)]
+pub struct Local {
     directory: Directory,
     settings: Settings,
 }
@@ -15,38 +24,57 @@ pub struct Database {
 impl Database {
     pub fn chosen_by(flags: &Global) -> Result<Self, Failure> {
         let connection = flags.connection()?;
-        if let Some((endpoint, source)) = connection.get("endpoint") {
-            let advice = "remote servers are not supported; with no endpoint, the database is the local one";
-            return Err(Failure::Misuse(format!("{source} gives the endpoint {endpoint}, but {advice}")));
-        }
         if let Some((path, source)) =
             connection.get("database").filter(|(path, _)| path.trim_end_matches('/') != "/local")
         {
-            return Err(Failure::Misuse(format!("{source} gives the database {path}, but the local one is /local")));
+            return Err(Failure::Misuse(format!("{source} gives the database {path}, but Weir's is always /local")));
         }
-        Self::local(flags)
-    }
-
-    /// Whatever the connection settings say.
-    pub fn local(flags: &Global) -> Result<Self, Failure> {
-        let path = flags.data.clone().or_else(|| Some(dirs::data_dir()?.join("weir")));
-        let path = path.ok_or_else(|| Failure::Misuse("there is no home directory; give --data DIR".into()))?;
-        let settings =
-            Settings { memory_limit_bytes: flags.memory_limit.map(|size| size.as_u64()), idle_exit: flags.idle_exit };
-        Ok(Self { directory: Directory::new(&path)?, settings: settings.checked()? })
+        match connection.connector()? {
+            Some(connector) => Ok(Self::Remote(connector.into(), settings(flags)?)),
+            None => Local::chosen_by(flags).map(Self::Local),
+        }
     }
 
     pub fn run(&self, command: &Command, caller: &mut dyn Caller) -> Result<Outcome, Failure> {
-        Ok(client::run(&self.directory, self.settings, command, caller)?)
+        Ok(match self {
+            Self::Local(Local { directory, settings }) => client::run(directory, *settings, command, caller)?,
+            Self::Remote(connector, settings) => client::run_remote(connector, *settings, command, caller)?,
+        })
     }
 
-    pub fn serve(&self, role: Role) -> Result<(), Failure> {
+    /// For speaking YDB's protocol.
+    pub fn connector(&self) -> Connector {
+        match self {
+            Self::Remote(connector, _) => Connector::clone(connector),
+            Self::Local(local) => {
+                let Local { directory, settings } = local.clone();
+                let open = move || directory.connect_or_start(settings);
+                Connector::new(Endpoint::Local(Arc::new(open)), Credentials::None)
+            }
+        }
+    }
+}
+
+impl Local {
+    /// Whatever the connection settings say.
+    pub fn chosen_by(flags: &Global) -> Result<Self, Failure> {
+        let path = flags.data.clone().or_else(|| Some(dirs::data_dir()?.join("weir")));
+        let path = path.ok_or_else(|| Failure::Misuse("there is no home directory; give --data DIR".into()))?;
+        Ok(Self { directory: Directory::new(&path)?, settings: settings(flags)? })
+    }
+
+    pub fn serve(&self, role: Role, network: Network) -> Result<(), Failure> {
         crate::allocator::serve_within(self.settings.memory_limit_bytes.unwrap_or_else(default_memory_limit_bytes));
         tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).log_internal_errors(false).init();
-        Ok(weir_server::serve(&self.directory, self.settings, role)?)
+        Ok(weir_server::serve(&self.directory, self.settings, role, network)?)
     }
 
     pub fn stop(&self) -> Result<(), Failure> {
         Ok(client::stop(&self.directory)?)
     }
+}
+
+fn settings(flags: &Global) -> Result<Settings, Failure> {
+    let memory_limit_bytes = flags.memory_limit.map(|size| size.as_u64());
+    Ok(Settings { memory_limit_bytes, idle_exit: flags.idle_exit }.checked()?)
 }

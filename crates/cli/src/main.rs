@@ -2,6 +2,7 @@
 //!
 //! Results go to standard output and everything else to standard error. Every failure exits 1.
 
+mod access;
 mod allocator;
 mod args;
 mod config;
@@ -19,19 +20,18 @@ mod read_flags;
 mod report;
 mod scheme;
 mod search;
+mod serve;
 mod table_read;
 mod topic;
 
 use args::{Args, Command, Scripting, Table, TableQuery, Tools};
-use clap::Parser;
-use database::Database;
+use database::{Database, Local};
 use failure::{Failure, note, print};
 use std::process::ExitCode;
-use weir_server::Role;
 use weir_server::protocol;
 
 fn main() -> ExitCode {
-    match Args::try_parse().map_err(Failure::Arguments).and_then(run) {
+    match serve::parse_with_config().and_then(run) {
         Ok(()) => ExitCode::SUCCESS,
         Err(failure) => failure.report(),
     }
@@ -39,7 +39,7 @@ fn main() -> ExitCode {
 
 fn run(args: Args) -> Result<(), Failure> {
     let database = || Database::chosen_by(&args.global);
-    if !matches!(args.command, Command::Serve { .. }) {
+    if !matches!(args.command, Command::Serve(_)) {
         failure::exit_on_interrupt()?;
     }
     match args.command {
@@ -65,10 +65,14 @@ fn run(args: Args) -> Result<(), Failure> {
         Command::Tools(Tools::Dump(dump)) => dump.run(&database()?),
         Command::Tools(Tools::Restore(restore)) => restore.run(&database()?),
         Command::Tools(Tools::Infer(infer)) => infer.run(&database()?),
-        Command::Serve { background } => {
-            Database::local(&args.global)?.serve(if background { Role::Background } else { Role::Foreground })
+        Command::User(user) => user.run(&database()?),
+        Command::Auth(auth) => auth.run(&database()?, args.global.assume_yes),
+        Command::Discovery(discovery) => discovery.run(&database()?),
+        Command::Serve(_) | Command::Stop if args.global.names_endpoint() => {
+            Err(Failure::Misuse("`serve` and `stop` act on a local directory, and take no --endpoint".into()))
         }
-        Command::Stop => Database::local(&args.global)?.stop(),
+        Command::Serve(serve) => serve.run(&Local::chosen_by(&args.global)?),
+        Command::Stop => Local::chosen_by(&args.global)?.stop(),
         Command::Version { semantic, check, .. } => {
             if check {
                 note("Weir never goes online to look for a newer version.");

@@ -2,6 +2,7 @@
 
 use crate::failure::Failure;
 use std::io::{self, Write};
+use weir_types::access::Secret;
 
 pub fn ask(question: &str) -> Result<String, Failure> {
     let _ = write!(io::stderr(), "{question} ");
@@ -13,4 +14,10 @@ pub fn ask(question: &str) -> Result<String, Failure> {
 
 pub fn confirm(question: &str) -> Result<bool, Failure> {
     Ok(matches!(ask(&format!("{question} (y/n)"))?.to_lowercase().as_str(), "y" | "yes"))
+}
+
+/// Asked and answered on the terminal, since standard input may be data. `instead` is for when there is none.
+pub fn secret(question: &str, instead: &str) -> Result<Secret, Failure> {
+    let unasked = |_| Failure::Misuse(format!("there is no terminal to ask for a password on; give {instead}"));
+    rpassword::prompt_password(format!("{question} ")).map(Secret).map_err(unasked)
 }

@@ -1,5 +1,6 @@
 //! `scheme ls`, `describe`, `mkdir` and `rmdir`.
 
+use crate::access::{Permissions, permissions_of, permissions_text};
 use crate::database::Database;
 use crate::failure::{Failure, note, print};
 use crate::pretty::{boxed, printable, printable_lines, size};
@@ -7,11 +8,12 @@ use crate::prompt::confirm;
 use crate::topic::describe::{topic_json, topic_text, transfer_json, transfer_text};
 use clap::{Subcommand, ValueEnum};
 use itertools::Itertools;
-use serde_json::json;
+use serde_json::{Value, json};
 use std::io::IsTerminal;
 use weir_server::protocol::{
     Command, Entry, EntryKind, Outcome, PathDescription, TableDescription, TopicCommand, ViewTableDescription,
 };
+use weir_types::access::Rights;
 
 #[derive(Subcommand)]
 pub enum Scheme {
@@ -27,6 +29,9 @@ pub enum Scheme {
     /// Remove a directory
     #[command(after_help = "Example:\n  weir scheme rmdir -rf sales")]
     Rmdir(Remove),
+    /// Show and change who may do what on a path
+    #[command(subcommand)]
+    Permissions(Permissions),
 }
 
 #[derive(clap::Args)]
@@ -53,7 +58,7 @@ pub struct List {
     /// One name a line, as when the output is not a terminal
     #[arg(short = '1')]
     one_a_line: bool,
-    /// Add each entry's type, size and time of creation
+    /// Add each entry's type, owner, size and time of creation
     #[arg(short)]
     long: bool,
     /// List subdirectories too
@@ -72,6 +77,9 @@ pub struct Describe {
     /// Add each partition's first key, rows and bytes
     #[arg(long, visible_alias = "partition-boundaries")]
     partition_stats: bool,
+    /// Add the owner, and who may do what
+    #[arg(long)]
+    permissions: bool,
     /// `json` always has the statistics
     #[arg(long, default_value = "pretty")]
     format: Format,
@@ -87,7 +95,8 @@ impl Scheme {
     pub fn run(self, database: &Database, assume_yes: bool) -> Result<(), Failure> {
         let text = match self {
             Self::Ls(list) => list.render(&listed(database, &list.path, list.recursive)?),
-            Self::Describe(describe) => describe.render(&described(database, &describe.path)?),
+            Self::Describe(describe) => describe.text(database)?,
+            Self::Permissions(permissions) => return permissions.run(database),
             Self::Rmdir(remove) => return remove.run(database, assume_yes),
             Self::Mkdir { path } => {
                 if let Outcome::Unchanged = database.run(&Command::MakeDirectory { path: path.clone() }, &mut ())? {
@@ -121,7 +130,7 @@ impl Remove {
         // What is no directory is refused without a question.
         if asks && let PathDescription::Directory { .. } = described(database, &path)? {
             if ask_always && recursive {
-                return remove_asking(database, Entry { path, kind: EntryKind::Directory }).map(drop);
+                return remove_asking(database, Entry { path, kind: EntryKind::Directory, owner: None }).map(drop);
             }
             let contents = if recursive { " and all that it holds" } else { "" };
             if !confirm(&format!("Remove directory `{path}`{contents}?"))? {
@@ -168,6 +177,25 @@ impl List {
 }
 
 impl Describe {
+    fn text(&self, database: &Database) -> Result<String, Failure> {
+        let text = self.render(&described(database, &self.path)?);
+        let Some(own) = self.permissions.then(|| permissions_of(database, &self.path)).transpose()? else {
+            return Ok(text);
+        };
+        if self.format == Format::Pretty {
+            return Ok(format!("{text}\n\n{}", permissions_text(&own)));
+        }
+        let by_role = |entries: Vec<(String, Rights)>| {
+            Value::from_iter(entries.into_iter().map(|(role, rights)| (role, rights.names())))
+        };
+        let mut fields: Value = serde_json::from_str(&text).expect("it was just written as JSON");
+        fields["owner"] = own.owner.into();
+        fields["permissions"] = by_role(own.granted);
+        fields["effective_permissions"] = by_role(own.effective);
+        fields["inherits_permissions"] = own.inherits.into();
+        Ok(fields.to_string())
+    }
+
     fn render(&self, description: &PathDescription) -> String {
         match (description, self.format) {
             (PathDescription::Directory { name, entries }, Format::Pretty) => {
@@ -333,7 +361,7 @@ fn entries_table(entries: &[Entry]) -> String {
                 (size(bytes), humantime::format_rfc3339_seconds(created).to_string())
             }
         };
-        [type_name(entry).into(), bytes, created, entry.path.clone()]
+        [type_name(entry).into(), entry.owner.clone().unwrap_or_default(), bytes, created, entry.path.clone()]
     });
-    boxed(["Type", "Size", "Created", "Name"], rows)
+    boxed(["Type", "Owner", "Size", "Created", "Name"], rows)
 }

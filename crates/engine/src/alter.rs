@@ -2,7 +2,7 @@
 
 use crate::catalog::{existing_table, existing_topic, existing_transfer, plain_spec};
 use crate::scheme::is_under;
-use crate::transfers;
+use crate::{accounts, transfers};
 use itertools::Itertools;
 use std::collections::BTreeMap;
 use weir_store::{Alteration as Stored, AutoPartitioning, InitialPartitions, Table, TableSpec, Transaction, TtlUnit};
@@ -36,6 +36,10 @@ pub fn define(transaction: &mut Transaction, statement: &Statement) -> Result<()
         }
         Statement::AlterTransfer { path, changes } => transfers::alter(transaction, path, changes),
         Statement::DropTransfer { path } => transaction.drop_transfer(existing_transfer(transaction, path)?.id),
+        Statement::Roles(changes) => accounts::change_roles(transaction, changes),
+        Statement::Permissions { paths, changes } => {
+            paths.iter().try_for_each(|path| accounts::change_permissions(transaction, path, changes))
+        }
         Statement::Select { .. }
         | Statement::Write(_)
         | Statement::Export(_)

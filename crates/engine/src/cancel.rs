@@ -61,7 +61,7 @@ impl Watchdog {
                 allowed = received.recv_timeout(time);
             }
             if allowed == Err(RecvTimeoutError::Timeout) {
-                cancel.cancel(error!(Timeout, "the query ran past its --timeout"));
+                cancel.cancel(error!(Timeout, "the query ran past its time limit"));
             }
         });
         Self(allowances)

@@ -1,15 +1,16 @@
 //! Between the store's tables, whose columns have ids, and the compiler's, whose columns have positions.
 
+use crate::Session;
 use crate::query::Physical;
 use crate::scheme::physical_path;
 use crate::system_tables::SystemTable;
 use std::sync::Arc;
-use weir_store::{ColumnId, Store, Table, TableSpec, Topic, Transaction, Transfer};
+use weir_store::{ColumnId, Table, TableSpec, Topic, Transaction, Transfer};
 use weir_types::{Column, Error, Result, error};
 use weir_yql::{Statement, TableKind, TableSchema};
 
 /// The tables that a transaction sees.
-pub struct Tables<'a>(pub &'a Transaction, pub &'a Store);
+pub struct Tables<'a>(pub &'a Transaction, pub &'a Session<'a>);
 
 impl weir_yql::Catalog for Tables<'_> {
     fn table(&self, path: &str) -> Option<Arc<TableSchema>> {
@@ -27,6 +28,10 @@ impl weir_yql::Catalog for Tables<'_> {
         let mut trial = self.1.begin();
         changes.iter().try_for_each(|change| crate::alter::define(&mut trial, change))?;
         Ok(Arc::new(schema_of(&trial, &*existing_table(&trial, path)?)))
+    }
+
+    fn require_visible(&self, path: &str) -> Result<()> {
+        if SystemTable::at(path).is_some() { Ok(()) } else { self.0.require_visible(path) }
     }
 
     fn view(&self, path: &str) -> Option<String> {
@@ -61,6 +66,9 @@ pub fn existing_transfer(transaction: &Transaction, path: &str) -> Result<Arc<Tr
 }
 
 fn missing(transaction: &Transaction, wanted: &str, path: &str) -> Error {
+    if let Err(hidden) = transaction.require_visible(path) {
+        return hidden;
+    }
     let kinds = [
         ("table", transaction.table(path).is_some()),
         ("view", transaction.view(path).is_some()),

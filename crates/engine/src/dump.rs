@@ -5,7 +5,6 @@ use crate::export::Site;
 use std::path::Path;
 use weir_dump::{Context, DumpOptions, DumpSummary, RestoreOptions};
 use weir_export::Staging;
-use weir_files::OsDisk;
 use weir_formats::Progress;
 use weir_types::Result;
 
@@ -18,8 +17,9 @@ impl Session<'_> {
     }
 
     pub fn restore(&self, options: &RestoreOptions, directory: &Path, progress: &Progress) -> Result<DumpSummary> {
-        let (site, place) = (Site::of(self), self.caller.resolve(directory)?);
-        let restored = weir_dump::restore(self.dump_context(&site, progress), self.begin(), options, &OsDisk, &place);
+        let site = Site::of(self);
+        let (disk, place) = (site.tree(), site.locate(directory)?);
+        let restored = weir_dump::restore(self.dump_context(&site, progress), self.begin(), options, &*disk, &place);
         restored.map_err(|error| error.context(format_args!("cannot restore {}", directory.display())))
     }
 

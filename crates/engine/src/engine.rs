@@ -1,18 +1,20 @@
 //! An open database, and the sessions that use it.
 
 use crate::memory::{MERGE_WIDTH, Memory};
+use crate::revocation::{Revocable, Watched};
 use crate::topics::{Audiences, Quotas};
 use crate::transfers::Scheduler;
-use crate::{CallerContext, Cancel};
-use datafusion::execution::SessionState;
-use datafusion::execution::runtime_env::RuntimeEnvBuilder;
+use crate::{Caller, Cancel, ClientFiles};
+use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
+use datafusion::execution::{SessionState, SessionStateBuilder};
 use parking_lot::Mutex;
+use std::borrow::Cow;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 use tokio::runtime::Runtime;
 use weir_export::Threads;
 use weir_files::OsDisk;
-use weir_store::{Event, Store, Transaction};
+use weir_store::{Event, Pass, Store, Transaction};
 use weir_types::Result;
 
 /// Enough for the deepest query that the compiler accepts. Only the part in use costs memory.
@@ -28,13 +30,15 @@ pub struct Engine {
     pub(crate) memory: Memory,
     pub(crate) cores: usize,
     pub(crate) runtime: Runtime,
-    pub(crate) store_dir: PathBuf,
+    /// Its real path.
+    pub(crate) store_dir: Arc<Path>,
     pub(crate) temp_dir: PathBuf,
     /// Held by a script that runs again after a conflict, so that the losers do not meet again.
     pub(crate) retrying: Mutex<()>,
     pub(crate) audiences: Arc<Audiences>,
     pub(crate) quotas: Quotas,
     pub(crate) transfers: Arc<Scheduler>,
+    revocable: Revocable,
     planner: OnceLock<Result<SessionState>>,
 }
 
@@ -42,15 +46,39 @@ pub struct Engine {
 pub struct Session<'a> {
     pub(crate) engine: &'a Engine,
     pub(crate) cancel: Cancel,
-    pub caller: CallerContext,
+    pub caller: Caller,
+    pub client_files: Option<ClientFiles>,
+    pub(crate) pass: Pass,
+    _watched: Option<Watched<'a>>,
 }
 
 impl Session<'_> {
-    /// A transaction whose long steps end when the session is cancelled.
+    /// A transaction with the caller's rights, whose long steps end when the session is cancelled.
     pub(crate) fn begin(&self) -> Transaction {
-        let (mut transaction, cancel) = (self.engine.store.begin(), self.cancel.clone());
-        transaction.set_cancel_check(move || cancel.check());
+        let mut transaction = self.engine.store.begin_as(&self.pass);
+        self.bind_cancel(&mut transaction);
         transaction
+    }
+
+    /// Goes on with a transaction that an earlier session of the same caller began.
+    pub fn resume(&self, transaction: &mut Transaction) -> Result<()> {
+        transaction.continue_with(&self.pass).map(|()| self.bind_cancel(transaction))
+    }
+
+    /// The engine's planner, within the caller's limit on one query's memory. Ask for it once for each query.
+    pub(crate) fn planner(&self) -> Result<Cow<'_, SessionState>> {
+        let shared = self.engine.planner()?;
+        let Some(bytes) = self.caller.query_memory_bytes else { return Ok(Cow::Borrowed(shared)) };
+        let memory = self.engine.memory.for_query(bytes);
+        let resources = RuntimeEnv { memory_pool: memory.work.clone(), ..RuntimeEnv::clone(shared.runtime_env()) };
+        let mut own = SessionStateBuilder::new_from_existing(shared.clone()).with_runtime_env(resources.into()).build();
+        memory.fit(&mut own.config_mut().options_mut().execution, self.engine.cores);
+        Ok(Cow::Owned(own))
+    }
+
+    fn bind_cancel(&self, transaction: &mut Transaction) {
+        let cancel = self.cancel.clone();
+        transaction.set_cancel_check(move || cancel.check());
     }
 }
 
@@ -66,16 +94,20 @@ impl Engine {
             memory,
             cores,
             runtime: runtime.build()?,
-            store_dir: store_dir.into(),
+            store_dir: store_dir.canonicalize()?.into(),
             temp_dir: temp_dir.into(),
             retrying: Mutex::new(()),
             audiences: Arc::default(),
             quotas: Quotas::default(),
             transfers: Arc::default(),
+            revocable: Revocable::default(),
             planner: OnceLock::new(),
         });
-        let (audiences, transfers) = (engine.audiences.clone(), engine.transfers.clone());
+        let (audiences, transfers, own) = (engine.audiences.clone(), engine.transfers.clone(), Arc::downgrade(&engine));
         engine.store.watch(move |event| {
+            if let Some(engine) = (event == Event::Catalog).then(|| own.upgrade()).flatten() {
+                engine.revocable.review(&engine.store);
+            }
             audiences.wake(match event {
                 Event::Messages(topic, _) | Event::Offset(topic, _) => Some(topic),
                 Event::Catalog => None,
@@ -85,8 +117,17 @@ impl Engine {
         engine.transfers.start(&engine).map(|()| engine)
     }
 
-    pub fn session(&self, cancel: Cancel, caller: CallerContext) -> Session<'_> {
-        Session { engine: self, cancel, caller }
+    /// `cancel` is cancelled if the caller loses a right that the session has used.
+    pub fn session(&self, cancel: Cancel, caller: Caller) -> Session<'_> {
+        let pass = Pass::connected(caller.principal);
+        let _watched = self.revocable.watch(&self.store, &pass, &cancel);
+        Session { engine: self, cancel, caller, client_files: None, pass, _watched }
+    }
+
+    /// For work that the server does in a role's name, with nobody logged in. Each commit checks its rights.
+    pub(crate) fn unattended_session(&self, cancel: Cancel, principal: weir_store::Principal) -> Session<'_> {
+        let caller = Caller::remote(principal, Arc::default(), Arc::default(), None);
+        Session { engine: self, cancel, caller, client_files: None, pass: Pass::new(principal), _watched: None }
     }
 
     /// Whether a transfer has messages that it is going to take.
@@ -100,7 +141,7 @@ impl Engine {
     }
 
     /// Built on first use, since imports and simple queries need none of it.
-    pub(crate) fn planner(&self) -> Result<&SessionState> {
+    fn planner(&self) -> Result<&SessionState> {
         let built = self.planner.get_or_init(|| {
             let resources = RuntimeEnvBuilder::new()
                 .with_memory_pool(self.memory.work.clone())

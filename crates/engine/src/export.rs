@@ -1,20 +1,20 @@
 //! Exports as this node runs them, and the export of a whole table or query.
 
 use crate::memory::ImportShare;
-use crate::{Access, CallerContext, Cancel, Outline, QueryOptions, ResultSink, Rows, Session, TableRange};
+use crate::{
+    Access, CallerContext, Cancel, ClientFiles, Outline, QueryOptions, Reach, ResultSink, Rows, Session, TableRange,
+};
 use arrow::array::RecordBatch;
 use serde::{Deserialize, Serialize};
 use std::io::Write;
 use std::ops::Bound;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use weir_export::{CallerDisk, ExportOptions, ExportSpec, Exported, Node, Shape, Shell, Threads, Tree};
+use weir_export::{ExportOptions, ExportSpec, Exported, Node, Shape, Shell, Threads, Tree};
 use weir_formats::{ParameterOptions, Progress};
 use weir_types::{Column, Result, bail, error};
 
 const NODE_NAME: &str = "local";
-/// In the server's process these are the server's own streams, not the caller's.
-const PROCESS_PATHS: [&str; 6] = ["/dev/stdin", "/dev/stdout", "/dev/stderr", "/dev/fd", "/dev/tty", "/proc"];
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -53,8 +53,10 @@ pub(crate) struct Site {
     pub name: &'static str,
     pub host_name: String,
     pub cancel: Cancel,
-    caller: CallerContext,
-    store_dir: PathBuf,
+    caller: Arc<CallerContext>,
+    reach: Reach,
+    client_files: Option<ClientFiles>,
+    may_run_commands: Result<()>,
     share: ImportShare,
 }
 
@@ -64,8 +66,10 @@ impl Site {
             name: NODE_NAME,
             host_name: sysinfo::System::host_name().unwrap_or_else(|| "localhost".into()),
             cancel: session.cancel.clone(),
-            caller: session.caller.clone(),
-            store_dir: session.engine.store_dir.clone(),
+            caller: session.caller.context.clone(),
+            reach: session.reach(),
+            client_files: session.client_files.clone(),
+            may_run_commands: session.check_commands(),
             // One thread at a time is writing, and mostly waits.
             share: session.engine.memory.import_share(session.engine.cores + 1),
         }
@@ -80,23 +84,16 @@ impl Site {
     }
 
     pub fn tree(&self) -> Arc<dyn Tree> {
-        Arc::new(CallerDisk { umask: self.caller.umask, directory: self.caller.directory.clone().map(PathBuf::from) })
+        self.client_files.as_ref().map_or_else(|| Arc::new(self.caller.disk()) as _, |client| client.tree.clone())
     }
 
-    /// The place that the caller means by a path, if it may be written.
+    /// The place that the caller means by a path, if it may be used.
     pub fn locate(&self, given: &Path) -> Result<PathBuf> {
         if let Some((scheme, _)) = given.to_string_lossy().split_once("://").filter(|(scheme, _)| !scheme.contains('/'))
         {
             bail!(Unsupported, "{scheme}:// is not supported; give a local path");
         }
-        let path = self.caller.resolve(given)?;
-        let is_in_store = |(path, store): (PathBuf, PathBuf)| path.starts_with(store);
-        if PROCESS_PATHS.iter().any(|own| path.starts_with(own)) {
-            bail!(BadRequest, "{} is not a file; `weir export file` writes to standard output", given.display());
-        } else if self.tree().resolve(&path).ok().zip(self.store_dir.canonicalize().ok()).is_some_and(is_in_store) {
-            bail!(BadRequest, "{} is among the database's own files; write somewhere else", given.display());
-        }
-        Ok(path)
+        self.client_files.as_ref().map_or_else(|| self.reach.locate(given), |client| client.context.resolve(given))
     }
 
     pub fn export(
@@ -106,13 +103,14 @@ impl Site {
         stream: Option<&mut (dyn Write + Send)>,
         progress: &Progress,
     ) -> Result<Exported> {
-        let CallerContext { directory, umask, environment } = &self.caller;
+        let CallerContext { directory, umask, environment } = &*self.caller;
+        let shell = Shell { directory: directory.as_ref().map(Path::new), umask: *umask, environment };
         let node = Node {
             name: self.name,
             host_name: &self.host_name,
             tree: self.tree(),
             locate: &|path| self.locate(path),
-            shell: Shell { directory: directory.as_ref().map(Path::new), umask: *umask, environment },
+            shell: self.may_run_commands.clone().map(|()| shell),
             stream: stream.map(|stream| stream as _),
             threads: self.threads(),
             job_bytes: self.job_bytes(),

@@ -11,8 +11,9 @@ use std::num::NonZeroUsize;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use weir_formats::{Context, Input, Progress, ReadOptions, Rejected, Sink, Summary, Target};
 use weir_store::{KeyRange, Loader, Table, Transaction, WriteMode};
+use weir_types::access::Rights;
 use weir_types::view_table::{DEFAULT_PARTITION, PARTITION_COLUMN};
-use weir_types::{Result, bail, error};
+use weir_types::{ErrorKind, Result, bail, error};
 use weir_yql::normalize_path;
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -68,7 +69,7 @@ impl Session<'_> {
         let context = self.read_context(&share, observer.progress());
         let read = match &options.create {
             Some(key) => {
-                import.make_room(&mut self.engine.store.begin())?;
+                import.make_room(&mut self.begin())?;
                 weir_formats::read_inferring(inputs, &options.read, key, context, &import)
             }
             None => weir_formats::read(inputs, &options.read, &import.start_on_existing()?, context, &import),
@@ -149,13 +150,17 @@ struct Load {
 
 impl Import<'_> {
     fn start_on_existing(&self) -> Result<Target> {
-        let transaction = self.session.engine.store.begin();
+        let transaction = self.session.begin();
         let table =
             catalog::existing_table(&transaction, &self.path).map_err(|error| match transaction.topic(&self.path) {
+                _ if error.kind != ErrorKind::Scheme => error,
                 Some(_) => error!(Scheme, "{error}; write messages with `topic write`"),
                 None => error!(Scheme, "{error}; add --create to derive it from the input"),
             })?;
         let loader = loader_for(&transaction, &table, self.options.partition.as_deref(), WriteMode::Upsert)?;
+        if self.options.overwrite {
+            transaction.require(&table.path, Rights::ERASE_ROW)?;
+        }
         let (columns, key) = (catalog::given_columns(&transaction, &table), catalog::key_positions(&table));
         *self.load.write() = Some(Load { loader, width: columns.len(), rows: 0.into(), creating: None });
         let is_required =
@@ -206,7 +211,7 @@ impl Sink for Import<'_> {
         if self.load.write().take().is_some() {
             self.observer.forget_rejected()?;
         }
-        let mut transaction = self.session.engine.store.begin();
+        let mut transaction = self.session.begin();
         self.make_room(&mut transaction)?;
         let table = transaction.create_table(&catalog::plain_spec(&self.path, &target.columns, &target.required))?;
         let loader = transaction.loader(table.id, WriteMode::Upsert)?;

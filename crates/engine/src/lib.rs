@@ -3,6 +3,7 @@
 //! A session's calls block, and belong on a thread with [`STACK_BYTES`] of stack. The work itself
 //! is spread over the engine's own threads. Nothing here knows how a call arrived.
 
+mod accounts;
 mod alter;
 mod caller;
 mod cancel;
@@ -10,22 +11,26 @@ mod catalog;
 mod dump;
 mod engine;
 mod export;
+mod gate;
 mod generate;
 mod import;
 mod memory;
 mod query;
+mod revocation;
 mod scheme;
 mod system_tables;
 pub mod topics;
 mod transfers;
 mod work_pool;
 
+pub use accounts::{Identity, MAX_TOKEN_LIFETIME, UserDescription};
 pub use arrow::array::RecordBatch;
-pub use caller::CallerContext;
+pub use caller::{Allowances, Caller, CallerContext, ClientFiles, Reach};
 pub use cancel::Cancel;
 use engine::threads;
 pub use engine::{Engine, STACK_BYTES, Session};
 pub use export::{ExportSource, ExportSummary, FileExport};
+pub use gate::{Gate, Limits, Peer, Policy, Running};
 pub use generate::GenerateOptions;
 pub use import::{ImportObserver, ImportOptions, InferOptions};
 pub use memory::{MIN_MEMORY_LIMIT_BYTES, default_memory_limit_bytes};
@@ -35,4 +40,6 @@ pub use scheme::{
     ViewTableDescription,
 };
 pub use transfers::{TransferDescription, TransferState};
+pub use weir_auth::token::Token;
 pub use weir_dump::{DumpOptions, DumpSummary, RestoreOptions};
+pub use weir_store::Principal;

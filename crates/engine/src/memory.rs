@@ -51,8 +51,14 @@ impl Memory {
     pub fn divide(limit_bytes: u64) -> Self {
         let limit_bytes = usize::try_from(limit_bytes).unwrap_or(usize::MAX);
         let work_bytes = limit_bytes / 100 * WORK_PERCENT;
-        let work = Arc::new(WorkPool::new(work_bytes));
+        let work = Arc::new(WorkPool::new(work_bytes, None));
         Self { store_bytes: limit_bytes / 100 * STORE_PERCENT, work_bytes, work }
+    }
+
+    /// A pool for one query, which takes at most this much of the shared one.
+    pub fn for_query(&self, bytes: usize) -> Self {
+        let work_bytes = bytes.min(self.work_bytes);
+        Self { store_bytes: 0, work_bytes, work: Arc::new(WorkPool::new(work_bytes, Some(self.work.clone()))) }
     }
 
     /// How many cores a query can use, each with enough memory to spill in.
@@ -62,6 +68,8 @@ impl Memory {
 
     /// A spilling operator holds a batch from each run that it merges, so little memory needs small batches.
     pub fn fit(&self, options: &mut ExecutionOptions, cores: usize) {
+        let cores = self.query_cores(cores);
+        options.target_partitions = cores;
         let share_bytes = self.work_bytes / cores;
         let batch_rows = (share_bytes / BYTES_PER_BATCH_ROW).clamp(MIN_BATCH_ROWS, options.batch_size.get());
         options.batch_size = ConfigNonZeroUsize::try_new(batch_rows).expect("it is not zero");

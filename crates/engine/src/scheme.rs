@@ -8,6 +8,7 @@ use arrow::array::ArrayRef;
 use serde::{Deserialize, Serialize};
 use std::time::{Duration, SystemTime};
 use weir_store::{ColumnId, Entry as Stored, Table, Transaction, ViewTable};
+use weir_types::access::Rights;
 use weir_types::text::{Formatter, push_interval};
 use weir_types::topic::ChangefeedMode;
 use weir_types::view_table::Policy;
@@ -19,6 +20,8 @@ pub struct Entry {
     /// Relative to the directory that was listed.
     pub path: String,
     pub kind: EntryKind,
+    #[serde(default)]
+    pub owner: Option<String>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -97,7 +100,7 @@ impl Session<'_> {
     pub fn list(&self, path: &str, recursive: bool) -> Result<Vec<Entry>> {
         let path = normalize_path("", path)?;
         self.read_catalog(|transaction| match object_at(transaction, &path) {
-            Some(object) => Ok(vec![entry(transaction, &object)?]),
+            Some(object) => Ok(vec![entry(transaction, &path, &object)?]),
             None => children(transaction, &path, recursive),
         })
     }
@@ -130,6 +133,7 @@ impl Session<'_> {
     pub fn compact(&self) -> Result<()> {
         /// A running query keeps the files that it reads.
         const PATIENCE: Duration = Duration::from_secs(60);
+        self.begin().require("", Rights::ALTER_SCHEMA)?;
         self.engine.store.erase(PATIENCE, || self.cancel.check())
     }
 
@@ -163,6 +167,7 @@ impl Session<'_> {
         loop {
             self.cancel.check()?;
             let mut transaction = self.begin();
+            transaction.require_visible(&path)?;
             let outcome = change(&mut transaction, &path)?;
             match transaction.commit() {
                 Err(error) if error.kind == ErrorKind::Aborted => {}
@@ -172,17 +177,18 @@ impl Session<'_> {
     }
 
     pub(crate) fn read_catalog<T>(&self, read: impl FnOnce(&mut Transaction) -> Result<T>) -> Result<T> {
-        let mut transaction = self.engine.store.begin();
+        let mut transaction = self.begin();
         let found = read(&mut transaction);
         transaction.durability().wait().and(found)
     }
 }
 
 fn children(transaction: &mut Transaction, directory: &str, recursive: bool) -> Result<Vec<Entry>> {
+    transaction.require_visible(directory)?;
     let listed = transaction.list(directory).ok_or_else(|| error!(Scheme, "path `{directory}` does not exist"))?;
     let mut entries = Vec::new();
     for child in listed {
-        entries.push(entry(transaction, &child)?);
+        entries.push(entry(transaction, directory, &child)?);
         if recursive && let Stored::Directory(name) = child {
             let below = children(transaction, &normalize_path(directory, &name)?, true)?;
             entries.extend(below.into_iter().map(|entry| Entry { path: format!("{name}/{}", entry.path), ..entry }));
@@ -232,9 +238,10 @@ pub fn last_name(path: &str) -> &str {
     path.rsplit('/').next().unwrap_or_default()
 }
 
-fn entry(transaction: &mut Transaction, object: &Stored) -> Result<Entry> {
+/// Only a directory, which has just its name, needs the `parent`.
+fn entry(transaction: &mut Transaction, parent: &str, object: &Stored) -> Result<Entry> {
     let (path, kind) = match object {
-        Stored::Directory(name) => (name, EntryKind::Directory),
+        Stored::Directory(name) => (&normalize_path(parent, name)?, EntryKind::Directory),
         Stored::View(view) => (&view.path, EntryKind::View { created: view.created }),
         Stored::Transfer(transfer) => (&transfer.path, EntryKind::Transfer { created: transfer.created }),
         Stored::Table(table) => {
@@ -245,7 +252,7 @@ fn entry(transaction: &mut Transaction, object: &Stored) -> Result<Entry> {
             (&topic.path, EntryKind::Topic { bytes, created: topic.created })
         }
     };
-    Ok(Entry { path: last_name(path).into(), kind })
+    Ok(Entry { path: last_name(path).into(), kind, owner: transaction.permissions(path)?.owner })
 }
 
 /// The text of a one-row array.

@@ -18,6 +18,11 @@ pub enum SystemTable {
     TablePartitions,
     Columns,
     Functions,
+    Users,
+    Groups,
+    GroupMembers,
+    Permissions,
+    Owners,
     /// Its rows are found by a scan of their own.
     Search,
 }
@@ -33,12 +38,17 @@ fn number(number: impl Into<i128>) -> Option<Value<'static>> {
 }
 
 impl SystemTable {
-    pub const NAMED: [(&str, Self); 7] = [
+    pub const NAMED: [(&str, Self); 12] = [
         (".sys/transfers", Self::Transfers),
         (".sys/consumers", Self::Consumers),
         (".sys/topic_partitions", Self::TopicPartitions),
         (".sys/table_partitions", Self::TablePartitions),
         (".sys/columns", Self::Columns),
+        (".sys/auth_users", Self::Users),
+        (".sys/auth_groups", Self::Groups),
+        (".sys/auth_group_members", Self::GroupMembers),
+        (".sys/auth_permissions", Self::Permissions),
+        (".sys/auth_owners", Self::Owners),
         (SEARCH_TABLE, Self::Search),
         ("user_functions", Self::Functions),
     ];
@@ -92,6 +102,12 @@ impl SystemTable {
                 ("row_count", Uint64),
                 ("bytes", Uint64),
             ],
+            // These are named as in YDB.
+            Self::Users => vec![("Sid", Utf8), ("IsEnabled", Bool), ("HasPassword", Bool)],
+            Self::Groups => vec![("Sid", Utf8)],
+            Self::GroupMembers => vec![("GroupSid", Utf8), ("MemberSid", Utf8)],
+            Self::Permissions => vec![("Path", Utf8), ("Sid", Utf8), ("Permission", Utf8)],
+            Self::Owners => vec![("Path", Utf8), ("Sid", Utf8)],
             Self::Search => return search_columns(),
             Self::Columns => vec![
                 ("path", Utf8),
@@ -116,6 +132,9 @@ impl SystemTable {
             Self::Transfers => transfers(scheduler, transaction)?,
             Self::Columns => columns(transaction, path),
             Self::Search => Vec::new(),
+            Self::Users => users(transaction),
+            Self::Groups | Self::GroupMembers => groups(transaction, matches!(self, Self::GroupMembers))?,
+            Self::Permissions | Self::Owners => permissions(transaction, matches!(self, Self::Owners))?,
             Self::Consumers => consumers(transaction)?,
             Self::TopicPartitions => topic_partitions(transaction)?,
             Self::TablePartitions => table_partitions(transaction)?,
@@ -151,6 +170,39 @@ fn transfers(scheduler: &Scheduler, transaction: &mut Transaction) -> Result<Vec
             own.dead_letter_table.and_then(text),
             text(own.lambda),
         ]);
+    }
+    Ok(rows)
+}
+
+fn users(transaction: &Transaction) -> Vec<Row> {
+    let flag = |is_so| Some(Value::Bool(is_so));
+    let users = crate::accounts::users(transaction).into_iter();
+    users.map(|user| vec![text(user.name), flag(user.may_log_in), flag(user.has_password)]).collect()
+}
+
+fn groups(transaction: &Transaction, with_members: bool) -> Result<Vec<Row>> {
+    transaction.require_administrator("list groups")?;
+    let accounts = transaction.accounts();
+    if !with_members {
+        return Ok(accounts.roles().filter(|role| role.login.is_none()).map(|group| vec![text(&group.name)]).collect());
+    }
+    let memberships = accounts.roles().flat_map(|member| {
+        member.groups.iter().filter_map(|&id| Some(vec![text(&accounts.role(id)?.name), text(&member.name)]))
+    });
+    Ok(memberships.collect())
+}
+
+fn permissions(transaction: &Transaction, only_owners: bool) -> Result<Vec<Row>> {
+    let mut rows = Vec::new();
+    for path in transaction.paths_with_permissions() {
+        let (own, path) = (transaction.permissions(&path)?, text(format!("/local/{path}").trim_end_matches('/')));
+        if only_owners {
+            rows.extend(own.owner.map(|owner| vec![path, text(owner)]));
+            continue;
+        }
+        for (role, rights) in own.granted {
+            rows.extend(rights.names().into_iter().map(|name| vec![path.clone(), text(&role), text(name)]));
+        }
     }
     Ok(rows)
 }

@@ -7,11 +7,14 @@ use datafusion::common::{Result, resources_err};
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryLimit, MemoryPool, MemoryReservation};
 use parking_lot::Mutex;
 use std::fmt;
+use std::sync::Arc;
 
 #[derive(Debug)]
 pub struct WorkPool {
     bytes: usize,
     usage: Mutex<Usage>,
+    /// Of a single query's pool, the one that all share.
+    outer: Option<Arc<dyn MemoryPool>>,
 }
 
 #[derive(Debug, Default)]
@@ -44,14 +47,14 @@ fn spills(consumer: &MemoryConsumer) -> bool {
 }
 
 impl WorkPool {
-    pub fn new(bytes: usize) -> Self {
-        Self { bytes, usage: Mutex::default() }
+    pub fn new(bytes: usize, outer: Option<Arc<dyn MemoryPool>>) -> Self {
+        Self { bytes, usage: Mutex::default(), outer }
     }
 }
 
 impl fmt::Display for WorkPool {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} MB for queries", self.bytes / 1_000_000)
+        write!(f, "{} MB for {}", self.bytes / 1_000_000, if self.outer.is_some() { "one query" } else { "queries" })
     }
 }
 
@@ -62,18 +65,22 @@ impl MemoryPool for WorkPool {
 
     fn register(&self, consumer: &MemoryConsumer) {
         self.usage.lock().spillers += usize::from(spills(consumer));
+        self.outer.iter().for_each(|outer| outer.register(consumer));
     }
 
     fn unregister(&self, consumer: &MemoryConsumer) {
         self.usage.lock().spillers -= usize::from(spills(consumer));
+        self.outer.iter().for_each(|outer| outer.unregister(consumer));
     }
 
     fn grow(&self, reservation: &MemoryReservation, additional: usize) {
         *self.usage.lock().bytes_of(reservation.consumer()) += additional;
+        self.outer.iter().for_each(|outer| outer.grow(reservation, additional));
     }
 
     fn shrink(&self, reservation: &MemoryReservation, shrink: usize) {
         *self.usage.lock().bytes_of(reservation.consumer()) -= shrink;
+        self.outer.iter().for_each(|outer| outer.shrink(reservation, shrink));
     }
 
     fn try_grow(&self, reservation: &MemoryReservation, additional: usize) -> Result<()> {
@@ -90,6 +97,7 @@ impl MemoryPool for WorkPool {
         if !fits {
             return resources_err!("{} cannot have {} kB more, of {self}", consumer.name(), additional.div_ceil(1000));
         }
+        self.outer.iter().try_for_each(|outer| outer.try_grow(reservation, additional))?;
         *usage.bytes_of(consumer) += additional;
         Ok(())
     }

@@ -21,7 +21,7 @@ pub use options::{Compression, ExportOptions, Format, Spelling, Target};
 pub use parameters::ParameterValue;
 pub use pipeline::Threads;
 pub use spec::{ExportSpec, Shape};
-pub use target::{CallerDisk, Hold, Kind, Shell, Staging, Tree, check_whole, is_unfinished};
+pub use target::{CallerDisk, Hold, Kind, LISTING_NAME, Shell, Staging, Survey, Tree, check_whole, is_unfinished};
 
 use arrow::array::RecordBatch;
 use parts::Parts;
@@ -41,7 +41,8 @@ pub struct Node<'a> {
     pub tree: Arc<dyn Tree>,
     /// Makes the target's path absolute, or refuses it.
     pub locate: &'a dyn Fn(&Path) -> Result<PathBuf>,
-    pub shell: Shell<'a>,
+    /// Or why no command may run.
+    pub shell: Result<Shell<'a>>,
     /// For [`Target::Stream`].
     pub stream: Option<&'a mut (dyn Write + Send)>,
     pub threads: Threads,
@@ -81,7 +82,7 @@ pub fn export(
             let refusal = (!options.overwrite).then_some(way_out);
             (Box::new(Files::new(Staging::new(node.tree, &place, is_set, refusal)?)), is_set)
         }
-        (Target::Command(text), _) => (Box::new(Command::start(text, &node.shell, node.cancel)?), false),
+        (Target::Command(text), _) => (Box::new(Command::start(text, &node.shell?, node.cancel)?), false),
         (Target::Stream, Some(stream)) => (Box::new(Stream(stream)), false),
         (Target::Stream, None) => bail!(Internal, "this export has no stream to write to"),
     };

@@ -1,19 +1,23 @@
-//! Runs one command on the server of a data directory.
+//! Runs one command on the server of a data directory, or on one that is reached over the network.
 //!
 //! A command runs at most once: it is sent again only when the server says that it ran nothing.
 
 use crate::codec::Tagged;
+use crate::lent_files::Lender;
 use crate::local::{Directory, LOCK};
 use crate::protocol::*;
 use bytes::Bytes;
-use hyper_util::rt::{TokioExecutor, TokioIo};
+use http::uri::PathAndQuery;
 use rustix::fs::Mode;
 use std::io::{self, Read};
 use std::os::unix::net::UnixStream;
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
+use weir_auth::{Channel, Connector};
 use weir_engine::CallerContext;
-use weir_types::{Error, Result, bail, error};
+use weir_types::{Error, ErrorKind, Result, bail, error};
+
+const IN_DOUBT: &str = "a write may or may not have been committed";
 
 /// Opens an input, on the thread that will read it: opening a named pipe blocks.
 pub type OpenInput = Box<dyn FnOnce() -> io::Result<Box<dyn Read + Send>> + Send>;
@@ -58,11 +62,34 @@ pub fn run(
     caller: &mut dyn Caller,
 ) -> Result<Outcome> {
     loop {
-        match call(directory, directory.connect_or_start(settings)?, settings, command, caller)? {
+        match call_local(directory, directory.connect_or_start(settings)?, settings, command, caller)? {
             Ending::Done(outcome) => return Ok(outcome),
             Ending::Restart(inherited) => settings = inherited,
         }
     }
+}
+
+/// The server learns nothing of the client's environment, and of its files only what the command names.
+pub fn run_remote(
+    connector: &Connector,
+    settings: Settings,
+    command: &Command,
+    caller: &mut dyn Caller,
+) -> Result<Outcome> {
+    let (context, loan) = (own_context(), if let Command::Export(export) = command { export.loan() } else { None });
+    let lender = loan.map(|(path, loan)| Lender::new(&context, path, loan)).transpose()?;
+    let shown = CallerContext { directory: context.directory.filter(|_| lender.is_some()), ..Default::default() };
+    let request = request(settings, shown, command)?;
+    let lost = |cause: &str| format!("lost the connection to {} ({cause}), so {IN_DOUBT}", connector.endpoint());
+    match block_on(async { call(connector.connect().await?, request, lender, caller, &lost).await })? {
+        Ending::Done(outcome) => Ok(outcome),
+        Ending::Restart(_) => bail!(Unavailable, "the server is stopping"),
+    }
+}
+
+/// Starts no thread, unless a name must be looked up.
+pub fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(work)
 }
 
 /// Stops the server, if there is one, and returns once the directory is free.
@@ -78,7 +105,7 @@ pub fn stop(directory: &Directory) -> Result<()> {
 /// Tells a running server to exit. The caller holds the start lock, so no other takes its place.
 pub(crate) fn dismiss(directory: &Directory, how: &Command) -> Result<()> {
     if let Some(socket) = directory.connect()? {
-        call(directory, socket, Settings::default(), how, &mut ())?;
+        call_local(directory, socket, Settings::default(), how, &mut ())?;
     }
     Ok(())
 }
@@ -88,59 +115,81 @@ enum Ending {
     Restart(Settings),
 }
 
-fn call(
+fn call_local(
     directory: &Directory,
     socket: UnixStream,
     settings: Settings,
     command: &Command,
     caller: &mut dyn Caller,
 ) -> Result<Ending> {
+    let (request, log) = (request(settings, own_context(), command)?, directory.log_path());
+    let lost =
+        |cause: &str| format!("lost the connection to the server ({cause}), so {IN_DOUBT}; see {}", log.display());
+    block_on(async { call(Channel::over_local(socket).await?, request, None, caller, &lost).await })
+}
+
+fn request(settings: Settings, caller: CallerContext, command: &Command) -> Result<Request> {
     let command = serde_json::value::to_raw_value(command).map_err(|error| error!(BadRequest, "{error}"))?;
     if command.get().len() > MAX_MESSAGE_BYTES - PIECE_BYTES {
         bail!(BadRequest, "the command is larger than the limit of {} MiB; split it", MAX_MESSAGE_BYTES >> 20);
     }
-    let request = Request { build: Build::current(), settings, caller: own_context(), command };
-    let lost = |cause: &str| {
-        let log = directory.log_path();
-        error!(
-            Unavailable,
-            "lost the connection to the server ({cause}), so a write may or may not have been committed; see {}",
-            log.display()
-        )
-    };
-    tokio::runtime::Builder::new_current_thread().enable_io().build()?.block_on(async {
-        let (uploads, queued) = mpsc::channel(4);
-        let _ = uploads.try_send(Upload::Request(request));
-        let mut replies = open_call(socket, queued).await.map_err(|status| lost(status.message()))?;
-        loop {
-            match replies.message().await.map_err(|status| lost(status.message()))?.ok_or_else(|| lost("no reply"))? {
-                Reply::Output(bytes) => caller.write_output(&bytes)?,
-                Reply::KeepRunning => caller.keep_running(),
-                Reply::SendInput(index) => {
-                    let (open, uploads) = (caller.input(index)?, uploads.clone());
-                    std::thread::spawn(move || {
-                        let ending = upload(open, &uploads).map_err(Error::from);
-                        uploads.blocking_send(Upload::InputEnd(ending)).is_ok()
-                    });
-                }
-                Reply::Progress(progress) => caller.progress(progress),
-                Reply::Rejected(json_lines) => caller.rejected(&json_lines)?,
-                Reply::ForgetRejected => caller.forget_rejected()?,
-                Reply::AboutToCommit => {
-                    caller.about_to_commit()?;
-                    // If this fails, the next reply says why.
-                    let _ = uploads.send(Upload::Proceed).await;
-                }
-                Reply::Read(notice) => caller.read_notice(notice),
-                Reply::Done(outcome) => return Ok(Ending::Done(outcome)),
-                Reply::Restart(settings) => return Ok(Ending::Restart(settings)),
-                Reply::Failed(error) => return Err(error),
-            }
-        }
-    })
+    Ok(Request { build: Build::current(), settings, caller, command })
 }
 
-fn own_context() -> CallerContext {
+async fn call(
+    channel: Channel,
+    request: Request,
+    mut lender: Option<Lender>,
+    caller: &mut dyn Caller,
+    lost: &dyn Fn(&str) -> String,
+) -> Result<Ending> {
+    let lost = |cause: &str| Error::new(ErrorKind::Unavailable, lost(cause));
+    let (uploads, queued) = mpsc::channel(4);
+    let _ = uploads.try_send(Upload::Request(request));
+    let (path, queued) = (PathAndQuery::from_static(RUN_PATH), tonic::Request::new(ReceiverStream::new(queued)));
+    let opened = channel.grpc().streaming(queued, path, Tagged::<Upload, Reply>::default()).await;
+    let mut replies = opened.map_err(|status| channel.failure(&status))?.into_inner();
+    // If sending fails, the next reply says why.
+    let send = async |upload| drop(uploads.send(upload).await);
+    loop {
+        match replies.message().await.map_err(|status| lost(status.message()))?.ok_or_else(|| lost("no reply"))? {
+            Reply::Output(bytes) if lender.as_mut().is_some_and(|lender| lender.write(&bytes)) => {}
+            Reply::Output(bytes) => caller.write_output(&bytes)?,
+            Reply::KeepRunning => caller.keep_running(),
+            Reply::SendInput(index) => {
+                let (open, uploads) = (caller.input(index)?, uploads.clone());
+                std::thread::spawn(move || {
+                    let ending = upload(open, &uploads).map_err(Error::from);
+                    uploads.blocking_send(Upload::InputEnd(ending)).is_ok()
+                });
+            }
+            Reply::Progress(progress) => caller.progress(progress),
+            Reply::Rejected(json_lines) => caller.rejected(&json_lines)?,
+            Reply::ForgetRejected => caller.forget_rejected()?,
+            Reply::AboutToCommit => {
+                caller.about_to_commit()?;
+                send(Upload::Proceed).await;
+            }
+            Reply::Read(notice) => caller.read_notice(notice),
+            Reply::File(call) => {
+                let Some(lender) = &mut lender else {
+                    bail!(Internal, "the server asked for files that were not lent")
+                };
+                let Some((answer, bytes)) = lender.call(call) else { continue };
+                let mut bytes = Bytes::from(bytes);
+                while !bytes.is_empty() {
+                    send(Upload::Input(bytes.split_to(bytes.len().min(PIECE_BYTES)))).await;
+                }
+                send(Upload::File(answer)).await;
+            }
+            Reply::Done(outcome) => return Ok(Ending::Done(outcome)),
+            Reply::Restart(settings) => return Ok(Ending::Restart(settings)),
+            Reply::Failed(error) => return Err(error),
+        }
+    }
+}
+
+pub(crate) fn own_context() -> CallerContext {
     // The mask can be read only by setting it. No other thread makes files meanwhile.
     let umask = rustix::process::umask(Mode::RWXG | Mode::RWXO);
     rustix::process::umask(umask);
@@ -149,24 +198,6 @@ fn own_context() -> CallerContext {
         umask: umask.bits() as _,
         environment: std::env::vars_os().collect(),
     }
-}
-
-async fn open_call(socket: UnixStream, uploads: mpsc::Receiver<Upload>) -> tonic::Result<tonic::Streaming<Reply>> {
-    socket.set_nonblocking(true)?;
-    let (sender, connection) = hyper::client::conn::http2::Builder::new(TokioExecutor::new())
-        .initial_stream_window_size(WINDOW_BYTES)
-        .initial_connection_window_size(WINDOW_BYTES)
-        .max_frame_size(PIECE_BYTES as u32)
-        .handshake(TokioIo::new(tokio::net::UnixStream::from_std(socket)?))
-        .await
-        .map_err(|error| tonic::Status::from_error(error.into()))?;
-    tokio::spawn(connection);
-    let service = tower::service_fn(move |request| sender.clone().send_request(request));
-    let mut grpc = tonic::client::Grpc::with_origin(service, http::Uri::from_static("http://localhost"))
-        .max_decoding_message_size(MAX_MESSAGE_BYTES);
-    let path = http::uri::PathAndQuery::from_static(RUN_PATH);
-    let uploads = tonic::Request::new(ReceiverStream::new(uploads));
-    Ok(grpc.streaming(uploads, path, Tagged::<Upload, Reply>::default()).await?.into_inner())
 }
 
 /// Sends each piece as soon as it is read, so a slow producer's lines are not held back.

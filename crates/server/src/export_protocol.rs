@@ -1,9 +1,12 @@
 //! The commands that take data out whole, and bring it back: `export file`, `tools dump` and `tools restore`.
 
+use crate::lent_files::Loan;
 use crate::local::Handle;
 use serde::{Deserialize, Serialize};
 use std::ffi::OsString;
+use std::path::Path;
 pub use weir_engine::{DumpOptions, DumpSummary, ExportSource, ExportSummary, FileExport, RestoreOptions};
+use weir_export::Target;
 
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -21,6 +24,21 @@ pub enum ExportCommand {
         options: RestoreOptions,
         directory: OsString,
     },
+}
+
+impl ExportCommand {
+    /// The place among the client's files that it uses, and how. A bucket is the server's to reach.
+    pub(crate) fn loan(&self) -> Option<(&Path, Loan)> {
+        let (path, loan) = match self {
+            Self::File { export, .. } => {
+                let Target::Path(path) = &export.options.target else { return None };
+                (Path::new(path), if export.options.overwrite { Loan::Replace } else { Loan::Create })
+            }
+            Self::Dump { directory, .. } => (directory.as_ref(), Loan::Create),
+            Self::Restore { directory, .. } => (directory.as_ref(), Loan::Read),
+        };
+        (!path.to_string_lossy().starts_with("s3://")).then_some((path, loan))
+    }
 }
 
 #[derive(Serialize, Deserialize)]

@@ -3,14 +3,19 @@
 //! The command line is always a client. [`local::Directory`] finds or starts the server of a data
 //! directory, [`client::run`] sends it one [`protocol::Command`], and [`serve`] is the other end.
 
+pub mod access_protocol;
 mod cli_service;
 pub mod client;
 mod codec;
+mod connections;
 pub mod export_protocol;
+mod lent_files;
 mod lifecycle;
 pub mod local;
+pub mod network;
 pub mod protocol;
 mod serve;
+mod site;
 mod topic_protocol;
 
 pub use serve::{Role, serve};

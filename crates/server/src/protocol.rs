@@ -4,7 +4,9 @@
 //! with [`Upload`]s; the server's last [`Reply`] is `Done`, `Failed` or `Restart`. A server reads the
 //! envelope of any version's request, and refuses a command with an option that it does not know.
 
+use crate::access_protocol::{AccessCommand, AccessOutcome};
 use crate::export_protocol::{ExportCommand, ExportOutcome};
+use crate::lent_files::{FileAnswer, FileCall, FileError};
 use crate::local::Handle;
 pub use crate::topic_protocol::*;
 use bytes::Bytes;
@@ -20,11 +22,8 @@ use weir_types::{Error, Result, bail};
 
 pub(crate) const RUN_PATH: &str = "/weir.Cli/Run";
 
-/// The largest message either way. It bounds the text of a query and the list of an import's files.
+/// The largest message from a local client. It bounds the text of a query and the list of an import's files.
 pub(crate) const MAX_MESSAGE_BYTES: usize = 256 << 20;
-
-/// Bytes that may be in flight on a connection before the sender must wait.
-pub(crate) const WINDOW_BYTES: u32 = 4 << 20;
 
 /// Streamed inputs and outputs travel in pieces of at most this size.
 pub(crate) const PIECE_BYTES: usize = 256 << 10;
@@ -33,6 +32,7 @@ pub(crate) const PIECE_BYTES: usize = 256 << 10;
 pub(crate) struct Request {
     pub build: Build,
     pub settings: Settings,
+    /// A remote client sends only its directory, and only if it lends its files.
     #[serde(default)]
     pub caller: CallerContext,
     /// A [`Command`], left as JSON until the server has decided to run it.
@@ -135,6 +135,7 @@ pub enum Command {
     Compact,
     Topic(TopicCommand),
     Export(Box<ExportCommand>),
+    Access(AccessCommand),
     /// Cancel every running command, and exit.
     Stop,
     /// Exit once no command is running.
@@ -189,6 +190,8 @@ pub(crate) enum Upload {
     InputEnd(Result<()>),
     /// The answer to [`Reply::AboutToCommit`].
     Proceed,
+    /// The answer to [`Reply::File`].
+    File(Result<FileAnswer, FileError>),
 }
 
 /// Server to client.
@@ -209,6 +212,7 @@ pub(crate) enum Reply {
     /// ends the producer of a pipe too, and the end of input that follows must not be committed.
     AboutToCommit,
     Read(ReadNotice),
+    File(FileCall),
     Done(Outcome),
     Failed(Error),
     /// Nothing ran, and the server is exiting: start one with these settings and ask again.
@@ -234,6 +238,7 @@ pub enum Outcome {
     Listed(Vec<Entry>),
     Described(Box<PathDescription>),
     Export(ExportOutcome),
+    Access(AccessOutcome),
     Cursor(Option<String>),
     /// Nobody was left to take the output.
     ReaderLeft,

@@ -1,30 +1,34 @@
-//! The server process: takes a data directory, listens on its socket, and leaves it in order.
+//! The server process: takes a data directory, listens on its socket and the network, and leaves it in order.
 //!
-//! One thread handles every connection, so that busy cores never delay a cancellation. Each command
-//! has a thread of its own, and the engine has one per core.
+//! Connections have threads of their own, so that busy cores never delay a cancellation. Each command
+//! has a thread too, and the engine has one per core.
 
-use crate::cli_service::CliService;
 use crate::client;
+use crate::connections::Connections;
 use crate::lifecycle::Lifecycle;
 use crate::local::{Directory, LOCK, SOCKET, STORE, TEMP};
-use crate::protocol::{Command, PIECE_BYTES, Settings, WINDOW_BYTES};
-use hyper_util::rt::{TokioExecutor, TokioIo};
+use crate::network::{Listener, Network};
+use crate::protocol::{Command, Settings};
+use crate::site::Site;
 use rustix::fs::Mode;
 use rustix::process::{Resource, Rlimit, Signal};
 use std::fs::File;
+use std::io::Write;
 use std::os::unix::net::UnixListener;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 use tokio::signal::unix::{SignalKind, signal};
-use tokio_util::task::TaskTracker;
-use weir_engine::Engine;
+use weir_engine::{Engine, Gate, Policy};
 use weir_types::Result;
 
 const DEFAULT_IDLE_EXIT: Duration = Duration::from_secs(300);
 const CHECK_INTERVAL: Duration = Duration::from_secs(1);
+const DRAIN_CHECK_INTERVAL: Duration = Duration::from_millis(2);
 /// How long an exiting server waits for clients to take their last replies.
 const FAREWELL: Duration = Duration::from_secs(2);
+/// For local commands, which no limit counts, and for work beside requests.
+const SPARE_THREADS: usize = 512;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Role {
@@ -36,34 +40,44 @@ pub enum Role {
 
 /// Serves the directory until told to stop or, in the background, until idle. It takes over the
 /// process: the working directory, the umask and the handling of signals.
-pub fn serve(directory: &Directory, flags: Settings, role: Role) -> Result<()> {
+pub fn serve(directory: &Directory, flags: Settings, role: Role, network: Network) -> Result<()> {
     let settings = flags.or(Settings {
         memory_limit_bytes: Some(weir_engine::default_memory_limit_bytes()),
         idle_exit: (role == Role::Background).then_some(DEFAULT_IDLE_EXIT),
     });
-    let lifecycle = Arc::new(Lifecycle::new(role, settings));
+    // These come first, so that a mistake in them leaves a background server running.
+    let (listeners, site, context) = (network.bind()?, Site::of(&network)?, client::own_context());
     let opened = open(directory, settings, role);
     if role == Role::Background {
         // The starter may be gone, which changes nothing for the server.
         let _ = serde_json::to_writer(std::io::stdout(), &opened.as_ref().map(|_| ()));
-        let _ = std::io::Write::flush(&mut std::io::stdout());
+        let _ = std::io::stdout().flush();
         rustix::stdio::dup2_stdout(std::io::stderr()).map_err(std::io::Error::from)?;
     }
-    let Opened { engine, listener, _lock } = opened?;
+    let Opened { engine, socket, _lock } = opened?;
     tracing::info!("serving {} as process {}", directory.path().display(), std::process::id());
-    let runtime = tokio::runtime::Builder::new_current_thread()
+    let Network { allows_anonymous, allowances, limits, drain_time, .. } = network;
+    let gate = Gate::new(engine.clone(), Policy { allows_anonymous, allowances, limits, context });
+    if !listeners.is_empty() && !gate.admits_anyone() {
+        tracing::warn!("nobody can log in yet; `weir user create NAME --admin` makes the first administrator");
+    }
+    let runtime = tokio::runtime::Builder::new_multi_thread()
         .enable_all()
         .thread_name("command")
         .thread_stack_size(weir_engine::STACK_BYTES)
+        .max_blocking_threads(limits.requests + SPARE_THREADS)
         .build()?;
-    runtime.block_on(listen(listener, CliService::new(engine.clone(), lifecycle.clone()), &lifecycle, &engine))?;
+    let lifecycle = Arc::new(Lifecycle::new(role, settings, gate.clone()));
+    let connections = Connections::new(gate.clone(), lifecycle.clone(), site);
+    runtime.block_on(listen(&connections, socket, listeners, &lifecycle, drain_time))?;
     tracing::info!("stopping");
+    drop(runtime);
     engine.close()
 }
 
 struct Opened {
     engine: Arc<Engine>,
-    listener: UnixListener,
+    socket: UnixListener,
     _lock: File,
 }
 
@@ -91,46 +105,54 @@ fn open(directory: &Directory, settings: Settings, role: Role) -> Result<Opened>
     let memory_limit_bytes = settings.memory_limit_bytes.expect("the default was filled in");
     let engine = Engine::open(Path::new(STORE), Path::new(TEMP), memory_limit_bytes)
         .map_err(|error| error.context(format!("cannot open the database in {}", directory.path().display())))?;
-    let listener = UnixListener::bind(SOCKET).map_err(|error| directory.failure("cannot listen in", error))?;
-    Ok(Opened { engine, listener, _lock })
+    let socket = UnixListener::bind(SOCKET).map_err(|error| directory.failure("cannot listen in", error))?;
+    Ok(Opened { engine, socket, _lock })
 }
 
-async fn listen(listener: UnixListener, service: CliService, lifecycle: &Lifecycle, engine: &Engine) -> Result<()> {
-    listener.set_nonblocking(true)?;
-    let listener = tokio::net::UnixListener::from_std(listener)?;
+async fn listen(
+    connections: &Arc<Connections>,
+    socket: UnixListener,
+    listeners: Vec<Listener>,
+    lifecycle: &Lifecycle,
+    drain_time: Duration,
+) -> Result<()> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut signalled = async || tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} };
     // Caught, the limit on file sizes fails one write instead of killing the server.
     let _too_large = signal(SignalKind::from_raw(Signal::XFSZ.as_raw()))?;
-    let mut checks = tokio::time::interval_at(tokio::time::Instant::now() + CHECK_INTERVAL, CHECK_INTERVAL);
-    let connections = TaskTracker::new();
-    let mut http2 = hyper::server::conn::http2::Builder::new(TokioExecutor::new());
-    http2.initial_stream_window_size(WINDOW_BYTES).initial_connection_window_size(WINDOW_BYTES);
-    http2.max_frame_size(PIECE_BYTES as u32);
-    loop {
-        tokio::select! {
-            biased;
-            () = lifecycle.closing.cancelled() => break,
-            _ = terminate.recv() => lifecycle.stop(),
-            _ = interrupt.recv() => lifecycle.stop(),
-            _ = checks.tick() => {
-                // Without its socket, the directory was deleted and nobody can call again.
-                if (lifecycle.has_idled_out() && !engine.has_transfer_work()) || !Path::new(SOCKET).exists() {
-                    lifecycle.closing.cancel();
-                }
-            }
-            accepted = listener.accept() => match accepted {
-                Ok((socket, _)) => drop(connections.spawn(http2.serve_connection(TokioIo::new(socket), service.clone()))),
-                Err(error) => {
-                    tracing::warn!("cannot accept a connection: {error}");
-                    tokio::time::sleep(CHECK_INTERVAL).await;
-                }
-            },
-        }
+    connections.accept_local(socket)?;
+    for listener in listeners {
+        // Whoever started the server may read these to learn the ports, or may have closed the pipe.
+        let _ = writeln!(std::io::stdout(), "{}", listener.url()?);
+        connections.accept(listener)?;
     }
+    let gate = &lifecycle.gate;
+    let watch = async {
+        // Without its socket, the directory was deleted and nobody can call again.
+        while !lifecycle.close_if_idle() && Path::new(SOCKET).exists() {
+            tokio::time::sleep(CHECK_INTERVAL).await;
+        }
+    };
+    let patience = tokio::select! {
+        () = gate.draining.cancelled() => Duration::MAX,
+        () = watch => Duration::MAX,
+        () = signalled() => drain_time,
+    };
+    lifecycle.close();
     let _ = std::fs::remove_file(SOCKET);
-    drop(listener);
+    let drained = async || {
+        lifecycle.no_commands().await;
+        while !gate.is_idle() {
+            tokio::time::sleep(DRAIN_CHECK_INTERVAL).await;
+        }
+    };
+    tokio::select! {
+        _ = tokio::time::timeout(patience, drained()) => {}
+        () = signalled() => {}
+    }
+    lifecycle.stop();
     lifecycle.no_commands().await;
-    connections.close();
-    let _ = tokio::time::timeout(FAREWELL, connections.wait()).await;
+    connections.open.close();
+    let _ = tokio::time::timeout(FAREWELL, async { tokio::join!(drained(), connections.open.wait()) }).await;
     Ok(())
 }

@@ -6,6 +6,7 @@ use crate::defaults::ColumnDefault;
 use crate::expiry::{Ttl, TtlUnit};
 use arrow::array::ArrayRef;
 use itertools::Itertools;
+use weir_types::access::Rights;
 use weir_types::{Column, Result, YqlType, bail, error};
 
 const MAX_INDEXES: usize = 64;
@@ -51,6 +52,15 @@ pub enum Alteration {
 }
 
 impl Alteration {
+    pub(crate) fn rights(&self) -> Rights {
+        match self {
+            // Its error names the values that are repeated.
+            Self::AddIndex { is_unique: true, .. } => Rights::ALTER_SCHEMA | Rights::SELECT_ROW,
+            Self::SetTtl { .. } => Rights::ALTER_SCHEMA | Rights::ERASE_ROW,
+            _ => Rights::ALTER_SCHEMA,
+        }
+    }
+
     /// What it has to do with, for a table that refuses it.
     pub(crate) fn kind(&self) -> &'static str {
         match self {

@@ -101,7 +101,9 @@ impl Shared {
                 | Change::Link(..)
                 | Change::Unlink(_)
                 | Change::Transfer(..)
-                | Change::View(..) => {}
+                | Change::View(..)
+                | Change::Role(..)
+                | Change::Acl(..) => {}
                 Change::Topic(_, edit) => added.extend(edit.files().filter_map(|file| file.handle.get().cloned())),
                 Change::Edit(_, Edit::Put(_) | Edit::Serials(_) | Edit::Shelve(_)) => {}
                 Change::DropTable(id) => _ = reshaped.insert(*id),

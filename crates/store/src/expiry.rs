@@ -3,6 +3,7 @@
 //! One snapshot is scanned for candidates. Short transactions then read those rows again and delete
 //! them, so a row that was renewed meanwhile stays, and writes to other rows abort nothing.
 
+use crate::accounts::{Pass, Principal};
 use crate::catalog::{ColumnId, Table, TableColumn};
 use crate::loader::WriteMode;
 use crate::predicate::{Comparison, Predicate};
@@ -115,7 +116,7 @@ impl Shared {
     fn expire_table(self: &Arc<Self>, table: &Table, now: SystemTime) -> Result<()> {
         // A transaction in which the table has the TTL that this pass began with.
         let begin = || {
-            let transaction = Transaction::new(self.clone());
+            let transaction = Transaction::new(self.clone(), Pass::new(Principal::Administrator));
             let found = transaction.table(&table.path);
             found.is_some_and(|found| found.id == table.id && found.ttl == table.ttl).then_some(transaction)
         };

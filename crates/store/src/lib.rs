@@ -7,6 +7,7 @@
 //! So a scan reads each segment on its own, and merges only when key order is asked for.
 
 mod access;
+mod accounts;
 mod alter;
 mod cancel;
 mod catalog;
@@ -52,6 +53,7 @@ mod topics;
 mod transaction;
 mod views;
 
+pub use accounts::{Accounts, Login, Pass, Principal, PublicKey, Role, RoleId};
 pub use alter::Alteration;
 pub use catalog::{
     AutoPartitioning, ColumnId, Index, InitialPartitions, SEARCH_INDEX, Table, TableColumn, TableId, TableSpec,

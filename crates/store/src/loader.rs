@@ -19,6 +19,7 @@ use itertools::Itertools;
 use parking_lot::Mutex;
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use weir_types::access::Rights;
 use weir_types::{Error, Result, bail};
 
 /// What an array costs in memory besides its values.
@@ -39,6 +40,10 @@ pub enum WriteMode {
 }
 
 impl WriteMode {
+    pub(crate) fn right(self) -> Rights {
+        if self == Self::Delete { Rights::ERASE_ROW } else { Rights::UPDATE_ROW }
+    }
+
     fn takes_defaults(self) -> bool {
         !matches!(self, Self::Update | Self::Delete)
     }

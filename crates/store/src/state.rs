@@ -3,6 +3,7 @@
 //! A state is immutable and cheap to copy. Applying a change reads no file, and recovery applies
 //! the logged changes with the very code that applied them first.
 
+use crate::accounts::{Accounts, Acl, Role, RoleId};
 use crate::catalog::{ColumnId, SEARCH_INDEX, Table, TableId};
 use crate::defaults::Serials;
 use crate::key::{Key, KeyRange};
@@ -38,12 +39,15 @@ pub enum Change {
     Transfer(TransferId, TransferEdit),
     /// Defines a view table, or drops it.
     View(TableId, Option<Arc<ViewTable>>),
+    Role(RoleId, Option<Arc<Role>>),
+    Acl(String, Option<Arc<Acl>>),
 }
 
 impl Change {
     pub fn changes_catalog(&self) -> bool {
         match self {
             Self::CreateTable(_) | Self::DropTable(_) | Self::Link(..) | Self::Unlink(_) | Self::View(..) => true,
+            Self::Role(..) | Self::Acl(..) => true,
             Self::Edit(_, edit) => matches!(edit, Edit::Define(_)),
             Self::Topic(_, edit) => edit.changes_catalog(),
             Self::Transfer(_, edit) => edit.changes_catalog(),
@@ -97,6 +101,8 @@ pub struct State {
     pub tables: OrdMap<TableId, Arc<TableState>>,
     pub views: Views,
     pub topics: Arc<Topics>,
+    /// The same `Arc` for as long as they do not change.
+    pub accounts: Arc<Accounts>,
 }
 
 #[derive(Clone)]
@@ -149,7 +155,13 @@ impl State {
         }
         match change {
             Change::Link(path, node) => self.paths.link(&path, node).map_err(overtaken)?,
-            Change::Unlink(path) => self.paths.remove(&path).map_err(overtaken)?,
+            Change::Unlink(path) => {
+                self.paths.remove(&path).map_err(overtaken)?;
+                // Another transaction may have granted something on it since this one looked.
+                Accounts::take_acls(&mut self.accounts, &path);
+            }
+            Change::Role(id, role) => Arc::make_mut(&mut self.accounts).set_role(id, role),
+            Change::Acl(path, acl) => Arc::make_mut(&mut self.accounts).set_acl(path, acl),
             Change::CreateTable(table) => {
                 self.next_id = self.next_id.max(table.id.0 + 1);
                 self.tables.insert(table.id, Arc::new(TableState::new(table, Vec::new())));
@@ -197,7 +209,9 @@ impl State {
     pub fn to_changes(&self) -> Vec<Change> {
         let tables = self.tables.values().flat_map(|state| state.to_changes());
         let views = self.views.iter().map(|(&id, view)| Change::View(id, Some(view.clone())));
-        tables.chain(views).chain(self.topics.to_changes()).chain(Paths::default().changes_to(&self.paths)).collect()
+        let (paths, accounts) =
+            (Paths::default().changes_to(&self.paths), Accounts::default().changes_to(&self.accounts));
+        itertools::chain!(tables, views, self.topics.to_changes(), paths, accounts).collect()
     }
 
     /// Of a table or a view table.

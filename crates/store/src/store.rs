@@ -1,5 +1,6 @@
 //! Opening, recovering and closing a database directory.
 
+use crate::accounts::{Accounts, Pass, Principal};
 use crate::commit::Committer;
 use crate::files::Files;
 use crate::log::Log;
@@ -109,9 +110,23 @@ impl Store {
         Ok(Self { shared, maintainer: Mutex::new(maintainer) })
     }
 
-    /// Starts a transaction on a snapshot of everything committed so far. It costs no I/O.
+    /// As [`Self::begin_as`], with every right. It is for the server's own work, never a caller's.
     pub fn begin(&self) -> Transaction {
-        Transaction::new(self.shared.clone())
+        self.begin_as(&Pass::new(Principal::Administrator))
+    }
+
+    /// Starts a transaction on a snapshot of everything committed so far. It costs no I/O.
+    pub fn begin_as(&self, pass: &Pass) -> Transaction {
+        Transaction::new(self.shared.clone(), pass.clone())
+    }
+
+    pub fn accounts(&self) -> Arc<Accounts> {
+        self.shared.state.read().accounts.clone()
+    }
+
+    /// Fails if the holder has lost a right that it used.
+    pub fn check_pass(&self, pass: &Pass) -> Result<()> {
+        pass.check(&self.shared.latest())
     }
 
     /// What scan units run on.

@@ -46,6 +46,12 @@ pub enum ErrorKind {
     /// Stored data does not match its checksum or format.
     Damaged,
     Internal,
+    /// The caller has not shown who it is.
+    Unauthenticated,
+    /// The caller lacks a right.
+    Unauthorized,
+    /// A commit may or may not survive.
+    Undetermined,
 }
 
 impl ErrorKind {
@@ -63,6 +69,9 @@ impl ErrorKind {
             Self::Cancelled => "CANCELLED",
             Self::Unavailable => "UNAVAILABLE",
             Self::Damaged | Self::Internal => "INTERNAL_ERROR",
+            Self::Unauthenticated => "CLIENT_UNAUTHENTICATED",
+            Self::Unauthorized => "UNAUTHORIZED",
+            Self::Undetermined => "UNDETERMINED",
         }
     }
 }

@@ -2,6 +2,7 @@
 //!
 //! A [`YqlType`] travels beside its Arrow array and is never guessed from it.
 
+pub mod access;
 mod arrow_form;
 mod error;
 mod range;

@@ -26,6 +26,11 @@ pub trait Catalog {
         bail!(Unsupported, "`{path}` cannot be read by the script that changes its views")
     }
 
+    /// Fails if the caller may not know whether there is anything at a normalised path.
+    fn require_visible(&self, _path: &str) -> Result<()> {
+        Ok(())
+    }
+
     /// The text of the view at a normalised path.
     fn view(&self, _path: &str) -> Option<String> {
         None

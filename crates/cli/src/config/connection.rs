@@ -10,8 +10,8 @@ use std::fmt::Write;
 pub struct ConnectionFlags {
     /// A server, as [grpc[s]://]host[:port]; without one, the database is local
     #[arg(short, long, value_name = "ADDRESS")]
-    endpoint: Option<String>,
-    /// The database's path; the local one is /local
+    pub endpoint: Option<String>,
+    /// The database's path, which is always /local
     #[arg(short, long, value_name = "PATH")]
     database: Option<String>,
     /// Log in as this user
@@ -111,6 +111,10 @@ impl Connection {
         &self.0[0].1
     }
 
+    pub fn merged(&self) -> Profile {
+        self.0.iter().fold(Profile::default(), |merged, (_, profile)| merged.or(profile.clone()))
+    }
+
     /// The setting's value, and the name of its source.
     pub fn get(&self, setting: &str) -> Option<(&str, &str)> {
         self.0.iter().find_map(|(source, profile)| Some((profile.get(setting)?, source.as_str())))
@@ -131,7 +135,7 @@ impl Connection {
             Ok::<_, Failure>(())
         };
         add_settings(&mut lines, &SETTINGS[..2])?;
-        let merged = self.0.iter().fold(Profile::default(), |merged, (_, profile)| merged.or(profile.clone()));
+        let merged = self.merged();
         for (key, value) in login_lines(merged.authentication.as_ref(), show_secrets)? {
             let gives = |profile: &Profile| {
                 login_lines(profile.authentication.as_ref(), false)

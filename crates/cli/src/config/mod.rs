@@ -2,10 +2,12 @@
 
 mod connection;
 mod file;
+mod login;
 mod profile;
 
 pub use connection::{Connection, ConnectionFlags};
 pub use file::Location;
+pub use login::read_password;
 
 use crate::args::Global;
 use crate::failure::{Failure, note, print};

@@ -97,7 +97,7 @@ impl<'a> Executor<'a> {
         sink: &'a mut dyn ResultSink,
     ) -> Result<Self> {
         let recorder = Recorder::new(options.mode);
-        let compiled = Compiled::new(text, options, Tables(&session.begin(), &session.engine.store), 0)?;
+        let compiled = Compiled::new(text, options, Tables(&session.begin(), session), 0)?;
         recorder.note_compiled();
         let held = HeldResults::new(&session.engine.temp_dir, sink.joins_result_sets());
         Ok(Self {
@@ -152,7 +152,7 @@ impl<'a> Executor<'a> {
     }
 
     fn explain(&mut self, bindings: &Bindings) -> Result<()> {
-        let run = Run::new(self.session, self.session.engine.store.begin(), bindings, &self.recorder);
+        let run = Run::new(self.session, self.session.begin(), bindings, &self.recorder);
         run.statements(&self.compiled.script.statements, &mut Discard(None))
     }
 
@@ -270,8 +270,7 @@ impl<'a> Executor<'a> {
     fn begin(&mut self, number: usize) -> Result<Transaction> {
         let transaction = self.session.begin();
         if self.compiled.catalog_version != transaction.catalog_version() || self.compiled.skipped > number {
-            self.compiled =
-                Compiled::new(self.text, self.options, Tables(&transaction, &self.session.engine.store), number)?;
+            self.compiled = Compiled::new(self.text, self.options, Tables(&transaction, self.session), number)?;
         }
         Ok(transaction)
     }

@@ -12,6 +12,7 @@ use std::sync::Arc;
 use weir_lower::Test;
 use weir_search::Needle;
 use weir_store::{ColumnId, Predicate, Scan, Table, TableColumn, Transaction, ViewTable};
+use weir_types::access::Rights;
 use weir_types::text::Formatter;
 use weir_types::view_table::{LIKE_COLUMN, NAME_COLUMN, PARTITION_COLUMN, push_combined};
 use weir_types::{Column, Result, YqlType, arrow_schema};
@@ -90,7 +91,7 @@ impl Physical {
         let read: Vec<_> = read.iter().map(|&at| &columns[at]).collect();
         let (mut composers, mut scans) = (Vec::new(), Vec::new());
         let schema = arrow_schema(read.iter().copied());
-        for view in &self.views {
+        for view in self.views.iter().filter(|view| transaction.may(&view.table.path, Rights::SELECT_ROW)) {
             let Some(predicates) = predicates(view, &tests)? else { continue };
             let composer = Arc::new(Composer::new(view, &read, schema.clone()));
             let scan = Scan { predicates, ..Scan::of(crate::catalog::column_ids(&view.table, &composer.inputs)) };

@@ -51,17 +51,16 @@ impl Run<'_> {
                 return started;
             }
         }
-        let (engine, logical) =
-            (self.session.engine, self.with_tables(None, |tables| logical_plan(relation, self.bindings, tables))?);
+        let logical = self.with_tables(None, |tables| logical_plan(relation, self.bindings, tables))?;
         if self.recorder.mode == Mode::ExplainUnoptimized {
             self.recorder.note_step(|| logical.display_indent().to_string());
             return Ok(stream::empty().boxed());
         }
         let has_join = || logical.exists(|step| Ok(matches!(step, LogicalPlan::Join(_)))).unwrap_or(false);
-        match self.start(engine.planner()?, &logical) {
+        match self.start(&*self.session.planner()?, &logical) {
             // A hash join must hold one side in memory, and fails before the first row if it cannot. Sorts can spill.
             Err(error) if error.kind == ErrorKind::Overloaded && has_join() => {
-                let mut sorting = engine.planner()?.clone();
+                let mut sorting = self.session.planner()?.into_owned();
                 sorting.config_mut().options_mut().optimizer.prefer_hash_join = false;
                 self.start(&sorting, &logical)
             }
@@ -124,7 +123,7 @@ impl Run<'_> {
         let scans = Arc::<Mutex<Vec<_>>>::default();
         let logical = self.with_tables(Some(scans.clone()), |tables| reusable_plan(relation, self.bindings, tables))?;
         let Some((logical, holes)) = logical else { return Ok(None) };
-        let mut planner = self.session.engine.planner()?.clone();
+        let mut planner = self.session.planner()?.into_owned();
         let options = planner.config_mut().options_mut();
         options.execution.target_partitions = 1;
         // Such a filter would carry one run's keys into the next.

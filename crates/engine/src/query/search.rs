@@ -16,6 +16,7 @@ use weir_formats::{Encoder, OutputFormat, Writer};
 use weir_lower::Test;
 use weir_search::Needle;
 use weir_store::{Predicate, Scan, Table, TopicScan, Transaction};
+use weir_types::access::Rights;
 use weir_types::text::Formatter;
 use weir_types::topic::MessageField;
 use weir_types::{Column, Result, YqlType, arrow_schema, bail};
@@ -108,8 +109,14 @@ impl Search {
             })
         };
         let is_wanted = |column: &Column| self.field.as_ref().is_none_or(|name| *name == column.name);
-        let (mut finders, mut scans) = (Vec::new(), Vec::new());
-        for table in tables_under(transaction, &root)? {
+        // What was asked for by name is refused, not passed over.
+        let is_read = |path: &str| path == root || transaction.may(path, Rights::SELECT_ROW);
+        let mut tables = tables_under(transaction, &root)?;
+        tables.retain(|table| is_read(&table.path));
+        let topics =
+            transaction.topics().into_iter().filter(|topic| is_under(&topic.path, &root) && is_read(&topic.path));
+        let (topics, mut finders, mut scans) = (topics.collect_vec(), Vec::new(), Vec::new());
+        for table in tables {
             let (declared, view) = (declared_columns(&table), transaction.view_table(table.id));
             let mut searched: Vec<_> =
                 view.as_ref().map_or((0..declared.len()).collect(), |view| combined(view).collect());
@@ -132,7 +139,7 @@ impl Search {
         let mut found = finders.into_iter().zip(units).collect_vec();
         let fields = [MessageField::Partition, MessageField::Offset, MessageField::Data];
         let [partition, offset, data] = fields.map(MessageField::column);
-        for topic in transaction.topics().iter().filter(|topic| is_wanted(&data) && is_under(&topic.path, &root)) {
+        for topic in topics.iter().filter(|_| is_wanted(&data)) {
             let units = transaction.topic_reader(topic.id)?.scan(&TopicScan::default())?;
             let finder = finder(&topic.path, vec![partition.clone(), offset.clone()], vec![data.clone()]);
             found.push((finder, units.into_iter().map(|unit| Unit::Topic(unit, fields.into())).collect()));

@@ -34,7 +34,7 @@ impl Session<'_> {
         ordered: bool,
         sink: &mut dyn ResultSink,
     ) -> Result<()> {
-        let mut transaction = self.engine.store.begin();
+        let mut transaction = self.begin();
         let table = existing_table(&transaction, &normalize_path("", &range.table)?)?;
         let schema = schema_of(&transaction, &table);
         let declared = schema.declared();
@@ -59,7 +59,7 @@ impl Session<'_> {
     }
 
     pub fn count_rows(&self, range: &TableRange) -> Result<u64> {
-        let mut transaction = self.engine.store.begin();
+        let mut transaction = self.begin();
         let table = existing_table(&transaction, &normalize_path("", &range.table)?)?;
         let units = transaction.scan(table.id, &Scan { range: range.keys(&table)?, ..Scan::default() })?;
         transaction.durability().wait()?;

@@ -158,12 +158,11 @@ impl Reading<'_> {
 
     /// Claims partitions first, so that the snapshot has all that their last holder committed.
     fn snapshot(&mut self) -> Result<TopicReader> {
-        let store = &self.session.engine.store;
         let dropped = || error!(Scheme, "topic `{}` was dropped during the read", self.options.topic);
         if self.unsent.is_empty() {
-            self.held = self.seat.claim(store.begin().topic_by_id(self.topic).ok_or_else(dropped)?.partitions);
+            self.held = self.seat.claim(self.session.begin().topic_by_id(self.topic).ok_or_else(dropped)?.partitions);
         }
-        let reader = store.begin().topic_reader(self.topic).map_err(|_| dropped())?;
+        let reader = self.session.begin().topic_reader(self.topic).map_err(|_| dropped())?;
         check_consumer(reader.topic(), self.options).map(|()| reader)
     }
 
@@ -259,7 +258,7 @@ impl Reading<'_> {
         if offset <= place.committed {
             return Ok(());
         }
-        let mut transaction = self.session.engine.store.begin();
+        let mut transaction = self.session.begin();
         transaction.topic_by_id(self.topic).map_or(Ok(()), |topic| check_consumer(&topic, self.options))?;
         let moved = transaction.commit_offset(self.topic, consumer, partition, place.committed, offset);
         match moved.and_then(|()| transaction.commit()) {

@@ -95,7 +95,7 @@ impl Session<'_> {
         };
         let finish = |ready: Ready| {
             // The write speed may have been altered since the start.
-            let altered = store.begin().topic_by_id(topic.id);
+            let altered = self.begin().topic_by_id(topic.id);
             self.sleep(self.engine.quotas.charge(altered.as_ref().unwrap_or(&topic), partition, ready.bytes))?;
             let is_transient = options.producer.is_none();
             let append = Append {
@@ -108,7 +108,7 @@ impl Session<'_> {
                     .map(|FileCursor { from, to }| CursorMove { from: from.map(Into::into), to: to.into() }),
                 is_transient,
             };
-            let mut transaction = store.begin();
+            let mut transaction = self.begin();
             let receipt = transaction.append(topic.id, append, ready.staged)?;
             let commit = last_commit.insert(transaction.commit()?).clone();
             (written, repeats) = (written + ready.messages, repeats + receipt.written().map_or(0, |own| own.repeats));

@@ -16,6 +16,7 @@ use crate::catalog::existing_transfer;
 use serde::{Deserialize, Serialize};
 use std::time::Duration;
 use weir_store::{Transaction, Transfer};
+use weir_types::access::Rights;
 use weir_types::topic::TransferChange;
 use weir_types::{Result, bail, error};
 use weir_yql::normalize_path;
@@ -80,7 +81,9 @@ pub fn alter(transaction: &mut Transaction, path: &str, changes: &[TransferChang
 /// Gives the transfer its dead-letter table, and checks that it can run.
 fn complete(transaction: &mut Transaction, transfer: &Transfer) -> Result<()> {
     dead_letters::create_if_missing(transaction, transfer)?;
-    program::Program::new(transaction, transfer).map(drop)
+    program::Program::new(transaction, transfer)?;
+    let mut written = [&transfer.target].into_iter().chain(&transfer.dead_letter_table);
+    written.try_for_each(|path| transaction.require(path, Rights::UPDATE_ROW))
 }
 
 /// Lets the chosen transfers try again, if an error has stopped them.

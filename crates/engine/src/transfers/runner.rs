@@ -102,9 +102,15 @@ impl Runner {
 
     /// An error is one that time may cure, such as a full disk. Any other stops the transfer.
     pub fn turn(&mut self, session: &Session<'_>, must_yield: &(dyn Fn() -> bool + Sync)) -> Result<Next> {
-        let mut transaction = session.engine.store.begin();
+        let mut transaction = session.begin();
         let Some(transfer) = self.active(&mut transaction)? else { return Ok(Next::WhenWoken) };
-        match self.take_backlog(session, transaction, &transfer, must_yield) {
+        let runner = transaction.accounts().runner_of(&transfer.path);
+        let as_owner = session.engine.unattended_session(session.cancel.clone(), runner);
+        drop(transaction);
+        match self.take_backlog(&as_owner, as_owner.begin(), &transfer, must_yield) {
+            Err(error) if error.kind == ErrorKind::Unauthorized => {
+                self.fail(session, &transfer, error.context("a transfer runs with its owner's rights"))
+            }
             Err(error) if error.kind == ErrorKind::Aborted => Ok(Next::Again),
             Err(error) if is_about_data(&error) || matches!(error.kind, ErrorKind::Damaged | ErrorKind::Internal) => {
                 self.fail(session, &transfer, error)
@@ -114,7 +120,7 @@ impl Runner {
     }
 
     pub fn stop(&mut self, session: &Session<'_>, cause: Error) -> Result<Next> {
-        let transfer = self.active(&mut session.engine.store.begin())?;
+        let transfer = self.active(&mut session.begin())?;
         transfer.map_or(Ok(Next::WhenWoken), |transfer| self.fail(session, &transfer, cause))
     }
 
@@ -126,7 +132,7 @@ impl Runner {
 
     /// Stops the transfer for a cause that is no message's.
     fn fail(&mut self, session: &Session<'_>, transfer: &Transfer, cause: Error) -> Result<Next> {
-        let mut transaction = session.engine.store.begin();
+        let mut transaction = session.begin();
         let failed = transaction.fail_transfer(transfer, TransferFailure { message: cause.message, at: None });
         match failed.and_then(|()| transaction.commit()) {
             Err(error) if error.kind == ErrorKind::Aborted => return Ok(Next::Again),
@@ -251,7 +257,7 @@ impl Runner {
 }
 
 fn prepare(session: &Session<'_>, program: &Program, chunk: Chunk) -> Result<Prepared> {
-    let transaction = session.engine.store.begin();
+    let transaction = session.begin();
     let output = program.apply(&transaction, &chunk, &session.cancel)?;
     Prepared::new(&chunk, output, |own| {
         if weight(&chunk) < BULK_BYTES || program.draws_serials() || !is_unchanged(&transaction, &own.table) {

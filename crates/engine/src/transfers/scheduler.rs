@@ -1,7 +1,7 @@
 //! Which transfer runs next. A few threads serve them all, and sleep until the store says that something changed.
 
 use super::runner::{Next, Runner};
-use crate::{CallerContext, Cancel, Engine, STACK_BYTES};
+use crate::{Cancel, Engine, Principal, STACK_BYTES};
 use parking_lot::{Condvar, Mutex, MutexGuard};
 use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -161,7 +161,7 @@ impl Scheduler {
     }
 
     fn serve(&self, engine: &Engine) {
-        let session = engine.session(self.stopping.clone(), CallerContext::default());
+        let session = engine.unattended_session(self.stopping.clone(), Principal::Administrator);
         let (mut schedule, mut unsynced) = (self.schedule.lock(), None::<(Instant, Durability)>);
         while self.stopping.check().is_ok() {
             let is_overdue = unsynced.as_ref().is_some_and(|(since, _)| since.elapsed() > SYNC_INTERVAL);

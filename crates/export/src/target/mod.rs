@@ -7,7 +7,7 @@ mod staging;
 mod tree;
 
 pub use command::{Command, Shell};
-pub use listing::check_whole;
+pub use listing::{NAME as LISTING_NAME, Survey, check_whole};
 pub use staging::{Staging, is_unfinished};
 pub use tree::{CallerDisk, Hold, Kind, Tree};
 

@@ -2,6 +2,7 @@
 
 use rustix::fs::{Access, CWD, RenameFlags, renameat_with};
 use rustix::io::Errno;
+use serde::{Deserialize, Serialize};
 use std::any::Any;
 use std::fs::{self, DirBuilder, File, OpenOptions, Permissions, TryLockError};
 use std::io;
@@ -16,7 +17,7 @@ const WRITEBACK_BYTES: u64 = 2 << 20;
 /// For larger writes Linux takes huge pages, which cost a virtual machine twice as much to fill.
 const WRITE_BYTES: usize = 512 << 10;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Kind {
     File,
     Directory,

@@ -70,7 +70,7 @@ impl Bench {
             host_name: "h1",
             tree: self.tree.clone(),
             locate: &|path| Ok(self.root.path().join(path)),
-            shell: Shell { directory: Some(self.root.path()), umask: 0o027, environment: &environment },
+            shell: Ok(Shell { directory: Some(self.root.path()), umask: 0o027, environment: &environment }),
             stream: None,
             threads: Threads { count: self.threads, stack_bytes: 4 << 20 },
             job_bytes: self.job_bytes,

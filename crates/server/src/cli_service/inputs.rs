@@ -1,7 +1,7 @@
 //! A command's inputs: opened here if the client could hand them over, and else streamed by it.
 
 use super::link::Link;
-use crate::local::{Handle, Opened, PipeEnd};
+use crate::local::{Opened, PipeEnd, TrustedHandle};
 use crate::protocol::{InputName, Reply, Upload};
 use bytes::{Buf, Bytes};
 use std::io::{self, Read, Seek};
@@ -15,7 +15,8 @@ const PATIENCE: Duration = Duration::from_millis(20);
 /// Opens each input only when its turn comes.
 pub fn open(names: Vec<InputName>, link: &Arc<Link>) -> impl Iterator<Item = Result<Input>> + Send {
     names.into_iter().enumerate().map(|(index, InputName { name, handle })| {
-        let source = match handle.as_ref().and_then(Handle::open_for_reading) {
+        let handle = link.trusted(handle);
+        let source = match handle.as_ref().and_then(TrustedHandle::open_for_reading) {
             Some(Opened::Pipe(pipe)) => Source::Stream(Box::new(Handed { pipe, link: link.clone() })),
             Some(Opened::File(mut file)) => match (file.stream_position()?, handle) {
                 // By path, a reader that must come back to 10,000 files need not keep them all open.

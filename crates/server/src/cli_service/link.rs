@@ -1,20 +1,25 @@
 //! A call's two streams, for the blocking threads of its command. Every wait ends on cancellation.
 
+use crate::codec::Message;
+use crate::local::{Handle, TrustedHandle};
 use crate::protocol::{Reply, Upload};
 use parking_lot::Mutex;
 use std::collections::VecDeque;
 use std::time::Duration;
-use tokio::runtime::Handle;
 use tokio::sync::mpsc;
 use tonic::Streaming;
 use weir_engine::{Cancel, ImportObserver};
 use weir_formats::{Progress, Rejected};
-use weir_types::{Error, Result};
+use weir_types::{Error, Result, bail};
+
+/// Far more than flow control lets a client send before it has seen a question.
+const MAX_EARLY_BYTES: usize = 256 << 20;
 
 pub struct Link {
     replies: mpsc::Sender<Reply>,
     uploads: Mutex<Uploads>,
-    runtime: Handle,
+    runtime: tokio::runtime::Handle,
+    is_local: bool,
     pub cancel: Cancel,
     pub progress: Progress,
 }
@@ -26,9 +31,15 @@ struct Uploads {
 }
 
 impl Link {
-    pub fn new(stream: Streaming<Upload>, replies: mpsc::Sender<Reply>) -> Self {
+    pub fn new(stream: Streaming<Upload>, replies: mpsc::Sender<Reply>, is_local: bool) -> Self {
         let uploads = Mutex::new(Uploads { stream, early: VecDeque::new() });
-        Self { replies, uploads, runtime: Handle::current(), cancel: Cancel::default(), progress: Progress::default() }
+        let runtime = tokio::runtime::Handle::current();
+        Self { replies, uploads, runtime, is_local, cancel: Cancel::default(), progress: Progress::default() }
+    }
+
+    /// A remote client's handle would name the server's own files.
+    pub fn trusted(&self, handle: Option<Handle>) -> Option<TrustedHandle> {
+        handle.filter(|_| self.is_local).map(TrustedHandle)
     }
 
     pub async fn client_left(&self) {
@@ -53,14 +64,23 @@ impl Link {
         self.runtime.block_on(timed).ok().transpose()
     }
 
+    /// The next upload, however long it takes.
+    pub fn wait(&self) -> Result<Upload> {
+        self.runtime.block_on(self.next(&mut self.uploads.lock().stream))
+    }
+
     /// Returns once the client has dealt with every reply so far.
     pub fn confirm(&self) -> Result<()> {
-        let mut uploads = self.uploads.lock();
+        let (mut uploads, mut early_bytes) = (self.uploads.lock(), 0);
         self.send(Reply::AboutToCommit)?;
         loop {
             match self.runtime.block_on(self.next(&mut uploads.stream))? {
                 Upload::Proceed => return Ok(()),
-                input => uploads.early.push_back(input),
+                _ if early_bytes > MAX_EARLY_BYTES => bail!(BadRequest, "the client does not answer"),
+                input => {
+                    early_bytes += size_of::<Upload>() + input.as_raw().map_or(0, |bytes| bytes.len());
+                    uploads.early.push_back(input);
+                }
             }
         }
     }

@@ -1,5 +1,6 @@
 //! The server's end of `weir.Cli/Run`: a thin adapter from commands to a [`Session`].
 
+mod access;
 mod export;
 mod hits;
 mod inputs;
@@ -7,95 +8,130 @@ mod link;
 mod results;
 mod topics;
 
+pub(crate) use link::Link;
+
 use crate::codec::Tagged;
+use crate::export_protocol::{ExportCommand, ExportSource};
+use crate::lent_files::BorrowedTree;
 use crate::lifecycle::{Admission, Lifecycle};
-use crate::protocol::{Command, HitLayout, MAX_MESSAGE_BYTES, Outcome, Progress, Query, RUN_PATH, Reply, Upload};
+use crate::protocol::*;
 use futures::FutureExt;
-use futures::future::BoxFuture;
 use hyper::body::Incoming;
-use link::Link;
 use results::Printer;
-use std::convert::Infallible;
+use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 use tokio::sync::mpsc;
 use tokio_stream::{StreamExt, wrappers::ReceiverStream};
+use tonic::body::Body;
 use tonic::{Status, Streaming};
-use weir_engine::{CallerContext, Engine, Session};
-use weir_types::{Result, bail, error};
+use weir_auth::TICKET_HEADER;
+use weir_engine::{Caller, ClientFiles, Gate, Peer, Session};
+use weir_types::{ErrorKind, Result, bail, error};
 
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(100);
 
 #[derive(Clone)]
 pub struct CliService {
-    engine: Arc<Engine>,
+    gate: Arc<Gate>,
     lifecycle: Arc<Lifecycle>,
 }
 
-impl hyper::service::Service<http::Request<Incoming>> for CliService {
-    type Response = http::Response<tonic::body::Body>;
-    type Error = Infallible;
-    type Future = BoxFuture<'static, Result<Self::Response, Infallible>>;
+impl CliService {
+    pub fn new(gate: Arc<Gate>, lifecycle: Arc<Lifecycle>) -> Self {
+        Self { gate, lifecycle }
+    }
 
-    fn call(&self, request: http::Request<Incoming>) -> Self::Future {
-        if request.uri().path() != RUN_PATH {
-            return std::future::ready(Ok(Status::unimplemented(request.uri().path()).into_http())).boxed();
-        }
-        let service = self.clone();
-        let run = tower::service_fn(move |uploads: tonic::Request<Streaming<Upload>>| {
+    /// Nothing is read from a caller who has not been admitted.
+    pub async fn call(&self, request: http::Request<Incoming>, peer: &Peer) -> http::Response<Body> {
+        let token = request.headers().get(TICKET_HEADER).map(|token| String::from_utf8_lossy(token.as_bytes()));
+        let (remote, message_bytes) = match peer {
+            Peer::Local => (None, MAX_MESSAGE_BYTES),
+            Peer::Network { .. } => match self.gate.admit(token.as_deref(), peer) {
+                Ok(caller) => (Some(caller), self.gate.limits.message_bytes),
+                Err(error) if error.kind == ErrorKind::Unauthorized => {
+                    return Status::permission_denied(error.message).into_http();
+                }
+                Err(error) => return Status::unauthenticated(error.message).into_http(),
+            },
+        };
+        let run = tower::service_fn(|uploads: tonic::Request<Streaming<Upload>>| {
             let (replies, queued) = mpsc::channel(4);
-            let service = service.clone();
-            tokio::spawn(async move {
-                let last = service.answer(uploads.into_inner(), replies.clone()).await.unwrap_or_else(Reply::Failed);
-                // The client may have left.
-                let _ = replies.send(last).await;
-            });
+            let answer = self.clone().answer(uploads.into_inner(), replies.clone(), remote.clone());
+            // The client may have left.
+            tokio::spawn(async move { replies.send(answer.await.unwrap_or_else(Reply::Failed)).await.is_ok() });
             std::future::ready(Ok(tonic::Response::new(ReceiverStream::new(queued).map(Ok))))
         });
-        let mut grpc =
-            tonic::server::Grpc::new(Tagged::<Reply, Upload>::default()).max_decoding_message_size(MAX_MESSAGE_BYTES);
-        async move { Ok(grpc.streaming(run, request).await) }.boxed()
-    }
-}
-
-impl CliService {
-    pub fn new(engine: Arc<Engine>, lifecycle: Arc<Lifecycle>) -> Self {
-        Self { engine, lifecycle }
+        let grpc = tonic::server::Grpc::new(Tagged::<Reply, Upload>::default());
+        grpc.max_decoding_message_size(message_bytes).streaming(run, request).await
     }
 
     /// Runs a call, and gives its last reply.
-    async fn answer(self, mut uploads: Streaming<Upload>, replies: mpsc::Sender<Reply>) -> Result<Reply> {
-        let Ok(Some(Upload::Request(request))) = uploads.message().await else {
-            bail!(BadRequest, "the call does not begin with a request");
+    async fn answer(
+        self,
+        mut uploads: Streaming<Upload>,
+        replies: mpsc::Sender<Reply>,
+        remote: Option<Caller>,
+    ) -> Result<Reply> {
+        let _counted = remote.as_ref().map(|_| self.gate.enter()).transpose()?;
+        let request = match uploads.message().await {
+            Ok(Some(Upload::Request(request))) => request,
+            Err(status) => bail!(BadRequest, "the command is refused: {}", status.message()),
+            _ => bail!(BadRequest, "the call does not begin with a request"),
         };
-        let command = serde_json::from_str(request.command.get());
-        match command {
-            Ok(Command::Stop) => self.lifecycle.stop(),
-            Ok(Command::MakeWay) => self.lifecycle.make_way().await?,
-            command => {
+        match (serde_json::from_str(request.command.get()), remote) {
+            (Ok(Command::Stop), None) => self.lifecycle.stop(),
+            (Ok(Command::MakeWay), None) => self.lifecycle.make_way().await?,
+            (Ok(Command::Stop | Command::MakeWay), _) => bail!(Unauthorized, "a server is stopped on its own machine"),
+            (command, remote) => {
                 let _running = match self.lifecycle.admit(&request.build, request.settings).await? {
                     Admission::Run(running) => running,
+                    Admission::Restart(_) if remote.is_some() => bail!(Unavailable, "the server is stopping"),
                     Admission::Restart(settings) => return Ok(Reply::Restart(settings)),
                 };
-                let command = command.map_err(|cause| {
-                    error!(Unsupported, "another version of Weir is serving this directory ({cause}); try `weir stop`")
+                let command = command.map_err(|cause| match remote {
+                    None => error!(
+                        Unsupported,
+                        "another version of Weir is serving this directory ({cause}); try `weir stop`"
+                    ),
+                    Some(_) => error!(
+                        Unsupported,
+                        "the server is Weir {}, which does not know this command ({cause})",
+                        env!("CARGO_PKG_VERSION")
+                    ),
                 })?;
-                let link = Arc::new(Link::new(uploads, replies));
-                return self.supervise(command, request.caller, link).await.map(Reply::Done);
+                let link = Arc::new(Link::new(uploads, replies, remote.is_none()));
+                let lends_files = remote.is_some() && matches!(&command, Command::Export(own) if own.loan().is_some());
+                let tree = || Arc::new(BorrowedTree::new(link.clone()));
+                let files = lends_files.then(|| ClientFiles { tree: tree(), context: request.caller.clone() });
+                let caller = remote.unwrap_or_else(|| Caller::local(request.caller));
+                return self.supervise(command, caller, files, link).await.map(Reply::Done);
             }
         }
         Ok(Reply::Done(Outcome::Finished))
     }
 
     /// Runs a command on its own thread, reports its progress, and cancels it when there is cause.
-    async fn supervise(&self, command: Command, caller: CallerContext, link: Arc<Link>) -> Result<Outcome> {
+    async fn supervise(
+        &self,
+        mut command: Command,
+        caller: Caller,
+        files: Option<ClientFiles>,
+        link: Arc<Link>,
+    ) -> Result<Outcome> {
         let reports_progress = matches!(command, Command::Import { .. } | Command::Export(_) | Command::Generate(_));
+        // It could wait for ever, and has committed all that it has written out.
+        let ends_on_drain = matches!(command, Command::Topic(TopicCommand::Read { .. }));
+        let ending = if ends_on_drain { &self.gate.draining } else { &self.gate.stopping };
+        let time_limit = (!caller.is_local()).then(|| limit_time(&mut command, self.gate.limits.query_time)).flatten();
+        let mut overtime = pin!(tokio::time::sleep(time_limit.unwrap_or(Duration::MAX)));
         let mut work = tokio::task::spawn_blocking({
-            let (engine, link) = (self.engine.clone(), link.clone());
+            let (engine, link) = (self.gate.engine.clone(), link.clone());
             move || {
-                run(&engine.session(link.cancel.clone(), caller), command, &link)
-                    .map_err(|error| link.cancel.explain(error))
+                let mut session = engine.session(link.cancel.clone(), caller);
+                session.client_files = files;
+                run(&session, command, &link).map_err(|error| link.cancel.explain(error))
             }
         })
         .map(|joined| joined.map_err(|panic| error!(Internal, "{panic}"))?);
@@ -104,7 +140,8 @@ impl CliService {
                 biased;
                 outcome = &mut work => return outcome,
                 () = link.client_left() => break error!(Cancelled, "the client left"),
-                () = self.lifecycle.stopping.cancelled() => break error!(Cancelled, "the server was stopped"),
+                () = ending.cancelled() => break error!(Cancelled, "the server was stopped"),
+                () = &mut overtime, if time_limit.is_some() => break error!(Timeout, "the query ran past the server's time limit"),
                 () = tokio::time::sleep(PROGRESS_INTERVAL), if reports_progress => {
                     let (rows, bytes) = (link.progress.rows.load(Relaxed), link.progress.bytes.load(Relaxed));
                     link.send_if_room(Reply::Progress(Progress { rows, bytes }));
@@ -114,6 +151,21 @@ impl CliService {
         link.cancel.cancel(cause);
         // The work may have committed just before; then its outcome stands.
         work.await
+    }
+}
+
+/// Gives the time that the whole command may take, if it is a query. A stream's executions are each timed by themselves.
+fn limit_time(command: &mut Command, limit: Duration) -> Option<Duration> {
+    match command {
+        Command::Query(query) => {
+            query.options.timeout = Some(query.options.timeout.map_or(limit, |own| own.min(limit)));
+            None
+        }
+        Command::Export(export) => {
+            matches!(&**export, ExportCommand::File { export, .. } if matches!(export.source, ExportSource::Query { .. })).then_some(limit)
+        }
+        Command::Search { .. } => Some(limit),
+        _ => None,
     }
 }
 
@@ -162,6 +214,7 @@ fn run(session: &Session<'_>, command: Command, link: &Arc<Link>) -> Result<Outc
         Command::Compact => session.compact().map(|()| Outcome::Finished)?,
         Command::Topic(command) => topics::run(session, command, link)?,
         Command::Export(command) => Outcome::Export(export::run(session, *command, link)?),
+        Command::Access(command) => Outcome::Access(access::run(session, command)?),
         Command::Stop | Command::MakeWay => unreachable!("these concern the server, and never reach a session"),
     })
 }

@@ -92,7 +92,7 @@ impl ResultSink for Printer<'_> {
 
 impl<'a> Destination<'a> {
     pub fn new(handle: Option<Handle>, link: &'a Link) -> Self {
-        Self { link, pipe: handle.and_then(|handle| handle.open_for_writing()), reader_left: false }
+        Self { link, pipe: link.trusted(handle).and_then(|handle| handle.open_for_writing()), reader_left: false }
     }
 
     /// Whether a write goes to the client's pipe, rather than to the client.

@@ -70,7 +70,7 @@ impl Directory {
         UnixStream::connect(link.join(SOCKET))
     }
 
-    pub(crate) fn connect_or_start(&self, settings: Settings) -> Result<UnixStream> {
+    pub fn connect_or_start(&self, settings: Settings) -> Result<UnixStream> {
         loop {
             if let Some(socket) = self.connect()? {
                 return Ok(socket);

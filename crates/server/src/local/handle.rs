@@ -20,6 +20,9 @@ pub struct Handle {
     offset: u64,
 }
 
+/// One that a local client sent.
+pub(crate) struct TrustedHandle(pub Handle);
+
 pub enum Opened {
     /// Positioned where the client's descriptor was.
     File(File),
@@ -50,33 +53,35 @@ impl Handle {
     fn new(path: String, metadata: &Metadata, offset: u64) -> Self {
         Self { path, device: metadata.dev(), inode: metadata.ino(), offset }
     }
+}
 
-    pub(crate) fn into_path(self) -> PathBuf {
-        self.path.into()
+impl TrustedHandle {
+    pub fn into_path(self) -> PathBuf {
+        self.0.path.into()
     }
 
-    pub(crate) fn open_for_reading(&self) -> Option<Opened> {
+    pub fn open_for_reading(&self) -> Option<Opened> {
         let (mut file, metadata) = self.open(false)?;
         if metadata.file_type().is_fifo() {
             return Some(Opened::Pipe(PipeEnd::new(file)));
         }
         // Files in `/proc` and `/sys` hold text but claim to be empty.
         (metadata.len() > 0).then_some(())?;
-        file.seek(SeekFrom::Start(self.offset)).ok()?;
+        file.seek(SeekFrom::Start(self.0.offset)).ok()?;
         Some(Opened::File(file))
     }
 
     /// Only a pipe: a file opened anew would not share the position of the client's descriptor.
-    pub(crate) fn open_for_writing(&self) -> Option<PipeEnd> {
-        std::fs::metadata(&self.path).ok().filter(|metadata| metadata.file_type().is_fifo())?;
+    pub fn open_for_writing(&self) -> Option<PipeEnd> {
+        std::fs::metadata(&self.0.path).ok().filter(|metadata| metadata.file_type().is_fifo())?;
         Some(PipeEnd::new(self.open(true)?.0))
     }
 
     fn open(&self, write: bool) -> Option<(File, Metadata)> {
         let flags = (OFlags::NONBLOCK | OFlags::NOCTTY).bits() as i32;
-        let file = File::options().read(!write).write(write).custom_flags(flags).open(&self.path).ok()?;
+        let file = File::options().read(!write).write(write).custom_flags(flags).open(&self.0.path).ok()?;
         let metadata = file.metadata().ok()?;
-        ((metadata.dev(), metadata.ino()) == (self.device, self.inode)).then_some((file, metadata))
+        ((metadata.dev(), metadata.ino()) == (self.0.device, self.0.inode)).then_some((file, metadata))
     }
 }
 

@@ -6,4 +6,5 @@ mod handle;
 pub use directory::Directory;
 pub(crate) use directory::{LOCK, SOCKET, STORE, TEMP};
 pub use handle::Handle;
+pub(crate) use handle::TrustedHandle;
 pub(crate) use handle::{Opened, PipeEnd};

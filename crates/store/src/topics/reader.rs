@@ -4,6 +4,7 @@ use super::batch::Batch;
 use super::definition::Topic;
 use super::partition::{Block, Extent, Partition};
 use super::state::{Producer, TopicState};
+use crate::accounts::Permit;
 use crate::commit::Durability;
 use crate::reader::Reader;
 use crate::store::Shared;
@@ -21,6 +22,8 @@ const UNIT_BLOCKS: u64 = 8;
 pub struct TopicReader {
     pub(crate) shared: Arc<Shared>,
     pub(crate) state: Arc<TopicState>,
+    /// For the messages. Offsets and sizes take none.
+    pub(crate) permit: Permit,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -85,6 +88,7 @@ impl TopicReader {
     /// Retained messages from `offset` on: at least one if there is any, and else at most `max_bytes` of them.
     /// It waits until they are durable.
     pub fn read(&self, partition: u32, offset: u64, max_bytes: usize) -> Result<Vec<Batch>> {
+        self.permit.use_to_read(&self.topic().path)?;
         let source = self.partition(partition)?;
         let offsets = offset.max(source.extent.start)..u64::MAX;
         let (mut batches, mut room, mut commit) = (Vec::new(), max_bytes, 0);
@@ -140,6 +144,7 @@ impl TopicReader {
 
     /// Units that can run on any thread, in order of partition and offset. It waits until their messages are durable.
     pub fn scan(&self, scan: &TopicScan) -> Result<Vec<TopicUnit>> {
+        self.permit.use_to_read(&self.topic().path)?;
         let (mut units, mut commit) = (Vec::new(), 0);
         let is_wanted = |index: &u32| scan.partitions.as_ref().is_none_or(|wanted| wanted.contains(index));
         for (&partition, source) in self.state.partitions.iter().filter(|(index, _)| is_wanted(index)) {

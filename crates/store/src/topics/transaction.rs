@@ -8,6 +8,7 @@ use super::reader::TopicReader;
 use super::staging::{Restored, Staged};
 use super::state::{Append, Appended, Producer, Receipt, TopicEdit, TopicState, Topics};
 use super::transfer::{Transfer, TransferEdit, TransferFailure, TransferId, TransferStatus};
+use crate::accounts::Accounts;
 use crate::catalog::TableId;
 use crate::paths::Node;
 use crate::state::Change;
@@ -16,6 +17,7 @@ use itertools::Itertools;
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use weir_types::access::Rights;
 use weir_types::topic::{ChangefeedSpec, TopicChange, TransferChange};
 use weir_types::{Result, bail, error};
 
@@ -88,26 +90,28 @@ impl Transaction {
     /// Every topic and changefeed, in order of path. This is not a read.
     pub fn topics(&self) -> Vec<Arc<Topic>> {
         let topics = self.topics.seen.by_id.values().map(|state| state.topic.clone());
+        let topics = topics.filter(|topic| self.shows(&topic.path));
         topics.sorted_by(|left, right| left.path.cmp(&right.path)).collect()
     }
 
     pub fn changefeeds(&self, table: TableId) -> Vec<Arc<Topic>> {
-        self.topics.seen.feeds_of(table)
+        self.topics.seen.feeds_of(table).into_iter().filter(|feed| self.shows(&feed.path)).collect()
     }
 
     pub fn create_topic(&mut self, path: &str, changes: &[TopicChange]) -> Result<Arc<Topic>> {
         let topic = Topic::define(TopicId(self.shared.new_id()), path, changes)?;
-        self.paths.insert(path, Node::Topic(topic.id))?;
+        self.link(path, Node::Topic(topic.id), Rights::CREATE_QUEUE)?;
         self.topics.define(topic, TopicEdit::Create)
     }
 
     /// The commit aborts if another has altered the topic meanwhile.
     pub fn alter_topic(&mut self, topic: TopicId, changes: &[TopicChange]) -> Result<Arc<Topic>> {
-        self.topics.define(self.topics.topic(topic)?.altered(changes)?, TopicEdit::Define)
+        let topic = self.topic_with(topic, Rights::ALTER_SCHEMA)?;
+        self.topics.define(topic.altered(changes)?, TopicEdit::Define)
     }
 
     pub fn drop_topic(&mut self, topic: TopicId) -> Result<()> {
-        let topic = self.topics.topic(topic)?;
+        let topic = self.topic_with(topic, Rights::REMOVE_SCHEMA)?;
         if topic.feed.is_some() {
             bail!(Scheme, "`{}` is a changefeed; use ALTER TABLE ... DROP CHANGEFEED", topic.path);
         }
@@ -117,7 +121,8 @@ impl Transaction {
 
     /// It records the writes that come after this call. An initial scan runs here, while others go on writing.
     pub fn add_changefeed(&mut self, table: TableId, spec: &ChangefeedSpec) -> Result<Arc<Topic>> {
-        let (table, feeds, name) = (self.definition(table)?, self.changefeeds(table), &spec.name);
+        let (table, feeds, name) = (self.definition(table)?, self.topics.seen.feeds_of(table), &spec.name);
+        self.require(&table.path, Rights::ALTER_SCHEMA)?;
         if self.views.contains_key(&table.id) || self.is_physical(table.id) {
             bail!(
                 Unsupported,
@@ -136,6 +141,8 @@ impl Transaction {
         let mut topic = Topic::define(TopicId(self.shared.new_id()), &format!("{}/{name}", table.path), &spec.changes)?;
         let ChangefeedSpec { mode, virtual_timestamps, .. } = *spec;
         topic.feed = Some(Changefeed { table: table.id, name: name.clone(), mode, virtual_timestamps });
+        // A changefeed has no link, whose removal would have taken the permissions of an earlier one.
+        Accounts::take_acls(&mut self.accounts, &topic.path);
         let (shared, commit) = (self.shared.clone(), self.snapshot.commit);
         self.draft(table.id)?.add_feed(&shared, Arc::new(topic.clone()), spec.initial_scan.then_some(commit))?;
         self.topics.define(topic, TopicEdit::Create)
@@ -145,13 +152,15 @@ impl Transaction {
         let Some(topic) = self.changefeeds(table).into_iter().find(|topic| topic.name() == name) else {
             bail!(Scheme, "table `{}` has no changefeed `{name}`", self.definition(table)?.path);
         };
+        self.require(&self.definition(table)?.path, Rights::ALTER_SCHEMA)?;
         self.topics.edit(topic.id, TopicEdit::Drop)?;
+        Accounts::take_acls(&mut self.accounts, &topic.path);
         self.draft(table)?.drop_feed(topic.id)
     }
 
     /// For a table that is being dropped. Those that another transaction adds meanwhile go at commit.
     pub(crate) fn drop_changefeeds(&mut self, table: TableId) -> Result<()> {
-        let feeds = self.changefeeds(table);
+        let feeds = self.topics.seen.feeds_of(table);
         feeds.iter().try_for_each(|topic| topic.check_unread())?;
         feeds.iter().try_for_each(|topic| self.topics.edit(topic.id, TopicEdit::Drop))
     }
@@ -159,12 +168,13 @@ impl Transaction {
     /// The snapshot's messages, offsets and producers. Reading them never makes a commit abort.
     pub fn topic_reader(&self, topic: TopicId) -> Result<TopicReader> {
         self.topics.has_read.store(true, Ordering::Relaxed);
-        Ok(TopicReader { shared: self.shared.clone(), state: self.topics.state(topic)?.clone() })
+        let state = self.topics.state(topic)?.clone();
+        Ok(TopicReader { shared: self.shared.clone(), permit: self.permit_to_read(&state.topic.path), state })
     }
 
     /// The commit assigns the offsets and the time of writing. Only a moved cursor or a dropped topic can abort it.
     pub fn append(&mut self, topic: TopicId, append: Append, staged: Staged) -> Result<Receipt> {
-        let topic = self.topics.topic(topic)?;
+        let topic = self.topic_with(topic, Rights::UPDATE_ROW)?;
         check_producer(&append.producer, append.cursor.as_ref().map(|cursor| &cursor.to))?;
         append.partition.map_or(Ok(()), |partition| topic.check_partition(partition))?;
         if topic.feed.is_some() {
@@ -190,9 +200,17 @@ impl Transaction {
     }
 
     fn move_offset(&mut self, topic: TopicId, name: &str, partition: u32, from: Option<u64>, to: u64) -> Result<()> {
-        let topic = self.topics.topic(topic)?;
+        let topic = self.topic_with(topic, Rights::SELECT_ROW)?;
         topic.check_partition(partition)?;
-        self.topics.edit(topic.id, TopicEdit::Offset { consumer: topic.consumer(name)?.id, partition, from, to })
+        let consumer = topic.consumer(name)?;
+        // Moving it would make the transfer skip or repeat messages.
+        consumer.transfer.iter().try_for_each(|transfer| self.require(transfer, Rights::ALTER_SCHEMA))?;
+        self.topics.edit(topic.id, TopicEdit::Offset { consumer: consumer.id, partition, from, to })
+    }
+
+    fn topic_with(&self, topic: TopicId, rights: Rights) -> Result<Arc<Topic>> {
+        let topic = self.topics.topic(topic)?;
+        self.require(&topic.path, rights).map(|()| topic)
     }
 
     /// Fills a partition that was never written with the messages of a backup, from `start` on.
@@ -203,7 +221,7 @@ impl Transaction {
         start: u64,
         parts: Vec<Restored>,
     ) -> Result<()> {
-        let topic = self.topics.topic(topic)?;
+        let topic = self.topic_with(topic, Rights::UPDATE_ROW)?;
         topic.check_partition(partition)?;
         let blocks = parts.into_iter().flat_map(|part| part.0).collect_vec();
         let first_time = blocks.first().map_or(0, |block| block.first_time);
@@ -223,7 +241,7 @@ impl Transaction {
 
     pub fn restore_producer(&mut self, topic: TopicId, id: &str, producer: Producer) -> Result<()> {
         check_producer(id, producer.cursor.as_ref())?;
-        self.topics.topic(topic)?.check_partition(producer.partition)?;
+        self.topic_with(topic, Rights::UPDATE_ROW)?.check_partition(producer.partition)?;
         self.topics.edit(topic, TopicEdit::Producers(vec![(id.into(), producer)]))
     }
 
@@ -239,6 +257,7 @@ impl Transaction {
     /// Every transfer, in order of path. This is not a read.
     pub fn transfers(&self) -> Vec<Arc<Transfer>> {
         let transfers = self.topics.seen.transfers.values().map(|(transfer, _)| transfer.clone());
+        let transfers = transfers.filter(|transfer| self.shows(&transfer.path));
         transfers.sorted_by(|left, right| left.path.cmp(&right.path)).collect()
     }
 
@@ -272,12 +291,15 @@ impl Transaction {
     fn add_transfer(&mut self, spec: Transfer, status: TransferStatus, first: &[TopicChange]) -> Result<Arc<Transfer>> {
         let transfer = Arc::new(Transfer { id: TransferId(self.shared.new_id()), ..spec });
         let Transfer { id, path, source, consumer, .. } = &*transfer;
-        let (mut topic, mut paths) = (self.topics.topic(*source)?.altered(first)?, self.paths.clone());
+        let made = self.require_to_create(path, Rights::CREATE_TABLE)?;
+        let topic = self.topic_with(*source, Rights::SELECT_ROW | Rights::ALTER_SCHEMA)?;
+        let (mut topic, mut paths) = (topic.altered(first)?, self.paths.clone());
         paths.insert(path, Node::Transfer(*id))?;
         if let Some(other) = topic.consumer_mut(consumer)?.transfer.replace(path.clone()) {
             bail!(Scheme, "transfer `{other}` already reads `{}` with consumer `{consumer}`", topic.path);
         }
         self.paths = paths;
+        self.own(made);
         self.topics.define(topic, TopicEdit::Define)?;
         self.topics.edit_transfer(*id, TransferEdit::Create(transfer.clone(), status)).map(|()| transfer)
     }
@@ -285,11 +307,22 @@ impl Transaction {
     /// Raises the version, so that no batch of an earlier one can commit after this, and clears the failure.
     pub fn alter_transfer(&mut self, transfer: TransferId, changes: &[TransferChange]) -> Result<Arc<Transfer>> {
         let altered = Arc::new(self.topics.transfer(transfer)?.0.altered(changes)?);
+        if !changes.is_empty() {
+            self.require(&altered.path, Rights::ALTER_SCHEMA)?;
+        }
+        // Whoever wrote its lambda or chose its tables would be using its owner's rights.
+        if changes.iter().any(|change| !matches!(change, TransferChange::Paused(_)))
+            && self.accounts.runner_of(&altered.path) != self.principal()
+            && self.pass.is_revocable()
+        {
+            self.require_administrator("alter another's transfer, which runs as its owner")?;
+        }
         self.topics.edit_transfer(transfer, TransferEdit::Define(altered.clone())).map(|()| altered)
     }
 
     pub fn drop_transfer(&mut self, transfer: TransferId) -> Result<()> {
         let transfer = self.topics.transfer(transfer)?.0.clone();
+        self.require(&transfer.path, Rights::REMOVE_SCHEMA)?;
         let mut topic = Topic::clone(&*self.topics.topic(transfer.source)?);
         topic.consumer_mut(&transfer.consumer)?.transfer = None;
         let dropped = transfer.owns_consumer.then(|| TopicChange::DropConsumer(transfer.consumer.clone()));

@@ -8,6 +8,7 @@ use super::partition::{Block, Partition, Place};
 use super::reader::TopicReader;
 use super::staging::Packer;
 use super::state::{Event, TopicEdit, TopicState, Topics, Touched};
+use crate::accounts::Permit;
 use crate::state::{Change, State};
 use crate::store::Shared;
 use itertools::Itertools;
@@ -118,7 +119,9 @@ impl Shared {
             for &partition in state.partitions.keys() {
                 let due = state.retention_due(partition);
                 if due <= now {
-                    match (TopicReader { shared: self.clone(), state: state.clone() }).trim(partition, now) {
+                    match (TopicReader { shared: self.clone(), state: state.clone(), permit: Permit::UNLIMITED })
+                        .trim(partition, now)
+                    {
                         Ok((start, first_time)) => {
                             trims.push((state, partition, TopicEdit::Trim { partition, start, first_time }));
                             continue;

@@ -98,7 +98,7 @@ impl ViewTable {
                 names.find(|name| !taken.contains_key(name) && other_type(name).is_none()).unwrap_or_default()
             });
             if let Some(held) = other_type(&name) {
-                let user = user_of(&name).unwrap_or_else(|| "a column of a view that was dropped".into());
+                let user = user_of(&name).unwrap_or_else(|| "a column of another view".into());
                 bail!(
                     Scheme,
                     "column `{}` of `{}` is {ty}, so it cannot be in field `{name}`, which is {held} for {user}",

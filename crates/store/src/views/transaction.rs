@@ -21,6 +21,7 @@ use arrow::datatypes::UInt64Type;
 use itertools::Itertools;
 use std::slice;
 use std::sync::Arc;
+use weir_types::access::Rights;
 use weir_types::view_table::{Policy, ViewColumn};
 use weir_types::{Result, bail, error};
 
@@ -37,11 +38,14 @@ impl Transaction {
             bail!(Scheme, "view table `{path}` needs at least one column");
         }
         let empty = |path| Table::without_columns(TableId(self.shared.new_id()), path, AutoPartitioning::default());
-        let mut paths = self.paths.clone();
+        let (mut paths, mut made) = (self.paths.clone(), self.require_to_create(path, Rights::CREATE_TABLE)?);
         let mut physical = match self.table(physical_path) {
-            Some(table) if self.is_physical(table.id) => Table::clone(&table),
+            Some(table) if self.is_physical(table.id) => {
+                self.require(physical_path, Rights::ALTER_SCHEMA).map(|()| Table::clone(&table))?
+            }
             Some(_) => bail!(Scheme, "`{physical_path}` is not a physical table, so it cannot hold `{path}`"),
             None => {
+                made.extend(self.require_to_create(physical_path, Rights::CREATE_TABLE)?);
                 let table = empty(physical_path);
                 paths.insert(physical_path, Node::Table(table.id)).map(|()| table)?
             }
@@ -52,12 +56,14 @@ impl Transaction {
         view.add_columns(&mut physical, columns, |field| self.user_of(id, field))?;
         let table = self.define_view(view, physical)?;
         self.paths = paths;
+        self.own(made);
         Ok(table)
     }
 
     /// The rows already there read NULL in it.
     pub fn add_view_column(&mut self, view: TableId, column: &ViewColumn) -> Result<Arc<Table>> {
         let mut view = ViewTable::clone(&*self.required_view(view)?);
+        self.require(&view.table.path, Rights::ALTER_SCHEMA)?;
         if !column.column.ty.is_nullable() {
             bail!(
                 Scheme,
@@ -77,6 +83,11 @@ impl Transaction {
 
     /// In order of path, or `None` unless it is a physical table. The answer is a read.
     pub fn views_of(&self, physical: TableId) -> Option<Vec<Arc<ViewTable>>> {
+        Some(self.all_views_of(physical)?.into_iter().filter(|view| self.shows(&view.table.path)).collect())
+    }
+
+    /// With those that the principal cannot see.
+    pub(crate) fn all_views_of(&self, physical: TableId) -> Option<Vec<Arc<ViewTable>>> {
         self.is_physical(physical).then(|| {
             self.path_reads.lock().physical.insert(physical);
             let views = self.views.values().filter(|view| view.physical == physical);
@@ -102,6 +113,7 @@ impl Transaction {
 
     /// As [`Self::loader`], for batches that leave the partition column out.
     pub fn partition_loader(&self, view: TableId, partition: &str) -> Result<Loader> {
+        self.require_on_rows(view, Rights::UPDATE_ROW)?;
         let view = self.required_view(view)?;
         let loader = Loader::new(self.shared.clone(), self.state_of(view.physical)?, WriteMode::Upsert);
         Ok(loader.placed(Some(Placing::new(view, Some(partition)))))
@@ -109,6 +121,7 @@ impl Transaction {
 
     /// Deletes whatever the partition holds at commit, without reading it.
     pub fn clear_partition(&mut self, view: TableId, partition: &str) -> Result<()> {
+        self.require_on_rows(view, Rights::ERASE_ROW)?;
         let physical = self.required_view(view)?.physical;
         let draft = self.draft(physical)?;
         let shelf = draft.shape().reserve_shelf(&(view, partition.into()))?;
@@ -121,7 +134,7 @@ impl Transaction {
     }
 
     fn user_of(&self, physical: TableId, field: &str) -> Option<String> {
-        let mut views = self.views.values().filter(|view| view.physical == physical);
+        let mut views = self.views.values().filter(|view| view.physical == physical && self.shows(&view.table.path));
         views.find_map(|view| Some(format!("column `{}` of `{}`", view.column_in(field)?.name, view.table.path)))
     }
 
@@ -215,7 +228,7 @@ impl Transaction {
         let owned = self.owned_rows(view, &keys[0])?;
         let partitions = PartitionNames::of(self.state_of(view.physical)?, view.table.id, &[]);
         let projection = Projection::of_view(view, partitions, &Scan::of(columns))?;
-        let found = self.get(view.physical, &projection.stored_ids(), &[filter(&keys[0], &owned)?])?;
+        let found = self.get_unchecked(view.physical, &projection.stored_ids(), &[filter(&keys[0], &owned)?])?;
         let positions = owned.values().set_indices_u32().collect_vec();
         let (_, arrays, rows) = found.rows.into_parts();
         let key_indices = found.key_indices.iter().map(|&at| positions[at as usize]).collect();
@@ -276,7 +289,7 @@ impl Transaction {
             (WriteMode::Replace, 0..last, &staying),
         ];
         for (mode, part, rows) in writes.into_iter().filter(|(.., rows)| rows.num_rows() > 0) {
-            self.write(table.id, mode, &ids[part.clone()], &rows.project(&part.collect_vec())?)?;
+            self.write_in_view(view.clone().into(), mode, &ids[part.clone()], &rows.project(&part.collect_vec())?)?;
         }
         let arrays = wanted.iter().map(|id| new.column(ids.partition_point(|other| other < id)).clone());
         scan::batch(schema, arrays.collect(), new.num_rows())

@@ -203,6 +203,11 @@ impl<'c> Checker<'c> {
                 Statement::Select { columns: relation.columns(), relation }
             }
             ast::Statement::Schema(statement) => return self.schema_statement(statement),
+            ast::Statement::Roles(changes) => Statement::Roles(changes.clone()),
+            ast::Statement::Permissions { paths, changes } => {
+                let paths = paths.iter().map(|path| self.path(path)).collect::<Result<_>>()?;
+                Statement::Permissions { paths, changes: changes.clone() }
+            }
             ast::Statement::Write { mode, table, columns, rows, returning } => {
                 Statement::Write(self.write(*mode, table, columns, rows, returning)?)
             }

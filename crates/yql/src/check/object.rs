@@ -80,7 +80,9 @@ impl Checker<'_> {
     }
 
     pub(super) fn normalized(&self, path: &str, span: Span) -> Result<String> {
-        normalize_path(&self.pragmas.path_prefix, path).map_err(|error| span.fault(error.kind, error.message))
+        let path = normalize_path(&self.pragmas.path_prefix, path);
+        let visible = path.and_then(|path| self.catalog.require_visible(&path).map(|()| path));
+        visible.map_err(|error| span.fault(error.kind, error.message))
     }
 
     pub(super) fn find(&self, path: &str) -> Option<Object> {

@@ -3,6 +3,7 @@
 use super::{Relation, Value};
 use crate::Place;
 use weir_types::Column;
+use weir_types::access::{PermissionChange, RoleChange};
 use weir_types::topic::{ChangefeedSpec, TopicChange, TransferChange};
 use weir_types::view_table::{Policy, ViewColumn};
 
@@ -66,6 +67,12 @@ pub enum Statement {
     },
     DropTransfer {
         path: String,
+    },
+    Roles(Vec<RoleChange>),
+    /// Unlike others, these paths may be directories, and may be missing.
+    Permissions {
+        paths: Vec<String>,
+        changes: Vec<PermissionChange>,
     },
     Export(Box<Export>),
     Write(Write),

@@ -4,6 +4,7 @@ use super::Span;
 use crate::{Comparison, JoinKind, TtlUnit, Value, WriteMode};
 use std::sync::Arc;
 use weir_types::YqlType;
+use weir_types::access::{PermissionChange, RoleChange};
 
 /// Starts the [`Name`] of a table that is given as `$name`. No path can hold it.
 pub const NAMED_PATH: char = '\0';
@@ -30,6 +31,11 @@ pub enum Statement {
     Export(Box<Export>),
     Describe(Name),
     Schema(Schema),
+    Roles(Vec<RoleChange>),
+    Permissions {
+        paths: Vec<Name>,
+        changes: Vec<PermissionChange>,
+    },
     /// With rows to write: `INTO t (columns) rows`, `UPDATE t ON rows` or `DELETE FROM t ON rows`.
     Write {
         mode: WriteMode,

@@ -2,6 +2,7 @@
 //!
 //! The height of the tree is bounded here, so that whatever walks or drops it may recurse.
 
+mod access;
 pub mod ast;
 mod export;
 mod expr;

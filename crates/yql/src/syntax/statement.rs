@@ -6,9 +6,9 @@ use super::{Parser, Result, fail, suggestion};
 use crate::WriteMode;
 
 #[rustfmt::skip]
-const UNSUPPORTED: [&str; 17] = [
+const UNSUPPORTED: [&str; 15] = [
     "ANALYZE", "BACKUP", "DEFINE", "DISCARD", "DO", "EVALUATE",
-    "EXPLAIN", "EXPORT", "GRANT", "IMPORT", "PROCESS", "REDUCE", "RESTORE", "REVOKE", "SHOW", "TRUNCATE", "USE",
+    "EXPLAIN", "EXPORT", "IMPORT", "PROCESS", "REDUCE", "RESTORE", "SHOW", "TRUNCATE", "USE",
 ];
 
 const BOUNDARIES: [(&str, Boundary); 3] =
@@ -72,6 +72,8 @@ impl Parser<'_> {
                 _ => fail!(self.since(start), "BATCH takes neither ON nor RETURNING"),
             }
         } else if let Some(statement) = self.schema_statement()? {
+            Ok(statement)
+        } else if let Some(statement) = self.access_statement()? {
             Ok(statement)
         } else if let (span, Some(boundary)) = (self.span(), self.choose(&BOUNDARIES)) {
             self.eat("TRANSACTION");

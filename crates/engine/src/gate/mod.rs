@@ -1,0 +1,202 @@
+//! What every protocol does before it has a session: find out who is calling, and whether there is room.
+
+mod attempts;
+mod login;
+
+use crate::caller::Allowances;
+use crate::{Caller, CallerContext, Cancel, Engine, Session};
+use attempts::Attempts;
+use quick_cache::sync::Cache;
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio_util::sync::CancellationToken;
+use weir_auth::token;
+use weir_store::{Principal, RoleId};
+use weir_types::access::{Rights, Secret};
+use weir_types::{Error, Result, bail, error};
+
+const REMEMBERED_TOKENS: usize = 4096;
+
+#[derive(Debug, Clone, Copy)]
+pub struct Limits {
+    /// YDB's sessions and WebSockets, each.
+    pub sessions: usize,
+    /// Running at once, over all protocols. A stream counts for as long as it works.
+    pub requests: usize,
+    pub connections: usize,
+    pub message_bytes: usize,
+    pub query_time: Duration,
+    /// For one query's sorts, joins and groups. `None` lets it use whatever is free.
+    pub query_memory_bytes: Option<usize>,
+    pub idle_transaction: Duration,
+    pub idle_session: Duration,
+    /// Failed logins a minute, for one user from one address.
+    pub login_attempts: u32,
+    pub token_lifetime: Duration,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            sessions: 1000,
+            requests: 1000,
+            connections: 4000,
+            message_bytes: 64 << 20,
+            query_time: Duration::from_secs(2 * 3600),
+            query_memory_bytes: None,
+            idle_transaction: Duration::from_secs(300),
+            idle_session: Duration::from_secs(600),
+            login_attempts: 5,
+            token_lifetime: Duration::from_secs(12 * 3600),
+        }
+    }
+}
+
+/// How a server treats callers from the network.
+#[derive(Default)]
+pub struct Policy {
+    pub allows_anonymous: bool,
+    pub allowances: Allowances,
+    pub limits: Limits,
+    /// The server's own umask and environment.
+    pub context: CallerContext,
+}
+
+/// The other end of a connection.
+#[derive(Debug, Clone)]
+pub enum Peer {
+    /// On the socket that only the data directory's owner can reach.
+    Local,
+    Network {
+        address: IpAddr,
+        is_secure: bool,
+        /// From a client certificate that was verified.
+        certificate_name: Option<Arc<str>>,
+    },
+}
+
+pub struct Gate {
+    pub engine: Arc<Engine>,
+    pub limits: Limits,
+    /// No request starts once this is cancelled, and streams that are only waiting should end.
+    pub draining: CancellationToken,
+    /// Running requests must end too.
+    pub stopping: CancellationToken,
+    allows_anonymous: bool,
+    allowances: Arc<Allowances>,
+    context: Arc<CallerContext>,
+    room: Arc<Semaphore>,
+    /// Tokens whose signature is good, with the key that says so and their expiry.
+    verified: Cache<String, Arc<(RoleId, Secret, SystemTime)>>,
+    attempts: Attempts,
+    /// Checking a password takes a core for a while.
+    hashing: Arc<Semaphore>,
+}
+
+/// A request counts as running until this is dropped.
+pub struct Running {
+    _permit: OwnedSemaphorePermit,
+}
+
+impl Peer {
+    pub fn is_secure(&self) -> bool {
+        matches!(self, Self::Network { is_secure: true, .. })
+    }
+}
+
+impl Gate {
+    pub fn new(engine: Arc<Engine>, policy: Policy) -> Arc<Self> {
+        let Policy { allows_anonymous, allowances, limits, context } = policy;
+        Arc::new(Self {
+            hashing: Semaphore::new(engine.cores.div_ceil(2)).into(),
+            engine,
+            limits,
+            draining: CancellationToken::new(),
+            stopping: CancellationToken::new(),
+            allows_anonymous,
+            allowances: allowances.into(),
+            context: CallerContext { directory: None, ..context }.into(),
+            room: Semaphore::new(limits.requests).into(),
+            verified: Cache::new(REMEMBERED_TOKENS),
+            attempts: Attempts::new(limits.login_attempts),
+        })
+    }
+
+    /// A token counts before a certificate. It never blocks.
+    pub fn admit(&self, token: Option<&str>, peer: &Peer) -> Result<Caller> {
+        let (token, accounts) = (token.filter(|token| !token.is_empty()), self.engine.store.accounts());
+        let is_open = self.allows_anonymous || matches!(peer, Peer::Local);
+        // As YDB does, a server that needs no login passes over a token that is meant for some other service.
+        let token = token
+            .filter(|token| !is_open || self.verified.contains_key(*token) || token::claimed_user(token).is_some());
+        let principal = match (token, peer) {
+            (Some(token), _) => Principal::Role(self.holder(token)?),
+            (None, Peer::Local) => return Ok(Caller::local(CallerContext::clone(&self.context))),
+            (None, Peer::Network { certificate_name: Some(name), .. }) => {
+                let unknown = || error!(Unauthenticated, "the client certificate names `{name}`, who is not a user");
+                Principal::Role(accounts.role_named(name).filter(|role| role.login.is_some()).ok_or_else(unknown)?.id)
+            }
+            (None, _) if self.allows_anonymous => Principal::Anonymous,
+            (None, _) => bail!(Unauthenticated, "this server needs a login: give a user, a token or a key"),
+        };
+        accounts.check(principal, "", Rights::CONNECT)?;
+        Ok(Caller::remote(principal, self.context.clone(), self.allowances.clone(), self.limits.query_memory_bytes))
+    }
+
+    fn holder(&self, text: &str) -> Result<RoleId> {
+        let accounts = self.engine.store.accounts();
+        let key_of = |id| Some(&accounts.role(id)?.login.as_ref()?.token_key);
+        if let Some((id, key, expires)) = self.verified.get(text).as_deref()
+            && key_of(*id) == Some(key)
+            && SystemTime::now() < *expires
+        {
+            return Ok(*id);
+        }
+        let id = token::claimed_user(text).map_or(RoleId::USERS, RoleId);
+        let expires = token::verify(text, key_of(id))?;
+        key_of(id).into_iter().for_each(|key| self.verified.insert(text.into(), (id, key.clone(), expires).into()));
+        Ok(id)
+    }
+
+    pub fn enter(&self) -> Result<Running> {
+        if self.draining.is_cancelled() {
+            bail!(Unavailable, "the server is stopping");
+        }
+        let full =
+            |_| error!(Overloaded, "the server is running its limit of {} requests; retry", self.limits.requests);
+        Ok(Running { _permit: self.room.clone().try_acquire_owned().map_err(full)? })
+    }
+
+    pub fn admits_anyone(&self) -> bool {
+        self.allows_anonymous || self.engine.store.accounts().roles().any(|role| role.login.is_some())
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.room.available_permits() == self.limits.requests
+    }
+
+    /// Runs blocking work on a thread of its own. It is cancelled if the future is dropped, or the server stops.
+    pub async fn run<T: Send + 'static>(
+        &self,
+        caller: Caller,
+        work: impl FnOnce(&Session<'_>) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let (running, engine, cancel) = (self.enter()?, self.engine.clone(), Cancel::default());
+        let abandoned = scopeguard::guard(cancel.clone(), |cancel| cancel.cancel(error!(Cancelled, "the client left")));
+        let mut work = tokio::task::spawn_blocking(move || {
+            let _running = running;
+            work(&engine.session(cancel.clone(), caller)).map_err(|error| cancel.explain(error))
+        });
+        let joined = match self.stopping.run_until_cancelled(&mut work).await {
+            Some(joined) => joined,
+            None => {
+                abandoned.cancel(error!(Unavailable, "the server is stopping"));
+                // The work may have committed just before; then its outcome stands.
+                work.await
+            }
+        };
+        joined.map_err(|panic| Error::new(weir_types::ErrorKind::Internal, panic.to_string()))?
+    }
+}

@@ -1,0 +1,194 @@
+//! Accepting connections, and routing their requests to the adapters.
+//!
+//! Once the server drains, nothing is accepted, and each connection closes when its requests have ended.
+
+use crate::cli_service::CliService;
+use crate::lifecycle::Lifecycle;
+use crate::network::{Listener, Protocol};
+use crate::protocol::{PIECE_BYTES, RUN_PATH};
+use crate::site::Site;
+use axum::response::IntoResponse;
+use futures::FutureExt;
+use http::{Request, StatusCode};
+use hyper::body::Incoming;
+use hyper::server::conn::{http1, http2};
+use hyper::service::service_fn;
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use std::convert::Infallible;
+use std::io;
+use std::pin::pin;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::{TcpListener, TcpStream, UnixListener};
+use tokio::sync::Semaphore;
+use tokio_rustls::TlsAcceptor;
+use tokio_util::task::TaskTracker;
+use tower::ServiceExt;
+use weir_auth::WINDOW_BYTES;
+use weir_engine::{Gate, Peer};
+use weir_types::Result;
+
+/// For the TLS handshake, and again for the first request.
+const GREETING_TIME: Duration = Duration::from_secs(30);
+/// A client that has not answered a ping for this long is gone, and its work stops.
+const PING_INTERVAL: Duration = Duration::from_secs(30);
+/// So many streams of one connection can be stalled before the others feel it.
+const WINDOWS_PER_CONNECTION: u32 = 16;
+const ACCEPT_PAUSE: Duration = Duration::from_millis(200);
+
+pub struct Connections {
+    gate: Arc<Gate>,
+    lifecycle: Arc<Lifecycle>,
+    cli: CliService,
+    /// Built on first use, so that a server for the command line starts sooner.
+    ydb: OnceLock<weir_ydb::Services>,
+    web: OnceLock<axum::Router>,
+    site: Site,
+    room: Arc<Semaphore>,
+    pub open: TaskTracker,
+}
+
+impl Connections {
+    pub fn new(gate: Arc<Gate>, lifecycle: Arc<Lifecycle>, site: Site) -> Arc<Self> {
+        let (cli, room) = (CliService::new(gate.clone(), lifecycle.clone()), Semaphore::new(gate.limits.connections));
+        let (ydb, web, open) = Default::default();
+        Arc::new(Self { gate, lifecycle, cli, ydb, web, site, room: room.into(), open })
+    }
+
+    pub fn accept_local(self: &Arc<Self>, socket: std::os::unix::net::UnixListener) -> Result<()> {
+        socket.set_nonblocking(true)?;
+        let (socket, this) = (UnixListener::from_std(socket)?, self.clone());
+        self.open.spawn(async move {
+            while let Some((stream, _)) = this.next(|| socket.accept()).await {
+                this.open.spawn(this.clone().serve_grpc(stream, Peer::Local));
+            }
+        });
+        Ok(())
+    }
+
+    pub fn accept(self: &Arc<Self>, listener: Listener) -> Result<()> {
+        listener.socket.set_nonblocking(true)?;
+        let (socket, this) = (TcpListener::from_std(listener.socket)?, self.clone());
+        let (protocol, tls) = (listener.protocol, listener.tls.map(TlsAcceptor::from));
+        self.open.spawn(async move {
+            while let Some((stream, _)) = this.next(|| socket.accept()).await {
+                // One too many is closed at once. Gone unanswered, its client tries again later.
+                if let Ok(permit) = this.room.clone().try_acquire_owned() {
+                    this.open.spawn(this.clone().greet(stream, protocol, tls.clone()).map(|_| drop(permit)));
+                }
+            }
+        });
+        Ok(())
+    }
+
+    async fn next<T, Accepted: Future<Output = io::Result<T>>>(&self, accept: impl Fn() -> Accepted) -> Option<T> {
+        loop {
+            match self.gate.draining.run_until_cancelled(accept()).await? {
+                Ok(accepted) => return Some(accepted),
+                Err(error) => tracing::warn!("cannot accept a connection: {error}"),
+            }
+            tokio::time::sleep(ACCEPT_PAUSE).await;
+        }
+    }
+
+    async fn greet(self: Arc<Self>, stream: TcpStream, protocol: Protocol, tls: Option<TlsAcceptor>) -> io::Result<()> {
+        stream.set_nodelay(true)?;
+        let address = stream.peer_addr()?.ip();
+        let Some(tls) = tls else {
+            self.serve(stream, protocol, Peer::Network { address, is_secure: false, certificate_name: None }).await;
+            return Ok(());
+        };
+        let handshake = self.gate.draining.run_until_cancelled(tls.accept(stream));
+        let Some(stream) = tokio::time::timeout(GREETING_TIME, handshake).await?.transpose()? else { return Ok(()) };
+        let certificate = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
+        let certificate_name = certificate.and_then(weir_auth::tls::common_name).map(Into::into);
+        self.serve(stream, protocol, Peer::Network { address, is_secure: true, certificate_name }).await;
+        Ok(())
+    }
+
+    async fn serve(self: Arc<Self>, stream: impl Stream, protocol: Protocol, peer: Peer) {
+        match protocol {
+            Protocol::Grpc => self.serve_grpc(stream, peer).await,
+            Protocol::Http => self.serve_http(stream, peer).await,
+        }
+    }
+
+    async fn serve_grpc(self: Arc<Self>, stream: impl Stream, peer: Peer) {
+        let (limits, is_local) = (self.gate.limits, matches!(peer, Peer::Local));
+        let mut builder = http2::Builder::new(TokioExecutor::new());
+        // Each session of an SDK holds a stream open.
+        let streams = limits.sessions + limits.requests;
+        builder
+            .initial_stream_window_size(WINDOW_BYTES)
+            .initial_connection_window_size(WINDOWS_PER_CONNECTION * WINDOW_BYTES)
+            .max_frame_size(PIECE_BYTES as u32)
+            .max_concurrent_streams(u32::try_from(streams).ok())
+            .max_pending_accept_reset_streams(streams)
+            .auto_date_header(false);
+        // A local client may be suspended for any time, and the system says when it is gone.
+        if !is_local {
+            builder.timer(TokioTimer::new()).keep_alive_interval(PING_INTERVAL).keep_alive_timeout(2 * PING_INTERVAL);
+        }
+        // Set by the first request. A background server stays for as long as an SDK is connected.
+        let in_use = Arc::new(OnceLock::new());
+        let route = service_fn({
+            let (this, in_use) = (self.clone(), in_use.clone());
+            move |mut request: Request<Incoming>| {
+                let is_command = request.uri().path() == RUN_PATH;
+                in_use.get_or_init(|| (is_local && !is_command).then(|| this.lifecycle.keep_alive()));
+                let (this, peer) = (this.clone(), peer.clone());
+                async move {
+                    if is_command {
+                        return Ok::<_, Infallible>(this.cli.call(request, &peer).await);
+                    }
+                    request.extensions_mut().insert(peer);
+                    Ok(this.ydb.get_or_init(|| weir_ydb::Services::new(this.gate.clone())).call(request).await)
+                }
+            }
+        });
+        let mut connection = pin!(builder.serve_connection(TokioIo::new(stream), route));
+        let silence = async {
+            tokio::time::sleep(GREETING_TIME).await;
+            if is_local || in_use.get().is_some() {
+                std::future::pending().await
+            }
+        };
+        // A client's failure is the client's to report.
+        tokio::select! {
+            _ = &mut connection => return,
+            () = silence => return,
+            () = self.gate.draining.cancelled() => {}
+        }
+        // A local client that has been greeted must hear that nothing ran, so that it starts the next server.
+        if !is_local || matches!(in_use.get(), Some(Some(_))) {
+            connection.as_mut().graceful_shutdown();
+        }
+        let _ = connection.await;
+    }
+
+    async fn serve_http(self: Arc<Self>, stream: impl Stream, peer: Peer) {
+        let route = service_fn(|mut request: Request<Incoming>| {
+            request.extensions_mut().insert(peer.clone());
+            let router = self.web.get_or_init(|| weir_web::router(self.gate.clone()));
+            let answer = self.site.check(request.headers()).map(|()| router.clone().oneshot(request));
+            async move {
+                match answer {
+                    Ok(answer) => answer.await,
+                    Err(refusal) => Ok((StatusCode::FORBIDDEN, refusal.message + "\n").into_response()),
+                }
+            }
+        });
+        let mut builder = http1::Builder::new();
+        builder.timer(TokioTimer::new()).header_read_timeout(GREETING_TIME);
+        let mut connection = pin!(builder.serve_connection(TokioIo::new(stream), route).with_upgrades());
+        if self.gate.draining.run_until_cancelled(&mut connection).await.is_none() {
+            connection.as_mut().graceful_shutdown();
+            let _ = connection.await;
+        }
+    }
+}
+
+trait Stream: AsyncRead + AsyncWrite + Unpin + Send + 'static {}
+
+impl<T: AsyncRead + AsyncWrite + Unpin + Send + 'static> Stream for T {}
