@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import subprocess
 
 import pytest
@@ -28,3 +29,41 @@ def weir(tmp_path_factory):
     weir = Weir(tmp_path_factory.mktemp("data"))
     yield weir
     weir.run("stop")
+
+
+class Server(Weir):
+    """`weir serve` on free loopback ports. `run`, `sql` and `rows` act as the local administrator."""
+
+    def __init__(self, data, flags, environment=None):
+        super().__init__(data)
+        self.data, self.flags, self.environment = data, [*map(str, flags)], environment
+        self.grpc = self.http = "127.0.0.1:0"
+        self.start()
+
+    def start(self):
+        """A server that starts again keeps its ports."""
+        ports = ["--grpc", self.grpc.split("//")[-1], "--http", self.http.split("//")[-1]]
+        command = [*self.command, "serve", *ports, *self.flags]
+        environment = {**os.environ, **(self.environment or {})}
+        self.process = subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=environment)
+        self.grpc, self.http = (self.process.stdout.readline().strip() for _ in range(2))
+        assert self.http, "the server did not start"
+
+    def stop(self, how=signal.SIGTERM):
+        self.process.send_signal(how)
+        self.process.stdout.close()
+        return self.process.wait(timeout=30)
+
+
+@pytest.fixture(scope="module")
+def serve(tmp_path_factory):
+    """Starts a server on an empty database: `serve("--anonymous")`. It has `grpc` and `http` URLs."""
+    servers = []
+
+    def start(*flags, environment=None):
+        servers.append(Server(tmp_path_factory.mktemp("served"), flags, environment))
+        return servers[-1]
+
+    yield start
+    for server in servers:
+        server.stop(signal.SIGKILL)

@@ -1,7 +1,6 @@
 //! TLS settings for both ends, from PEM files.
 
 use rustls::crypto::CryptoProvider;
-use rustls::crypto::ring::default_provider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::{ParsedCertificate, WebPkiClientVerifier};
@@ -36,7 +35,7 @@ impl Certificate {
 pub fn for_server(identity: Identity, client_ca: Option<&Path>) -> Result<ServerConfig> {
     let verifier = match client_ca {
         Some(path) => {
-            let verifier = WebPkiClientVerifier::builder_with_provider(roots(path)?.into(), default_provider().into());
+            let verifier = WebPkiClientVerifier::builder_with_provider(roots(path)?.into(), provider());
             verifier.allow_unauthenticated().build().map_err(|cause| unusable(path, cause))?
         }
         None => WebPkiClientVerifier::no_client_auth(),
@@ -71,10 +70,15 @@ pub fn common_name(certificate: &CertificateDer) -> Option<String> {
     Some(name.as_str().ok()?.into())
 }
 
+#[expect(deprecated, reason = "`ring` has no post-quantum key exchange, but the binary already holds it for S3")]
+fn provider() -> Arc<CryptoProvider> {
+    rustls::crypto::ring::default_provider().into()
+}
+
 fn usual<Side: ConfigSide>(
     begin: fn(Arc<CryptoProvider>) -> ConfigBuilder<Side, WantsVersions>,
 ) -> ConfigBuilder<Side, WantsVerifier> {
-    begin(default_provider().into()).with_safe_default_protocol_versions().expect("`ring` has TLS 1.2 and 1.3")
+    begin(provider()).with_safe_default_protocol_versions().expect("`ring` has TLS 1.2 and 1.3")
 }
 
 fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
