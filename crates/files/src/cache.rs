@@ -1,11 +1,12 @@
 //! The one cache of what was decoded from files, bounded in bytes.
 //!
-//! Files never change, so nothing is invalidated: what is no longer asked for ages out. An entry
+//! A key stands for one version of a file, so no entry is ever stale: what is no longer asked for ages out. An entry
 //! used only once is the first to go, so a long scan does not push out what is in regular use.
 
 use quick_cache::sync::DefaultLifecycle;
 use quick_cache::{OptionsBuilder, Weighter};
 use std::any::Any;
+use std::convert::Infallible;
 use std::sync::Arc;
 use weir_types::Result;
 
@@ -70,6 +71,15 @@ impl Cache {
 
     pub fn insert<T: Any + Send + Sync>(&self, key: CacheKey, value: Arc<T>, bytes: usize) {
         self.0.insert(key, (value, bytes));
+    }
+
+    /// Leaves alone an entry that is there already.
+    pub fn insert_new<T: Any + Send + Sync>(&self, key: CacheKey, bytes: usize, make: impl FnOnce() -> T) {
+        let Ok(_) = self.0.get_or_insert_with(&key, || Ok::<Entry, Infallible>((Arc::new(make()), bytes)));
+    }
+
+    pub fn remove(&self, key: CacheKey) {
+        self.0.remove(&key);
     }
 
     /// `load` gives the value and the memory it takes.

@@ -1,4 +1,4 @@
-//! Files: the disk that every write goes through, and Parquet as the store writes and reads it.
+//! Files: the disk that every write goes through, Parquet as the store writes it, and the one decoder.
 //!
 //! It knows nothing of tables or keys. A segment here is numbered columns of Arrow arrays.
 
@@ -9,10 +9,10 @@ mod segment;
 mod sim_disk;
 
 pub use cache::{Cache, CacheKey, Part};
-pub use decoder::ParquetDecoder;
+pub use decoder::{Fetched, ParquetDecoder, guarded};
 pub use disk::{Disk, DiskFile, OsDisk};
 pub use segment::{
     Attachment, BLOCK_ROWS, BlockStatistics, Rank, SegmentIndex, SegmentLayout, SegmentReader, WantedColumn,
-    encode_column, fixed_bytes, put_varint, segment_id_of, segment_path, write_segment,
+    encode_column, fixed_bytes, put_varint, segment_id_of, segment_path, without_unused_buffers, write_segment,
 };
 pub use sim_disk::{Loss, SimDisk};

@@ -5,6 +5,7 @@
 pub mod access;
 mod arrow_form;
 mod error;
+pub mod lake;
 mod range;
 pub mod text;
 pub mod topic;

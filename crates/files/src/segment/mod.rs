@@ -22,7 +22,7 @@ pub use attachment::Attachment;
 pub use packing::put_varint;
 pub use portable::encode_column;
 pub use rank::Rank;
-pub use reader::{SegmentReader, WantedColumn};
+pub use reader::{SegmentReader, WantedColumn, without_unused_buffers};
 pub use writer::write_segment;
 
 use arrow::array::{Array, downcast_primitive_array};

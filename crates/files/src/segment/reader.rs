@@ -193,7 +193,7 @@ fn verify(offset: u64, bytes: Option<&[u8]>, expected: Checked) -> Result<()> {
 }
 
 /// Short strings are whole in their views. Arrow's kernels are quicker when they can see that.
-fn without_unused_buffers(array: ArrayRef) -> ArrayRef {
+pub fn without_unused_buffers(array: ArrayRef) -> ArrayRef {
     fn strip<T: ByteViewType>(array: &GenericByteViewArray<T>) -> Option<ArrayRef> {
         array.lengths().all(|len| len <= 12).then(|| Arc::new(array.gc()) as ArrayRef)
     }

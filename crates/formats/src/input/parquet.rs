@@ -1,11 +1,8 @@
 //! A Parquet file as slices of row groups, each decoded on its own thread in batches of bounded size.
 
 mod cast;
-mod footer;
 mod open;
-mod pages;
 mod print;
-mod snappy;
 
 pub(super) use open::slices;
 
@@ -16,15 +13,11 @@ use super::shape::{Shape, Shapes};
 use super::{Target, Task};
 use arrow::array::RecordBatch;
 use open::ParquetFile;
-use parquet::arrow::arrow_reader::{ParquetRecordBatchReader, RowSelector};
-use parquet::arrow::{ProjectionMask, parquet_to_arrow_field_levels};
 use print::Printer;
-use std::fmt::Display;
 use std::ops::Range;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use weir_types::{Error, Result, error};
+use weir_types::Result;
 
 pub(super) struct Slice {
     file: Arc<ParquetFile>,
@@ -102,43 +95,13 @@ impl Slice {
         if self.rows.is_empty() {
             return Ok(());
         }
-        let (file, metadata) = (&*self.file, &self.file.metadata);
-        let (schema, group) = (metadata.parquet_schema(), metadata.metadata().row_group(self.group));
-        let is_part = self.rows.len() as i64 != group.num_rows();
-        let selection =
-            is_part.then(|| vec![RowSelector::skip(self.rows.start), RowSelector::select(self.rows.len())].into());
-        let open = || {
-            let projection = ProjectionMask::roots(schema, fields.iter().copied());
-            let levels = parquet_to_arrow_field_levels(schema, projection, Some(metadata.schema().fields()))?;
-            ParquetRecordBatchReader::try_new_with_row_groups(
-                &levels,
-                &pages::RowGroup { file, group },
-                self.batch_rows,
-                selection,
-            )
-        };
-        let mut reader = guarded(open).map_err(Failure::in_input)?;
-        let mut rows = 0;
-        while let Some(batch) = guarded(|| reader.next().transpose()).map_err(Failure::in_input)? {
-            rows += batch.num_rows();
-            if !each(batch)? {
-                return Ok(());
+        let (file, rows) = (&*self.file, std::slice::from_ref(&self.rows));
+        let batches = file.decoder.batches(file.bytes.clone(), self.group, fields, rows, self.batch_rows);
+        for batch in batches.map_err(Failure::in_input)? {
+            if !each(batch.map_err(Failure::in_input)?)? {
+                break;
             }
         }
-        if rows == self.rows.len() {
-            Ok(())
-        } else {
-            Err(Failure::in_input(damaged("a row group does not have the rows it declares")))
-        }
+        Ok(())
     }
-}
-
-/// Runs a step of the Parquet decoder, which reports some kinds of damage by panicking.
-fn guarded<T, E: Display>(step: impl FnOnce() -> Result<T, E>) -> Result<T> {
-    catch_unwind(AssertUnwindSafe(step)).map_err(|_| damaged("it is damaged"))?.map_err(damaged)
-}
-
-fn damaged(cause: impl Display) -> Error {
-    let cause = cause.to_string();
-    error!(BadRequest, "cannot be read as Parquet: {}", cause.rsplit("Parquet error: ").next().unwrap_or_default())
 }

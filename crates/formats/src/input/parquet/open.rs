@@ -1,21 +1,22 @@
 //! A Parquet file's footer: the Arrow types to decode into, the YQL types they suggest, and the division of work.
 
-use super::{Slice, footer, guarded};
+use super::Slice;
 use crate::input::Task;
 use crate::input::convert::value_bytes;
 use crate::input::decode::Opened;
 use crate::input::spool::FileRange;
-use arrow::datatypes::{DataType, Field, FieldRef, Schema, TimeUnit};
+use arrow::datatypes::{DataType, FieldRef};
 use bytes::Bytes;
-use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
-use parquet::basic::{ConvertedType, LogicalType, Type as Physical};
+use parquet::basic::{ConvertedType, LogicalType};
 use parquet::errors::ParquetError;
 use parquet::file::metadata::RowGroupMetaData;
 use parquet::file::reader::{ChunkReader, Length};
-use parquet::schema::types::{ColumnDescPtr, Type};
+use parquet::schema::types::Type;
 use std::io::{BufReader, ErrorKind, Read};
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use weir_files::{ParquetDecoder, guarded};
 use weir_types::{Result, YqlType};
 
 /// Reaching a slice means skipping the pages before it, so a row group is cut into few.
@@ -26,7 +27,7 @@ const MAX_BATCH_ROWS: usize = 1 << 22;
 
 pub(super) struct ParquetFile {
     pub bytes: Content,
-    pub metadata: ArrowReaderMetadata,
+    pub decoder: ParquetDecoder,
     pub names: Vec<String>,
     /// For each field, the types that may hold it, narrowest first. The last always does.
     pub types: Vec<Vec<YqlType>>,
@@ -48,13 +49,13 @@ pub(crate) fn slices(opened: Opened, task: &Task) -> Result<Vec<Slice>> {
     let bytes =
         if is_small { Content::Memory(bytes.read_bytes(0, bytes.size() as usize)?) } else { Content::File(bytes) };
     let mut unweighed = bytes.len() as usize;
-    let file = Arc::new(guarded(|| ParquetFile::open(bytes))?);
-    let groups = file.metadata.metadata().row_groups();
+    let file = Arc::new(ParquetFile::open(bytes)?);
+    let groups = file.decoder.metadata().row_groups();
     let sizes: Vec<_> = groups.iter().map(|group| decoded_bytes(group, &file)).collect();
     let total_bytes = sizes.iter().fold(0usize, |total, size| total.saturating_add(*size));
     let chunk_bytes = task.context.chunk_bytes;
     let slice_bytes = chunk_bytes.max(total_bytes / (task.context.threads * SLICES_PER_THREAD));
-    let mut rows_left = file.metadata.metadata().file_metadata().num_rows() as usize;
+    let mut rows_left = file.decoder.metadata().file_metadata().num_rows() as usize;
     let mut slices = Vec::new();
     for (group, size) in sizes.into_iter().enumerate() {
         let rows = groups[group].num_rows() as usize;
@@ -94,7 +95,7 @@ fn spool(opened: Opened, task: &Task) -> Result<FileRange> {
 
 /// An estimate of a row group's size as arrays.
 fn decoded_bytes(group: &RowGroupMetaData, file: &ParquetFile) -> usize {
-    let (schema, fields) = (file.metadata.parquet_schema(), file.metadata.schema().fields());
+    let (schema, fields) = (file.decoder.metadata().file_metadata().schema_descr(), file.decoder.schema().fields());
     let leaves = group.columns().iter().enumerate().map(|(leaf, chunk)| {
         let layout = fields.get(schema.get_column_root_idx(leaf)).map_or(&DataType::Null, |field| field.data_type());
         let slots = chunk.num_values().max(group.num_rows()) as f64 * value_bytes(layout) as f64;
@@ -105,44 +106,20 @@ fn decoded_bytes(group: &RowGroupMetaData, file: &ParquetFile) -> usize {
 }
 
 impl ParquetFile {
-    fn open(bytes: Content) -> Result<Self, ParquetError> {
-        let stored = ArrowReaderMetadata::try_new(Arc::new(footer::read(&bytes)?), ArrowReaderOptions::new())?;
-        let mut leaves = stored.parquet_schema().columns().iter();
-        let fields: Vec<_> = stored.schema().fields().iter().map(|field| to_decode(field, &mut leaves)).collect();
-        let nodes = stored.parquet_schema().root_schema().get_fields();
+    fn open(bytes: Content) -> Result<Self> {
+        let read = |range: Range<u64>| guarded(|| bytes.get_bytes(range.start, (range.end - range.start) as usize));
+        let footer = ParquetDecoder::footer_range(bytes.len(), &read(bytes.len().saturating_sub(8)..bytes.len())?)?;
+        let decoder = ParquetDecoder::of_any_writer(&read(footer)?, false)?;
+        let fields = decoder.schema().fields();
+        let nodes = decoder.metadata().file_metadata().schema_descr().root_schema().get_fields();
         let types = fields.iter().zip(nodes).map(|(field, node)| types_for(field.data_type(), node)).collect();
         let name = |(index, field): (usize, &FieldRef)| match field.name().trim() {
             "" => format!("column{index}"),
             _ => field.name().clone(),
         };
         let names = fields.iter().enumerate().map(name).collect();
-        let options = ArrowReaderOptions::new().with_schema(Arc::new(Schema::new(fields)));
-        let metadata = ArrowReaderMetadata::try_new(stored.metadata().clone(), options)?;
-        Ok(Self { bytes, metadata, names, types })
+        Ok(Self { bytes, decoder, names, types })
     }
-}
-
-/// The field with text as views, no dictionaries, and INT96 in microseconds, since nanoseconds would wrap.
-fn to_decode(field: &FieldRef, leaves: &mut std::slice::Iter<ColumnDescPtr>) -> FieldRef {
-    use DataType::*;
-    let layout = match field.data_type() {
-        Dictionary(_, values) => {
-            return to_decode(&Arc::new(Field::clone(field).with_data_type((**values).clone())), leaves);
-        }
-        List(item) | LargeList(item) | FixedSizeList(item, _) | ListView(item) | LargeListView(item) => {
-            List(to_decode(item, leaves))
-        }
-        Map(entries, sorted) => Map(to_decode(entries, leaves), *sorted),
-        Struct(members) => Struct(members.iter().map(|member| to_decode(member, leaves)).collect()),
-        leaf => match (leaf, leaves.next().map(|leaf| leaf.physical_type())) {
-            (Utf8 | LargeUtf8, _) => Utf8View,
-            (Binary | LargeBinary, _) => BinaryView,
-            (Decimal32(precision, scale) | Decimal64(precision, scale), _) => Decimal128(*precision, *scale),
-            (Timestamp(_, zone), Some(Physical::INT96)) => Timestamp(TimeUnit::Microsecond, zone.clone()),
-            (other, _) => other.clone(),
-        },
-    };
-    Arc::new(Field::clone(field).with_data_type(layout))
 }
 
 fn types_for(layout: &DataType, node: &Type) -> Vec<YqlType> {

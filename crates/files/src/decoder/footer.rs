@@ -1,23 +1,27 @@
 //! A Parquet footer, with the mistakes of known writers put right.
 
-use super::open::Content;
 use parquet::errors::{ParquetError, Result};
 use parquet::file::FOOTER_SIZE;
 use parquet::file::metadata::{
     FileMetaData, FooterTail, ParquetMetaData, ParquetMetaDataOptions, ParquetMetaDataReader, ParquetStatisticsPolicy,
 };
-use parquet::file::reader::{ChunkReader, Length};
+use std::ops::Range;
 
-pub(super) fn read(file: &Content) -> Result<ParquetMetaData> {
+/// Where the footer lies, by the last bytes of the file.
+pub(super) fn range(file_bytes: u64, tail: &[u8]) -> Result<Range<u64>> {
     let not_parquet = || ParquetError::General("it has no footer, so it is cut off or in another format".into());
-    let before = |end: u64, len: usize| file.get_bytes(end.checked_sub(len as u64).ok_or_else(not_parquet)?, len);
-    let tail = FooterTail::try_from(&before(file.len(), FOOTER_SIZE)?[..]).map_err(|_| not_parquet())?;
+    let tail = FooterTail::try_new(tail.last_chunk().ok_or_else(not_parquet)?).map_err(|_| not_parquet())?;
     if tail.is_encrypted_footer() {
         return Err(ParquetError::General("it is encrypted".into()));
     }
-    let bytes = before(file.len() - FOOTER_SIZE as u64, tail.metadata_length())?;
-    let options = ParquetMetaDataOptions::new().with_column_stats_policy(ParquetStatisticsPolicy::SkipAll);
-    let stored = ParquetMetaDataReader::decode_metadata_with_options(&vetted(&bytes)?, Some(&options))?;
+    let end = file_bytes.checked_sub(FOOTER_SIZE as u64).ok_or_else(not_parquet)?;
+    Ok(end.checked_sub(tail.metadata_length() as u64).ok_or_else(not_parquet)?..end)
+}
+
+pub(super) fn read(bytes: &[u8], keeps_statistics: bool) -> Result<ParquetMetaData> {
+    let policy = if keeps_statistics { ParquetStatisticsPolicy::KeepAll } else { ParquetStatisticsPolicy::SkipAll };
+    let options = ParquetMetaDataOptions::new().with_column_stats_policy(policy);
+    let stored = ParquetMetaDataReader::decode_metadata_with_options(&vetted(bytes)?, Some(&options))?;
 
     // Some leave the file's row count at zero, or write zero for the offset of a dictionary that is not there.
     let (mut groups, mut rows) = (stored.row_groups().to_vec(), 0i64);

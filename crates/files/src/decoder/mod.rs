@@ -1,4 +1,13 @@
 //! The one Parquet decoder. It does no I/O: it asks its caller for byte ranges.
+//!
+//! Segments are read here. `foreign` adds what files of other writers need, for imports and lake queries.
+
+mod footer;
+mod foreign;
+mod pages;
+mod snappy;
+
+pub use foreign::{Fetched, guarded};
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::{DataType, Field, FieldRef, Fields, Schema, SchemaRef};
@@ -15,12 +24,13 @@ use std::ops::Range;
 use std::sync::Arc;
 use weir_types::{Error, Result, bail, error};
 
-/// The parsed footer of one file. Strings are decoded as views, and decimals as the integers they are stored in.
+/// The parsed footer of one file. Strings are decoded as views.
 pub struct ParquetDecoder {
     metadata: ArrowReaderMetadata,
 }
 
 impl ParquetDecoder {
+    /// For a segment, whose decimals are decoded as the integers they are stored in.
     /// `tail` is the end of the file, as much as the caller cares to guess; `read` is asked for what else is needed.
     pub fn new(file_bytes: u64, tail: Bytes, read: impl Fn(&[Range<u64>]) -> Result<Vec<Bytes>>) -> Result<Self> {
         let mut decoder = (ParquetMetaDataPushDecoder::try_new(file_bytes).map_err(invalid)?)

@@ -1,28 +1,33 @@
 //! The pages of one row group for the library's decoder, with Snappy undone here because that is faster.
 
-use super::open::Content;
-use super::open::ParquetFile;
 use super::snappy;
 use parquet::arrow::arrow_reader::RowGroups;
 use parquet::basic::Compression;
 use parquet::column::page::{Page, PageIterator, PageMetadata, PageReader};
 use parquet::errors::{ParquetError, Result};
 use parquet::file::metadata::{ParquetMetaData, RowGroupMetaData};
+use parquet::file::page_index::offset_index::OffsetIndexMetaData;
+use parquet::file::reader::ChunkReader;
 use parquet::file::serialized_reader::SerializedPageReader;
+use std::sync::Arc;
 
-pub(super) struct RowGroup<'a> {
-    pub file: &'a ParquetFile,
+pub(super) struct RowGroup<'a, Source> {
+    pub source: Arc<Source>,
+    pub file: &'a ParquetMetaData,
     pub group: &'a RowGroupMetaData,
+    /// With these, a page that is skipped is never read.
+    pub offsets: Option<&'a [OffsetIndexMetaData]>,
 }
 
-impl RowGroups for RowGroup<'_> {
+impl<Source: ChunkReader + 'static> RowGroups for RowGroup<'_, Source> {
     fn num_rows(&self) -> usize {
         self.group.num_rows() as usize
     }
 
     fn column_chunks(&self, leaf: usize) -> Result<Box<dyn PageIterator>> {
         let chunk = self.group.column(leaf);
-        let open = |chunk| SerializedPageReader::new(self.file.bytes.clone().into(), chunk, self.num_rows(), None);
+        let pages = || self.offsets.map(|offsets| offsets[leaf].page_locations().clone());
+        let open = |chunk| SerializedPageReader::new(self.source.clone(), chunk, self.num_rows(), pages());
         let pages: Box<dyn PageReader> = if chunk.compression() == Compression::SNAPPY {
             Box::new(SnappyPages(open(
                 &chunk.clone().into_builder().set_compression(Compression::UNCOMPRESSED).build()?,
@@ -38,7 +43,7 @@ impl RowGroups for RowGroup<'_> {
     }
 
     fn metadata(&self) -> &ParquetMetaData {
-        self.file.metadata.metadata()
+        self.file
     }
 }
 
@@ -55,9 +60,9 @@ impl Iterator for OneChunk {
 impl PageIterator for OneChunk {}
 
 /// Wraps a reader that has been told that the pages are not compressed.
-struct SnappyPages(SerializedPageReader<Content>);
+struct SnappyPages<Source: ChunkReader>(SerializedPageReader<Source>);
 
-impl PageReader for SnappyPages {
+impl<Source: ChunkReader> PageReader for SnappyPages<Source> {
     fn get_next_page(&mut self) -> Result<Option<Page>> {
         let mut page = self.0.get_next_page()?;
         let (bytes, level_bytes) = match &mut page {
@@ -87,7 +92,7 @@ impl PageReader for SnappyPages {
     }
 }
 
-impl Iterator for SnappyPages {
+impl<Source: ChunkReader> Iterator for SnappyPages<Source> {
     type Item = Result<Page>;
 
     fn next(&mut self) -> Option<Self::Item> {

@@ -1,0 +1,206 @@
+//! Files of any writer. They carry no checksums of Weir's, so any damage must come out as an error.
+
+use super::{ParquetDecoder, footer, pages};
+use arrow::array::RecordBatch;
+use arrow::datatypes::{DataType, Field, FieldRef, Schema, TimeUnit};
+use bytes::{Buf, Bytes};
+use itertools::Itertools;
+use parquet::DecodeResult;
+use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader, RowSelection};
+use parquet::arrow::{ProjectionMask, parquet_to_arrow_field_levels};
+use parquet::basic::Type as Physical;
+use parquet::errors::ParquetError;
+use parquet::file::metadata::{PageIndexPolicy, ParquetMetaData, ParquetMetaDataPushDecoder};
+use parquet::file::page_index::offset_index::OffsetIndexMetaData;
+use parquet::file::reader::{ChunkReader, Length};
+use parquet::schema::types::ColumnDescPtr;
+use std::fmt::Display;
+use std::ops::Range;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use weir_types::{Error, Result, error};
+
+impl ParquetDecoder {
+    /// Where the footer lies. `tail` is the file's last 8 bytes or more.
+    pub fn footer_range(file_bytes: u64, tail: &[u8]) -> Result<Range<u64>> {
+        guarded(|| footer::range(file_bytes, tail))
+    }
+
+    pub fn of_any_writer(footer: &[u8], keeps_statistics: bool) -> Result<Self> {
+        guarded(|| {
+            let stored = Arc::new(footer::read(footer, keeps_statistics)?);
+            let stored = ArrowReaderMetadata::try_new(stored, ArrowReaderOptions::new())?;
+            let mut leaves = stored.parquet_schema().columns().iter();
+            let fields = stored.schema().fields().iter().map(|field| to_decode(field, &mut leaves)).collect_vec();
+            Self::with_schema(stored.metadata().clone(), Arc::new(Schema::new(fields)))
+        })
+    }
+
+    fn with_schema(metadata: Arc<ParquetMetaData>, schema: Arc<Schema>) -> Result<Self, ParquetError> {
+        Ok(Self { metadata: ArrowReaderMetadata::try_new(metadata, ArrowReaderOptions::new().with_schema(schema))? })
+    }
+
+    pub fn metadata(&self) -> &ParquetMetaData {
+        self.metadata.metadata()
+    }
+
+    /// Where the statistics and the offsets of pages lie, if the file has both.
+    pub fn page_index_range(&self) -> Option<Range<u64>> {
+        let chunks = || self.metadata().row_groups().iter().flat_map(|group| group.columns());
+        let range = |offset: Option<i64>, bytes: Option<i32>| {
+            let start = u64::try_from(offset?).ok()?;
+            Some(start..start + u64::try_from(bytes?).ok()?)
+        };
+        let offsets: Option<Vec<_>> =
+            chunks().map(|own| range(own.offset_index_offset(), own.offset_index_length())).collect();
+        let statistics = chunks().filter_map(|own| range(own.column_index_offset(), own.column_index_length()));
+        let hull = |left: Range<u64>, right: Range<u64>| left.start.min(right.start)..left.end.max(right.end);
+        Some(offsets?.into_iter().fold(statistics.reduce(hull)?, hull))
+    }
+
+    /// The same file, with what `bytes`, which are those of [`Self::page_index_range`], say of its pages.
+    pub fn with_page_index(&self, range: Range<u64>, bytes: Bytes) -> Result<Self> {
+        guarded(|| {
+            let mut decoder = ParquetMetaDataPushDecoder::try_new_with_metadata(range.end, self.metadata().clone())?
+                .with_page_index_policy(PageIndexPolicy::Optional);
+            decoder.push_range(range, bytes)?;
+            match decoder.try_decode()? {
+                DecodeResult::Data(metadata) => Self::with_schema(metadata.into(), self.schema().clone()),
+                _ => Err(ParquetError::General("its page index is damaged".into())),
+            }
+        })
+    }
+
+    /// What [`Self::batches`] is going to read, in the order of the file.
+    pub fn byte_ranges(&self, row_group: usize, columns: &[usize], rows: &[Range<usize>]) -> Result<Vec<Range<u64>>> {
+        guarded(|| {
+            let (schema, group) = (self.metadata.parquet_schema(), self.metadata().row_group(row_group));
+            let (selection, offsets) = self.selection(row_group, rows);
+            let mut ranges = Vec::new();
+            for leaf in (0..schema.num_columns()).filter(|&leaf| columns.contains(&schema.get_column_root_idx(leaf))) {
+                let (start, bytes) = group.column(leaf).byte_range();
+                match selection.as_ref().zip(offsets.map(|offsets| offsets[leaf].page_locations())) {
+                    Some((selection, pages)) if !pages.is_empty() => {
+                        let dictionary = start..pages[0].offset as u64;
+                        ranges.extend([dictionary].into_iter().chain(selection.scan_ranges(pages)));
+                    }
+                    _ => ranges.push(start..start + bytes),
+                }
+            }
+            ranges.retain(|range| !range.is_empty());
+            ranges.sort_by_key(|range| range.start);
+            Ok::<_, ParquetError>(ranges)
+        })
+    }
+
+    /// Decodes ascending ranges of rows of one row group. The batches have the columns in the file's order, and only
+    /// the last is shorter than `batch_rows`. If there is a page index, the ranges and their gaps must not be tiny.
+    pub fn batches<Source: ChunkReader + 'static>(
+        &self,
+        source: Source,
+        row_group: usize,
+        columns: &[usize],
+        rows: &[Range<usize>],
+        batch_rows: usize,
+    ) -> Result<impl Iterator<Item = Result<RecordBatch>> + Send + use<Source>> {
+        let mut reader = guarded(|| {
+            let (schema, file) = (self.metadata.parquet_schema(), self.metadata());
+            let projection = ProjectionMask::roots(schema, columns.iter().copied());
+            let levels = parquet_to_arrow_field_levels(schema, projection, Some(self.schema().fields()))?;
+            let (selection, offsets) = self.selection(row_group, rows);
+            let pages = pages::RowGroup { source: source.into(), file, group: file.row_group(row_group), offsets };
+            ParquetRecordBatchReader::try_new_with_row_groups(&levels, &pages, batch_rows, selection)
+        })?;
+        let mut rows_left: usize = rows.iter().map(ExactSizeIterator::len).sum();
+        Ok(std::iter::from_fn(move || {
+            let next = guarded(|| reader.next().transpose()).and_then(|batch| {
+                let rows = batch.as_ref().map_or(0, RecordBatch::num_rows);
+                if rows != rows_left.min(batch_rows) {
+                    return Err(damaged("a row group does not have the rows it declares"));
+                }
+                rows_left -= rows;
+                Ok(batch)
+            });
+            next.transpose()
+        }))
+    }
+
+    /// Both are `None` if every row is wanted.
+    fn selection(
+        &self,
+        row_group: usize,
+        rows: &[Range<usize>],
+    ) -> (Option<RowSelection>, Option<&[OffsetIndexMetaData]>) {
+        let all = self.metadata().row_group(row_group).num_rows() as usize;
+        if rows.iter().map(ExactSizeIterator::len).sum::<usize>() == all {
+            return (None, None);
+        }
+        let offsets = self.metadata().offset_index().and_then(|groups| Some(&groups.get(row_group)?[..]));
+        (Some(RowSelection::from_consecutive_ranges(rows.iter().cloned(), all)), offsets)
+    }
+}
+
+/// Some ranges of a file, each with its offset, in ascending order.
+pub struct Fetched(pub Vec<(u64, Bytes)>);
+
+impl Fetched {
+    fn from(&self, start: u64, bytes: usize) -> Result<Bytes, ParquetError> {
+        let before = self.0[..self.0.partition_point(|(offset, _)| *offset <= start)].last();
+        let found = before.map(|(offset, own)| ((start - offset) as usize, own));
+        match found.filter(|(at, own)| at.saturating_add(bytes) <= own.len()) {
+            Some((at, own)) => Ok(own.slice(at..)),
+            None => Err(ParquetError::General("a page lies outside its column".into())),
+        }
+    }
+}
+
+impl Length for Fetched {
+    fn len(&self) -> u64 {
+        self.0.last().map_or(0, |(offset, bytes)| offset + bytes.len() as u64)
+    }
+}
+
+impl ChunkReader for Fetched {
+    type T = bytes::buf::Reader<Bytes>;
+
+    fn get_read(&self, start: u64) -> Result<Self::T, ParquetError> {
+        Ok(self.from(start, 0)?.reader())
+    }
+
+    fn get_bytes(&self, start: u64, length: usize) -> Result<Bytes, ParquetError> {
+        Ok(self.from(start, length)?.slice(..length))
+    }
+}
+
+/// The field with text as views, no dictionaries, and INT96 in microseconds, since nanoseconds would wrap.
+fn to_decode(field: &FieldRef, leaves: &mut std::slice::Iter<ColumnDescPtr>) -> FieldRef {
+    use DataType::*;
+    let layout = match field.data_type() {
+        Dictionary(_, values) => {
+            return to_decode(&Arc::new(Field::clone(field).with_data_type((**values).clone())), leaves);
+        }
+        List(item) | LargeList(item) | FixedSizeList(item, _) | ListView(item) | LargeListView(item) => {
+            List(to_decode(item, leaves))
+        }
+        Map(entries, sorted) => Map(to_decode(entries, leaves), *sorted),
+        Struct(members) => Struct(members.iter().map(|member| to_decode(member, leaves)).collect()),
+        leaf => match (leaf, leaves.next().map(|leaf| leaf.physical_type())) {
+            (Utf8 | LargeUtf8, _) => Utf8View,
+            (Binary | LargeBinary, _) => BinaryView,
+            (Decimal32(precision, scale) | Decimal64(precision, scale), _) => Decimal128(*precision, *scale),
+            (Timestamp(_, zone), Some(Physical::INT96)) => Timestamp(TimeUnit::Microsecond, zone.clone()),
+            (other, _) => other.clone(),
+        },
+    };
+    Arc::new(Field::clone(field).with_data_type(layout))
+}
+
+/// Runs a step of the Parquet library, which reports some kinds of damage by panicking.
+pub fn guarded<T, E: Display>(step: impl FnOnce() -> Result<T, E>) -> Result<T> {
+    catch_unwind(AssertUnwindSafe(step)).map_err(|_| damaged("it is damaged"))?.map_err(damaged)
+}
+
+fn damaged(cause: impl Display) -> Error {
+    let cause = cause.to_string();
+    error!(BadRequest, "cannot be read as Parquet: {}", cause.rsplit("Parquet error: ").next().unwrap_or_default())
+}

@@ -1,0 +1,192 @@
+//! From a path or URL to files: one file, all below a directory, or those that a pattern matches, in name order.
+
+use crate::open::{Found, Place, local_error};
+use crate::visit::Visit;
+use globset::{GlobBuilder, GlobMatcher};
+use std::path::{Path, PathBuf};
+use weir_buckets::{Address, is_data_name, is_url};
+use weir_types::{Error, Result, bail, error};
+
+const WILDCARDS: [char; 4] = ['*', '?', '[', '{'];
+/// What lies beside Parquet files and is plainly something else. A file of any other name must be Parquet.
+const OTHER_EXTENSIONS: [&str; 11] = ["crc", "csv", "html", "json", "jsonl", "log", "md", "tsv", "txt", "xml", "yaml"];
+/// The files of such a table include those that it has since replaced.
+const TABLE_LOGS: [&str; 2] = ["_delta_log", ".hoodie"];
+
+pub fn is_pattern(text: &str) -> bool {
+    text.contains(WILDCARDS)
+}
+
+/// Which of the files below a directory are wanted.
+struct Choice<'a> {
+    /// Empty, or ending in `/`.
+    directory: &'a str,
+    /// What follows the directory, how much of that has no wildcard, and its matcher. With none, all Parquet files.
+    pattern: Option<(&'a str, usize, GlobMatcher)>,
+}
+
+impl<'a> Choice<'a> {
+    /// `None` if there is no wildcard past the first `literal` bytes.
+    fn of_pattern(text: &'a str, literal: usize) -> Result<Option<Self>> {
+        let Some(wildcard) = text[literal..].find(WILDCARDS).map(|at| literal + at) else { return Ok(None) };
+        let (directory, rest) = text.split_at(text[..wildcard].rfind('/').map_or(0, |slash| slash + 1));
+        if directory.ends_with("://") {
+            bail!(BadRequest, "the name of a bucket cannot be a pattern");
+        }
+        let (plain, wild) = rest.split_at(wildcard - directory.len());
+        let glob = globset::escape(plain) + wild + if wild.ends_with('/') { "**" } else { "" };
+        let glob =
+            GlobBuilder::new(&glob).literal_separator(true).backslash_escape(false).allow_unclosed_class(true).build();
+        let glob = glob.map_err(|cause| error!(BadRequest, "it is not a pattern: {}", cause.kind()))?;
+        Ok(Some(Self { directory, pattern: Some((rest, plain.len(), glob.compile_matcher())) }))
+    }
+
+    /// Whether a file or directory of this name can be, or hold, one that is wanted.
+    fn admits(&self, name: &str) -> bool {
+        let asks_for_hidden = |(text, ..): &(&str, _, _)| text.split('/').any(|part| part.get(..1) == name.get(..1));
+        is_data_name(name) || self.pattern.as_ref().is_some_and(asks_for_hidden)
+    }
+
+    /// `path` is from the directory.
+    fn takes(&self, path: &str) -> bool {
+        path.split('/').all(|name| self.admits(name))
+            && match &self.pattern {
+                Some((_, _, matcher)) => matcher.is_match(path),
+                None => !path.rsplit_once('.').is_some_and(|(_, ending)| OTHER_EXTENSIONS.contains(&ending)),
+            }
+    }
+
+    fn depth(&self) -> usize {
+        let bounded = self.pattern.as_ref().filter(|(text, ..)| !text.contains("**") && !text.ends_with('/'));
+        bounded.map_or(usize::MAX, |(text, ..)| text.split('/').count())
+    }
+
+    fn check_name(&self, name: &str) -> Result<()> {
+        if self.pattern.is_none() && TABLE_LOGS.contains(&name) {
+            bail!(Unsupported, "it has a {name}, and Delta and Hudi tables are not supported");
+        }
+        Ok(())
+    }
+}
+
+/// The files that `text` names, of which there is at least one. Its first `literal` bytes hold no wildcards.
+///
+/// An object is taken to be there, so that it costs no request of its own.
+pub(crate) async fn find(visit: &Visit, text: &str, literal: usize) -> Result<Vec<Found>> {
+    let found = async {
+        let files = match Choice::of_pattern(text, literal)? {
+            _ if text.is_empty() => bail!(BadRequest, "a path cannot be empty"),
+            Some(choice) if is_url(text) => list(visit, &choice).await?,
+            None if is_url(text) => match Address::parse(text)? {
+                address if address.is_directory() => below(visit, text).await?,
+                address => {
+                    let place =
+                        Place::Object { bucket: visit.reading.bucket(&address)?, key: address.key, listed: None };
+                    vec![Found { name: text.into(), place, partition: Vec::new() }]
+                }
+            },
+            choice => match (visit.reading.reach.locate(text.as_ref()), choice) {
+                (Ok(path), None) if path.is_dir() => below(visit, text).await?,
+                (Ok(path), choice) if choice.is_none() || path.is_file() => vec![local(text, path)],
+                (_, Some(choice)) => walk(visit, &choice)?,
+                (located, None) => return located.map(|_| Vec::new()),
+            },
+        };
+        if files.is_empty() { Err(error!(Scheme, "no files were found there")) } else { Ok(files) }
+    };
+    found.await.map_err(|error| naming(text, error))
+}
+
+/// Makes sure that the error says what it is about.
+pub(crate) fn naming(text: &str, error: Error) -> Error {
+    if error.message.contains(text) { error } else { error.context(text) }
+}
+
+/// The Parquet files below a directory, if any.
+pub(crate) async fn below(visit: &Visit, directory: &str) -> Result<Vec<Found>> {
+    let directory = &format!("{}/", directory.strip_suffix('/').unwrap_or(directory));
+    let choice = Choice { directory, pattern: None };
+    if is_url(directory) { list(visit, &choice).await } else { walk(visit, &choice) }
+}
+
+/// The names of the files that a pattern matches.
+pub async fn matching_keys(visit: &Visit, pattern: &str) -> Result<Vec<crate::Key>> {
+    Ok(find(visit, pattern, 0).await?.into_iter().map(|file| crate::Key::of_file(file, None)).collect())
+}
+
+fn local(name: &str, path: PathBuf) -> Found {
+    Found { name: name.into(), place: Place::Local(path.into()), partition: Vec::new() }
+}
+
+async fn list(visit: &Visit, choice: &Choice<'_>) -> Result<Vec<Found>> {
+    let (reading, directory) = (&visit.reading, Address::parse(choice.directory)?);
+    let (rest, plain) = choice.pattern.as_ref().map_or(("", 0), |(text, plain, _)| (*text, *plain));
+    let prefix = directory.with_key(directory.key.clone() + &rest[..plain]);
+    let bucket = reading.bucket(&prefix)?;
+    let listing = bucket.list_published(&prefix.key, &|url| reading.may_read(url)).await?;
+    visit.usage.lock().requests += listing.requests;
+    // A name that looks like a pattern means itself, if there is such an object.
+    let is_literal = listing.objects.iter().any(|object| object.key[directory.key.len()..] == *rest);
+    let mut files = Vec::new();
+    for object in listing.objects {
+        let path = &object.key[directory.key.len()..];
+        path.split('/').try_for_each(|name| choice.check_name(name))?;
+        // Some writers mark a folder with an empty object of its name.
+        let is_marker = choice.pattern.is_none() && object.version.bytes == 0 && !path.ends_with(".parquet");
+        if if is_literal { path == rest } else { choice.takes(path) && !is_marker } {
+            reading.reach.check_bucket(&bucket.url(&object.key))?;
+            let name = format!("{}{path}", choice.directory).into();
+            let place = Place::Object { bucket: bucket.clone(), key: object.key, listed: Some(object.version) };
+            files.push(Found { name, place, partition: Vec::new() });
+        }
+    }
+    Ok(files)
+}
+
+fn walk(visit: &Visit, choice: &Choice) -> Result<Vec<Found>> {
+    let top = visit.reading.reach.locate(if choice.directory.is_empty() { "." } else { choice.directory }.as_ref())?;
+    let top = top.canonicalize().map_err(local_error)?;
+    let is_partition =
+        |directory: &&Path| directory.file_name().is_some_and(|name| name.as_encoded_bytes().contains(&b'='));
+    let above = top.ancestors().take_while(is_partition).filter_map(Path::parent);
+    above.filter(|own| visit.reading.reach.locate(own).is_ok()).try_for_each(weir_export::check_whole)?;
+    let mut files = Vec::new();
+    descend(visit, choice, "", &mut vec![top], &mut files)?;
+    files.sort_by(|left: &Found, right| left.name.cmp(&right.name));
+    Ok(files)
+}
+
+/// `trail` has the real paths from the top down to the directory, whose path from the top is `above`.
+fn descend(
+    visit: &Visit,
+    choice: &Choice,
+    above: &str,
+    trail: &mut Vec<PathBuf>,
+    files: &mut Vec<Found>,
+) -> Result<()> {
+    let directory = &trail[trail.len() - 1];
+    weir_export::check_whole(directory)?;
+    let entries: Vec<_> = directory.read_dir().and_then(Iterator::collect).map_err(local_error)?;
+    for entry in entries {
+        let name = entry.file_name().to_string_lossy().into_owned();
+        choice.check_name(&name)?;
+        let (path, kind) = (format!("{above}{name}"), entry.file_type()?);
+        let is_directory = kind.is_dir() || kind.is_symlink() && entry.path().is_dir();
+        if if is_directory { trail.len() < choice.depth() && choice.admits(&name) } else { choice.takes(&path) } {
+            let shown = format!("{}{path}", choice.directory);
+            let real = visit.reading.reach.locate(&entry.path())?;
+            if !is_directory {
+                files.push(local(&shown, real));
+                continue;
+            }
+            let real = real.canonicalize().map_err(local_error)?;
+            if trail.contains(&real) {
+                bail!(BadRequest, "{shown} is a link to a directory above it");
+            }
+            trail.push(real);
+            descend(visit, choice, &(path + "/"), trail, files)?;
+            trail.pop();
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,71 @@
+//! What is cached of a file's footer: its decoder, its columns by name, and the numbers of its blocks.
+
+use crate::prune::Zones;
+use crate::types::{cached_type, folded};
+use arrow::datatypes::{Field, Schema, SchemaRef};
+use foldhash::HashMap;
+use std::collections::hash_map::Entry;
+use std::ops::Range;
+use std::sync::{Arc, OnceLock};
+use weir_files::{BLOCK_ROWS, ParquetDecoder};
+use weir_types::{Result, bail};
+
+pub(crate) struct Footer {
+    pub decoder: ParquetDecoder,
+    /// In the types that are cached. No two names differ only in case.
+    pub schema: SchemaRef,
+    pub group_rows: Arc<[u64]>,
+    /// By folded name.
+    pub positions: HashMap<String, usize>,
+    /// For each row group, the number of its first block within the file.
+    first_blocks: Vec<u32>,
+    /// For each column, what the statistics say of each row group.
+    pub zones: Vec<OnceLock<Option<Zones>>>,
+}
+
+impl Footer {
+    pub fn parse(bytes: &[u8]) -> Result<Self> {
+        let decoder = ParquetDecoder::of_any_writer(bytes, true)?;
+        let mut leaves = decoder.metadata().file_metadata().schema_descr().columns().iter();
+        let (mut fields, mut positions) = (Vec::new(), HashMap::default());
+        for (at, field) in decoder.schema().fields().iter().enumerate() {
+            let own = if field.name().trim().is_empty() { &format!("column{at}") } else { field.name() };
+            for name in [own.clone()].into_iter().chain((1..).map(|copy| format!("{own}_{copy}"))) {
+                if let Entry::Vacant(free) = positions.entry(folded(&name)) {
+                    free.insert(at);
+                    fields.push(Field::new(name, cached_type(field.data_type(), &mut leaves), true));
+                    break;
+                }
+            }
+        }
+        let group_rows: Arc<[u64]> = decoder.metadata().row_groups().iter().map(|own| own.num_rows() as u64).collect();
+        let (mut first_blocks, mut blocks) = (Vec::new(), 0u32);
+        for (group, &rows) in decoder.metadata().row_groups().iter().zip(&*group_rows) {
+            first_blocks.push(blocks);
+            let more = u32::try_from(rows).ok().and_then(|rows| blocks.checked_add(rows.div_ceil(BLOCK_ROWS as u32)));
+            match more.filter(|_| group.columns().iter().all(|chunk| chunk.num_values() >= group.num_rows())) {
+                Some(more) => blocks = more,
+                None => bail!(BadRequest, "cannot be read as Parquet: its row counts are impossible"),
+            }
+        }
+        let zones = fields.iter().map(|_| OnceLock::new()).collect();
+        Ok(Self { decoder, schema: Schema::new(fields).into(), group_rows, positions, first_blocks, zones })
+    }
+
+    pub fn memory_bytes(&self) -> usize {
+        self.decoder.memory_bytes() + 2 * self.schema.fields().size() + size_of_val(&self.zones[..])
+    }
+
+    pub fn blocks(&self, group: usize) -> usize {
+        (self.group_rows[group] as usize).div_ceil(BLOCK_ROWS)
+    }
+
+    /// The rows, within its row group, of a block of that group.
+    pub fn rows(&self, group: usize, block: usize) -> Range<usize> {
+        block * BLOCK_ROWS..((block + 1) * BLOCK_ROWS).min(self.group_rows[group] as usize)
+    }
+
+    pub fn part(&self, column: usize, group: usize, block: usize) -> weir_files::Part {
+        weir_files::Part::Block { column: column as u32, block: self.first_blocks[group] + block as u32 }
+    }
+}

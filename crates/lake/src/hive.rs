@@ -1,0 +1,118 @@
+//! Partition columns: directories named `name=value`, their types, and which files a WHERE clause rules out by them.
+
+use crate::conform::cast;
+use crate::open::Found;
+use crate::types::folded;
+use arrow::array::{ArrayRef, BinaryViewArray, FixedSizeBinaryArray, StringViewArray, new_null_array};
+use arrow::datatypes::{DataType, TimeUnit};
+use chrono::{NaiveDate, NaiveDateTime};
+use itertools::Itertools;
+use percent_encoding::percent_decode_str;
+use std::sync::Arc;
+use weir_types::lake::{Condition, Hint, Literal};
+use weir_types::{Result, error};
+
+pub(crate) const NULL: &str = "__HIVE_DEFAULT_PARTITION__";
+
+/// A partition column, with the type that a catalog gives it.
+#[derive(Clone)]
+pub(crate) struct PartitionColumn {
+    pub name: String,
+    pub ty: DataType,
+    pub is_declared: bool,
+}
+
+/// Of two directories with one name, the inner counts.
+pub(crate) fn partition_of(path: &str) -> Vec<(String, Option<String>)> {
+    let decoded = |text: &str| percent_decode_str(text).decode_utf8().unwrap_or(text.into()).into_owned();
+    let directories =
+        path.rsplit('/').skip(1).filter_map(|name| name.split_once('=')).filter(|(name, _)| !name.is_empty());
+    let pairs = directories.map(|(name, value)| (decoded(name), (value != NULL).then(|| decoded(value))));
+    let mut pairs = pairs.unique_by(|(name, _)| folded(name)).collect_vec();
+    pairs.reverse();
+    pairs
+}
+
+/// `None` if the file has no such directory.
+pub(crate) fn value_in<'a>(partition: &'a [(String, Option<String>)], name: &str) -> Option<Option<&'a str>> {
+    let is_named = |own: &str| own == name || folded(own) == folded(name);
+    partition.iter().find(|(own, _)| is_named(own)).map(|(_, value)| value.as_deref())
+}
+
+/// A column is a number, a date or a time only if that would print each of its values as it is written.
+pub(crate) fn infer(files: &[Found]) -> Vec<PartitionColumn> {
+    let names =
+        files.iter().flat_map(|file| &file.partition).map(|(name, _)| name).unique().unique_by(|name| folded(name));
+    let column = |name: &String| {
+        let values = files.iter().filter_map(|file| value_in(&file.partition, name).flatten()).collect_vec();
+        let ty = match () {
+            () if values.is_empty() => DataType::Utf8View,
+            () if values.iter().all(|text| text.parse::<i64>().is_ok_and(|own| own.to_string() == **text)) => {
+                DataType::Int64
+            }
+            () if values.iter().all(|text| is_date(text)) => DataType::Date32,
+            () if values.iter().all(|text| is_time(text)) => DataType::Timestamp(TimeUnit::Microsecond, None),
+            () => DataType::Utf8View,
+        };
+        PartitionColumn { name: name.clone(), ty, is_declared: false }
+    };
+    names.map(column).collect()
+}
+
+fn is_date(text: &str) -> bool {
+    text.len() == 10 && text.parse::<NaiveDate>().is_ok_and(|date| date.to_string() == text)
+}
+
+fn is_time(text: &str) -> bool {
+    NaiveDateTime::parse_from_str(text, "%Y-%m-%d %H:%M:%S").is_ok_and(|time| time.to_string() == text)
+}
+
+/// An array of the one value.
+pub(crate) fn typed(text: Option<&str>, ty: &DataType) -> Result<ArrayRef> {
+    let Some(text) = text else { return Ok(new_null_array(ty, 1)) };
+    let value = match ty {
+        DataType::BinaryView => Ok(Arc::new(BinaryViewArray::from(vec![text.as_bytes()])) as ArrayRef),
+        DataType::FixedSizeBinary(16) => {
+            let digits = Some(text.replace('-', "")).filter(|digits| digits.len() == 32);
+            let id = digits.and_then(|digits| u128::from_str_radix(&digits, 16).ok()).map(u128::to_be_bytes);
+            FixedSizeBinaryArray::try_from_iter(id.into_iter()).map(|id| Arc::new(id) as ArrayRef).map_err(Into::into)
+        }
+        _ => cast(&(Arc::new(StringViewArray::from(vec![text])) as ArrayRef), ty),
+    };
+    value.map_err(|_| error!(BadRequest, "the partition value {text:?} is no {}", crate::yql_type(ty).required()))
+}
+
+/// Whether rows of a partition can pass. No file has been opened, so unless a catalog declares a column's type, a test
+/// fails only if it would in every type that the value could have.
+pub(crate) fn may_pass(hint: &Hint, partition: &[(String, Option<String>)], columns: &[PartitionColumn]) -> bool {
+    hint.may_hold(&mut |leaf| {
+        let Some((name, value)) = leaf.column().and_then(|name| Some((name, value_in(partition, name)?))) else {
+            return true;
+        };
+        let (Condition::Compare(_, orders, literal), Some(value)) = (leaf, value) else {
+            return matches!(leaf, Condition::IsNull(_)) == value.is_none();
+        };
+        let number = |text: &str| text.parse::<i128>().ok();
+        let text = match literal {
+            Literal::Integer(literal) => return number(value).is_none_or(|own| orders.allow(own.cmp(literal))),
+            Literal::Text(text) => text,
+        };
+        let is_text = |own: &PartitionColumn| {
+            own.is_declared && own.ty == DataType::Utf8View && folded(&own.name) == folded(name)
+        };
+        let as_text = orders.allow(value.cmp(text));
+        match number(value).zip(number(text)) {
+            _ if columns.iter().any(is_text) || is_word(value) || is_date(value) && is_date(text) => as_text,
+            Some((own, other)) => as_text || orders.allow(own.cmp(&other)),
+            None => true,
+        }
+    })
+}
+
+/// Whether the text can be the value of no other type.
+fn is_word(text: &str) -> bool {
+    const OTHERS: [&str; 14] =
+        ["t", "f", "y", "n", "tr", "fa", "true", "false", "yes", "no", "on", "off", "nan", "inf"];
+    let is_uuid = text.len() >= 32 && text.bytes().all(|byte| byte.is_ascii_hexdigit() || byte == b'-');
+    text.starts_with(char::is_alphabetic) && !is_uuid && !OTHERS.contains(&&*folded(text).replace("inity", ""))
+}

@@ -1,0 +1,159 @@
+//! The few scalar functions that DataFusion has no equal of.
+
+use arrow::array::{ArrayRef, AsArray, Datum, Scalar};
+use arrow::compute::kernels::numeric;
+use arrow::datatypes::{DataType, Decimal128Type, Float32Type, Float64Type, Int64Type, UInt64Type};
+use datafusion::common::{DataFusionError, Result, ScalarValue, exec_err};
+use datafusion::config::{ConfigEntry, ConfigExtension, ExtensionOptions};
+use datafusion::logical_expr::{
+    ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
+};
+use parking_lot::Mutex;
+use std::any::Any;
+use std::sync::{Arc, LazyLock};
+use weir_lake::{Layout, conform};
+use weir_types::lake::KEY;
+
+pub(crate) const KEY_FUNCTION: &str = "#key";
+/// Any 64-bit integer fits, and so does the sum of as many as there can be rows.
+const WIDE: DataType = DataType::Decimal128(25, 0);
+
+/// The key that a plan is running for. A plan finds it among the options of the session that made it.
+#[derive(Debug, Clone, Default)]
+pub struct CurrentKey(pub Arc<Mutex<Arc<str>>>);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) enum Kernel {
+    /// These three fail where DataFusion's operators would wrap.
+    Add,
+    Subtract,
+    Multiply,
+    /// Of floats. Its NaN is the one that sorts last.
+    Divide,
+    Widen,
+    RoundToEven,
+    UuidText,
+    /// A text with the current key in place of `s3://KEY`.
+    Key,
+}
+
+/// A UUID column of one of Weir's own tables, as SQL has it.
+pub fn uuid_as_text(column: Expr) -> Expr {
+    Kernel::UuidText.call(vec![column])
+}
+
+impl Kernel {
+    pub fn call(self, args: Vec<Expr>) -> Expr {
+        ScalarUDF::from(self).call(args)
+    }
+}
+
+impl ScalarUDFImpl for Kernel {
+    fn name(&self) -> &str {
+        match self {
+            Self::Add => "add",
+            Self::Subtract => "subtract",
+            Self::Multiply => "multiply",
+            Self::Divide => "divide",
+            Self::Widen => "hugeint",
+            Self::RoundToEven => "round_even",
+            Self::UuidText => "uuid_text",
+            Self::Key => KEY_FUNCTION,
+        }
+    }
+
+    /// The key must not be taken for a constant.
+    fn signature(&self) -> &Signature {
+        static SIGNATURES: LazyLock<[Signature; 2]> =
+            LazyLock::new(|| [Volatility::Immutable, Volatility::Volatile].map(Signature::variadic_any));
+        &SIGNATURES[usize::from(*self == Self::Key)]
+    }
+
+    fn return_type(&self, args: &[DataType]) -> Result<DataType> {
+        Ok(match self {
+            Self::Widen => WIDE,
+            Self::UuidText | Self::Key => DataType::Utf8View,
+            _ => args[0].clone(),
+        })
+    }
+
+    fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
+        let is_scalar = |value: &ColumnarValue| matches!(value, ColumnarValue::Scalar(_));
+        let array = |at: usize| call.args[at].to_array(if is_scalar(&call.args[at]) { 1 } else { call.number_rows });
+        let datum = |at: usize| -> Result<Box<dyn Datum>> {
+            Ok(if is_scalar(&call.args[at]) { Box::new(Scalar::new(array(at)?)) } else { Box::new(array(at)?) })
+        };
+        let result: ArrayRef = match self {
+            Self::Add => numeric::add(&*datum(0)?, &*datum(1)?)?,
+            Self::Subtract => numeric::sub(&*datum(0)?, &*datum(1)?)?,
+            Self::Multiply => numeric::mul(&*datum(0)?, &*datum(1)?)?,
+            Self::Divide => {
+                let quotients = numeric::div(&*datum(0)?, &*datum(1)?)?;
+                match quotients.as_primitive_opt::<Float64Type>() {
+                    Some(own) => {
+                        Arc::new(own.unary::<_, Float64Type>(|real| if real.is_nan() { f64::NAN } else { real }))
+                    }
+                    None => {
+                        let own = quotients.as_primitive::<Float32Type>();
+                        Arc::new(own.unary::<_, Float32Type>(|real| if real.is_nan() { f32::NAN } else { real }))
+                    }
+                }
+            }
+            Self::Widen => {
+                let integers = array(0)?;
+                let wide = match integers.as_primitive_opt::<Int64Type>() {
+                    Some(signed) => signed.unary::<_, Decimal128Type>(i128::from),
+                    None if *integers.data_type() == DataType::UInt64 => {
+                        integers.as_primitive::<UInt64Type>().unary(i128::from)
+                    }
+                    None => arrow::compute::cast(&integers, &WIDE)?.as_primitive().clone(),
+                };
+                Arc::new(wide.with_data_type(WIDE))
+            }
+            Self::RoundToEven => {
+                Arc::new(array(0)?.as_primitive::<Float64Type>().unary::<_, Float64Type>(f64::round_ties_even))
+            }
+            Self::UuidText => conform(&array(0)?, &DataType::Utf8View, Layout::Sql)
+                .map_err(|error| DataFusionError::External(error.into()))?,
+            Self::Key => {
+                let (key, text) = (call.config_options.extensions.get::<CurrentKey>(), &call.args[0]);
+                let (Some(key), ColumnarValue::Scalar(text)) = (key, text) else {
+                    return exec_err!("{KEY} cannot be used here");
+                };
+                let text = text.try_as_str().flatten().map(|text| text.replace(KEY, &key.0.lock()));
+                return Ok(ScalarValue::Utf8View(text).into());
+            }
+        };
+        Ok(if call.args.iter().all(is_scalar) {
+            ScalarValue::try_from_array(&result, 0)?.into()
+        } else {
+            result.into()
+        })
+    }
+}
+
+impl ConfigExtension for CurrentKey {
+    const PREFIX: &'static str = "key";
+}
+
+impl ExtensionOptions for CurrentKey {
+    fn as_any(&self) -> &dyn Any {
+        self
+    }
+
+    fn as_any_mut(&mut self) -> &mut dyn Any {
+        self
+    }
+
+    fn cloned(&self) -> Box<dyn ExtensionOptions> {
+        Box::new(self.clone())
+    }
+
+    fn set(&mut self, name: &str, _: &str) -> Result<()> {
+        exec_err!("there is no option {name}")
+    }
+
+    fn entries(&self) -> Vec<ConfigEntry> {
+        Vec::new()
+    }
+}

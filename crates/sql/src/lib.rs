@@ -1,0 +1,48 @@
+//! DuckDB-flavoured SQL, read-only, on DataFusion's planner.
+//!
+//! [`Statement::parse`] finds what a statement reads, and [`Statement::plan`] plans it over tables that the caller
+//! has opened for those sources. Parameters, keys and DuckDB's functions are replaced in the syntax tree, never in the
+//! text. Names are planned in lower case, and results get their spelling back.
+
+mod describe;
+mod filter;
+mod hint;
+mod kernel;
+mod macros;
+mod names;
+mod operators;
+mod parameters;
+mod plan;
+mod sources;
+mod statement;
+
+pub use filter::filter_of;
+pub use kernel::{CurrentKey, uuid_as_text};
+pub use plan::{Planned, Table, from_datafusion, session_state};
+pub use sources::Source;
+pub use statement::{Statement, Wanted};
+
+use datafusion::sql::sqlparser::ast;
+use std::ops::ControlFlow;
+use weir_types::{Error, Result};
+
+/// How a visitor of the syntax tree fails.
+fn flow(outcome: Result<()>) -> ControlFlow<Error> {
+    outcome.map_or_else(ControlFlow::Break, ControlFlow::Continue)
+}
+
+fn outcome(flow: ControlFlow<Error>) -> Result<()> {
+    flow.break_value().map_or(Ok(()), Err)
+}
+
+fn text_of(expr: &ast::Expr) -> Option<&str> {
+    match expr {
+        ast::Expr::Value(ast::ValueWithSpan { value: ast::Value::SingleQuotedString(text), .. }) => Some(text),
+        _ => None,
+    }
+}
+
+/// A name that is taken exactly as it is.
+fn quoted(name: impl Into<String>) -> ast::Ident {
+    ast::Ident::with_quote('"', name)
+}

@@ -1,0 +1,229 @@
+//! DuckDB's functions that DataFusion lacks or means otherwise, each as an expression of DataFusion's.
+//!
+//! A function whose name starts with `#` depends on the type of its argument, and `operators` plans it.
+
+use crate::kernel::KEY_FUNCTION;
+use crate::parameters::constant_text;
+use crate::statement::syntax_error;
+use crate::{flow, outcome, text_of};
+use datafusion::sql::sqlparser::ast::{
+    self, BinaryOperator, DataType, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments, visit_expressions,
+    visit_expressions_mut,
+};
+use datafusion::sql::sqlparser::dialect::DuckDbDialect;
+use datafusion::sql::sqlparser::parser::Parser;
+use std::convert::Infallible;
+use std::ops::ControlFlow::Continue;
+use weir_types::lake::KEY;
+use weir_types::{Result, bail};
+
+/// Some functions repeat an argument, so nesting them doubles the tree at each level.
+const MAX_COPIED_NODES: usize = 1_000_000;
+
+/// Names, the number of arguments, and the meaning, in which `$0` is the name.
+#[rustfmt::skip]
+const MACROS: &[(&[&str], usize, &str)] = &[
+    (&["count", "count_star"], 0, "count(*)"),
+    (&["count_if", "countif"], 1, "count(CASE WHEN $1 THEN 1 END)"),
+    (&["sum"], 1, r##"sum("#summand"($1))"##),
+    (&["avg", "mean"], 1, r##"avg("#real"($1))"##),
+    (&["median"], 1, r##"median("#real"($1))"##),
+    (&["variance"], 1, "var_samp($1)"),
+    (&["approx_count_distinct"], 1, "approx_distinct($1)"),
+    (&["approx_quantile"], 2, "approx_percentile_cont($1, $2)"),
+    (&["list"], 1, "array_agg($1)"),
+    (&["string_agg", "group_concat", "listagg"], 1, "string_agg(CAST($1 AS VARCHAR), ',')"),
+    (&["string_agg", "group_concat", "listagg"], 2, "string_agg(CAST($1 AS VARCHAR), $2)"),
+    (&["first", "arbitrary"], 1, "first_value($1)"),
+    (&["last"], 1, "last_value($1)"),
+    (&["any_value"], 1, "first_value($1) FILTER (WHERE $1 IS NOT NULL)"),
+    (&["arg_max", "argmax", "max_by"], 2, "first_value($1 ORDER BY $2 DESC) FILTER (WHERE $1 IS NOT NULL AND $2 IS NOT NULL)"),
+    (&["arg_min", "argmin", "min_by"], 2, "first_value($1 ORDER BY $2) FILTER (WHERE $1 IS NOT NULL AND $2 IS NOT NULL)"),
+    (&["if"], 3, "CASE WHEN $1 THEN $2 ELSE $3 END"),
+    (&["typeof"], 1, r##""#typeof"($1)"##),
+    (&["isinf"], 1, "abs(CAST($1 AS DOUBLE)) = CAST('inf' AS DOUBLE)"),
+    (&["isfinite"], 1, "abs(CAST($1 AS DOUBLE)) < CAST('inf' AS DOUBLE)"),
+    (&["pow", "power"], 2, "power(CAST($1 AS DOUBLE), CAST($2 AS DOUBLE))"),
+    (&["mod"], 2, "$1 % $2"),
+    (&["sign"], 1, "CAST(signum($1) AS TINYINT)"),
+    (&["len", "length"], 1, r##""#length"($1)"##),
+    (&["array_length"], 1, r##""#length"($1)"##),
+    (&["strlen"], 1, "octet_length($1)"),
+    (&["lcase"], 1, "lower($1)"),
+    (&["ucase"], 1, "upper($1)"),
+    (&["prefix"], 2, "starts_with($1, $2)"),
+    (&["suffix"], 2, "ends_with($1, $2)"),
+    (&["contains"], 2, r##""#contains"($1, $2)"##),
+    (&["string_split", "str_split", "split"], 2, "string_to_array($1, $2)"),
+    (&["regexp_matches"], 2, "regexp_like($1, $2)"),
+    (&["regexp_matches"], 3, "regexp_like($1, $2, $3)"),
+    (&["regexp_full_match"], 2, "regexp_like($1, '^(?:' || $2 || ')$')"),
+    (&["regexp_extract"], 2, "coalesce(regexp_match($1, '(' || $2 || ')')[1], left($1, 0))"),
+    (&["regexp_extract"], 3, "coalesce(regexp_match($1, '(' || $2 || ')')[$3 + 1], left($1, 0))"),
+    (&["list_value"], 0, "make_array()"),
+    (&["list_unique"], 1, "array_length(array_distinct(array_compact($1)))"),
+    (&["struct_extract"], 2, "get_field($1, $2)"),
+    (&["year", "quarter", "month", "week", "day", "hour", "minute", "second", "epoch"], 1, "date_part($0, $1)"),
+    (&["dayofmonth"], 1, "date_part('day', $1)"),
+    (&["dayofweek", "weekday"], 1, "date_part('dow', $1)"),
+    (&["isodow"], 1, "(date_part('dow', $1) + 6) % 7 + 1"),
+    (&["dayofyear"], 1, "date_part('doy', $1)"),
+    (&["weekofyear"], 1, "date_part('week', $1)"),
+    (&["dayname"], 1, "to_char($1, '%A')"),
+    (&["monthname"], 1, "to_char($1, '%B')"),
+    (&["today"], 0, "current_date()"),
+    (&["epoch_ms"], 1, r##""#epoch_ms"($1)"##),
+    (&["epoch_us"], 1, "CAST(CAST($1 AS TIMESTAMP) AS BIGINT)"),
+    (&["make_timestamp"], 1, "to_timestamp_micros($1)"),
+    (&["strftime"], 2, r##""#strftime"($1, $2)"##),
+    (&["strptime"], 2, "to_timestamp_micros($1, replace($2, '.%f', '%.f'))"),
+    (&["date_add"], 2, "$1 + $2"),
+    (&["time_bucket"], 2, "date_bin($1, CAST($2 AS TIMESTAMP), TIMESTAMP '2000-01-03')"),
+];
+
+/// `date_diff` counts the boundaries that lie between two times. These number the unit that `$1` is in.
+const UNITS: &[(&str, &str)] = &[
+    ("year", "date_part('year', $1)"),
+    ("quarter", "date_part('year', $1) * 4 + date_part('quarter', $1)"),
+    ("month", "date_part('year', $1) * 12 + date_part('month', $1)"),
+    ("day", "CAST(CAST($1 AS DATE) AS INT)"),
+    ("hour", "floor(date_part('epoch', $1) / 3600)"),
+    ("minute", "floor(date_part('epoch', $1) / 60)"),
+    ("second", "floor(date_part('epoch', $1))"),
+];
+
+pub fn expand(query: &mut ast::Query, has_keys: bool) -> Result<()> {
+    let mut expander = Expander { has_keys, copied: 0 };
+    outcome(visit_expressions_mut(query, |expr| flow(expander.expand(expr))))
+}
+
+struct Expander {
+    has_keys: bool,
+    copied: usize,
+}
+
+impl Expander {
+    fn expand(&mut self, expr: &mut Expr) -> Result<()> {
+        match expr {
+            Expr::Function(call) => {
+                if let Some(meaning) = self.call(call)? {
+                    *expr = meaning;
+                }
+            }
+            Expr::Cast { expr: value, data_type, .. } if is_integer(data_type) => {
+                **value = by_type("#rounded", std::mem::replace(value, null()), null());
+            }
+            Expr::BinaryOp { op: BinaryOperator::BitwiseXor, .. } => {
+                bail!(Unsupported, "`^` is not supported; use pow()")
+            }
+            _ if self.has_keys && text_of(expr).is_some_and(|text| text.contains(KEY)) => {
+                *expr = self.instance(&format!("\"{KEY_FUNCTION}\"($1)"), "", &[expr])?;
+            }
+            Expr::Value(value) => {
+                if let ast::Value::DoubleQuotedString(text) = &mut value.value {
+                    value.value = ast::Value::SingleQuotedString(std::mem::take(text));
+                }
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn call(&mut self, call: &Function) -> Result<Option<Expr>> {
+        let (FunctionArguments::List(list), name) = (&call.args, call.name.to_string().to_lowercase()) else {
+            return Ok(None);
+        };
+        let plain = list.args.iter().map(|arg| match arg {
+            FunctionArg::Unnamed(FunctionArgExpr::Expr(expr)) => Some(expr),
+            _ => None,
+        });
+        let Some(args) = plain.collect::<Option<Vec<_>>>() else { return Ok(None) };
+        if let ("date_diff" | "datediff", [unit, from, to]) = (&*name, &args[..]) {
+            let unit = constant_text(unit).unwrap_or_default().to_lowercase();
+            let Some((_, number)) = UNITS.iter().find(|(own, _)| *own == unit.trim_end_matches('s')) else {
+                bail!(Unsupported, "{name} counts in 'year', 'quarter', 'month', 'day', 'hour', 'minute' or 'second'");
+            };
+            let (from, to) = (self.instance(number, "", &[from])?, self.instance(number, "", &[to])?);
+            return self.instance("CAST($2 - $1 AS BIGINT)", "", &[&from, &to]).map(Some);
+        }
+        let Some((.., meaning)) =
+            MACROS.iter().find(|(names, count, _)| *count == args.len() && names.contains(&&*name))
+        else {
+            return Ok(None);
+        };
+        let mut meaning = self.instance(meaning, &name, &args)?;
+        let is_plain = call.filter.is_none()
+            && call.over.is_none()
+            && list.duplicate_treatment.is_none()
+            && list.clauses.is_empty();
+        match &mut meaning {
+            Expr::Function(Function {
+                args: FunctionArguments::List(own),
+                filter,
+                over,
+                null_treatment,
+                within_group,
+                ..
+            }) => {
+                own.duplicate_treatment = list.duplicate_treatment;
+                own.clauses.extend(list.clauses.iter().cloned());
+                (*over, *null_treatment, *within_group) =
+                    (call.over.clone(), call.null_treatment, call.within_group.clone());
+                let both = |left, right| Expr::BinaryOp { left, op: BinaryOperator::And, right }.into();
+                *filter = filter.take().into_iter().chain(call.filter.clone()).reduce(both);
+            }
+            _ if is_plain => {}
+            _ => bail!(Query, "{name} is not an aggregate function"),
+        }
+        Ok(Some(meaning))
+    }
+
+    fn instance(&mut self, meaning: &str, name: &str, args: &[&Expr]) -> Result<Expr> {
+        let parsed = Parser::new(&DuckDbDialect).try_with_sql(meaning).and_then(|mut parser| parser.parse_expr());
+        let mut instance = parsed.map_err(syntax_error)?;
+        let Continue(()) = visit_expressions_mut(&mut instance, |expr| {
+            match expr {
+                Expr::Value(ast::ValueWithSpan { value: ast::Value::Placeholder(number), .. }) => {
+                    *expr = match number[1..].parse::<usize>().ok().and_then(|number| args.get(number.checked_sub(1)?))
+                    {
+                        Some(&arg) => {
+                            let Continue(()) = visit_expressions(arg, |_| Continue::<Infallible, _>(self.copied += 1));
+                            arg.clone()
+                        }
+                        None => Expr::value(ast::Value::SingleQuotedString(name.into())),
+                    };
+                }
+                Expr::Function(Function { name, args: FunctionArguments::List(list), .. }) => {
+                    let name = name.0[0].as_ident().map_or("", |name| &name.value);
+                    if name.starts_with('#') && name != KEY_FUNCTION {
+                        let mut next = || match (!list.args.is_empty()).then(|| list.args.remove(0)) {
+                            Some(FunctionArg::Unnamed(FunctionArgExpr::Expr(arg))) => arg,
+                            _ => null(),
+                        };
+                        *expr = by_type(name, next(), next());
+                    }
+                }
+                _ => {}
+            }
+            Continue::<Infallible>(())
+        });
+        if self.copied > MAX_COPIED_NODES {
+            bail!(Query, "the statement nests its functions too deeply");
+        }
+        Ok(instance)
+    }
+}
+
+fn null() -> Expr {
+    Expr::value(ast::Value::Null)
+}
+
+/// The planner shows the types of operands only to operators, so these functions pose as such.
+fn by_type(name: &str, left: Expr, right: Expr) -> Expr {
+    Expr::BinaryOp { left: left.into(), op: BinaryOperator::Custom(name.into()), right: right.into() }
+}
+
+fn is_integer(ty: &DataType) -> bool {
+    let name = ty.to_string();
+    !matches!(ty, DataType::Array(_) | DataType::Interval { .. }) && !name.contains('(') && name.contains("INT")
+}

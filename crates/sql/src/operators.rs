@@ -1,0 +1,101 @@
+//! Operators and types as DuckDB has them: `/` gives a fraction, integers never wrap, and times count microseconds.
+
+use crate::describe::type_name;
+use crate::kernel::Kernel;
+use arrow::datatypes::{DataType, Field, FieldRef, TimeUnit};
+use datafusion::common::{DFSchema, Result, ScalarValue};
+use datafusion::functions::{core::expr_fn::nullif, datetime::expr_fn as time, math::expr_fn::round};
+use datafusion::functions::{string::expr_fn as string, unicode::expr_fn::character_length};
+use datafusion::functions_nested::expr_fn::{array_has, array_length};
+use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawBinaryExpr, TypePlanner};
+use datafusion::logical_expr::type_coercion::binary::BinaryTypeCoercer;
+use datafusion::logical_expr::{Expr, ExprSchemable, Operator, cast, lit};
+use datafusion::sql::sqlparser::ast::{self, BinaryOperator, ExactNumberInfo, TimezoneInfo};
+
+const UTC: &str = "+00:00";
+
+#[derive(Debug)]
+pub struct DuckDb;
+
+impl ExprPlanner for DuckDb {
+    fn plan_binary_op(&self, raw: RawBinaryExpr, schema: &DFSchema) -> Result<PlannerResult<RawBinaryExpr>> {
+        use BinaryOperator::*;
+        if !matches!(raw.op, Plus | Minus | Multiply | Divide | DuckIntegerDivide | Modulo | Custom(_)) {
+            return Ok(PlannerResult::Original(raw));
+        }
+        // The planner reports an unknown column itself, later.
+        let [one, other] = [&raw.left, &raw.right].map(|side| side.get_type(schema).unwrap_or(DataType::Null));
+        let both = |test: fn(&DataType) -> bool| [&one, &other].iter().all(|ty| test(ty) || ty.is_null());
+        let is_whole = |ty: &DataType| ty.is_integer() || matches!(ty, DataType::Decimal128(_, 0));
+        let RawBinaryExpr { op, left, right } = raw;
+        Ok(PlannerResult::Planned(match op {
+            Custom(name) if name.starts_with('#') => by_type(&name, left, &one, right),
+            Plus | Minus | Multiply if one.is_integer() && other.is_integer() => {
+                let ty = BinaryTypeCoercer::new(&one, &Operator::Plus, &other).get_result_type()?;
+                let kernel = match op {
+                    Plus => Kernel::Add,
+                    Minus => Kernel::Subtract,
+                    _ => Kernel::Multiply,
+                };
+                kernel.call(vec![cast(left, ty.clone()), cast(right, ty)])
+            }
+            DuckIntegerDivide if both(is_whole) => {
+                cast(left, DataType::Int64) / nullif(cast(right, DataType::Int64), lit(0i64))
+            }
+            Modulo if both(is_whole) => left % nullif(right, lit(0i64)),
+            Divide | DuckIntegerDivide if both(DataType::is_numeric) => {
+                let is_narrow =
+                    [&one, &other].contains(&&DataType::Float32) && ![&one, &other].contains(&&DataType::Float64);
+                let ty = if is_narrow { DataType::Float32 } else { DataType::Float64 };
+                Kernel::Divide.call(vec![cast(left, ty.clone()), cast(right, ty)])
+            }
+            op => return Ok(PlannerResult::Original(RawBinaryExpr { op, left, right })),
+        }))
+    }
+}
+
+/// A function of `macros` that depends on `ty`, which is that of `value`.
+fn by_type(name: &str, value: Expr, ty: &DataType, other: Expr) -> Expr {
+    let micros = |value| cast(value, DataType::Timestamp(TimeUnit::Microsecond, None));
+    let strftime = |time, format| time::to_char(micros(time), string::replace(format, lit("%f"), lit("%6f")));
+    match (name, ty) {
+        ("#summand", DataType::Int64 | DataType::UInt64) => Kernel::Widen.call(vec![value]),
+        ("#summand", DataType::Boolean) => cast(value, DataType::Int32),
+        ("#real", _) if ty.is_integer() || ty.is_decimal() => cast(value, DataType::Float64),
+        // DuckDB rounds a literal such as 2.5 as the decimal that it is there, away from zero.
+        ("#rounded", _) if ty.is_decimal() || ty.is_floating() && value.as_literal().is_some() => round(vec![value]),
+        ("#rounded", _) if ty.is_floating() => Kernel::RoundToEven.call(vec![cast(value, DataType::Float64)]),
+        ("#typeof", _) => lit(ScalarValue::Utf8View(Some(type_name(ty)))),
+        ("#length", DataType::List(_)) => cast(array_length(value), DataType::Int64),
+        ("#length", _) => cast(character_length(value), DataType::Int64),
+        ("#contains", DataType::List(_)) => array_has(value, other),
+        ("#contains", _) => string::contains(value, other),
+        ("#epoch_ms", _) if ty.is_integer() => micros(time::to_timestamp_millis(vec![value])),
+        ("#epoch_ms", _) => cast(cast(value, DataType::Timestamp(TimeUnit::Millisecond, None)), DataType::Int64),
+        ("#strftime", _) if ty.is_temporal() => strftime(value, other),
+        ("#strftime", _) => strftime(other, value),
+        _ => value,
+    }
+}
+
+impl TypePlanner for DuckDb {
+    fn plan_type_field(&self, ty: &ast::DataType) -> Result<Option<FieldRef>> {
+        use ast::DataType::*;
+        let planned = match ty {
+            Timestamp(None, TimezoneInfo::Tz | TimezoneInfo::WithTimeZone) => {
+                DataType::Timestamp(TimeUnit::Microsecond, Some(UTC.into()))
+            }
+            Timestamp(None, _) | Datetime(None) => DataType::Timestamp(TimeUnit::Microsecond, None),
+            Decimal(ExactNumberInfo::None) | Numeric(ExactNumberInfo::None) => DataType::Decimal128(18, 3),
+            HugeInt | UHugeInt => DataType::Decimal128(38, 0),
+            UBigInt => DataType::UInt64,
+            USmallInt => DataType::UInt16,
+            UTinyInt => DataType::UInt8,
+            Blob(None) => DataType::BinaryView,
+            Uuid | JSON => DataType::Utf8View,
+            Custom(name, _) if name.to_string().eq_ignore_ascii_case("uinteger") => DataType::UInt32,
+            _ => return Ok(None),
+        };
+        Ok(Some(Field::new("", planned, true).into()))
+    }
+}

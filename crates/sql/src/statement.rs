@@ -1,0 +1,110 @@
+//! From text to a query whose sources are known.
+
+use crate::sources::{Source, Sources};
+use crate::{macros, names, outcome, parameters};
+use datafusion::sql::sqlparser::ast::{self, VisitMut};
+use datafusion::sql::sqlparser::dialect::DuckDbDialect;
+use datafusion::sql::sqlparser::keywords::Keyword;
+use datafusion::sql::sqlparser::parser::{Parser, ParserError};
+use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
+use weir_types::{Error, Result, bail, error};
+
+/// It bounds the depth of the tree, and so the stack that walking and dropping it take.
+const MAX_WORDS_AND_SIGNS: usize = 20_000;
+const MAX_TEXT_BYTES: usize = 16 << 20;
+const MAX_NESTING: usize = 200;
+
+pub struct Statement {
+    pub wanted: Wanted,
+    pub sources: Vec<Source>,
+    /// Each source is named by its position.
+    pub(crate) query: Box<ast::Query>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Wanted {
+    Rows,
+    /// `DESCRIBE`
+    Columns,
+    /// `EXPLAIN`
+    Plan,
+}
+
+impl Statement {
+    /// `parameters` is an array for `?` and `$1`, an object for `$name`, or null.
+    pub fn parse(text: &str, parameters: &serde_json::Value, has_keys: bool) -> Result<Self> {
+        let mut tokens = tokens_of(text)?;
+        parameters::number(&mut tokens);
+        let wanted = take_prefix(&mut tokens)?;
+        let parser = Parser::new(&DuckDbDialect).with_recursion_limit(MAX_NESTING);
+        let mut statements = parser.with_tokens_with_locations(tokens).parse_statements().map_err(syntax_error)?;
+        let mut query = match statements.pop() {
+            None => bail!(Query, "the request has no statement"),
+            Some(_) if !statements.is_empty() => bail!(Query, "a request takes one statement, and this has several"),
+            Some(ast::Statement::Query(query)) => query,
+            Some(_) => return Err(read_only()),
+        };
+        parameters::bind(&mut query, parameters)?;
+        let mut sources = Sources::default();
+        outcome(query.visit(&mut sources))?;
+        names::name_results(&mut query);
+        macros::expand(&mut query, has_keys)?;
+        Ok(Self { wanted, sources: sources.found, query })
+    }
+}
+
+pub(crate) fn read_only() -> Error {
+    error!(Unsupported, "this SQL is read-only: it has SELECT, DESCRIBE, EXPLAIN and SHOW TABLES; make changes in YQL")
+}
+
+fn tokens_of(text: &str) -> Result<Vec<TokenWithSpan>> {
+    if text.len() > MAX_TEXT_BYTES {
+        bail!(Query, "a statement may have at most {} MiB", MAX_TEXT_BYTES >> 20);
+    }
+    let tokens = Tokenizer::new(&DuckDbDialect, text).tokenize_with_location();
+    let mut tokens = tokens.map_err(|cause| error!(Query, "syntax error: {cause}"))?;
+    tokens.retain(|own| !matches!(own.token, Token::Whitespace(_)));
+    let is_data = |token: &Token| {
+        matches!(token, Token::Comma | Token::Number(..) | Token::SingleQuotedString(_) | Token::Placeholder(_))
+    };
+    if tokens.iter().filter(|own| !is_data(&own.token)).count() > MAX_WORDS_AND_SIGNS {
+        bail!(Query, "a statement may have at most {MAX_WORDS_AND_SIGNS} words and signs, besides its values");
+    }
+    Ok(tokens)
+}
+
+/// Leaves a query. DuckDB describes a table, a file or a query, where the parser knows only of tables.
+fn take_prefix(tokens: &mut Vec<TokenWithSpan>) -> Result<Wanted> {
+    let keyword = |at: usize| match tokens.get(at).map(|own| &own.token) {
+        Some(Token::Word(word)) if word.quote_style.is_none() => word.keyword,
+        Some(Token::LParen) => Keyword::SELECT,
+        _ => Keyword::NoKeyword,
+    };
+    let (wanted, words, replacement) = match (keyword(0), keyword(1)) {
+        (Keyword::SHOW, Keyword::TABLES) => {
+            (Wanted::Rows, 2, "SELECT table_name AS name FROM information_schema.tables ORDER BY name")
+        }
+        (Keyword::EXPLAIN, Keyword::ANALYZE) => {
+            bail!(Unsupported, "EXPLAIN ANALYZE is not supported; INFO has the timings")
+        }
+        (Keyword::EXPLAIN, _) => (Wanted::Plan, 1, ""),
+        (Keyword::DESCRIBE | Keyword::DESC, Keyword::SELECT | Keyword::WITH | Keyword::FROM | Keyword::VALUES) => {
+            (Wanted::Columns, 1, "")
+        }
+        (Keyword::DESCRIBE | Keyword::DESC, Keyword::TABLE) => (Wanted::Columns, 2, "SELECT * FROM"),
+        (Keyword::DESCRIBE | Keyword::DESC, _) => (Wanted::Columns, 1, "SELECT * FROM"),
+        (Keyword::COPY | Keyword::CREATE | Keyword::SET | Keyword::PRAGMA | Keyword::INSTALL | Keyword::ATTACH, _) => {
+            return Err(read_only());
+        }
+        _ => return Ok(Wanted::Rows),
+    };
+    tokens.splice(..words, tokens_of(replacement)?);
+    Ok(wanted)
+}
+
+pub(crate) fn syntax_error(error: ParserError) -> Error {
+    match error {
+        ParserError::RecursionLimitExceeded => error!(Query, "the statement nests more than {MAX_NESTING} levels deep"),
+        ParserError::ParserError(cause) | ParserError::TokenizerError(cause) => error!(Query, "syntax error: {cause}"),
+    }
+}
