@@ -27,6 +27,9 @@ pub struct Dump {
     /// Write each table's rows in key order
     #[arg(long, conflicts_with = "scheme_only")]
     ordered: bool,
+    /// Add users and groups, with the hashes of their passwords
+    #[arg(long)]
+    with_users: bool,
     /// A dump is always one snapshot of the database, which satisfies both
     #[arg(long, value_name = "LEVEL", value_parser = ["database", "table"])]
     consistency_level: Option<String>,
@@ -54,6 +57,12 @@ pub struct Restore {
     /// With 0, leave out secondary indexes
     #[arg(long, value_name = "0|1", default_value = "1", action = ArgAction::Set, value_parser = BoolishValueParser::new())]
     restore_indexes: bool,
+    /// Whether to restore owners and permissions
+    #[arg(long, value_name = "BOOL", default_value = "true", action = ArgAction::Set, value_parser = BoolishValueParser::new())]
+    restore_acl: bool,
+    /// Create the dump's users and groups, where they are missing
+    #[arg(long)]
+    with_users: bool,
     /// Check every file of the dump, and that it fits the database, and change nothing
     #[arg(long)]
     dry_run: bool,
@@ -72,8 +81,6 @@ pub struct Restore {
 /// These shape the requests of YDB's restore. Weir sends none, so the manual says that they have no meaning.
 #[derive(clap::Args)]
 struct RequestFlags {
-    #[arg(long, hide = true, value_parser = BoolishValueParser::new())]
-    restore_acl: Option<bool>,
     #[arg(long, hide = true)]
     import_data: bool,
     #[arg(long, hide = true)]
@@ -98,8 +105,13 @@ impl Dump {
         let now = humantime::format_rfc3339_seconds(SystemTime::now()).to_string().replace(['-', ':', 'Z'], "");
         let directory = self.output.unwrap_or_else(|| format!("backup_{now}").into());
         let done = format!("Dumped into {}", directory.display());
-        let options =
-            DumpOptions { path: self.path, exclude: self.exclude, with_data: !self.scheme_only, ordered: self.ordered };
+        let options = DumpOptions {
+            path: self.path,
+            exclude: self.exclude,
+            with_data: !self.scheme_only,
+            ordered: self.ordered,
+            with_users: self.with_users,
+        };
         run(database, ExportCommand::Dump { options, directory: directory.into() }, &done)
     }
 }
@@ -114,6 +126,8 @@ impl Restore {
             dry_run: self.dry_run,
             replace: self.replace,
             verify_existence: self.verify_existence,
+            with_permissions: self.restore_acl,
+            with_users: self.with_users,
         };
         let done = if self.dry_run { "Would restore" } else { "Restored" };
         run(database, ExportCommand::Restore { options, directory: self.input.into() }, done)

@@ -4,6 +4,7 @@
 //! `data` reads and writes the files. A dump takes its name only when it is whole and synced, and every byte that a
 //! restore uses is checked first.
 
+mod access;
 mod data;
 mod manifest;
 mod restore;
@@ -32,6 +33,8 @@ pub struct DumpOptions {
     /// Rows, messages, offsets and counters.
     pub with_data: bool,
     pub ordered: bool,
+    /// And groups. The hashes of passwords come with them.
+    pub with_users: bool,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -45,6 +48,8 @@ pub struct RestoreOptions {
     /// Without it, a table that exists keeps its definition and has its rows replaced by key.
     pub replace: bool,
     pub verify_existence: bool,
+    pub with_permissions: bool,
+    pub with_users: bool,
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]

@@ -13,7 +13,8 @@ use std::time::Duration;
 use weir_types::{Result, bail, error};
 
 pub const NAME: &str = "manifest.json";
-const VERSION: u32 = 1;
+/// Version 2 adds permissions and roles. A dump with neither is written as version 1.
+const VERSION: u32 = 2;
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -25,6 +26,38 @@ pub struct Manifest {
     pub views: Vec<View>,
     pub topics: Vec<Topic>,
     pub transfers: Vec<Transfer>,
+    /// By path.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub permissions: BTreeMap<String, Permissions>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub roles: Vec<Role>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Permissions {
+    pub owner: Option<String>,
+    /// YDB's names of rights, by user or group.
+    pub granted: BTreeMap<String, Vec<String>>,
+    pub inherits: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Role {
+    pub name: String,
+    pub groups: Vec<String>,
+    /// `None` for a group.
+    pub login: Option<Login>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Login {
+    pub allowed: bool,
+    pub password_hash: Option<String>,
+    /// In PEM, by id.
+    pub public_keys: BTreeMap<String, String>,
 }
 
 /// One Parquet file of one row group.
@@ -205,7 +238,8 @@ impl Manifest {
     pub fn to_json(&self) -> Result<String> {
         let contents = serde_json::to_string_pretty(self).map_err(|error| error!(Internal, "{error}"))?;
         let crc32 = crc32fast::hash(contents.as_bytes());
-        Ok(format!("{{\"weir_dump\": {VERSION}, \"crc32\": {crc32}, \"contents\": {contents}}}\n"))
+        let version = if self.permissions.is_empty() && self.roles.is_empty() { 1 } else { VERSION };
+        Ok(format!("{{\"weir_dump\": {version}, \"crc32\": {crc32}, \"contents\": {contents}}}\n"))
     }
 
     pub fn from_json(json: &[u8]) -> Result<Self> {
@@ -239,6 +273,12 @@ impl Manifest {
             .chain(self.views.iter().map(|view| &view.path))
             .chain(self.topics.iter().map(|topic| &topic.path))
             .chain(self.tables.iter().map(|table| &table.path))
+    }
+
+    /// Every path but the root's own.
+    pub fn paths(&self) -> impl Iterator<Item = &String> {
+        let feeds = self.tables.iter().flat_map(|table| &table.changefeeds).map(|feed| &feed.topic.path);
+        self.directories.iter().chain(self.objects()).chain(feeds)
     }
 
     pub fn summary(&self, with_data: bool, notes: Vec<String>) -> crate::DumpSummary {

@@ -2,7 +2,7 @@
 
 use crate::data::Source;
 use crate::manifest::{self, Manifest};
-use crate::{Context, DumpSummary, RestoreOptions, joined, relative, tables, topics, view_tables};
+use crate::{Context, DumpSummary, RestoreOptions, access, joined, relative, tables, topics, view_tables};
 use std::collections::BTreeSet;
 use std::io::ErrorKind;
 use std::path::Path;
@@ -54,7 +54,17 @@ struct Restore<'a> {
 impl Restore<'_> {
     fn run(mut self) -> Result<DumpSummary> {
         let (manifest, options) = (self.manifest, self.options);
+        self.transaction.require_visible(&self.root)?;
+        if options.with_users && manifest.roles.is_empty() {
+            bail!(BadRequest, "the dump holds no users; `tools dump --with-users` makes one that does");
+        } else if options.with_users {
+            self.transaction.require_administrator("restore users")?;
+        } else if !manifest.roles.is_empty() {
+            self.notes.push("The dump holds users and groups; --with-users restores them.".into());
+        }
         self.make_room()?;
+        let placed = manifest.permissions.keys().map(|path| self.placed(path));
+        let old: BTreeSet<_> = placed.filter(|path| self.transaction.permissions(path).is_ok()).collect();
         for path in [&String::new()].into_iter().chain(&manifest.directories) {
             self.transaction.create_directory(&self.placed(path))?;
         }
@@ -90,6 +100,23 @@ impl Restore<'_> {
         }
         for saved in &manifest.transfers {
             topics::create_transfer(&mut self.transaction, saved, &self.root, options.with_data)?;
+        }
+        if options.with_users {
+            access::restore_roles(&mut self.transaction, &manifest.roles, &mut self.notes)?;
+        }
+        if options.with_permissions {
+            // A changefeed of a table that was there already is not restored.
+            let exists = |path: &String| self.transaction.permissions(path).is_ok();
+            let placed = manifest.permissions.keys().map(|path| self.placed(path));
+            let new: BTreeSet<_> = placed.filter(|path| !old.contains(path) && exists(path)).collect();
+            let is_new = |path: &str| new.contains(path);
+            access::restore_permissions(
+                &mut self.transaction,
+                (manifest, &self.root),
+                options,
+                is_new,
+                &mut self.notes,
+            )?;
         }
         self.source.context.check_cancel()?;
         if !options.dry_run {

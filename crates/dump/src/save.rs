@@ -2,7 +2,7 @@
 
 use crate::data::Saver;
 use crate::manifest::{self, Manifest};
-use crate::{Context, DumpOptions, DumpSummary, joined, relative, tables, topics, view_tables};
+use crate::{Context, DumpOptions, DumpSummary, access, joined, relative, tables, topics, view_tables};
 use regex::RegexSet;
 use std::sync::Arc;
 use weir_export::Staging;
@@ -19,6 +19,8 @@ pub fn dump(
 ) -> Result<DumpSummary> {
     let path = normalize_path("", &options.path)?;
     let exclude = RegexSet::new(&options.exclude).map_err(|cause| error!(BadRequest, "--exclude: {cause}"))?;
+    transaction.require_visible(&path)?;
+    let roles = if options.with_users { access::save_roles(&transaction)? } else { Vec::new() };
     let (root, entries) = match transaction.list(&path) {
         Some(entries) => (&*path, entries),
         None if transaction.table(&path).is_some_and(|table| transaction.is_physical(table.id)) => {
@@ -35,12 +37,19 @@ pub fn dump(
         transaction,
         options,
         exclude,
-        manifest: Manifest { root: root.into(), ..Manifest::default() },
+        manifest: Manifest { root: root.into(), roles, ..Manifest::default() },
         transfers: Vec::new(),
         notes: Vec::new(),
     };
     walk.visit(root, entries)?;
     walk.add_transfers()?;
+    // The database's own permissions say who may connect, and so go with the users.
+    let own = (root == path && (!root.is_empty() || options.with_users)).then(String::new);
+    walk.manifest.permissions = access::save_permissions(&walk.transaction, root, walk.manifest.paths().chain(&own))?;
+    let has_users = walk.transaction.accounts().roles().any(|role| role.login.is_some());
+    if path.is_empty() && has_users && !options.with_users && walk.transaction.is_administrator() {
+        walk.notes.push("Users and groups are left out; --with-users adds them.".into());
+    }
     let (manifest, notes, durability) = (walk.manifest, walk.notes, walk.transaction.durability());
     let file = staging.create(manifest::NAME)?;
     file.write_at(0, manifest.to_json()?.as_bytes()).map_err(|error| staging.cannot_write(error))?;

@@ -8,12 +8,13 @@ use arrow::array::{AsArray, RecordBatch};
 use parking_lot::RwLock;
 use serde::{Deserialize, Serialize};
 use std::num::NonZeroUsize;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use weir_formats::{Context, Input, Progress, ReadOptions, Rejected, Sink, Summary, Target};
 use weir_store::{KeyRange, Loader, Table, Transaction, WriteMode};
 use weir_types::access::Rights;
 use weir_types::view_table::{DEFAULT_PARTITION, PARTITION_COLUMN};
-use weir_types::{ErrorKind, Result, bail, error};
+use weir_types::{Column, ErrorKind, Result, YqlType, bail, error};
 use weir_yql::normalize_path;
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -69,7 +70,8 @@ impl Session<'_> {
         let context = self.read_context(&share, observer.progress());
         let read = match &options.create {
             Some(key) => {
-                import.make_room(&mut self.begin())?;
+                // Whatever would refuse the table is heard before any input is read.
+                import.create(&mut self.begin(), &[Column::new("trial", YqlType::Bool)], &[])?;
                 weir_formats::read_inferring(inputs, &options.read, key, context, &import)
             }
             None => weir_formats::read(inputs, &options.read, &import.start_on_existing()?, context, &import),
@@ -170,11 +172,11 @@ impl Import<'_> {
         Ok(Target { columns, required, defaulted })
     }
 
-    /// Frees the path for a new table.
-    fn make_room(&self, transaction: &mut Transaction) -> Result<()> {
+    fn create(&self, transaction: &mut Transaction, columns: &[Column], key: &[usize]) -> Result<Arc<Table>> {
+        let spec = catalog::plain_spec(&self.path, columns, key);
         match transaction.table(&self.path) {
-            None => Ok(()),
-            Some(table) if self.options.overwrite => transaction.drop_table(table.id),
+            None => transaction.create_table(&spec),
+            Some(table) if self.options.overwrite => transaction.replace_table(&table, &spec),
             Some(_) => bail!(
                 Scheme,
                 "table `{}` already exists; leave out --create to add rows to it, or add --overwrite to replace it",
@@ -212,8 +214,7 @@ impl Sink for Import<'_> {
             self.observer.forget_rejected()?;
         }
         let mut transaction = self.session.begin();
-        self.make_room(&mut transaction)?;
-        let table = transaction.create_table(&catalog::plain_spec(&self.path, &target.columns, &target.required))?;
+        let table = self.create(&mut transaction, &target.columns, &target.required)?;
         let loader = transaction.loader(table.id, WriteMode::Upsert)?;
         *self.load.write() =
             Some(Load { loader, width: target.columns.len(), rows: 0.into(), creating: Some(transaction) });

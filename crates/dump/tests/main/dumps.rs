@@ -17,7 +17,7 @@ fn with_context<T>(store: &Store, threads: usize, work: impl FnOnce(Context) -> 
 }
 
 fn whole() -> DumpOptions {
-    DumpOptions { path: ".".into(), exclude: Vec::new(), with_data: true, ordered: false }
+    DumpOptions { path: ".".into(), exclude: Vec::new(), with_data: true, ordered: false, with_users: false }
 }
 
 fn plain() -> RestoreOptions {
@@ -28,6 +28,8 @@ fn plain() -> RestoreOptions {
         dry_run: false,
         replace: false,
         verify_existence: false,
+        with_permissions: true,
+        with_users: false,
     }
 }
 

@@ -28,7 +28,7 @@ impl Transaction {
         {
             self.require_administrator("manage users and groups")?;
         }
-        self.depends_on_accounts = true;
+        self.account_reads.everything = true;
         let mut accounts = Accounts::clone(&self.accounts);
         match (action, found) {
             (RoleAction::Create, _) => accounts.create(*kind, name)?,
@@ -98,7 +98,7 @@ impl Transaction {
             }
         }
         acl.granted.retain(|_, rights| !rights.is_empty());
-        self.depends_on_accounts = true;
+        self.account_reads.paths.push(path.into());
         Arc::make_mut(&mut self.accounts).set_acl(path.into(), Some(acl.into()));
         Ok(())
     }

@@ -4,7 +4,7 @@
 //! its [`Pass`], so that work which is already running can be ended when a right goes.
 
 use super::{Accounts, Acl, Principal, ancestors};
-use crate::catalog::TableId;
+use crate::catalog::{Table, TableId, TableSpec};
 use crate::paths::Node;
 use crate::state::State;
 use crate::transaction::Transaction;
@@ -25,6 +25,28 @@ pub struct Pass {
 /// The answer to a check, for a reader that may never need it.
 #[derive(Clone)]
 pub(crate) struct Permit(Option<Arc<(Pass, Result<()>)>>);
+
+/// What a transaction's changes to users and permissions were worked out from.
+#[derive(Default)]
+pub(crate) struct AccountReads {
+    pub everything: bool,
+    /// For these, the roles and the permissions on, above and below them.
+    pub paths: Vec<String>,
+}
+
+impl AccountReads {
+    pub fn validate(&self, snapshot: &Accounts, latest: &Accounts) -> Result<()> {
+        let is_same = |path: &String| {
+            snapshot.roles.ptr_eq(&latest.roles)
+                && ancestors(path).all(|path| snapshot.acls.get(path) == latest.acls.get(path))
+                && snapshot.acls_below(path).eq(latest.acls_below(path))
+        };
+        if self.everything || !self.paths.iter().all(is_same) {
+            bail!(Aborted, "users or permissions were changed while this transaction used them; retry");
+        }
+        Ok(())
+    }
+}
 
 impl Pass {
     pub fn new(principal: Principal) -> Self {
@@ -194,9 +216,21 @@ impl Transaction {
     }
 
     pub(crate) fn move_permissions(&mut self, from: &str, to: &str) {
-        self.depends_on_accounts = true;
+        self.account_reads.paths.push(from.into());
         for (rest, acl) in Accounts::take_acls(&mut self.accounts, from) {
             Arc::make_mut(&mut self.accounts).set_acl(format!("{to}{rest}"), Some(acl));
         }
+    }
+
+    /// Puts a new, empty table in the place of one, with the same owner and permissions.
+    pub fn replace_table(&mut self, old: &Table, spec: &TableSpec) -> Result<Arc<Table>> {
+        let acl = self.accounts.acls.get(&old.path).map(|acl| Acl::clone(acl));
+        self.drop_table(old.id)?;
+        let table = self.create_table(spec)?;
+        self.account_reads.paths.push(old.path.clone());
+        if acl.is_some() || self.accounts.acls.contains_key(&table.path) {
+            Arc::make_mut(&mut self.accounts).set_acl(table.path.clone(), acl.map(Arc::new));
+        }
+        Ok(table)
     }
 }

@@ -7,7 +7,7 @@ mod changes;
 mod guard;
 
 pub use guard::Pass;
-pub(crate) use guard::Permit;
+pub(crate) use guard::{AccountReads, Permit};
 
 use crate::maps::differences;
 use crate::state::Change;

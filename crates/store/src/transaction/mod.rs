@@ -10,7 +10,7 @@ mod writes;
 
 pub use reads::Found;
 
-use crate::accounts::{Accounts, Pass};
+use crate::accounts::{AccountReads, Accounts, Pass};
 use crate::cancel::Cancel;
 use crate::catalog::{Table, TableId};
 use crate::commit::Durability;
@@ -38,8 +38,7 @@ pub struct Transaction {
     pub(crate) topics: TopicDraft,
     pub(crate) views: Views,
     pub(crate) accounts: Arc<Accounts>,
-    /// Whether it must abort if another changes users or permissions first.
-    pub(crate) depends_on_accounts: bool,
+    pub(crate) account_reads: AccountReads,
     pub(crate) pass: Pass,
     pub(crate) cancel: Cancel,
     pub(crate) path_reads: Mutex<PathReads>,
@@ -57,7 +56,7 @@ impl Transaction {
             shared,
             views: snapshot.views.clone(),
             accounts: snapshot.accounts.clone(),
-            depends_on_accounts: false,
+            account_reads: AccountReads::default(),
             pass,
             snapshot,
             paths,
@@ -99,9 +98,7 @@ impl Transaction {
         if self.drafts.is_empty() && links.is_empty() && self.topics.changes.is_empty() {
             return Ok(read);
         }
-        let Self {
-            shared, snapshot, topics, dropped, mut drafts, reads, path_reads, pass, depends_on_accounts, ..
-        } = self;
+        let Self { shared, snapshot, topics, dropped, mut drafts, reads, path_reads, pass, account_reads, .. } = self;
         if drafts.values().any(Draft::adds_to_memtable) {
             shared.make_room()?;
         }
@@ -126,9 +123,7 @@ impl Transaction {
         let validate = |latest: &State| {
             if !Arc::ptr_eq(&snapshot.accounts, &latest.accounts) {
                 pass.check(latest)?;
-                if depends_on_accounts {
-                    bail!(Aborted, "users or permissions were changed while this transaction used them; retry");
-                }
+                account_reads.validate(&snapshot.accounts, &latest.accounts)?;
             }
             path_reads.validate(&snapshot, latest).and_then(|()| shared.committer.validate(&snapshot, latest, &reads))
         };

@@ -1,5 +1,6 @@
 //! Tests of the store, through its public interface.
 
+mod accounts;
 mod alter;
 mod catalog;
 mod changefeeds;
