@@ -4,27 +4,41 @@
 
 use crate::{Column, Error, YqlType, error};
 use serde::{Deserialize, Serialize};
+use std::borrow::Cow;
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 pub const MAX_MESSAGE_BYTES: usize = 128 << 20;
 pub const MAX_PARTITIONS: u32 = 10_000;
 
-/// How messages are compressed in the store. A reader gets them as they were written.
+/// How messages are compressed. Weir undoes gzip and zstd for its readers, and leaves the others to them.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Codec {
     #[default]
     Raw,
     Gzip,
     Zstd,
+    Lzop,
+    /// One of [`Self::CUSTOM`].
+    Custom(u16),
 }
 
 impl Codec {
-    pub fn name(self) -> &'static str {
+    pub const CUSTOM: RangeInclusive<u16> = 10_000..=19_999;
+
+    pub fn name(self) -> Cow<'static, str> {
         match self {
-            Self::Raw => "raw",
-            Self::Gzip => "gzip",
-            Self::Zstd => "zstd",
+            Self::Raw => "raw".into(),
+            Self::Gzip => "gzip".into(),
+            Self::Zstd => "zstd".into(),
+            Self::Lzop => "lzop".into(),
+            Self::Custom(number) => number.to_string().into(),
         }
+    }
+
+    /// Whether only the applications that use it can undo it.
+    pub fn is_opaque(self) -> bool {
+        matches!(self, Self::Lzop | Self::Custom(_))
     }
 }
 
@@ -32,9 +46,11 @@ impl std::str::FromStr for Codec {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self, Error> {
-        let named =
-            [Self::Raw, Self::Gzip, Self::Zstd].into_iter().find(|it| it.name().eq_ignore_ascii_case(text.trim()));
-        named.ok_or_else(|| error!(BadRequest, "unknown codec {text:?}; use raw, gzip or zstd"))
+        let custom = text.trim().parse().ok().filter(|number| Self::CUSTOM.contains(number)).map(Self::Custom);
+        let mut named = [Self::Raw, Self::Gzip, Self::Zstd, Self::Lzop].into_iter();
+        custom
+            .or_else(|| named.find(|it| it.name().eq_ignore_ascii_case(text.trim())))
+            .ok_or_else(|| error!(BadRequest, "unknown codec {text:?}; use raw, gzip or zstd"))
     }
 }
 
@@ -56,6 +72,11 @@ pub enum TopicChange {
     AddConsumer(String, Vec<ConsumerChange>),
     AlterConsumer(String, Vec<ConsumerChange>),
     DropConsumer(String),
+}
+
+/// What the names of the recorded settings start with that are the attributes of a topic, or of one of its consumers.
+pub fn attribute_prefix(consumer: Option<&str>) -> String {
+    consumer.map_or("attribute.".into(), |name| format!("consumer[{name:?}].attribute."))
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

@@ -4,6 +4,7 @@ use crate::pretty::{boxed, moment, printable, printable_lines, size};
 use humantime::format_duration;
 use itertools::Itertools;
 use serde_json::{Value, json};
+use std::borrow::Cow;
 use weir_server::protocol::{ConsumerDescription, TopicDescription, TransferDescription, TransferState};
 use weir_types::topic::Codec;
 
@@ -12,7 +13,7 @@ fn lines<'a>(settings: impl IntoIterator<Item = (&'a str, Option<String>)>) -> S
     settings.into_iter().filter_map(|(name, value)| Some(printable(&format!("{name}: {}", value?)))).join("\n")
 }
 
-fn codec_names(codecs: &[Codec]) -> Vec<&'static str> {
+fn codec_names(codecs: &[Codec]) -> Vec<Cow<'static, str>> {
     let all = [Codec::Raw, Codec::Gzip, Codec::Zstd];
     if codecs.is_empty() { &all[..] } else { codecs }.iter().map(|codec| codec.name()).collect()
 }

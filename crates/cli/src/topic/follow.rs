@@ -68,9 +68,20 @@ fn resume(
         let cursor = Some(FileCursor { from: stored.replace(to.clone()), to });
         let input = InputName { name: path.display().to_string(), handle: None };
         let command = TopicCommand::Write { options: TopicWrite { cursor, ..options.clone() }, input };
-        database.run(&Command::Topic(command), &mut Lines(lines))?;
+        database.run(&Command::Topic(command), &mut Lines(lines)).map_err(|failure| with_place(failure, &tail))?;
         (pause, *retries) = (PAUSES.0, 0);
     }
+}
+
+/// The server counts messages from the start of what it was sent.
+fn with_place(mut failure: Failure, tail: &Tail) -> Failure {
+    if let Failure::Refused(error) = &mut failure
+        && let Some((number, cause)) = error.message.strip_prefix("message ").and_then(|rest| rest.split_once(": "))
+        && let Some(place) = number.parse().ok().and_then(|number| tail.place_of(number).ok())
+    {
+        error.message = format!("{place}: {cause}");
+    }
+    failure
 }
 
 struct Lines(Vec<u8>);

@@ -45,6 +45,8 @@ pub struct Tail {
     live_end: Mark,
     finished: Vec<Mark>,
     since: i64,
+    /// Which of the open files the last lines came from, and where they started.
+    last_read: (usize, u64),
 }
 
 impl Tail {
@@ -61,7 +63,7 @@ impl Tail {
             }
         };
         let (path, live_end) = (path.into(), Mark::default());
-        let mut tail = Self { path, open: Vec::new(), live: None, changed: None, live_end, finished, since };
+        let mut tail = Self { path, open: Vec::new(), live: None, changed: None, live_end, finished, since, last_read: (0, 0) };
         tail.look_around(open.into_iter().map(|mark| (mark, None)).collect())?;
         Ok(tail)
     }
@@ -106,6 +108,7 @@ impl Tail {
             let (Ok(next), true) = (next, witness.fits(file)) else { return self.next() };
             (self.open[index].mark, self.since) = (next, oldest.unwrap_or(self.since));
             if !lines.is_empty() {
+                self.last_read = (index, start);
                 return Ok(Some(lines));
             } else if is_finished {
                 self.finished.extend(Some(self.open.remove(index).mark).filter(|mark| mark.position > 0));
@@ -114,6 +117,19 @@ impl Tail {
             }
         }
         Ok(None)
+    }
+
+    /// Names one of the lines that [`Self::next`] last gave, counted from 1, by its number in its file.
+    pub fn place_of(&self, line: u64) -> io::Result<String> {
+        let ((index, start), mut earlier, mut bytes) = (self.last_read, 0, vec![0; 1 << 20]);
+        let open = &self.open[index];
+        for at in (0..start).step_by(bytes.len()) {
+            let piece = &mut bytes[..(start - at).min(1 << 20) as usize];
+            open.file.read_exact_at(piece, at)?;
+            earlier += piece.iter().filter(|&&byte| byte == b'\n').count() as u64;
+        }
+        let part = if self.live == Some(open.mark.inode) { "" } else { "a rotated part of " };
+        Ok(format!("{part}{}, line {}", self.path.display(), earlier + line))
     }
 
     fn is_unread_live(&self, open: &Open) -> bool {

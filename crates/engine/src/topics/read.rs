@@ -1,14 +1,14 @@
 //! Reading a topic. A message is committed only after the sink has said that it is written out.
 
-use super::audience::Seat;
-use super::chosen_partitions;
+use super::audience::{Holder, Seat};
+use super::{check_consumer, chosen_partitions};
 use crate::Session;
 use crate::catalog::existing_topic;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 use weir_store::{Batch, Durability, Topic, TopicId, TopicReader};
-use weir_types::{ErrorKind, Result, bail, error};
+use weir_types::{ErrorKind, Result, error};
 use weir_yql::normalize_path;
 
 const READ_BYTES: usize = 4 << 20;
@@ -87,7 +87,7 @@ impl Session<'_> {
         let path = normalize_path("", &options.topic)?;
         let (topic, ends) = self.read_catalog(|transaction| {
             let topic = existing_topic(transaction, &path)?;
-            check_consumer(&topic, options)?;
+            options.check_consumer(&topic)?;
             let reader = transaction.topic_reader(topic.id)?;
             let end = |partition| Ok((partition, reader.statistics(partition)?.end_offset));
             Ok((topic.id, chosen_partitions(&topic, &options.partitions)?.into_iter().map(end).collect::<Result<_>>()?))
@@ -98,7 +98,7 @@ impl Session<'_> {
             options,
             sink,
             topic,
-            seat: self.engine.audiences.join(topic, group, options.partitions.clone()),
+            seat: self.engine.audiences.join(topic, group, options.partitions.clone(), Holder::new("weir topic read")),
             held: Vec::new(),
             places: BTreeMap::new(),
             ends: (options.end == ReadEnd::PresentEnd).then_some(ends),
@@ -112,13 +112,10 @@ impl Session<'_> {
     }
 }
 
-/// What a reader commits under a transfer's consumer would never become rows.
-fn check_consumer(topic: &Topic, options: &TopicRead) -> Result<()> {
-    let consumer = options.consumer.as_ref().map(|name| topic.consumer(name)).transpose()?;
-    if let Some(transfer) = consumer.and_then(|consumer| consumer.transfer.as_ref()).filter(|_| options.commits) {
-        bail!(BadRequest, "that consumer belongs to transfer `{transfer}`; read with --commit false, or add another");
+impl TopicRead {
+    fn check_consumer(&self, topic: &Topic) -> Result<()> {
+        check_consumer(topic, self.consumer.as_deref(), self.commits)
     }
-    Ok(())
 }
 
 impl Reading<'_> {
@@ -160,10 +157,12 @@ impl Reading<'_> {
     fn snapshot(&mut self) -> Result<TopicReader> {
         let dropped = || error!(Scheme, "topic `{}` was dropped during the read", self.options.topic);
         if self.unsent.is_empty() {
-            self.held = self.seat.claim(self.session.begin().topic_by_id(self.topic).ok_or_else(dropped)?.partitions);
+            self.held =
+                self.seat.claim(self.session.begin().topic_by_id(self.topic).ok_or_else(dropped)?.partitions, &[]);
         }
-        let reader = self.session.begin().topic_reader(self.topic).map_err(|_| dropped())?;
-        check_consumer(reader.topic(), self.options).map(|()| reader)
+        let transaction = self.session.begin();
+        self.options.check_consumer(&*transaction.topic_by_id(self.topic).ok_or_else(dropped)?)?;
+        transaction.topic_reader(self.topic)
     }
 
     /// Adds up to a read's worth of messages to those unsent.
@@ -183,6 +182,7 @@ impl Reading<'_> {
                 let batch = batch.slice(0..(batch.end_offset().min(end) - batch.offset) as usize);
                 (next, room) = (batch.end_offset(), room.saturating_sub(batch.messages.lines().len()));
                 self.taken += batch.messages.len() as u64;
+                self.seat.note_read(&batch);
                 self.unsent.push(batch);
             }
             self.places.entry(partition).and_modify(|place| place.next = next);
@@ -214,10 +214,15 @@ impl Reading<'_> {
             }
         };
         place.next = place.next.max(start);
+        let next = place.next;
         if expired > 0 {
             self.sink.note_expired(partition, expired)?;
+            // Or each later read would warn of the same messages.
+            if let Some(consumer) = consumer.as_ref().filter(|_| *commits) {
+                self.commit(consumer, partition, start)?;
+            }
         }
-        Ok(place.next)
+        Ok(next)
     }
 
     /// Whether each partition has been read that far, here or by another reader of the consumer.
@@ -259,7 +264,7 @@ impl Reading<'_> {
             return Ok(());
         }
         let mut transaction = self.session.begin();
-        transaction.topic_by_id(self.topic).map_or(Ok(()), |topic| check_consumer(&topic, self.options))?;
+        transaction.topic_by_id(self.topic).map_or(Ok(()), |topic| self.options.check_consumer(&topic))?;
         let moved = transaction.commit_offset(self.topic, consumer, partition, place.committed, offset);
         match moved.and_then(|()| transaction.commit()) {
             Ok(commit) => (place.committed, self.unsynced) = (offset, Some(commit)),

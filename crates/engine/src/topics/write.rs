@@ -8,9 +8,9 @@ use serde::{Deserialize, Serialize};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, SystemTime};
 use weir_formats::Input;
-use weir_store::{Append, CursorMove, Staged};
+use weir_store::{Append, CursorMove, Staged, Topic};
 use weir_types::topic::Codec;
-use weir_types::{Error, Result};
+use weir_types::{Error, Result, bail};
 use weir_yql::normalize_path;
 
 /// Larger pieces leave the processor's cache before they are written.
@@ -58,6 +58,9 @@ impl Session<'_> {
     /// Returns once every message is durable, with the number that were dropped as repeats.
     pub fn write_topic(&self, options: &TopicWrite, input: Input) -> Result<u64> {
         let (store, path) = (&self.engine.store, normalize_path("", &options.topic)?);
+        if options.codec.is_opaque() {
+            bail!(BadRequest, "only an SDK can write the codec {}; use raw, gzip or zstd", options.codec.name());
+        }
         let producer = options.producer.clone().unwrap_or_else(|| format!("{:06x}", rand::random::<u32>() >> 8));
         let (topic, partition) = self.read_catalog(|transaction| {
             let topic = existing_topic(transaction, &path)?;
@@ -88,15 +91,13 @@ impl Session<'_> {
                 messages = messages.with_attributes(vec![attributes.clone(); count])?;
             }
             if options.cursor.is_some() {
-                ending.clone()?;
+                ending.clone().map_err(|error| error.context(format!("message {}", count + 1)))?;
             }
             let staged = store.stage_messages(&topic, &messages.with_create_time(created), options.codec)?;
             Ok(Ready { staged, messages: count as u64, bytes, ending })
         };
         let finish = |ready: Ready| {
-            // The write speed may have been altered since the start.
-            let altered = self.begin().topic_by_id(topic.id);
-            self.sleep(self.engine.quotas.charge(altered.as_ref().unwrap_or(&topic), partition, ready.bytes))?;
+            self.wait_for_quota(&topic, partition, ready.bytes)?;
             let is_transient = options.producer.is_none();
             let append = Append {
                 producer: producer.clone(),
@@ -139,11 +140,14 @@ impl Session<'_> {
         })
     }
 
-    fn sleep(&self, time: Duration) -> Result<()> {
-        if time.is_zero() {
-            return Ok(());
+    /// Gives the time that it waited. The write speed may have been altered since `topic` was looked up.
+    pub(super) fn wait_for_quota(&self, topic: &Topic, partition: u32, bytes: usize) -> Result<Duration> {
+        let altered = self.begin().topic_by_id(topic.id);
+        let time = self.engine.quotas.charge(altered.as_deref().unwrap_or(topic), partition, bytes);
+        if !time.is_zero() {
+            self.engine.runtime.block_on(self.cancel.guard(async { tokio::time::sleep(time).await }))?;
         }
-        self.engine.runtime.block_on(self.cancel.guard(async { tokio::time::sleep(time).await }))
+        Ok(time)
     }
 }
 

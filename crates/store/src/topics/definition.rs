@@ -4,10 +4,11 @@ use crate::catalog::TableId;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
-use weir_types::topic::{ChangefeedMode, Codec, ConsumerChange, MAX_PARTITIONS, TopicChange};
+use weir_types::topic::{ChangefeedMode, Codec, ConsumerChange, MAX_PARTITIONS, TopicChange, attribute_prefix};
 use weir_types::{Result, bail, error};
 
 const DEFAULT_RETENTION: Duration = Duration::from_secs(24 * 3600);
+const MAX_CHANGEFEED_RETENTION: Duration = Duration::from_secs(30 * 24 * 3600);
 const MAX_CONSUMERS: usize = 3000;
 const MAX_NAME_BYTES: usize = 255;
 
@@ -127,6 +128,9 @@ impl Topic {
             TopicChange::RetentionPeriod(Some(Duration::ZERO)) => {
                 bail!(BadRequest, "the retention period of `{}` must be longer than zero", self.path)
             }
+            TopicChange::RetentionPeriod(Some(period)) if self.feed.is_some() && *period > MAX_CHANGEFEED_RETENTION => {
+                bail!(BadRequest, "changefeed `{}` may keep its records for at most 30 days", self.path)
+            }
             TopicChange::RetentionPeriod(period) => self.retention_period = period.unwrap_or(DEFAULT_RETENTION),
             TopicChange::RetentionBytes(bytes) => self.retention_bytes = unless_zero(bytes),
             TopicChange::WriteBytesPerSecond(bytes) => self.write_bytes_per_second = unless_zero(bytes),
@@ -141,6 +145,8 @@ impl Topic {
                     bail!(Scheme, "transfer `{transfer}` reads with consumer `{name}`; drop the transfer first");
                 }
                 self.consumers.retain(|consumer| consumer.name != *name);
+                let prefix = attribute_prefix(Some(name));
+                self.settings.retain(|setting, _| !setting.starts_with(&prefix));
             }
         }
         Ok(())
@@ -186,7 +192,7 @@ impl Topic {
         position.ok_or_else(|| error!(Scheme, "topic `{}` has no consumer `{name}`", self.path))
     }
 
-    pub(crate) fn check_partition(&self, partition: u32) -> Result<()> {
+    pub fn check_partition(&self, partition: u32) -> Result<()> {
         if partition >= self.partitions {
             bail!(
                 BadRequest,
@@ -198,7 +204,7 @@ impl Topic {
         Ok(())
     }
 
-    pub(crate) fn check_codec(&self, codec: Codec) -> Result<()> {
+    pub fn check_codec(&self, codec: Codec) -> Result<()> {
         if !self.codecs.is_empty() && !self.codecs.contains(&codec) {
             let allowed = self.codecs.iter().map(|codec| codec.name()).collect::<Vec<_>>().join(" or ");
             bail!(BadRequest, "topic `{}` does not allow the codec {}; use {allowed}", self.path, codec.name());
@@ -208,7 +214,7 @@ impl Topic {
 
     /// For messages that the store writes itself.
     pub(crate) fn own_codec(&self) -> Codec {
-        self.codecs.first().copied().unwrap_or_default()
+        self.codecs.iter().copied().find(|codec| !codec.is_opaque()).unwrap_or_default()
     }
 
     pub(crate) fn check_unread(&self) -> Result<()> {

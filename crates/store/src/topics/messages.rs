@@ -8,6 +8,7 @@ use bytes::Bytes;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use std::borrow::Cow;
+use std::cell::RefCell;
 use std::io::{Read, Write};
 use std::ops::Range;
 use std::sync::Arc;
@@ -18,6 +19,11 @@ const CODECS: [Codec; 3] = [Codec::Raw, Codec::Gzip, Codec::Zstd];
 const ZSTD_LEVEL: i32 = 1;
 /// What an attribute costs in memory besides its name and value.
 const ATTRIBUTE_OVERHEAD_BYTES: usize = 64;
+
+thread_local! {
+    /// Making one costs far more than a short message does.
+    static ZSTD_CONTEXT: RefCell<zstd::zstd_safe::DCtx<'static>> = RefCell::default();
+}
 
 /// A message's metadata. No two names are the same.
 pub type Attributes = Vec<(String, Vec<u8>)>;
@@ -55,7 +61,8 @@ impl Messages {
         Self { data, starts: starts.into(), create_time: None, create_times: None, seq_nos: None, attributes: None }
     }
 
-    fn checked(data: Bytes, starts: Vec<u32>) -> Result<Self> {
+    /// `data` has each body followed by `\n`, and `starts` where each begins and where one more would.
+    pub fn from_parts(data: Bytes, starts: Vec<u32>) -> Result<Self> {
         if u32::try_from(data.len()).is_err() {
             bail!(BadRequest, "one write may hold at most 4 GB of messages; divide it");
         }
@@ -72,7 +79,7 @@ impl Messages {
             lines = [&lines[..], b"\n"].concat().into();
         }
         let starts = [0].into_iter().chain(memchr::memchr_iter(b'\n', &lines).map(|end| (end + 1) as u32)).collect();
-        Self::checked(lines, starts)
+        Self::from_parts(lines, starts)
     }
 
     pub fn from_bodies(bodies: impl IntoIterator<Item = impl AsRef<[u8]>>) -> Result<Self> {
@@ -85,7 +92,25 @@ impl Messages {
             data.push(b'\n');
             starts.push(data.len() as u32);
         }
-        Self::checked(data.into(), starts)
+        Self::from_parts(data.into(), starts)
+    }
+
+    /// Adds to `output` what one body holds that its writer compressed, if that is at most `most_bytes`.
+    pub fn inflate(codec: Codec, body: &[u8], most_bytes: usize, output: &mut Vec<u8>) -> Result<()> {
+        let most = most_bytes as u64 + 1;
+        let inflated = match codec {
+            Codec::Gzip => flate2::bufread::MultiGzDecoder::new(body).take(most).read_to_end(output),
+            Codec::Zstd => ZSTD_CONTEXT.with_borrow_mut(|context| {
+                _ = context.reset(zstd::zstd_safe::ResetDirective::SessionOnly);
+                zstd::Decoder::with_context(body, context).take(most).read_to_end(output)
+            }),
+            Codec::Raw | Codec::Lzop | Codec::Custom(_) => output.write(body),
+        };
+        let bytes = inflated.map_err(|cause| error!(BadRequest, "it is not valid {}: {cause}", codec.name()))?;
+        if bytes > most_bytes {
+            bail!(BadRequest, "it has more than the limit of {most_bytes} bytes, uncompressed");
+        }
+        Ok(())
     }
 
     /// Without a time of creation, a message has the time at which it was written.
@@ -225,12 +250,12 @@ impl Messages {
             seq_nos: self.seq_nos.as_deref().map(Cow::from),
             attributes: self.attributes.as_ref().map(|(all, first)| all[*first..][..self.len()].into()),
         };
-        let tag = vec![codec as u8];
+        let tag = vec![CODECS.iter().position(|&known| known == codec).unwrap_or(0) as u8];
         let mut head = postcard::to_extend(&header, tag.clone()).map_err(|error| error!(Internal, "{error}"))?;
         head.extend(self.starts[1..].iter().flat_map(|end| (end - self.starts[0]).to_le_bytes()));
         let fill = |output: &mut dyn Write| output.write_all(&head[1..]).and_then(|()| output.write_all(&self.lines()));
         let compressed = match codec {
-            Codec::Raw => return Ok([head.into(), self.lines()]),
+            Codec::Raw | Codec::Lzop | Codec::Custom(_) => return Ok([head.into(), self.lines()]),
             Codec::Gzip => {
                 let mut encoder = flate2::write::GzEncoder::new(tag, flate2::Compression::new(2));
                 fill(&mut encoder).and_then(|()| encoder.finish())
@@ -248,7 +273,7 @@ impl Messages {
         let (&tag, rest) = stored.split_first()?;
         let mut inflated = Vec::new();
         let plain = match CODECS.get(usize::from(tag))? {
-            Codec::Raw => stored.slice(1..),
+            Codec::Raw | Codec::Lzop | Codec::Custom(_) => stored.slice(1..),
             Codec::Gzip => {
                 flate2::bufread::GzDecoder::new(rest).read_to_end(&mut inflated).ok().map(|_| inflated)?.into()
             }

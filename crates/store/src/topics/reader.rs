@@ -128,6 +128,12 @@ impl TopicReader {
         self.seek(partition, 0, time)
     }
 
+    /// The size, before compression, of the retained blocks that have a message from `time` or later.
+    pub fn bytes_since(&self, partition: u32, time: i64) -> Result<u64> {
+        let newest_first = self.partition(partition)?.blocks.values().rev();
+        Ok(newest_first.take_while(|block| block.last_time >= time).map(|block| block.plain_bytes).sum())
+    }
+
     pub fn producer(&self, id: &str) -> Option<Producer> {
         self.state.producers.get(id).map(|producer| Producer::clone(producer))
     }
@@ -192,7 +198,7 @@ impl TopicReader {
     }
 
     /// When the message at `offset` was written, if there is one.
-    pub(crate) fn time_at(&self, index: u32, offset: u64) -> Result<Option<i64>> {
+    pub fn time_at(&self, index: u32, offset: u64) -> Result<Option<i64>> {
         let Some(block) = self.partition(index)?.blocks_from(offset).next() else { return Ok(None) };
         if block.offset == offset || block.first_time == block.last_time {
             return Ok(Some(block.first_time));

@@ -55,12 +55,23 @@ pub struct Written {
 }
 
 #[derive(Debug, Clone, Default)]
-pub struct Receipt(Arc<OnceLock<Written>>);
+pub struct Receipt(Arc<Slip>);
+
+#[derive(Debug, Default)]
+struct Slip {
+    written: OnceLock<Written>,
+    most_repeats: OnceLock<u64>,
+}
 
 impl Receipt {
     /// It is set, and means something, once the transaction has committed.
     pub fn written(&self) -> Option<Written> {
-        self.0.get().cloned()
+        self.0.written.get().cloned()
+    }
+
+    /// Makes the commit abort rather than drop more messages than this as repeats.
+    pub fn limit_repeats(&self, most: u64) {
+        _ = self.0.most_repeats.set(most);
     }
 }
 
@@ -391,7 +402,9 @@ impl Appended {
             Some(all) => (all.partition_point(|&seq_no| seq_no <= last) as u64, all.last().copied()),
             None => (last.saturating_sub(before).min(count), before.checked_add(count)),
         };
-        if count > 0 {
+        if receipt.0.most_repeats.get().is_some_and(|&most| repeats > most) {
+            bail!(Aborted, "another writer took producer `{id}` to number {last} while this transaction ran; retry");
+        } else if count > 0 {
             let spent = || error!(BadRequest, "the sequence numbers of producer `{id}` would pass {}", u64::MAX);
             producer.last_seq_no = last.max(reached.ok_or_else(spent)?);
         }
@@ -413,7 +426,7 @@ impl Appended {
             }
         }
         let offsets = start..partition.extent.end;
-        _ = receipt.0.set(Written { partition: index, offsets, repeats, last_seq_no: producer.last_seq_no });
+        _ = receipt.0.written.set(Written { partition: index, offsets, repeats, last_seq_no: producer.last_seq_no });
         if !is_transient {
             producers.insert(id, Arc::new(Producer { partition: index, last_write_time: time, ..producer }));
         }

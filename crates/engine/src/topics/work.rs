@@ -1,0 +1,122 @@
+//! The messages and offsets that commit with a transaction.
+//!
+//! They are gathered beside it, since they arrive on other streams while its queries run.
+
+use super::check_consumer;
+use super::lease::Ranges;
+use super::writer::{Acks, Part, TopicWriter};
+use crate::Session;
+use crate::catalog::existing_topic;
+use parking_lot::Mutex;
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+use weir_store::{Append, Staged, TopicId, Transaction};
+use weir_types::{Error, ErrorKind, Result, bail, error};
+use weir_yql::normalize_path;
+
+const GAP: &str = "the offsets in the transaction leave a gap";
+/// Small parts stay in memory until the commit.
+const MAX_BYTES: usize = 1 << 30;
+
+/// Clones share it.
+#[derive(Clone, Default)]
+pub struct TopicWork(Arc<Mutex<Gathered>>);
+
+#[derive(Default)]
+struct Gathered {
+    has_ended: bool,
+    bytes: usize,
+    /// Each with the count of its messages that were acknowledged as repeats.
+    appends: Vec<(TopicId, Append, Staged, u64)>,
+    last_seq_nos: BTreeMap<(TopicId, String), u64>,
+    /// By topic, consumer and partition.
+    offsets: BTreeMap<(TopicId, String, u32), Ranges>,
+}
+
+/// Whether a commit failed because its offsets did not go on from a consumer's.
+pub fn is_offset_gap(error: &Error) -> bool {
+    error.kind == ErrorKind::Aborted && [GAP, "was moved from offset"].iter().any(|words| error.message.contains(words))
+}
+
+impl TopicWork {
+    fn open(&self) -> Result<parking_lot::MutexGuard<'_, Gathered>> {
+        Some(self.0.lock()).filter(|own| !own.has_ended).ok_or_else(|| error!(Aborted, "the transaction has ended"))
+    }
+
+    /// Drops what was gathered, and refuses more.
+    pub fn close(&self) {
+        *self.0.lock() = Gathered { has_ended: true, ..Gathered::default() };
+    }
+}
+
+impl Session<'_> {
+    /// Gives with the acks the time spent waiting for the quota.
+    pub fn append_with(
+        &self,
+        work: &TopicWork,
+        writer: &TopicWriter,
+        parts: Vec<Part>,
+    ) -> Result<(Vec<Acks>, Duration)> {
+        let (topic, bytes) = (writer.topic.id, parts.iter().map(|part| part.bytes).sum());
+        let waited = self.wait_for_quota(&writer.topic, writer.partition, bytes)?;
+        let mut work = work.open()?;
+        work.bytes += bytes;
+        if work.bytes > MAX_BYTES {
+            bail!(BadRequest, "a transaction may write at most 1 GiB of messages");
+        }
+        let mut acks = Vec::new();
+        for Part { staged, seq_nos, .. } in parts {
+            // Numbers that another took after this writer had opened are a conflict, and not repeats.
+            let last = work.last_seq_nos.entry((topic, writer.producer.clone())).or_insert(writer.last_seq_no);
+            let repeats = if writer.producer.is_empty() { 0 } else { seq_nos.partition_point(|own| own <= last) };
+            *last = seq_nos.last().map_or(*last, |&own| own.max(*last));
+            if repeats < seq_nos.len() {
+                work.appends.push((topic, writer.append_for(&seq_nos), staged, repeats as u64));
+            }
+            acks.push(Acks { seq_nos, repeats, offset: None });
+        }
+        Ok((acks, waited))
+    }
+
+    /// At the commit, all the ranges of a partition must together go on from the consumer's offset.
+    pub fn commit_with(
+        &self,
+        work: &TopicWork,
+        path: &str,
+        consumer: &str,
+        partition: u32,
+        ranges: &[Range<u64>],
+    ) -> Result<()> {
+        let mut trial = self.begin();
+        let topic = existing_topic(&trial, &normalize_path("", path)?)?;
+        check_consumer(&topic, Some(consumer), true)?;
+        trial.commit_offset(topic.id, consumer, partition, 0, 0)?;
+        let mut work = work.open()?;
+        let all = work.offsets.entry((topic.id, consumer.into(), partition)).or_default();
+        ranges.iter().for_each(|range| all.insert(range.clone()));
+        Ok(())
+    }
+}
+
+impl TopicWork {
+    /// Moves all into the transaction, which is about to commit.
+    pub fn apply(&self, transaction: &mut Transaction) -> Result<()> {
+        let ended = Gathered { has_ended: true, ..Gathered::default() };
+        let Gathered { appends, offsets, .. } = std::mem::replace(&mut *self.0.lock(), ended);
+        for (topic, append, staged, repeats) in appends {
+            transaction.append(topic, append, staged)?.limit_repeats(repeats);
+        }
+        for ((topic, consumer, partition), ranges) in offsets {
+            match ranges.iter().collect::<Vec<_>>()[..] {
+                [] => {}
+                [Range { start, end }] => transaction.commit_offset(topic, &consumer, partition, start, end)?,
+                [Range { end, .. }, Range { start, .. }, ..] => {
+                    bail!(Aborted, "{GAP} from {end} to {start} in partition {partition}")
+                }
+            }
+        }
+        Ok(())
+    }
+}
