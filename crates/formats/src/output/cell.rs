@@ -33,6 +33,8 @@ enum Kind<'a> {
     Null,
     /// A primitive that needs no escapes.
     Plain(Formatter<'a>),
+    /// A number in JSON, as a string or not, against the custom of its type.
+    Number(Formatter<'a>, bool),
     Text(Views<'a>),
     Bytes(Views<'a>),
     Base64(Views<'a>),
@@ -111,6 +113,24 @@ impl<'a> Cells<'a> {
             Interval(micros) => Kind::Plain(Int64(micros)),
             plain => Kind::Plain(plain),
         }
+    }
+
+    /// For JSON. Either decimals lose their quotes, or integers that a double would round gain some.
+    pub fn respell_numbers(&mut self, for_doubles: bool) {
+        use Formatter::*;
+        const EXACT: u64 = 1 << 53;
+        let is_unusual = match &mut self.kind {
+            Kind::Just(inner) | Kind::List(_, inner) => return inner.respell_numbers(for_doubles),
+            Kind::Parts(parts, _) => return parts.iter_mut().for_each(|(_, part)| part.respell_numbers(for_doubles)),
+            Kind::Plain(Decimal(..)) => !for_doubles,
+            Kind::Plain(Int64(values)) => for_doubles && values.iter().any(|value| value.unsigned_abs() >= EXACT),
+            Kind::Plain(Uint64(values)) => for_doubles && values.iter().any(|&value| value >= EXACT),
+            _ => false,
+        };
+        self.kind = match std::mem::replace(&mut self.kind, Kind::Null) {
+            Kind::Plain(formatter) if is_unusual => Kind::Number(formatter, for_doubles),
+            usual => usual,
+        };
     }
 
     #[inline(always)]
@@ -218,6 +238,15 @@ impl<'a> Cells<'a> {
                 out.put(b"\"", is_quoted.into());
                 push_plain(out, formatter, row);
                 out.put(b"\"", is_quoted.into());
+            }
+            Kind::Number(formatter, is_quoted) => {
+                let start = out.len();
+                formatter.push(out, row);
+                // A decimal may be `inf` or `nan`.
+                if *is_quoted || !out[out.len() - 1].is_ascii_digit() {
+                    out.insert(start, b'"');
+                    out.push(b'"');
+                }
             }
             Kind::Bytes(views) => {
                 let view = views.get(row);

@@ -22,6 +22,8 @@ pub struct LineEncoder {
     strings: Strings,
     /// The option that makes bytes base64, as the caller's user spells it.
     base64_option: &'static str,
+    /// Set if numbers are spelt for a reader that has only doubles, or for one that keeps every digit.
+    for_doubles: Option<bool>,
     opening: Vec<u8>,
     glue: Glue,
     /// From the latest piece, to size the next one's buffer.
@@ -56,6 +58,20 @@ impl LineEncoder {
         Self::new(columns, object_glue(columns), strings, base64_option)
     }
 
+    /// Objects, each followed by a comma, in which decimals are numbers.
+    pub fn json_items(columns: &[Column], strings: BinaryStrings, base64_option: &'static str) -> Self {
+        let mut glue = object_glue(columns);
+        glue[columns.len()].pop();
+        glue[columns.len()].push(b',');
+        Self { for_doubles: Some(false), ..Self::new(columns, glue, strings, base64_option) }
+    }
+
+    /// Values, each followed by a comma. Decimals are strings, and so may be integers that a double would round.
+    pub fn json_values(column: &Column, strings: BinaryStrings, base64_option: &'static str) -> Self {
+        let columns = std::slice::from_ref(column);
+        Self { for_doubles: Some(true), ..Self::new(columns, separated(columns, b"", b","), strings, base64_option) }
+    }
+
     /// Standard CSV.
     pub fn csv(columns: &[Column], style: CsvStyle, strings: BinaryStrings, base64_option: &'static str) -> Self {
         let glue = separated(columns, style.separator.as_bytes(), line_end(&style));
@@ -77,6 +93,7 @@ impl LineEncoder {
             csv: None,
             strings: if strings == BinaryStrings::Base64 { Strings::Base64 } else { Strings::Unicode },
             base64_option,
+            for_doubles: None,
             opening: Vec::new(),
             glue: Glue::new(glue),
             row_bytes: 0.into(),
@@ -98,7 +115,10 @@ impl LineEncoder {
         for batch in batches {
             let arrays = self.columns.iter().zip(batch.columns());
             let cells = arrays.map(|(column, array)| Cells::new(&column.ty, array, self.strings));
-            let cells = cells.collect::<Result<Vec<_>>>()?;
+            let mut cells = cells.collect::<Result<Vec<_>>>()?;
+            if let Some(for_doubles) = self.for_doubles {
+                cells.iter_mut().for_each(|cells| cells.respell_numbers(for_doubles));
+            }
             let pushed = match &self.csv {
                 Some(style) => self.push_csv(&mut out, style, &cells, batch.num_rows()),
                 None => {
