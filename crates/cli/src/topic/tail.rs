@@ -63,7 +63,8 @@ impl Tail {
             }
         };
         let (path, live_end) = (path.into(), Mark::default());
-        let mut tail = Self { path, open: Vec::new(), live: None, changed: None, live_end, finished, since, last_read: (0, 0) };
+        let mut tail =
+            Self { path, open: Vec::new(), live: None, changed: None, live_end, finished, since, last_read: (0, 0) };
         tail.look_around(open.into_iter().map(|mark| (mark, None)).collect())?;
         Ok(tail)
     }

@@ -111,7 +111,8 @@ impl Session<'_> {
             *bytes = reader.bytes_since(partition, now - window)?;
         }
         // A caller may be allowed to describe a topic and not to read it.
-        let last = reader.read(partition, reader.statistics(partition)?.end_offset.saturating_sub(1), 1).unwrap_or_default();
+        let last =
+            reader.read(partition, reader.statistics(partition)?.end_offset.saturating_sub(1), 1).unwrap_or_default();
         Ok(PartitionActivity {
             bytes_written,
             write_lag: last.first().map_or(Duration::ZERO, |last| span(last.create_time(0), last.write_time)),

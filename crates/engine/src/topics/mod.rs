@@ -25,8 +25,7 @@ pub use read::{MessageSink, ReadEnd, TopicRead};
 pub use subscription::{ReaderEvent, ReaderRequest, Selector, Subscribe, Subscription, Turn};
 pub use weir_store::{Attributes, Batch as MessageBatch, Durability, Messages, message_columns};
 pub use work::{TopicWork, is_offset_gap};
-pub(crate) use write::micros_now;
-pub use write::{FileCursor, TopicWrite};
+pub use write::{FileCursor, TopicWrite, micros_now};
 pub use writer::{Acks, Incoming, Part, Stager, TopicWriter, WriterOptions};
 
 use crate::catalog::existing_topic;

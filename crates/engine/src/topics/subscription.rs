@@ -197,7 +197,7 @@ impl Subscription {
             events.push(ReaderEvent::Offer { lease: self.last_lease, path, partition, committed, offsets });
         }
         for (lease, own) in asked.into_iter().filter_map(|lease| Some((lease, self.leases.get(&lease)?))) {
-            let (reader, Lease { partition, committed, next, .. }) = (&readers[own.source], *own);
+            let (reader, &Lease { partition, committed, next, .. }) = (&readers[own.source], own);
             let (offsets, watermark) =
                 (extent(reader, partition)?, reader.time_at(partition, next)?.unwrap_or_else(micros_now));
             events.push(ReaderEvent::Status { lease, committed, read_offset: next, offsets, watermark });

@@ -20,6 +20,8 @@ const PART_BYTES: usize = 8 << 20;
 const MESSAGE_OVERHEAD_BYTES: usize = 48;
 /// What one stager may unpack.
 const MAX_STAGED_BYTES: usize = 1 << 30;
+/// What a Timestamp can hold.
+const CREATE_TIMES: std::ops::Range<i64> = 0..49_673 * 86_400_000_000;
 const MAX_METADATA_ITEMS: usize = 1000;
 const MAX_METADATA_BYTES: usize = 64 << 10;
 
@@ -216,6 +218,9 @@ impl Stager<'_> {
     #[inline]
     fn add(&mut self, message: Incoming<'_>) -> Result<()> {
         let Incoming { seq_no, create_time, codec, body, uncompressed_size, mut attributes } = message;
+        if !CREATE_TIMES.contains(&create_time) {
+            bail!(BadRequest, "its time of creation must be from 1970 to 2105");
+        }
         let open = &mut self.open;
         if open.ends.is_empty() {
             self.topic.check_codec(codec)?;
