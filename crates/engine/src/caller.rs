@@ -15,7 +15,7 @@ const PROCESS_PATHS: [&str; 6] = ["/dev/stdin", "/dev/stdout", "/dev/stderr", "/
 #[derive(Clone)]
 pub struct Caller {
     pub principal: Principal,
-    /// A local caller's own. For a network caller it is the server's, with no directory.
+    /// A local caller's own. For a network caller it is the server's.
     pub context: Arc<CallerContext>,
     /// `None` for a local caller, who could reach it all without Weir.
     allowed: Option<Arc<Allowances>>,
@@ -72,8 +72,7 @@ impl CallerContext {
     /// The server's own directory is the database's, so no path of a caller's may stay relative.
     pub fn resolve(&self, path: &Path) -> Result<PathBuf> {
         let directory = if path.is_absolute() { Some(Path::new("/")) } else { self.directory.as_ref().map(Path::new) };
-        let lost =
-            || error!(BadRequest, "there is no current directory here, so give {} as a full path", path.display());
+        let lost = || error!(BadRequest, "the current directory is gone, so give {} as a full path", path.display());
         Ok(directory.ok_or_else(lost)?.join(path))
     }
 
@@ -138,6 +137,9 @@ pub struct Reach {
 impl Reach {
     pub fn locate(&self, given: &Path) -> Result<PathBuf> {
         let (context, shown) = (&self.caller.context, given.display());
+        if given.is_relative() && !self.caller.is_local() {
+            bail!(BadRequest, "{shown} is to be found on the server, so give it as a full path");
+        }
         let path = context.resolve(given)?;
         let real = context.disk().resolve(&path).ok();
         let Some(allowed) = &self.caller.allowed else {

@@ -1,5 +1,6 @@
 //! The plan's basic aggregates and window functions as DataFusion's own, whose grouped accumulators can spill.
 
+use crate::list_memory::counted_list;
 use crate::window::{rank_by, without_repeats};
 use datafusion::common::{Result, ScalarValue};
 use datafusion::functions_aggregate as aggregates;
@@ -22,6 +23,7 @@ pub fn sort_key(expr: Expr, descending: bool) -> Sort {
 /// The call whose expressions come next in `columns`.
 pub fn aggregate_call(aggregate: &yql::Aggregate, columns: &mut impl Iterator<Item = Expr>) -> AggregateFunction {
     let (function, mut args, filter) = basic_aggregate(aggregate, columns);
+    let function = if aggregate.function == AggregateFn::List { counted_list() } else { function };
     let descending = aggregate.function == AggregateFn::MaxBy;
     let order =
         args.pop_if(|_| descending || aggregate.function == AggregateFn::MinBy).map(|key| sort_key(key, descending));

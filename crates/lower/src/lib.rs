@@ -12,6 +12,7 @@ mod expr;
 mod kernel;
 mod known;
 mod late;
+mod list_memory;
 mod narrow;
 mod per_set;
 mod plan;

@@ -60,7 +60,7 @@ pub struct Policy {
     pub allows_anonymous: bool,
     pub allowances: Allowances,
     pub limits: Limits,
-    /// The server's own umask and environment.
+    /// The server's own directory, umask and environment.
     pub context: CallerContext,
 }
 
@@ -117,7 +117,7 @@ impl Gate {
             stopping: CancellationToken::new(),
             allows_anonymous,
             allowances: allowances.into(),
-            context: CallerContext { directory: None, ..context }.into(),
+            context: context.into(),
             room: Semaphore::new(limits.requests).into(),
             verified: Cache::new(REMEMBERED_TOKENS),
             attempts: Attempts::new(limits.login_attempts),
