@@ -18,14 +18,17 @@ impl Transaction {
         &self.accounts
     }
 
-    /// A password must already be a hash. Users may change their own password and keys; the rest is for administrators.
+    /// A password must already be a hash. Users may change their own and drop their keys; the rest is for administrators.
     pub fn change_role(&mut self, change: &RoleChange) -> Result<()> {
         let RoleChange { kind, name, action } = change;
         let found = self.accounts.role_named(name).cloned();
-        let is_own = found.as_ref().is_some_and(|role| self.principal() == Principal::Role(role.id));
-        if !(is_own
-            && matches!(action, RoleAction::SetPassword(_) | RoleAction::AddKey { .. } | RoleAction::DropKey(_)))
-        {
+        let own = found.as_ref().filter(|role| self.principal() == Principal::Role(role.id));
+        // A first password or a new key would turn a token that expires into access that does not.
+        let is_self_service = own.and_then(|role| role.login.as_ref()).is_some_and(|login| match action {
+            RoleAction::SetPassword(_) => login.password_hash.is_some(),
+            _ => matches!(action, RoleAction::DropKey(_)),
+        });
+        if !is_self_service {
             self.require_administrator("manage users and groups")?;
         }
         self.account_reads.everything = true;
