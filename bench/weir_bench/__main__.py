@@ -5,7 +5,7 @@ import shutil
 from collections.abc import Callable
 from pathlib import Path
 
-from . import export_jobs, jobs, language_jobs, search_jobs, stream_jobs, topic_jobs, transfer_jobs
+from . import export_jobs, jobs, language_jobs, remote_jobs, search_jobs, stream_jobs, topic_jobs, transfer_jobs
 from .datasets import FORMATS
 from .jobs import Bench
 from .shapes import SHAPES
@@ -29,6 +29,7 @@ JOBS: dict[str, Callable[[Bench], None]] = {
     "indexed-import": search_jobs.indexed_import,
     "many-views": search_jobs.many_views,
     "large-view": search_jobs.large_view,
+    "remote": remote_jobs.remote_commands,
 }
 PEERS: dict[str, Callable[[Path], System]] = {"clickhouse": ClickHouse, "duckdb": DuckDB}
 

@@ -94,7 +94,7 @@ class Weir(System):
     dialect = 0
 
     def __init__(self, binary: Path, folder: Path) -> None:
-        self.folder = folder
+        self.binary, self.folder = binary, folder
         self.command = [str(binary), "--data", str(folder)]
 
     def run(self, *arguments: str, stdin: IO[bytes] | None = None, stdout: IO[bytes] | None = None) -> bytes:
