@@ -160,16 +160,20 @@ fn ttl_unit(unit: weir_yql::TtlUnit) -> TtlUnit {
 }
 
 /// Each declared family, with its settings as they were written.
+pub fn family_settings(table: &Table) -> BTreeMap<String, BTreeMap<String, String>> {
+    let mut families = BTreeMap::<_, BTreeMap<_, _>>::new();
+    for (key, value) in &table.settings {
+        if let Some((family, name)) = key.strip_prefix(FAMILY).and_then(|rest| rest.rsplit_once('/')) {
+            families.entry(family.into()).or_default().extend((!name.is_empty()).then(|| (name.into(), value.clone())));
+        }
+    }
+    families
+}
+
+/// The same, with each family's settings as one text.
 pub fn families(table: &Table) -> BTreeMap<String, String> {
-    let settings = table.settings.iter().filter_map(|(key, value)| {
-        let (family, name) = key.strip_prefix(FAMILY)?.rsplit_once('/')?;
-        Some((family.to_owned(), (!name.is_empty()).then(|| format!("{name} = {value}"))))
-    });
-    settings
-        .into_group_map()
-        .into_iter()
-        .map(|(family, settings)| (family, settings.iter().flatten().join(", ")))
-        .collect()
+    let text = |settings: BTreeMap<_, _>| settings.iter().map(|(name, value)| format!("{name} = {value}")).join(", ");
+    family_settings(table).into_iter().map(|(family, settings)| (family, text(settings))).collect()
 }
 
 /// The settings that are only recorded.

@@ -48,6 +48,12 @@ impl Cancel {
     }
 }
 
+impl crate::Session<'_> {
+    pub fn cancel(&self) -> &Cancel {
+        &self.cancel
+    }
+}
+
 /// Cancels work that runs too long. It has a thread of its own, since that work may keep all the engine's busy.
 #[derive(Clone)]
 pub struct Watchdog(mpsc::Sender<Duration>);

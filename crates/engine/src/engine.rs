@@ -1,6 +1,7 @@
 //! An open database, and the sessions that use it.
 
 use crate::memory::{MERGE_WIDTH, Memory};
+use crate::query::ScriptCache;
 use crate::revocation::{Revocable, Watched};
 use crate::topics::{Audiences, Quotas};
 use crate::transfers::Scheduler;
@@ -38,6 +39,7 @@ pub struct Engine {
     pub(crate) audiences: Arc<Audiences>,
     pub(crate) quotas: Quotas,
     pub(crate) transfers: Arc<Scheduler>,
+    pub(crate) scripts: ScriptCache,
     revocable: Revocable,
     planner: OnceLock<Result<SessionState>>,
 }
@@ -100,6 +102,7 @@ impl Engine {
             audiences: Arc::default(),
             quotas: Quotas::default(),
             transfers: Arc::default(),
+            scripts: ScriptCache::default(),
             revocable: Revocable::default(),
             planner: OnceLock::new(),
         });

@@ -4,7 +4,7 @@
 use crate::Session;
 use crate::catalog::{self, column_ids};
 use crate::memory::ImportShare;
-use arrow::array::{AsArray, RecordBatch};
+use arrow::array::{ArrayRef, AsArray, RecordBatch};
 use parking_lot::RwLock;
 use serde::{Deserialize, Serialize};
 use std::num::NonZeroUsize;
@@ -14,7 +14,7 @@ use weir_formats::{Context, Input, Progress, ReadOptions, Rejected, Sink, Summar
 use weir_store::{KeyRange, Loader, Table, Transaction, WriteMode};
 use weir_types::access::Rights;
 use weir_types::view_table::{DEFAULT_PARTITION, PARTITION_COLUMN};
-use weir_types::{Column, ErrorKind, Result, YqlType, bail, error};
+use weir_types::{Column, ErrorKind, Result, YqlType, arrow_schema, bail, error};
 use weir_yql::normalize_path;
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -51,6 +51,27 @@ pub trait ImportObserver: Sync {
     fn forget_rejected(&self) -> Result<()>;
 
     fn about_to_commit(&self) -> Result<()>;
+}
+
+#[derive(Default)]
+struct Unobserved(Progress);
+
+impl ImportObserver for Unobserved {
+    fn progress(&self) -> &Progress {
+        &self.0
+    }
+
+    fn rejected(&self, _: &Rejected) -> Result<()> {
+        Ok(())
+    }
+
+    fn forget_rejected(&self) -> Result<()> {
+        Ok(())
+    }
+
+    fn about_to_commit(&self) -> Result<()> {
+        Ok(())
+    }
 }
 
 impl Session<'_> {
@@ -96,6 +117,37 @@ impl Session<'_> {
             }
             error
         })
+    }
+
+    /// Imports one input into a table that exists, with nobody watching.
+    pub fn upsert_input(&self, table: &str, read: ReadOptions, input: Input) -> Result<()> {
+        catalog::existing_table(&self.begin(), &normalize_path("", table)?)?;
+        let options = ImportOptions { table: table.into(), read, ..ImportOptions::default() };
+        self.import(&options, std::iter::once(Ok(input)), &Unobserved::default()).map(drop)
+    }
+
+    /// Imports rows that are already arrays. `arrays` is given the table's columns, and gives each array with its
+    /// position among them.
+    pub fn upsert_columns(
+        &self,
+        table: &str,
+        arrays: impl FnOnce(&[Column]) -> Result<Vec<(usize, ArrayRef)>>,
+    ) -> Result<()> {
+        let (path, options, observer) = (normalize_path("", table)?, &ImportOptions::default(), &Unobserved::default());
+        let table = catalog::existing_table(&self.begin(), &path)?;
+        let import =
+            Import { session: self, path, options, observer, load: RwLock::default(), committed_rows: 0.into() };
+        let Target { columns, required, .. } = import.start_on_existing()?;
+        let (positions, arrays): (Vec<_>, Vec<_>) = arrays(&columns)?.into_iter().unzip();
+        let key = catalog::key_positions(&table);
+        if let Some(&at) = required.iter().find(|at| key.contains(at) && !positions.contains(at)) {
+            bail!(Scheme, "Missing key columns: `{}`", columns[at].name);
+        } else if arrays.is_empty() {
+            bail!(BadRequest, "the rows have no columns");
+        }
+        let batch = RecordBatch::try_new(arrow_schema(positions.iter().map(|&at| &columns[at])), arrays)?;
+        import.write(0, &positions, batch)?;
+        import.commit()
     }
 
     /// The `CREATE TABLE` statement for the inputs.

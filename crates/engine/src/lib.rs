@@ -19,6 +19,7 @@ mod query;
 mod revocation;
 mod scheme;
 mod system_tables;
+mod tables;
 pub mod topics;
 mod transfers;
 mod work_pool;
@@ -35,10 +36,12 @@ pub use generate::GenerateOptions;
 pub use import::{ImportObserver, ImportOptions, InferOptions};
 pub use memory::{MIN_MEMORY_LIMIT_BYTES, default_memory_limit_bytes};
 pub use query::{Access, Mode, Outline, QueryOptions, Report, ResultSink, Rows, Search, TableAccess, TableRange};
+pub use query::{KeyBounds, OpenTransaction, Pending, Prepared, Ran, Text, Within, zero_value};
 pub use scheme::{
     ColumnDescription, Entry, EntryKind, IndexDescription, PartitionDescription, PathDescription, TableDescription,
     ViewTableDescription,
 };
+pub use tables::{Object, ObjectKind, TableDefinition, TableMove};
 pub use transfers::{TransferDescription, TransferState};
 pub use weir_auth::token::Token;
 pub use weir_dump::{DumpOptions, DumpSummary, RestoreOptions};

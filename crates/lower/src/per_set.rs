@@ -10,16 +10,20 @@ use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions, UInt32Array, new_n
 use arrow::datatypes::{DataType, SchemaRef};
 use itertools::Itertools;
 use std::sync::Arc;
-use weir_types::{Result, arrow_schema};
+use weir_types::{Result, YqlType, arrow_schema};
 use weir_yql::{Comparison, Expr, Field, Function, Relation, Step, TableKind, TypeClass};
 
 /// Named expressions are evaluated wherever they are used here, so their whole size counts.
 const MAX_NODES: usize = 100_000;
+const MAX_CONSTANT_BYTES: usize = 32 << 10;
 
 pub struct PerSet {
-    /// A row for each set.
-    parameters: Frame,
+    /// The positions of the parameters that differ from set to set.
+    varying: Vec<usize>,
     lookup: Option<Lookup>,
+    /// For each key column, its value and its type.
+    keys: Vec<(Arc<Node>, YqlType)>,
+    reads_clock: bool,
     /// The slots of the lookup's columns.
     inputs: Vec<Slot>,
     stages: Vec<Stage>,
@@ -31,8 +35,6 @@ pub struct Lookup {
     pub path: String,
     /// Positions in the table's schema.
     pub columns: Vec<usize>,
-    /// For each key column, a row for each set.
-    pub keys: Vec<ArrayRef>,
 }
 
 enum Stage {
@@ -41,25 +43,16 @@ enum Stage {
 }
 
 impl PerSet {
-    /// `fixed` has each declared parameter's one row, if it has the same in every set; `varying` has the
-    /// others, each with `sets` rows. `None` if the relation is not of this simple kind.
-    pub fn new(
-        relation: &Relation,
-        fixed: &[Option<ArrayRef>],
-        varying: &[ArrayRef],
-        sets: usize,
-    ) -> Result<Option<Self>> {
+    /// `fixed` has each declared parameter's one row, if it has the same in every set. `None` if the relation
+    /// is not of this simple kind.
+    pub fn new(relation: &Relation, fixed: &[Option<ArrayRef>]) -> Result<Option<Self>> {
         let unknown = new_null_array(&DataType::Null, 1);
         let bindings = Bindings::new(fixed.iter().map(|value| value.clone().unwrap_or(unknown.clone())).collect());
-        let positions = fixed.iter().positions(Option::is_none).collect_vec();
-        let mut compiler = Compiler::new(&bindings).with_varying(positions.clone());
-        let mut parameters = Frame::new(sets);
-        parameters
-            .values
-            .extend(positions.into_iter().map(Slot::Parameter).zip(varying.iter().cloned().map(Datum::rows)));
-
-        let (mut source, mut stages) = (relation, Vec::new());
+        let varying = fixed.iter().positions(Option::is_none).collect_vec();
+        let mut compiler = Compiler::new(&bindings).with_varying(varying.clone());
+        let (mut source, mut stages, mut reads_clock) = (relation, Vec::new(), false);
         while !source.step.exprs().into_iter().any(Expr::has_subquery) {
+            reads_clock |= source.step.exprs().into_iter().any(Expr::reads_clock);
             let mut computed = |exprs: &[Expr]| {
                 let nodes = exprs.iter().map(|expr| compiler.compile(expr));
                 source.fields.iter().map(slot).zip(nodes).map(|(slot, node)| Ok((slot, node?))).collect::<Result<_>>()
@@ -82,46 +75,71 @@ impl PerSet {
                 break;
             }
             let (outputs, schema) = (relation.fields.iter().map(slot).collect(), arrow_schema(&relation.columns()));
-            return Self { parameters, lookup: None, inputs: Vec::new(), stages, outputs, schema }.reading(source);
+            let (lookup, keys, inputs) = Default::default();
+            return Ok(Self { varying, lookup, keys, reads_clock, inputs, stages, outputs, schema }.reading(source));
         }
         Ok(None)
     }
 
-    fn reading(mut self, source: &Relation) -> Result<Option<Self>> {
-        let Step::Scan { path, schema, .. } = &source.step else { return Ok(Some(self)) };
+    fn reading(mut self, source: &Relation) -> Option<Self> {
+        let Step::Scan { path, schema, .. } = &source.step else { return Some(self) };
         let (Some(Stage::Filter(filter)), TableKind::Table) = (self.stages.first(), schema.kind) else {
-            return Ok(None);
+            return None;
         };
-        let key =
-            |&position: &usize| filter.conjuncts().iter().find_map(|test| fixed_value(test, &source.fields[position]));
-        let Some(keys) = schema.key.iter().map(key).collect::<Option<Vec<_>>>() else { return Ok(None) };
-        let keys = keys.iter().zip(&schema.key).map(|(value, &position)| {
-            let values = value.evaluate(&self.parameters)?.expand(self.parameters.rows)?;
-            // A value that the column cannot hold becomes NULL, and the filter drops whatever that finds.
-            let (from, to) = (value.ty.required(), source.fields[position].ty.required());
-            if from == to { Ok(values) } else { kernel::cast(&values, from, to) }
-        });
-        let keys = keys.try_collect()?;
+        let key = |&position: &usize| {
+            let field = &source.fields[position];
+            Some((filter.conjuncts().iter().find_map(|test| fixed_value(test, field))?.clone(), field.ty.clone()))
+        };
+        self.keys = schema.key.iter().map(key).collect::<Option<_>>()?;
         let read =
             self.stages.iter().flat_map(Stage::nodes).flat_map(|node| &node.slots).chain(&self.outputs).collect_vec();
         let columns = source.fields.iter().positions(|field| read.contains(&&slot(field))).collect_vec();
         self.inputs = columns.iter().map(|&position| slot(&source.fields[position])).collect();
-        self.lookup = Some(Lookup { path: path.clone(), columns, keys });
-        Ok(Some(self))
+        self.lookup = Some(Lookup { path: path.clone(), columns });
+        Some(self)
     }
 
     pub fn lookup(&self) -> Option<&Lookup> {
         self.lookup.as_ref()
     }
 
+    /// Whether it can be kept for later runs, and its work is bounded by the size of its inputs.
+    pub fn is_light(&self) -> bool {
+        !self.reads_clock && self.stages.iter().flat_map(Stage::nodes).all(|node| is_flat(node))
+    }
+
+    fn parameters(&self, varying: &[ArrayRef], sets: usize) -> Frame {
+        let slots = self.varying.iter().copied().map(Slot::Parameter);
+        Frame::of(sets, slots.zip(varying.iter().cloned().map(Datum::rows)).collect())
+    }
+
+    /// For each key column of the lookup, a row for each set. `varying` has the parameters that are not fixed.
+    pub fn keys(&self, varying: &[ArrayRef], sets: usize) -> Result<Vec<ArrayRef>> {
+        let parameters = self.parameters(varying, sets);
+        let keys = self.keys.iter().map(|(value, ty)| {
+            let values = value.evaluate(&parameters)?.expand(sets)?;
+            // A value that the column cannot hold becomes NULL, and the filter drops whatever that finds.
+            let (from, to) = (value.ty.required(), ty.required());
+            if from == to { Ok(values) } else { kernel::cast(&values, from, to) }
+        });
+        keys.collect()
+    }
+
     /// Takes the rows that the lookup found with their sets, and gives the result's rows with theirs.
-    pub fn evaluate(&self, found: Option<(&RecordBatch, Vec<u32>)>) -> Result<(RecordBatch, Vec<u32>)> {
-        let pick = |frame: &Frame, rows: Vec<u32>| {
-            frame.take(&frame.values.keys().copied().collect_vec(), &UInt32Array::from(rows))
+    pub fn evaluate(
+        &self,
+        varying: &[ArrayRef],
+        sets: usize,
+        found: Option<(RecordBatch, Vec<u32>)>,
+    ) -> Result<(RecordBatch, Vec<u32>)> {
+        // The rows ascend, so as many as there are must be all of them.
+        let pick = |frame: Frame, rows: &[u32]| match rows.len() == frame.rows {
+            true => Ok(frame),
+            false => frame.take(&frame.values.keys().copied().collect_vec(), &UInt32Array::from(rows.to_vec())),
         };
-        let (mut frame, mut sets) = (self.parameters.clone(), (0..self.parameters.rows as u32).collect_vec());
+        let (mut frame, mut sets) = (self.parameters(varying, sets), (0..sets as u32).collect_vec());
         if let Some((rows, found_sets)) = found {
-            (frame, sets) = (pick(&frame, found_sets.clone())?, found_sets);
+            (frame, sets) = (pick(frame, &found_sets)?, found_sets);
             frame.values.extend(self.inputs.iter().copied().zip(rows.columns().iter().cloned().map(Datum::rows)));
         }
         for stage in &self.stages {
@@ -129,7 +147,7 @@ impl PerSet {
                 Stage::Filter(predicate) => {
                     let passing = predicate.evaluate(&frame)?.truth(frame.rows)?.set_indices_u32().collect_vec();
                     sets = passing.iter().map(|&row| sets[row as usize]).collect();
-                    frame = pick(&frame, passing)?;
+                    frame = pick(frame, &passing)?;
                 }
                 Stage::Compute(outputs) => {
                     let values = outputs.iter().map(|(slot, node)| Ok((*slot, node.evaluate(&frame)?)));
@@ -164,6 +182,16 @@ fn fixed_value<'a>(test: &'a Node, field: &Field) -> Option<&'a Arc<Node>> {
         let is_field = matches!(widened(column).unwrap_or(column).kind, Kind::Slot(own) if own == slot(field));
         let is_fixed = value.slots.iter().all(|slot| matches!(slot, Slot::Parameter(_))) && !value.is_fragile;
         (is_field && is_fixed && !value.ty.required().is_float()).then_some(value)
+    })
+}
+
+fn is_flat(node: &Node) -> bool {
+    weir_yql::limits::with_stack(|| match &node.kind {
+        Kind::Constant(value) => value.get_buffer_memory_size() <= MAX_CONSTANT_BYTES,
+        Kind::Let { value, body, .. } => is_flat(value) && is_flat(body),
+        Kind::Call { args, .. } => !node.layout.is_nested() && args.iter().all(|arg| is_flat(arg)),
+        Kind::Failure(_) | Kind::Slot(_) => true,
+        Kind::Lambda { .. } | Kind::Late(_) => false,
     })
 }
 

@@ -7,19 +7,20 @@ use crate::log::{self, Log};
 use crate::maps::differences;
 use crate::state::{Change, Edit, State};
 use crate::store::Shared;
+use crate::syncer::Syncer;
 use itertools::Itertools;
 use parking_lot::{Condvar, Mutex};
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use weir_types::{ErrorKind, Result, bail};
+use weir_types::{ErrorKind, Result, bail, error};
 
 /// A commit that is visible, but may not be on the disk yet.
 #[derive(Clone)]
 #[must_use = "nothing may be acknowledged until `wait` has returned"]
 pub struct Durability {
-    shared: Arc<Shared>,
-    commit: u64,
+    pub(crate) shared: Arc<Shared>,
+    pub(crate) commit: u64,
 }
 
 impl Durability {
@@ -47,7 +48,9 @@ impl Durability {
                     *committer.is_syncing.lock() = false;
                     committer.synced.notify_all();
                 }
-                self.shared.sync().map_err(|error| error.context("a commit is not known to be durable"))?;
+                self.shared
+                    .sync()
+                    .map_err(|cause| error!(Undetermined, "a commit is not known to be durable: {cause}"))?;
             }
         }
         Ok(())
@@ -61,6 +64,7 @@ pub struct Committer {
     durable: AtomicU64,
     is_syncing: Mutex<bool>,
     synced: Condvar,
+    pub syncer: Syncer,
 }
 
 struct Writer {
@@ -78,6 +82,7 @@ impl Committer {
             durable: durable.into(),
             is_syncing: Mutex::new(false),
             synced: Condvar::new(),
+            syncer: Syncer::default(),
         }
     }
 

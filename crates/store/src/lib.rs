@@ -48,6 +48,7 @@ mod state;
 mod step;
 mod store;
 mod supersede;
+mod syncer;
 mod threads;
 mod topics;
 mod transaction;

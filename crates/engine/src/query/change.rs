@@ -39,19 +39,13 @@ impl Run<'_> {
     fn write(&self, write: &Write, sink: &mut dyn ResultSink) -> Result<()> {
         let table = existing_table(&self.transaction.lock(), &write.table)?;
         self.recorder.note_step(|| format!("{:?} into {}", write.mode, write.table));
-        let mode = match write.mode {
-            WriteMode::Insert => weir_store::WriteMode::Insert,
-            WriteMode::Upsert => weir_store::WriteMode::Upsert,
-            WriteMode::Update => weir_store::WriteMode::Update,
-            WriteMode::Replace => weir_store::WriteMode::Replace,
-            WriteMode::Delete if write.returning.is_none() && selects_every_key(write) => {
-                let mut transaction = self.transaction.lock();
-                let rows = transaction.estimated_rows(table.id)?;
-                self.recorder.note_access(&table.path, |access| access.deleted += rows);
-                return transaction.delete_range(table.id, KeyRange::all());
-            }
-            WriteMode::Delete => weir_store::WriteMode::Delete,
-        };
+        if write.mode == WriteMode::Delete && write.returning.is_none() && selects_every_key(write) {
+            let mut transaction = self.transaction.lock();
+            let rows = transaction.estimated_rows(table.id)?;
+            self.recorder.note_access(&table.path, |access| access.deleted += rows);
+            return transaction.delete_range(table.id, KeyRange::all());
+        }
+        let mode = store_mode(write.mode);
         let (positions, rows) = self.rows_to_write(write, &table)?;
         let (id, columns) = (table.id, column_ids(&table, &positions));
         let (recorder, counted) = (self.recorder.clone(), table.clone());
@@ -98,6 +92,16 @@ impl Run<'_> {
             held.push(batch);
         }
         Ok((write.columns.clone(), Rows::of(self.session, held)))
+    }
+}
+
+pub fn store_mode(mode: WriteMode) -> weir_store::WriteMode {
+    match mode {
+        WriteMode::Insert => weir_store::WriteMode::Insert,
+        WriteMode::Upsert => weir_store::WriteMode::Upsert,
+        WriteMode::Update => weir_store::WriteMode::Update,
+        WriteMode::Replace => weir_store::WriteMode::Replace,
+        WriteMode::Delete => weir_store::WriteMode::Delete,
     }
 }
 

@@ -4,23 +4,22 @@
 //! waited for together, so they share a sync. After a failure, all that came before it is made durable
 //! and its results are given; nothing after it takes effect.
 
+use super::compiled::Compiled;
 use super::held::{HeldResults, Holding};
-use super::planned::Plans;
 use super::read_ahead::for_each_delivery;
 use super::relation::{Run, Shortcut};
 use super::report::{Recorder, Report};
-use super::{Access, Action, Mode, Outline, QueryOptions, ResultSink, Rows};
+use super::{Action, Mode, Outline, QueryOptions, ResultSink, Rows};
 use crate::Session;
 use crate::cancel::Watchdog;
-use crate::catalog::Tables;
 use arrow::array::{ArrayRef, make_array, new_null_array};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 use weir_formats::{Batching, Input, Origin, ParameterOptions, ParameterReader, ParameterSets};
 use weir_lower::Bindings;
 use weir_store::{Durability, Transaction};
-use weir_types::{Column, Error, ErrorKind, Result, bail};
-use weir_yql::{Dialect, Script, Statement};
+use weir_types::{Column, Error, ErrorKind, Result, YqlType};
+use weir_yql::Statement;
 
 const MAX_ATTEMPTS: usize = 100;
 /// How long a commit waits for later ones to share its sync, while there are more to run.
@@ -28,7 +27,6 @@ const SYNC_INTERVAL: Duration = Duration::from_millis(50);
 
 pub struct Executor<'a> {
     session: &'a Session<'a>,
-    text: &'a str,
     options: QueryOptions,
     compiled: Arc<Compiled>,
     sink: &'a mut dyn ResultSink,
@@ -40,43 +38,7 @@ pub struct Executor<'a> {
     synced_at: Instant,
 }
 
-struct Compiled {
-    script: Script,
-    catalog_version: Option<u64>,
-    /// The script's first transactions, which had ended and were left out.
-    skipped: usize,
-    plans: Plans,
-}
-
-impl Compiled {
-    fn new(text: &str, options: QueryOptions, tables: Tables<'_>, skipped: usize) -> Result<Arc<Self>> {
-        let dialect = if options.legacy { Dialect::Legacy } else { Dialect::Query };
-        let script = weir_yql::compile_after(text, &tables, dialect, skipped, &[])?;
-        for statement in script.statements.iter().filter(|statement| !statement.ends_transaction()) {
-            if let Statement::Export(export) = statement {
-                super::export::spec_of(export)?;
-            }
-            match (options.access, statement) {
-                (Access::ReadOnly, Statement::Select { .. } | Statement::Export(_)) | (Access::Any, _) => {}
-                (Access::ReadOnly, _) => {
-                    bail!(Query, "a read only transaction can only SELECT; run changes with `weir sql`")
-                }
-                (Access::SchemaOnly, Statement::Select { .. } | Statement::Write(_) | Statement::Export(_)) => {
-                    bail!(Query, "a scheme query cannot read or write rows; run those statements with `weir sql`")
-                }
-                (Access::SchemaOnly, _) => {}
-            }
-        }
-        Ok(Arc::new(Self { script, catalog_version: tables.0.catalog_version(), skipped, plans: Plans::default() }))
-    }
-
-    /// The statements of the script's transaction with this number, with the COMMIT or ROLLBACK that ends it.
-    fn transaction(&self, number: usize) -> Option<&[Statement]> {
-        self.script.statements.split_inclusive(Statement::ends_transaction).nth(number - self.skipped)
-    }
-}
-
-fn only_reads(statements: &[Statement]) -> bool {
+pub fn only_reads(statements: &[Statement]) -> bool {
     statements.iter().all(|statement| matches!(statement, Statement::Select { .. }) || statement.ends_transaction())
 }
 
@@ -92,17 +54,15 @@ fn is_export(statement: &Statement) -> bool {
 impl<'a> Executor<'a> {
     pub fn new(
         session: &'a Session<'a>,
-        text: &'a str,
+        compiled: Arc<Compiled>,
         options: QueryOptions,
+        recorder: Recorder,
         sink: &'a mut dyn ResultSink,
     ) -> Result<Self> {
-        let recorder = Recorder::new(options.mode);
-        let compiled = Compiled::new(text, options, Tables(&session.begin(), session), 0)?;
-        recorder.note_compiled();
+        compiled.check_access(options.access)?;
         let held = HeldResults::new(&session.engine.temp_dir, sink.joins_result_sets());
         Ok(Self {
             session,
-            text,
             options,
             compiled,
             sink,
@@ -134,11 +94,7 @@ impl<'a> Executor<'a> {
         let (fixed, origin, cancel) = (reader.fixed().to_vec(), reader.origin(), &self.session.cancel);
         let mut take = |sets: ParameterSets| {
             let executed = self.execute_all(&fixed, &sets, &origin);
-            // A failure to sync matters more than the line that failed after it.
-            match self.release() {
-                Err(error) if error.kind != ErrorKind::Cancelled || executed.is_ok() => return Err(error),
-                _ => executed?,
-            }
+            self.release_after(executed)?;
             Ok(!(self.sink.is_closed() && only_reads(&self.compiled.script.statements)))
         };
         if repeats {
@@ -149,6 +105,24 @@ impl<'a> Executor<'a> {
             {}
         }
         Ok(self.recorder.finish())
+    }
+
+    pub fn run_once(mut self, bindings: &Bindings) -> Result<Report> {
+        if self.options.mode.only_plans() {
+            self.explain(bindings)?;
+        } else {
+            let executed = self.timed(|executor| executor.execute(bindings, &[], 0));
+            self.release_after(executed)?;
+        }
+        Ok(self.recorder.finish())
+    }
+
+    /// A failure to sync matters more than the execution that failed after it.
+    fn release_after(&mut self, executed: Result<()>) -> Result<()> {
+        match self.release() {
+            Err(error) if error.kind != ErrorKind::Cancelled || executed.is_ok() => Err(error),
+            _ => executed,
+        }
     }
 
     fn explain(&mut self, bindings: &Bindings) -> Result<()> {
@@ -228,6 +202,7 @@ impl<'a> Executor<'a> {
             changes_committed |= outcome.map_err(|mut error: Error| {
                 if changes_committed {
                     error.message += "\nWhat the script committed before this transaction stays committed.";
+                    error.kind = never_retried(error.kind);
                 }
                 error
             })?;
@@ -252,25 +227,27 @@ impl<'a> Executor<'a> {
         if streams {
             self.release()?;
         }
-        let run = Run::new(self.session, transaction, bindings, &self.recorder).with_shortcuts(shortcuts, set);
-        let run = run.with_plans(&compiled.plans);
-        if streams {
-            return run.statements(statements, &mut Streamed { sink: self.sink, run: &run }).map(|()| false);
-        }
-        match self.options.mode {
-            Mode::Analyze => run.statements(statements, &mut Discard(Some(&mut self.held)))?,
-            _ => run.statements(statements, &mut Holding(&mut self.held, self.sink))?,
-        }
-        let commits = !matches!(statements.last(), Some(Statement::Rollback));
-        self.unsynced.push(if commits { run.commit()? } else { run.durability() });
-        Ok(commits && !only_exports(statements))
+        compiled.with_plans(|plans| {
+            let run = Run::new(self.session, transaction, bindings, &self.recorder).with_shortcuts(shortcuts, set);
+            let run = run.with_plans(plans);
+            if streams {
+                return run.statements(statements, &mut Streamed { sink: self.sink, run: &run }).map(|()| false);
+            }
+            match self.options.mode {
+                Mode::Analyze => run.statements(statements, &mut Discard(Some(&mut self.held)))?,
+                _ => run.statements(statements, &mut Holding(&mut self.held, self.sink))?,
+            }
+            let commits = !matches!(statements.last(), Some(Statement::Rollback));
+            self.unsynced.push(if commits { run.commit()? } else { run.durability() });
+            Ok(commits && !only_exports(statements))
+        })
     }
 
     /// A transaction, with the script compiled for the catalog that it sees.
     fn begin(&mut self, number: usize) -> Result<Transaction> {
         let transaction = self.session.begin();
-        if self.compiled.catalog_version != transaction.catalog_version() || self.compiled.skipped > number {
-            self.compiled = Compiled::new(self.text, self.options, Tables(&transaction, self.session), number)?;
+        if !self.compiled.is_current(&transaction) || self.compiled.skipped > number {
+            self.compiled = Compiled::new(self.session, &transaction, self.compiled.source(), number)?.into();
         }
         Ok(transaction)
     }
@@ -281,9 +258,29 @@ impl<'a> Executor<'a> {
         let released = self.held.release(self.session, self.sink);
         released.map_err(|error| match only_exports(&self.compiled.script.statements) {
             true => error,
-            false => error.context("the changes are committed, but their results were cut off"),
+            false => after_commit(error),
         })
     }
+}
+
+pub fn after_commit(error: Error) -> Error {
+    Error {
+        kind: never_retried(error.kind),
+        ..error.context("the changes are committed, but their results were cut off")
+    }
+}
+
+/// Clients run a request again after some kinds of failure, which would repeat what it has committed.
+fn never_retried(kind: ErrorKind) -> ErrorKind {
+    match kind {
+        ErrorKind::Aborted | ErrorKind::Overloaded | ErrorKind::Unavailable => ErrorKind::Undetermined,
+        other => other,
+    }
+}
+
+/// An array of one row, to plan with.
+pub fn zero_value(ty: &YqlType) -> Result<ArrayRef> {
+    Ok(make_array(new_null_array(&ty.arrow_type(), 1).to_data().into_builder().nulls(None).build()?))
 }
 
 /// Values to plan with: those given, and zeros for the rest.
@@ -293,15 +290,15 @@ fn example_values(declared: &[Column], parameters: &ParameterOptions) -> Result<
     let reader = ParameterReader::new(&optional, parameters, None)?;
     let value = |(given, column): (&Option<ArrayRef>, &Column)| match given {
         Some(value) if value.is_valid(0) || column.ty.is_nullable() => Ok(value.clone()),
-        _ => Ok(make_array(new_null_array(&column.ty.arrow_type(), 1).to_data().into_builder().nulls(None).build()?)),
+        _ => zero_value(&column.ty),
     };
     reader.fixed().iter().zip(declared).map(value).collect()
 }
 
 /// Passes results on as soon as everything that they were read from is durable.
-struct Streamed<'a> {
-    sink: &'a mut dyn ResultSink,
-    run: &'a Run<'a>,
+pub struct Streamed<'a> {
+    pub sink: &'a mut dyn ResultSink,
+    pub run: &'a Run<'a>,
 }
 
 impl ResultSink for Streamed<'_> {

@@ -3,10 +3,13 @@
 //! A transaction that only reads streams its results. One that writes holds them back until its commit
 //! is durable, so it can be run again, unseen, if it conflicts with another.
 
+mod at_once;
 mod change;
+mod compiled;
 mod executor;
 mod export;
 mod held;
+mod interactive;
 mod physical;
 mod planned;
 mod read_ahead;
@@ -18,16 +21,23 @@ mod source;
 mod table_range;
 mod table_scan;
 
+pub use at_once::Ran;
+pub(crate) use compiled::ScriptCache;
+pub use compiled::{Prepared, Text};
+pub use executor::zero_value;
+pub use interactive::{OpenTransaction, Pending, Within};
 pub(crate) use physical::Physical;
 pub use report::{Report, TableAccess};
 pub use rows::Rows;
 pub use search::Search;
 pub(crate) use search::{SEARCH_TABLE, columns as search_columns};
-pub use table_range::TableRange;
+pub use table_range::{KeyBounds, TableRange};
 
 use crate::Session;
 use arrow::array::RecordBatch;
+use compiled::Compiled;
 use executor::Executor;
+use report::Recorder;
 use serde::{Deserialize, Serialize};
 use std::time::Duration;
 use weir_formats::{Input, ParameterOptions};
@@ -124,6 +134,9 @@ impl Session<'_> {
         input: Option<Input>,
         sink: &mut dyn ResultSink,
     ) -> Result<Report> {
-        Executor::new(self, text, options, sink)?.run(parameters, input)
+        let recorder = Recorder::new(options.mode);
+        let compiled = Compiled::new(self, &self.begin(), Text { text, given: &[], legacy: options.legacy }, 0)?;
+        recorder.note_compiled();
+        Executor::new(self, compiled.into(), options, recorder, sink)?.run(parameters, input)
     }
 }

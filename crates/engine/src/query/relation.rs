@@ -78,8 +78,11 @@ impl<'a> Run<'a> {
 
     pub fn commit(self) -> Result<Durability> {
         self.session.cancel.check()?;
-        let transaction = Arc::into_inner(self.transaction).expect("only the planner shares it, and planning is over");
-        transaction.into_inner().commit()
+        self.into_transaction().commit()
+    }
+
+    pub fn into_transaction(self) -> Transaction {
+        Arc::into_inner(self.transaction).expect("only the planner shares it, and planning is over").into_inner()
     }
 
     pub fn rows(&self, relation: &Relation) -> Result<Rows> {
@@ -88,6 +91,10 @@ impl<'a> Run<'a> {
             let row = sets.binary_search(&(self.set as u32)).ok().map(|row| rows.slice(row, 1));
             return Ok(Rows::of(self.session, row.into_iter().collect()));
         }
+        self.recorder.note_lookup(|| {
+            let per_set = PerSet::new(relation, &vec![None; self.bindings.parameters.len()]);
+            per_set.is_ok_and(|per_set| per_set.is_some_and(|per_set| per_set.lookup().is_some()))
+        });
         let direct = Direct::new(relation, self.bindings)?.filter(|_| self.recorder.mode != Mode::ExplainUnoptimized);
         let batches = match direct.map(|direct| self.without_planning(direct)).transpose()?.flatten() {
             Some(batches) => batches,
@@ -103,16 +110,18 @@ impl<'a> Run<'a> {
         sets: &ParameterSets,
         may_read: bool,
     ) -> Result<Option<Shortcut>> {
-        let Some(per_set) = PerSet::new(relation, fixed, &sets.arrays, sets.lines.len())? else { return Ok(None) };
+        let Some(per_set) = PerSet::new(relation, fixed)? else { return Ok(None) };
+        let (varying, count) = (&sets.arrays, sets.lines.len());
         let (rows, sets) = match per_set.lookup() {
-            None => per_set.evaluate(None)?,
+            None => per_set.evaluate(varying, count, None)?,
             Some(_) if !may_read => return Ok(None),
             Some(lookup) => {
                 let mut transaction = self.transaction.lock();
                 let (table, _) = scanned_table(&transaction, &lookup.path)?;
-                let found = transaction.get(table.id, &column_ids(&table, &lookup.columns), &lookup.keys)?;
+                let found =
+                    transaction.get(table.id, &column_ids(&table, &lookup.columns), &per_set.keys(varying, count)?)?;
                 self.recorder.note_access(&table.path, |access| access.read += found.key_indices.len() as u64);
-                per_set.evaluate(Some((&found.rows, found.key_indices)))?
+                per_set.evaluate(varying, count, Some((found.rows, found.key_indices)))?
             }
         };
         Ok(Some(Shortcut { relation: relation.clone(), rows, sets }))
@@ -150,7 +159,7 @@ impl<'a> Run<'a> {
 
 impl Session<'_> {
     /// Reads and converts the units on every core, and keeps their order.
-    pub(super) fn read_units(
+    pub(crate) fn read_units(
         &self,
         units: Vec<impl Into<Unit>>,
         convert: impl Fn(RecordBatch) -> Result<RecordBatch> + Send + Sync + 'static,

@@ -18,6 +18,11 @@ pub struct Report {
     pub tables: BTreeMap<String, TableAccess>,
     /// The steps of the last execution, unless the mode is [`Mode::Run`].
     pub plans: Vec<String>,
+    /// The positions in `plans` of the steps that fix a whole key.
+    #[serde(skip)]
+    pub steps_by_key: Vec<usize>,
+    #[serde(skip)]
+    pub was_cached: bool,
 }
 
 /// Numbers of rows. Those read are the ones that pruning left for the query to look at.
@@ -54,6 +59,7 @@ impl Recorder {
     pub fn note_executions(&self, count: usize) {
         let (report, steps) = &mut *self.notes.lock();
         report.executions += count as u64;
+        report.steps_by_key.clear();
         steps.clear();
     }
 
@@ -64,6 +70,14 @@ impl Recorder {
     pub fn note_step(&self, describe: impl FnOnce() -> String) {
         if self.mode != Mode::Run {
             self.notes.lock().1.push(Step::Described(describe()));
+        }
+    }
+
+    /// About the next step.
+    pub fn note_lookup(&self, is_by_key: impl FnOnce() -> bool) {
+        if self.mode != Mode::Run && is_by_key() {
+            let (report, steps) = &mut *self.notes.lock();
+            report.steps_by_key.push(steps.len());
         }
     }
 
