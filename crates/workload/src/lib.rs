@@ -1,1 +1,7 @@
-//! Load generators that speak YDB's protocol.
+//! Load generators that speak YDB's protocol, so they measure what an application would see.
+
+mod client;
+pub mod kv;
+mod report;
+
+pub use report::{Latencies, Report};
