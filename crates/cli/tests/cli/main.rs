@@ -2,9 +2,12 @@
 
 mod examples;
 mod export;
+mod network;
 mod pipes;
+mod rights;
 mod sandbox;
 mod search;
+mod served;
 mod server;
 mod streams;
 mod topics;

@@ -6,6 +6,7 @@
 //! directory and a database. With `WEIR_REGENERATE=1`, pages are rewritten for review as a diff.
 
 use crate::sandbox::{Sandbox, repository};
+use crate::served::Served;
 use regex::Regex;
 use std::fmt::Write;
 use std::fs;
@@ -17,6 +18,20 @@ static TIMINGS: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"Elapsed: [\d.]+ 
 #[test]
 fn golden_scripts_print_what_they_show() {
     check_pages(pages_in("crates/cli/tests/golden"), true);
+}
+
+#[test]
+fn golden_scripts_print_the_same_over_the_network() {
+    /// These are about the local database itself, or name the server's files by relative paths.
+    const LOCAL_PAGES: [&str; 3] = ["commands.md", "export.md", "profiles.md"];
+    let pages = pages_in("crates/cli/tests/golden").filter(|page| !LOCAL_PAGES.iter().any(|own| page.ends_with(own)));
+    let differences = pages.filter_map(|page| {
+        let served = Served::new("--anonymous");
+        served.run(&format!("weir config profile create there -e {}; weir config profile activate there", served.grpc));
+        let written = fs::read_to_string(&page).unwrap().replace("$ weir stop", "$ true");
+        first_difference(&page, &written, &replay(&served, &written, true))
+    });
+    assert_eq!(differences.collect::<Vec<_>>().join("\n"), "");
 }
 
 #[test]
@@ -38,19 +53,23 @@ fn check_pages(pages: impl Iterator<Item = PathBuf>, show_status: bool) {
 
 fn difference(page: &Path, show_status: bool) -> Option<String> {
     let written = fs::read_to_string(page).unwrap();
-    let replayed = replay(&written, show_status);
-    let untimed = |line| TIMINGS.replace(line, "");
-    let mut pairs = written.lines().chain(["<end>"]).zip(replayed.lines().chain(["<end>"])).zip(1..);
-    let ((expected, got), line) = pairs.find(|((a, b), _)| untimed(a.trim_end()) != untimed(b.trim_end()))?;
+    let replayed = replay(&Sandbox::new(), &written, show_status);
+    let difference = first_difference(page, &written, &replayed)?;
     if std::env::var_os("WEIR_REGENERATE").is_some() {
         fs::write(page, &replayed).unwrap();
     }
+    Some(difference)
+}
+
+fn first_difference(page: &Path, written: &str, replayed: &str) -> Option<String> {
+    let untimed = |line| TIMINGS.replace(line, "");
+    let mut pairs = written.lines().chain(["<end>"]).zip(replayed.lines().chain(["<end>"])).zip(1..);
+    let ((expected, got), line) = pairs.find(|((a, b), _)| untimed(a.trim_end()) != untimed(b.trim_end()))?;
     Some(format!("{}:{line}\n  expected: {expected}\n  got:      {got}", page.display()))
 }
 
 /// The page, with each command's real output.
-fn replay(page: &str, show_status: bool) -> String {
-    let sandbox = Sandbox::new();
+fn replay(sandbox: &Sandbox, page: &str, show_status: bool) -> String {
     let (mut replayed, mut in_block) = (String::new(), false);
     let mut lines = page.lines().peekable();
     while let Some(line) = lines.next() {
@@ -64,7 +83,7 @@ fn replay(page: &str, show_status: bool) -> String {
                 write!(command, "\n{}", more.strip_prefix("> ").unwrap_or(more)).unwrap();
                 writeln!(replayed, "{more}").unwrap();
             }
-            replayed += &printed_by(&sandbox, &command, show_status);
+            replayed += &printed_by(sandbox, &command, show_status);
         }
     }
     replayed
