@@ -10,6 +10,7 @@ mod encode;
 pub mod messages;
 mod primitive;
 mod status;
+pub mod topic;
 mod types;
 
 pub use arrow_in::{adopt_column, read_arrow};

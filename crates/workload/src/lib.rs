@@ -3,5 +3,6 @@
 mod client;
 pub mod kv;
 mod report;
+pub mod topic;
 
 pub use report::{Latencies, Report};

@@ -13,6 +13,7 @@ mod sessions;
 mod statement;
 mod statistics;
 mod table;
+mod topic;
 
 use rpc::{Reply, Request};
 use std::sync::Arc;
@@ -53,6 +54,7 @@ fn route(request: Request) -> Reply {
     match service {
         "Ydb.Query.V1.QueryService" => query::route(method, request),
         "Ydb.Table.V1.TableService" => table::route(method, request),
+        "Ydb.Topic.V1.TopicService" => topic::route(method, request),
         "Ydb.Scheme.V1.SchemeService" => scheme::route(method, request),
         "Ydb.Discovery.V1.DiscoveryService" => discovery::route(method, request),
         "Ydb.Operation.V1.OperationService" => scripts::route(method, request),

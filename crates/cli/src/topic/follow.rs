@@ -22,7 +22,7 @@ pub fn run(database: &Database, mut options: TopicWrite, path: &Path, to_end: bo
     let unreadable = |error| Error::io(format!("cannot follow {}", path.display()), error);
     let directory = std::path::absolute(path).and_then(|path| path.parent().unwrap_or(&path).canonicalize());
     let path = directory.map_err(unreadable)?.join(path.file_name().unwrap_or_default());
-    options.producer.get_or_insert_with(|| path.to_string_lossy().into_owned());
+    options.producer.get_or_insert_with(|| FileCursor::producer_for(&path, matches!(database, Database::Remote(..))));
     let mut retries = 0;
     loop {
         match resume(database, &options, &path, to_end, &mut retries) {

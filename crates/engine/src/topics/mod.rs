@@ -23,7 +23,7 @@ pub use framing::with_base64_bodies;
 pub(crate) use quota::Quotas;
 pub use read::{MessageSink, ReadEnd, TopicRead};
 pub use subscription::{ReaderEvent, ReaderRequest, Selector, Subscribe, Subscription, Turn};
-pub use weir_store::{Attributes, Batch as MessageBatch, Durability, Messages, message_columns};
+pub use weir_store::{Attributes, Batch as MessageBatch, Messages, message_columns};
 pub use work::{TopicWork, is_offset_gap};
 pub use write::{FileCursor, TopicWrite, micros_now};
 pub use writer::{Acks, Incoming, Part, Stager, TopicWriter, WriterOptions};
@@ -31,7 +31,8 @@ pub use writer::{Acks, Incoming, Part, Stager, TopicWriter, WriterOptions};
 use crate::catalog::existing_topic;
 use crate::{Session, transfers};
 use serde::{Deserialize, Serialize};
-use weir_store::{Topic, Transaction};
+use weir_store::{Durability, Topic, Transaction};
+use weir_types::access::Rights;
 use weir_types::topic::TopicChange;
 use weir_types::{ErrorKind, Result, bail};
 use weir_yql::normalize_path;
@@ -137,9 +138,11 @@ fn chosen_partitions(topic: &Topic, named: &[u32]) -> Result<Vec<u32>> {
     Ok((0..topic.partitions).filter(|partition| named.is_empty() || named.contains(partition)).collect())
 }
 
-/// What a reader commits under a transfer's consumer would never become rows.
-fn check_consumer(topic: &Topic, consumer: Option<&str>, commits: bool) -> Result<()> {
+/// The right is needed even while there is nothing to read.
+fn check_reader(transaction: &Transaction, topic: &Topic, consumer: Option<&str>, commits: bool) -> Result<()> {
+    transaction.require(&topic.path, Rights::SELECT_ROW)?;
     let consumer = consumer.map(|name| topic.consumer(name)).transpose()?;
+    // What a reader commits under a transfer's consumer would never become rows.
     if let Some(transfer) = consumer.and_then(|consumer| consumer.transfer.as_ref()).filter(|_| commits) {
         bail!(BadRequest, "that consumer belongs to transfer `{transfer}`; read with --commit false, or add another");
     }

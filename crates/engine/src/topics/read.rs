@@ -1,13 +1,13 @@
 //! Reading a topic. A message is committed only after the sink has said that it is written out.
 
 use super::audience::{Holder, Seat};
-use super::{check_consumer, chosen_partitions};
+use super::{check_reader, chosen_partitions};
 use crate::Session;
 use crate::catalog::existing_topic;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
-use weir_store::{Batch, Durability, Topic, TopicId, TopicReader};
+use weir_store::{Batch, Durability, Topic, TopicId, TopicReader, Transaction};
 use weir_types::{ErrorKind, Result, error};
 use weir_yql::normalize_path;
 
@@ -87,7 +87,7 @@ impl Session<'_> {
         let path = normalize_path("", &options.topic)?;
         let (topic, ends) = self.read_catalog(|transaction| {
             let topic = existing_topic(transaction, &path)?;
-            options.check_consumer(&topic)?;
+            options.check(transaction, &topic)?;
             let reader = transaction.topic_reader(topic.id)?;
             let end = |partition| Ok((partition, reader.statistics(partition)?.end_offset));
             Ok((topic.id, chosen_partitions(&topic, &options.partitions)?.into_iter().map(end).collect::<Result<_>>()?))
@@ -113,8 +113,8 @@ impl Session<'_> {
 }
 
 impl TopicRead {
-    fn check_consumer(&self, topic: &Topic) -> Result<()> {
-        check_consumer(topic, self.consumer.as_deref(), self.commits)
+    fn check(&self, transaction: &Transaction, topic: &Topic) -> Result<()> {
+        check_reader(transaction, topic, self.consumer.as_deref(), self.commits)
     }
 }
 
@@ -161,7 +161,7 @@ impl Reading<'_> {
                 self.seat.claim(self.session.begin().topic_by_id(self.topic).ok_or_else(dropped)?.partitions, &[]);
         }
         let transaction = self.session.begin();
-        self.options.check_consumer(&*transaction.topic_by_id(self.topic).ok_or_else(dropped)?)?;
+        self.options.check(&transaction, &*transaction.topic_by_id(self.topic).ok_or_else(dropped)?)?;
         transaction.topic_reader(self.topic)
     }
 
@@ -264,7 +264,7 @@ impl Reading<'_> {
             return Ok(());
         }
         let mut transaction = self.session.begin();
-        transaction.topic_by_id(self.topic).map_or(Ok(()), |topic| self.options.check_consumer(&topic))?;
+        transaction.topic_by_id(self.topic).map_or(Ok(()), |topic| self.options.check(&transaction, &topic))?;
         let moved = transaction.commit_offset(self.topic, consumer, partition, place.committed, offset);
         match moved.and_then(|()| transaction.commit()) {
             Ok(commit) => (place.committed, self.unsynced) = (offset, Some(commit)),

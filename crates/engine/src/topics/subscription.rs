@@ -6,14 +6,14 @@
 
 use super::audience::{Holder, Seat};
 use super::lease::Lease;
-use super::{MAX_STREAMED_BYTES, check_consumer, chosen_partitions, micros_now};
-use crate::Session;
+use super::{MAX_STREAMED_BYTES, check_reader, chosen_partitions, micros_now};
 use crate::catalog::existing_topic;
+use crate::{Pending, Session};
 use itertools::Itertools;
 use std::collections::{BTreeMap, HashSet};
 use std::ops::Range;
 use std::time::{Duration, Instant};
-use weir_store::{Batch, Durability, TopicId, TopicReader, Transaction};
+use weir_store::{Batch, TopicId, TopicReader, Transaction};
 use weir_types::{Result, bail, error};
 use weir_yql::normalize_path;
 
@@ -99,7 +99,7 @@ pub enum ReaderEvent {
 pub struct Turn {
     pub events: Vec<ReaderEvent>,
     /// The events may be sent once this is durable.
-    pub durability: Option<Durability>,
+    pub durability: Option<Pending>,
 }
 
 pub struct Subscription {
@@ -132,9 +132,7 @@ impl Session<'_> {
         let (transaction, holder, mut seen) = (self.begin(), Holder::new(&reader_name), HashSet::new());
         let checked = |selector: Selector| {
             let topic = existing_topic(&transaction, &normalize_path("", &selector.path)?)?;
-            // Reading nothing takes the same right as reading.
-            transaction.topic_reader(topic.id)?.read(0, u64::MAX, 0)?;
-            check_consumer(&topic, consumer.as_deref(), true)?;
+            check_reader(&transaction, &topic, consumer.as_deref(), true)?;
             chosen_partitions(&topic, &selector.partitions)?;
             if consumer.is_none() && selector.partitions.is_empty() {
                 bail!(BadRequest, "a reader without a consumer must name the partitions of `{}`", topic.path);
@@ -202,7 +200,7 @@ impl Subscription {
                 (extent(reader, partition)?, reader.time_at(partition, next)?.unwrap_or_else(micros_now));
             events.push(ReaderEvent::Status { lease, committed, read_offset: next, offsets, watermark });
         }
-        let durability = (!events.is_empty()).then(|| transaction.durability());
+        let durability = (!events.is_empty()).then(|| Pending(transaction.durability()));
         let messages = self.fetch(&readers)?;
         self.is_due = messages.is_some() && self.room > 0;
         events.extend(messages);
@@ -240,7 +238,12 @@ impl Subscription {
     fn readers(&self, transaction: &Transaction) -> Result<Vec<TopicReader>> {
         let reader = |Source { selector, topic, .. }: &Source| {
             let dropped = || error!(Scheme, "topic `{}` was dropped during the read", selector.path);
-            check_consumer(&*transaction.topic_by_id(*topic).ok_or_else(dropped)?, self.consumer.as_deref(), true)?;
+            check_reader(
+                transaction,
+                &*transaction.topic_by_id(*topic).ok_or_else(dropped)?,
+                self.consumer.as_deref(),
+                true,
+            )?;
             transaction.topic_reader(*topic)
         };
         self.sources.iter().map(reader).collect()

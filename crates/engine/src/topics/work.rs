@@ -2,7 +2,7 @@
 //!
 //! They are gathered beside it, since they arrive on other streams while its queries run.
 
-use super::check_consumer;
+use super::check_reader;
 use super::lease::Ranges;
 use super::writer::{Acks, Part, TopicWriter};
 use crate::Session;
@@ -89,10 +89,10 @@ impl Session<'_> {
         partition: u32,
         ranges: &[Range<u64>],
     ) -> Result<()> {
-        let mut trial = self.begin();
-        let topic = existing_topic(&trial, &normalize_path("", path)?)?;
-        check_consumer(&topic, Some(consumer), true)?;
-        trial.commit_offset(topic.id, consumer, partition, 0, 0)?;
+        let transaction = self.begin();
+        let topic = existing_topic(&transaction, &normalize_path("", path)?)?;
+        check_reader(&transaction, &topic, Some(consumer), true)?;
+        topic.check_partition(partition)?;
         let mut work = work.open()?;
         let all = work.offsets.entry((topic.id, consumer.into(), partition)).or_default();
         ranges.iter().for_each(|range| all.insert(range.clone()));

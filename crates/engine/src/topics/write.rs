@@ -5,10 +5,12 @@ use super::framing::{self, Pieces};
 use crate::catalog::existing_topic;
 use crate::{Session, threads};
 use serde::{Deserialize, Serialize};
+use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, SystemTime};
 use weir_formats::Input;
 use weir_store::{Append, CursorMove, Staged, Topic};
+use weir_types::access::Rights;
 use weir_types::topic::Codec;
 use weir_types::{Error, Result, bail};
 use weir_yql::normalize_path;
@@ -45,6 +47,14 @@ pub struct FileCursor {
     pub to: String,
 }
 
+impl FileCursor {
+    /// The usual name of a file's producer. Other hosts may send a server files of their own from the same path.
+    pub fn producer_for(path: &Path, is_remote: bool) -> String {
+        let host = is_remote.then(sysinfo::System::host_name).flatten();
+        format!("{}{}", host.map(|name| name + ":").unwrap_or_default(), path.display())
+    }
+}
+
 /// A staged piece.
 struct Ready {
     staged: Staged,
@@ -64,6 +74,7 @@ impl Session<'_> {
         let producer = options.producer.clone().unwrap_or_else(|| format!("{:06x}", rand::random::<u32>() >> 8));
         let (topic, partition) = self.read_catalog(|transaction| {
             let topic = existing_topic(transaction, &path)?;
+            transaction.require(&topic.path, Rights::UPDATE_ROW)?;
             super::chosen_partitions(&topic, options.partition.as_slice())?;
             let usual = transaction.topic_reader(topic.id)?.partition_of(&producer);
             Ok((topic, options.partition.unwrap_or(usual)))

@@ -4,13 +4,13 @@
 //! newer one ends the older, whose numbers would otherwise make the newer's messages pass for repeats.
 
 use super::{MAX_STREAMED_BYTES, envelope, is_reserved_attribute};
-use crate::Session;
 use crate::catalog::existing_topic;
+use crate::{Pending, Session};
 use parking_lot::Mutex;
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
-use weir_store::{Append, Attributes, Durability, Messages, Staged, Topic, TopicId};
+use weir_store::{Append, Attributes, Messages, Staged, Topic, TopicId};
 use weir_types::topic::Codec;
 use weir_types::{Result, bail};
 use weir_yql::normalize_path;
@@ -167,7 +167,7 @@ impl Session<'_> {
     }
 
     /// The parts commit together. Gives with their acks the time spent waiting for the quota.
-    pub fn append(&self, writer: &TopicWriter, parts: Vec<Part>) -> Result<(Vec<Acks>, Durability, Duration)> {
+    pub fn append(&self, writer: &TopicWriter, parts: Vec<Part>) -> Result<(Vec<Acks>, Pending, Duration)> {
         let waited = self.wait_for_quota(&writer.topic, writer.partition, parts.iter().map(|part| part.bytes).sum())?;
         let newest = writer.newest.lock();
         if *newest != writer.generation {
@@ -187,7 +187,7 @@ impl Session<'_> {
             let written = receipt.written().expect("the append is committed");
             Acks { seq_nos, repeats: written.repeats as usize, offset: Some(written.offsets.start) }
         });
-        Ok((acks.collect(), commit, waited))
+        Ok((acks.collect(), Pending(commit), waited))
     }
 }
 
