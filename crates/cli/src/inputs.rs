@@ -1,4 +1,5 @@
 //! The files that a command reads: in command-line order, a directory in name order, or standard input.
+//! The server reads those in buckets itself.
 
 use crate::failure::{Failure, note};
 use clap::{Arg, ArgAction, ArgMatches, FromArgMatches, value_parser};
@@ -10,7 +11,7 @@ use std::path::{Path, PathBuf};
 use walkdir::{DirEntry, WalkDir};
 use weir_server::client::OpenInput;
 use weir_server::local::Handle;
-use weir_server::protocol::InputName;
+use weir_server::protocol::{InputName, is_url};
 use weir_types::error;
 
 /// What Hadoop and Spark leave beside their output.
@@ -24,7 +25,7 @@ impl clap::Args for Paths {
     fn augment_args(command: clap::Command) -> clap::Command {
         let paths = |id| Arg::new(id).value_name("FILE").value_parser(value_parser!(PathBuf)).action(ArgAction::Append);
         command
-            .arg(paths("files").help("Files or directories, plain, gzip or zstd [default: standard input]"))
+            .arg(paths("files").help("Files, directories or s3:// URLs; plain, gzip or zstd [default: standard input]"))
             .arg(paths("input-file").short('i').long("input-file").help("The same as naming a FILE"))
     }
 
@@ -58,12 +59,21 @@ pub struct Inputs(Vec<Input>);
 struct Input {
     /// `None` is standard input.
     path: Option<PathBuf>,
-    metadata: Metadata,
+    /// A URL has none.
+    metadata: Option<Metadata>,
 }
 
 impl Paths {
-    /// Fails on a missing file before anything is read.
+    /// For a command that reads only local files.
     pub fn resolve(&self) -> Result<Inputs, Failure> {
+        match self.0.iter().find(|path| is_url(&path.to_string_lossy())) {
+            Some(url) => Err(Failure::Misuse(format!("cannot read {}: this command takes no URL", url.display()))),
+            None => self.resolve_with_urls(),
+        }
+    }
+
+    /// Fails on a missing file before anything is read.
+    pub fn resolve_with_urls(&self) -> Result<Inputs, Failure> {
         let stdin = [PathBuf::from("-")];
         let mut inputs = Vec::new();
         for path in if self.0.is_empty() { &stdin[..] } else { &self.0 } {
@@ -79,7 +89,11 @@ fn add(path: &Path, inputs: &mut Vec<Input>) -> io::Result<()> {
         if io::stdin().is_terminal() {
             note("Reading from the terminal; Ctrl+D ends the input.");
         }
-        inputs.push(Input { path: None, metadata: File::from(io::stdin().as_fd().try_clone_to_owned()?).metadata()? });
+        let metadata = File::from(io::stdin().as_fd().try_clone_to_owned()?).metadata()?;
+        inputs.push(Input { path: None, metadata: Some(metadata) });
+        return Ok(());
+    } else if is_url(&path.to_string_lossy()) {
+        inputs.push(Input { path: Some(path.into()), metadata: None });
         return Ok(());
     }
     path.metadata()?;
@@ -89,7 +103,7 @@ fn add(path: &Path, inputs: &mut Vec<Input>) -> io::Result<()> {
         if entry.file_type().is_dir() {
             weir_export::check_whole(entry.path())?;
         } else {
-            inputs.push(Input { metadata: entry.path().metadata()?, path: Some(entry.into_path()) });
+            inputs.push(Input { metadata: Some(entry.path().metadata()?), path: Some(entry.into_path()) });
         }
     }
     if inputs.len() == before { Err(io::Error::other("the directory has no files")) } else { Ok(()) }
@@ -103,22 +117,24 @@ fn is_data(entry: &DirEntry) -> bool {
 impl Inputs {
     pub fn names(&self) -> Vec<InputName> {
         let name = |input: &Input| match &input.path {
-            Some(path) => {
-                InputName { name: path.display().to_string(), handle: Handle::of_path(path, &input.metadata) }
-            }
+            Some(path) => InputName {
+                name: path.display().to_string(),
+                handle: input.metadata.as_ref().and_then(|own| Handle::of_path(path, own)),
+            },
             None => InputName { name: "stdin".into(), handle: Handle::of_descriptor(io::stdin().as_fd()) },
         };
         self.0.iter().map(name).collect()
     }
 
-    /// `None` if any input is a stream.
+    /// `None` if any input is a stream or a URL.
     pub fn total_bytes(&self) -> Option<u64> {
-        self.0.iter().map(|input| input.metadata.is_file().then_some(input.metadata.len())).sum()
+        self.0.iter().map(|input| input.metadata.as_ref().filter(|own| own.is_file()).map(Metadata::len)).sum()
     }
 
     pub fn include(&self, path: &Path) -> bool {
         let identity = |metadata: &Metadata| (metadata.dev(), metadata.ino());
-        let is_input = |file: Metadata| self.0.iter().any(|input| identity(&input.metadata) == identity(&file));
+        let is_input =
+            |file: Metadata| self.0.iter().any(|input| input.metadata.as_ref().map(identity) == Some(identity(&file)));
         path.metadata().is_ok_and(|file| file.is_file() && is_input(file))
     }
 

@@ -98,6 +98,9 @@ struct Common {
     /// Cancel an execution after this long, such as 30s; a bare number counts milliseconds
     #[arg(long, value_name = "TIME", value_parser = milliseconds_or_duration)]
     timeout: Option<Duration>,
+    /// Run the query once for each key, in place of 's3://KEY': a path, a URL, a pattern or glue.db.table
+    #[arg(long = "key", value_name = "KEY_OR_GLOB", conflicts_with = "input_file")]
+    keys: Vec<String>,
     #[command(flatten)]
     parameters: ParameterFlags,
 }
@@ -166,7 +169,8 @@ impl Common {
         let parameters = self.parameters.options()?;
         let inputs = self.parameter_input()?;
         let text = self.file.as_deref().map_or(Ok(text.unwrap_or_default()), read_script)?;
-        let query = Query { text, options, parameters, input: inputs.names().pop(), output: output(self.format)? };
+        let (input, output) = (inputs.names().pop(), output(self.format)?);
+        let query = Query { text, keys: self.keys, options, parameters, input, output };
         let Outcome::Executed(report) = database.run(&Command::Query(Box::new(query)), &mut Pipes::from(inputs))?
         else {
             unreachable!("the server answers `Query` with `Executed`");
@@ -199,7 +203,7 @@ impl Common {
             Some(path) if path.is_dir() => {
                 Err(Failure::Misuse(format!("--input-file {} is a directory", path.display())))
             }
-            None if is_stdin_taken || io::stdin().is_terminal() => Ok(Inputs::default()),
+            None if is_stdin_taken || !self.keys.is_empty() || io::stdin().is_terminal() => Ok(Inputs::default()),
             path => Paths::from_iter(path.clone()).resolve(),
         }
     }

@@ -135,6 +135,18 @@ pub struct Reach {
 }
 
 impl Reach {
+    pub(crate) fn context(&self) -> &CallerContext {
+        &self.caller.context
+    }
+
+    /// For questions that name no URL, such as those to a catalog.
+    pub(crate) fn check_any_bucket(&self) -> Result<()> {
+        if self.caller.allowed.as_ref().is_some_and(|allowed| allowed.buckets.is_empty()) {
+            bail!(Unauthorized, "this server opens no buckets; it would need --allow-path s3://...");
+        }
+        Ok(())
+    }
+
     pub fn locate(&self, given: &Path) -> Result<PathBuf> {
         let (context, shown) = (&self.caller.context, given.display());
         if given.is_relative() && !self.caller.is_local() {

@@ -6,6 +6,7 @@ use crate::scheme::physical_path;
 use crate::system_tables::SystemTable;
 use std::sync::Arc;
 use weir_store::{ColumnId, Table, TableSpec, Topic, Transaction, Transfer};
+use weir_types::lake::FileScan;
 use weir_types::{Column, Error, Result, error};
 use weir_yql::{Statement, TableKind, TableSchema};
 
@@ -13,6 +14,10 @@ use weir_yql::{Statement, TableKind, TableSchema};
 pub struct Tables<'a>(pub &'a Transaction, pub &'a Session<'a>);
 
 impl weir_yql::Catalog for Tables<'_> {
+    fn files(&self, scan: &FileScan) -> Result<(Vec<Column>, bool)> {
+        self.1.file_columns(scan)
+    }
+
     fn table(&self, path: &str) -> Option<Arc<TableSchema>> {
         let schema = if let Some(table) = self.0.table(path) {
             schema_of(self.0, &table)

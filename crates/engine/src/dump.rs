@@ -2,9 +2,11 @@
 
 use crate::Session;
 use crate::export::Site;
+use crate::lake::BucketDirectory;
 use std::path::Path;
 use weir_dump::{Context, DumpOptions, DumpSummary, RestoreOptions};
 use weir_export::Staging;
+use weir_files::Disk;
 use weir_formats::Progress;
 use weir_types::Result;
 
@@ -12,14 +14,22 @@ impl Session<'_> {
     pub fn dump(&self, options: &DumpOptions, directory: &Path, progress: &Progress) -> Result<DumpSummary> {
         let site = Site::of(self);
         let refusal = Some("a dump needs a new or empty directory".into());
-        let staging = Staging::new(site.tree(), &site.locate(directory)?, true, refusal)?;
+        let staging = match site.buckets.target(directory)? {
+            Some(target) => Staging::in_bucket(target, true, refusal)?,
+            None => Staging::new(site.tree(), &site.locate(directory)?, true, refusal)?,
+        };
         weir_dump::dump(self.dump_context(&site, progress), self.begin(), options, staging)
     }
 
     pub fn restore(&self, options: &RestoreOptions, directory: &Path, progress: &Progress) -> Result<DumpSummary> {
         let site = Site::of(self);
-        let (disk, place) = (site.tree(), site.locate(directory)?);
-        let restored = weir_dump::restore(self.dump_context(&site, progress), self.begin(), options, &*disk, &place);
+        let restore = |disk: &dyn Disk, place: &Path| {
+            weir_dump::restore(self.dump_context(&site, progress), self.begin(), options, disk, place)
+        };
+        let restored = match site.buckets.target(directory)? {
+            Some(target) => BucketDirectory::open(target).and_then(|disk| restore(&disk, Path::new(""))),
+            None => restore(&*site.tree(), &site.locate(directory)?),
+        };
         restored.map_err(|error| error.context(format_args!("cannot restore {}", directory.display())))
     }
 

@@ -1,5 +1,6 @@
 //! An open database, and the sessions that use it.
 
+use crate::lake::{Handover, Lakes};
 use crate::memory::{MERGE_WIDTH, Memory};
 use crate::query::ScriptCache;
 use crate::revocation::{Revocable, Watched};
@@ -40,6 +41,7 @@ pub struct Engine {
     pub(crate) quotas: Quotas,
     pub(crate) transfers: Arc<Scheduler>,
     pub(crate) scripts: ScriptCache,
+    pub(crate) lakes: Lakes,
     revocable: Revocable,
     planner: OnceLock<Result<SessionState>>,
 }
@@ -51,6 +53,7 @@ pub struct Session<'a> {
     pub caller: Caller,
     pub client_files: Option<ClientFiles>,
     pub(crate) pass: Pass,
+    pub(crate) handover: Handover,
     _watched: Option<Watched<'a>>,
 }
 
@@ -91,8 +94,10 @@ impl Engine {
         let cores = std::thread::available_parallelism()?.get();
         let mut runtime = tokio::runtime::Builder::new_multi_thread();
         runtime.worker_threads(cores).thread_name("query").thread_stack_size(STACK_BYTES).enable_time();
+        let store = Store::open(Arc::new(OsDisk), store_dir, weir_store::Options::with_memory(memory.store_bytes))?;
         let engine = Arc::new(Self {
-            store: Store::open(Arc::new(OsDisk), store_dir, weir_store::Options::with_memory(memory.store_bytes))?,
+            lakes: Lakes::new(&store),
+            store,
             memory,
             cores,
             runtime: runtime.build()?,
@@ -124,13 +129,21 @@ impl Engine {
     pub fn session(&self, cancel: Cancel, caller: Caller) -> Session<'_> {
         let pass = Pass::connected(caller.principal);
         let _watched = self.revocable.watch(&self.store, &pass, &cancel);
-        Session { engine: self, cancel, caller, client_files: None, pass, _watched }
+        Session { engine: self, cancel, caller, client_files: None, handover: Handover::default(), pass, _watched }
     }
 
     /// For work that the server does in a role's name, with nobody logged in. Each commit checks its rights.
     pub(crate) fn unattended_session(&self, cancel: Cancel, principal: weir_store::Principal) -> Session<'_> {
         let caller = Caller::remote(principal, Arc::default(), Arc::default(), None);
-        Session { engine: self, cancel, caller, client_files: None, pass: Pass::new(principal), _watched: None }
+        Session {
+            engine: self,
+            cancel,
+            caller,
+            client_files: None,
+            handover: Handover::default(),
+            pass: Pass::new(principal),
+            _watched: None,
+        }
     }
 
     /// Whether a transfer has messages that it is going to take.

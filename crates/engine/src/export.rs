@@ -1,5 +1,6 @@
 //! Exports as this node runs them, and the export of a whole table or query.
 
+use crate::lake::Buckets;
 use crate::memory::ImportShare;
 use crate::{
     Access, CallerContext, Cancel, ClientFiles, Outline, QueryOptions, Reach, ResultSink, Rows, Session, TableRange,
@@ -53,6 +54,7 @@ pub(crate) struct Site {
     pub name: &'static str,
     pub host_name: String,
     pub cancel: Cancel,
+    pub buckets: Buckets,
     caller: Arc<CallerContext>,
     reach: Reach,
     client_files: Option<ClientFiles>,
@@ -66,6 +68,7 @@ impl Site {
             name: NODE_NAME,
             host_name: sysinfo::System::host_name().unwrap_or_else(|| "localhost".into()),
             cancel: session.cancel.clone(),
+            buckets: session.buckets(),
             caller: session.caller.context.clone(),
             reach: session.reach(),
             client_files: session.client_files.clone(),
@@ -89,10 +92,6 @@ impl Site {
 
     /// The place that the caller means by a path, if it may be used.
     pub fn locate(&self, given: &Path) -> Result<PathBuf> {
-        if let Some((scheme, _)) = given.to_string_lossy().split_once("://").filter(|(scheme, _)| !scheme.contains('/'))
-        {
-            bail!(Unsupported, "{scheme}:// is not supported; give a local path");
-        }
         self.client_files.as_ref().map_or_else(|| self.reach.locate(given), |client| client.context.resolve(given))
     }
 
@@ -109,6 +108,7 @@ impl Site {
             name: self.name,
             host_name: &self.host_name,
             tree: self.tree(),
+            in_bucket: &|path| self.buckets.target(path),
             locate: &|path| self.locate(path),
             shell: self.may_run_commands.clone().map(|()| shell),
             stream: stream.map(|stream| stream as _),

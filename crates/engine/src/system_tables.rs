@@ -23,6 +23,8 @@ pub enum SystemTable {
     GroupMembers,
     Permissions,
     Owners,
+    /// The files in the cache. Its rows depend on the caller, so the session makes them.
+    Status,
     /// Its rows are found by a scan of their own.
     Search,
 }
@@ -38,7 +40,7 @@ fn number(number: impl Into<i128>) -> Option<Value<'static>> {
 }
 
 impl SystemTable {
-    pub const NAMED: [(&str, Self); 12] = [
+    pub const NAMED: [(&str, Self); 13] = [
         (".sys/transfers", Self::Transfers),
         (".sys/consumers", Self::Consumers),
         (".sys/topic_partitions", Self::TopicPartitions),
@@ -49,6 +51,7 @@ impl SystemTable {
         (".sys/auth_group_members", Self::GroupMembers),
         (".sys/auth_permissions", Self::Permissions),
         (".sys/auth_owners", Self::Owners),
+        (".sys/status", Self::Status),
         (SEARCH_TABLE, Self::Search),
         ("user_functions", Self::Functions),
     ];
@@ -109,6 +112,7 @@ impl SystemTable {
             Self::Permissions => vec![("Path", Utf8), ("Sid", Utf8), ("Permission", Utf8)],
             Self::Owners => vec![("Path", Utf8), ("Sid", Utf8)],
             Self::Search => return search_columns(),
+            Self::Status => return crate::lake::status_columns().into(),
             Self::Columns => vec![
                 ("path", Utf8),
                 ("position", Uint32),
@@ -131,7 +135,7 @@ impl SystemTable {
         let mut rows = match self {
             Self::Transfers => transfers(scheduler, transaction)?,
             Self::Columns => columns(transaction, path),
-            Self::Search => Vec::new(),
+            Self::Search | Self::Status => Vec::new(),
             Self::Users => users(transaction),
             Self::Groups | Self::GroupMembers => groups(transaction, matches!(self, Self::GroupMembers))?,
             Self::Permissions | Self::Owners => permissions(transaction, matches!(self, Self::Owners))?,

@@ -21,7 +21,9 @@ pub use options::{Compression, ExportOptions, Format, Spelling, Target};
 pub use parameters::ParameterValue;
 pub use pipeline::Threads;
 pub use spec::{ExportSpec, Shape};
-pub use target::{CallerDisk, Hold, Kind, LISTING_NAME, Shell, Staging, Survey, Tree, check_whole, is_unfinished};
+pub use target::{
+    BucketTarget, CallerDisk, Hold, Kind, LISTING_NAME, Shell, Staging, Survey, Tree, check_whole, is_unfinished,
+};
 
 use arrow::array::RecordBatch;
 use parts::Parts;
@@ -39,6 +41,8 @@ pub struct Node<'a> {
     pub name: &'a str,
     pub host_name: &'a str,
     pub tree: Arc<dyn Tree>,
+    /// The place in a bucket that a path names, if it is a URL.
+    pub in_bucket: &'a dyn Fn(&Path) -> Result<Option<BucketTarget>>,
     /// Makes the target's path absolute, or refuses it.
     pub locate: &'a dyn Fn(&Path) -> Result<PathBuf>,
     /// Or why no command may run.
@@ -76,11 +80,20 @@ pub fn export(
     let (options, renderer) = (&spec.options, Renderer::new(spec)?);
     let (mut outlet, is_set): (Box<dyn Outlet>, _) = match (&options.target, node.stream) {
         (Target::Path(path), _) => {
-            let place = (node.locate)(path.as_ref())?;
-            let is_set = spec.needs_directory() || target::is_directory(&*node.tree, &place);
             let way_out = format!("{} replaces an earlier export", options.spelling.switch("overwrite"));
             let refusal = (!options.overwrite).then_some(way_out);
-            (Box::new(Files::new(Staging::new(node.tree, &place, is_set, refusal)?)), is_set)
+            let (staging, is_set) = match (node.in_bucket)(path.as_ref())? {
+                Some(place) => {
+                    let is_set = spec.needs_directory() || place.address.is_directory();
+                    (Staging::in_bucket(place, is_set, refusal)?, is_set)
+                }
+                None => {
+                    let place = (node.locate)(path.as_ref())?;
+                    let is_set = spec.needs_directory() || target::is_directory(&*node.tree, &place);
+                    (Staging::new(node.tree, &place, is_set, refusal)?, is_set)
+                }
+            };
+            (Box::new(Files::new(staging)), is_set)
         }
         (Target::Command(text), _) => (Box::new(Command::start(text, &node.shell?, node.cancel)?), false),
         (Target::Stream, Some(stream)) => (Box::new(Stream(stream)), false),

@@ -117,10 +117,14 @@ impl<'a> Parts<'a> {
     }
 
     fn end(&mut self, part: Part) -> Result<()> {
-        let Some(file) = part.parquet else { return Ok(()) };
-        self.select(&part.name)?;
-        self.held_chunks -= file.chunks();
-        file.finish(&mut self.out)
+        if let Some(file) = part.parquet {
+            self.select(&part.name)?;
+            self.held_chunks -= file.chunks();
+            file.finish(&mut self.out)?;
+        }
+        self.out.flush()?;
+        self.out.outlet.close(&part.name);
+        Ok(())
     }
 
     fn select(&mut self, name: &str) -> Result<()> {

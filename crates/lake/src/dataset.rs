@@ -63,6 +63,10 @@ pub struct Part {
 }
 
 impl Part {
+    pub fn name(&self) -> &str {
+        &self.file.found.name
+    }
+
     pub fn rows(&self) -> u64 {
         self.file.group_rows[self.groups.clone()].iter().sum()
     }
@@ -143,6 +147,10 @@ impl Dataset {
 
     pub fn files(&self) -> usize {
         self.files.len()
+    }
+
+    pub fn rows(&self) -> u64 {
+        self.files.iter().flat_map(|file| &*file.group_rows).sum()
     }
 
     /// Divides the row groups into at most so many shares of about equal rows, each in the files' order.

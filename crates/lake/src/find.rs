@@ -4,7 +4,7 @@ use crate::open::{Found, Place, local_error};
 use crate::visit::Visit;
 use globset::{GlobBuilder, GlobMatcher};
 use std::path::{Path, PathBuf};
-use weir_buckets::{Address, is_data_name, is_url};
+use weir_buckets::{Address, Bucket, Version, is_data_name, is_url};
 use weir_types::{Error, Result, bail, error};
 
 const WILDCARDS: [char; 4] = ['*', '?', '[', '{'];
@@ -23,6 +23,7 @@ struct Choice<'a> {
     directory: &'a str,
     /// What follows the directory, how much of that has no wildcard, and its matcher. With none, all Parquet files.
     pattern: Option<(&'a str, usize, GlobMatcher)>,
+    takes_any_format: bool,
 }
 
 impl<'a> Choice<'a> {
@@ -38,7 +39,11 @@ impl<'a> Choice<'a> {
         let glob =
             GlobBuilder::new(&glob).literal_separator(true).backslash_escape(false).allow_unclosed_class(true).build();
         let glob = glob.map_err(|cause| error!(BadRequest, "it is not a pattern: {}", cause.kind()))?;
-        Ok(Some(Self { directory, pattern: Some((rest, plain.len(), glob.compile_matcher())) }))
+        Ok(Some(Self {
+            directory,
+            pattern: Some((rest, plain.len(), glob.compile_matcher())),
+            takes_any_format: false,
+        }))
     }
 
     /// Whether a file or directory of this name can be, or hold, one that is wanted.
@@ -52,6 +57,7 @@ impl<'a> Choice<'a> {
         path.split('/').all(|name| self.admits(name))
             && match &self.pattern {
                 Some((_, _, matcher)) => matcher.is_match(path),
+                None if self.takes_any_format => true,
                 None => !path.rsplit_once('.').is_some_and(|(_, ending)| OTHER_EXTENSIONS.contains(&ending)),
             }
     }
@@ -92,7 +98,7 @@ pub(crate) async fn find(visit: &Visit, text: &str, literal: usize) -> Result<Ve
                 (located, None) => return located.map(|_| Vec::new()),
             },
         };
-        if files.is_empty() { Err(error!(Scheme, "no files were found there")) } else { Ok(files) }
+        if files.is_empty() { Err(nothing_found()) } else { Ok(files) }
     };
     found.await.map_err(|error| naming(text, error))
 }
@@ -105,13 +111,49 @@ pub(crate) fn naming(text: &str, error: Error) -> Error {
 /// The Parquet files below a directory, if any.
 pub(crate) async fn below(visit: &Visit, directory: &str) -> Result<Vec<Found>> {
     let directory = &format!("{}/", directory.strip_suffix('/').unwrap_or(directory));
-    let choice = Choice { directory, pattern: None };
+    let choice = Choice { directory, pattern: None, takes_any_format: false };
     if is_url(directory) { list(visit, &choice).await } else { walk(visit, &choice) }
 }
 
 /// The names of the files that a pattern matches.
 pub async fn matching_keys(visit: &Visit, pattern: &str) -> Result<Vec<crate::Key>> {
     Ok(find(visit, pattern, 0).await?.into_iter().map(|file| crate::Key::of_file(file, None)).collect())
+}
+
+/// One version of an object of any format.
+pub struct Object {
+    pub name: String,
+    pub bucket: Bucket,
+    pub key: String,
+    pub version: Version,
+}
+
+/// The object at a URL, or those below it or matching it, of which there is at least one.
+pub async fn find_objects(visit: &Visit, url: &str) -> Result<Vec<Object>> {
+    let found = async {
+        let (address, pattern) = (Address::parse(url)?, Choice::of_pattern(url, 0)?);
+        if pattern.is_none() && !address.is_directory() {
+            let bucket = visit.reading.bucket(&address)?;
+            if let Some(version) = bucket.find(&address.key).await? {
+                return Ok(vec![Object { name: url.into(), bucket, key: address.key, version }]);
+            }
+        }
+        let directory = &address.as_directory().to_string();
+        let files =
+            list(visit, &pattern.unwrap_or(Choice { directory, pattern: None, takes_any_format: true })).await?;
+        let object = |Found { name, place, .. }| match place {
+            Place::Object { bucket, key, listed } => {
+                Some(Object { name: name.to_string(), bucket, key, version: listed? })
+            }
+            Place::Local(_) => None,
+        };
+        if files.is_empty() { Err(nothing_found()) } else { Ok(files.into_iter().filter_map(object).collect()) }
+    };
+    found.await.map_err(|error| naming(url, error))
+}
+
+fn nothing_found() -> Error {
+    error!(Scheme, "no files were found there")
 }
 
 fn local(name: &str, path: PathBuf) -> Found {

@@ -39,8 +39,7 @@ pub async fn glue_keys(visit: &Visit, database: &str, table: &str, hint: &Hint) 
 
 pub(crate) async fn glue_files(visit: &Visit, database: &str, name: &str, hint: &Hint) -> Result<GlueFiles> {
     let found = async {
-        visit.reading.reach.check_catalog()?;
-        let aws = visit.reading.aws()?;
+        let aws = visit.reading.catalog()?;
         let mut table = aws.glue_table(database, name).await?;
         let column =
             |own: &GlueColumn| PartitionColumn { name: own.name.clone(), ty: hive_type(&own.ty, 0), is_declared: true };

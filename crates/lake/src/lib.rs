@@ -21,7 +21,7 @@ mod warm;
 
 pub use conform::conform;
 pub use dataset::{Dataset, Key, Part};
-pub use find::{is_pattern, matching_keys};
+pub use find::{Object, find_objects, is_pattern, matching_keys};
 pub use glue::{glue_keys, glue_name};
 pub use prune::Filter;
 pub use scan::Scan;

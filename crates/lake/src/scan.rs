@@ -32,7 +32,7 @@ const AHEAD_DIVISOR: u64 = 32;
 /// What a plan wants of a table. It holds nothing of any file, so one serves every dataset of that schema.
 pub struct Scan {
     /// The folded name and the type of each of the table's columns.
-    table: Vec<(String, DataType)>,
+    table: Arc<[(String, DataType)]>,
     layout: Layout,
     /// Positions in the table.
     wanted: Vec<usize>,
@@ -80,6 +80,16 @@ impl Scan {
     pub fn new(table: &SchemaRef, layout: Layout, wanted: Vec<usize>, filter: Filter, schema: SchemaRef) -> Self {
         let table = table.fields().iter().map(|field| (folded(field.name()), field.data_type().clone())).collect();
         Self { table, layout, wanted, filter, schema }
+    }
+
+    pub fn with_filter(&self, filter: Filter) -> Self {
+        Self {
+            table: self.table.clone(),
+            layout: self.layout,
+            wanted: self.wanted.clone(),
+            filter,
+            schema: self.schema.clone(),
+        }
     }
 
     /// Divides into `most` shares the files that their paths do not rule out.

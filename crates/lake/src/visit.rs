@@ -43,8 +43,13 @@ impl Reading {
         Arc::new(Visit { reading: self.clone(), on_warming, usage: Mutex::default(), touched: Mutex::default() })
     }
 
-    pub fn aws(&self) -> Result<&Arc<Aws>> {
+    pub(crate) fn aws(&self) -> Result<&Arc<Aws>> {
         self.aws.get_or_init(|| self.reach.aws()).as_ref().map_err(Clone::clone)
+    }
+
+    /// For questions that name no URL.
+    pub fn catalog(&self) -> Result<&Arc<Aws>> {
+        self.reach.check_catalog().and_then(|()| self.aws())
     }
 
     /// The bucket of a URL that the caller may read.

@@ -60,7 +60,9 @@ impl Direct {
     pub(crate) fn compile(relation: &Relation, compiler: &mut Compiler) -> Result<Option<Self>> {
         let chain =
             std::iter::successors(Some(relation), |relation| relation.step.inputs().first().copied()).collect_vec();
-        if !chain.iter().all(|relation| relation.step.is_simple()) {
+        // Reading files means waiting for them, which only a plan's streams can do.
+        let reads_files = |step: &Step| matches!(step, Step::Scan { schema, .. } if schema.kind == TableKind::Files);
+        if !chain.iter().all(|relation| relation.step.is_simple() && !reads_files(&relation.step)) {
             return Ok(None);
         }
         let outputs = slots(relation);

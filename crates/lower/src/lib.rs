@@ -24,6 +24,7 @@ pub use compile::{Bindings, Test, constant_value, values_array};
 pub use direct::{Direct, DirectScan};
 pub use expr::{column_tests, may_test_columns};
 pub use late::Holes;
+pub use list_memory::counted_list;
 pub use per_set::{Lookup, PerSet};
 pub use plan::{Tables, logical_plan, reusable_plan};
 pub use session::{from_datafusion, session_state, to_datafusion};

@@ -20,7 +20,7 @@ use weir_types::YqlType;
 use weir_yql::{self as yql, ColumnId, Comparison, Field, Function, JoinKind, Relation, Step, limits};
 
 /// Gives the rows of the table at a path, with the Arrow schema of its `TableSchema::columns`.
-pub type Tables<'a> = &'a dyn Fn(&str) -> weir_types::Result<Arc<dyn TableProvider>>;
+pub type Tables<'a> = &'a dyn Fn(&str, &yql::TableSchema) -> weir_types::Result<Arc<dyn TableProvider>>;
 
 /// The optimiser copies a column's expression into each filter that reads it. Past this size it may not.
 const MAX_COPIED_SIZE: usize = 256;
@@ -139,7 +139,9 @@ impl<'a> Planner<'a> {
     fn step(&mut self, relation: &Relation) -> Result<Rows> {
         let fields = &relation.fields;
         Ok(match &relation.step {
-            Step::Scan { path, .. } => self.scan((self.tables)(path).map_err(to_datafusion)?, path, fields)?,
+            Step::Scan { path, schema } => {
+                self.scan((self.tables)(path, schema).map_err(to_datafusion)?, path, fields)?
+            }
             Step::Values(rows) => self.values(relation, rows)?,
             Step::Filter { input, predicate } => self.filter(input, predicate)?,
             Step::Project { input, exprs } => {

@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use std::time::{Duration, SystemTime};
 pub use weir_engine::{
     Access, Entry, EntryKind, GenerateOptions, ImportOptions, InferOptions, Mode, PathDescription, QueryOptions,
-    Report, Search, TableDescription, TableRange, ViewTableDescription, default_memory_limit_bytes,
+    Report, Search, TableDescription, TableRange, ViewTableDescription, default_memory_limit_bytes, is_url,
 };
 use weir_engine::{CallerContext, MIN_MEMORY_LIMIT_BYTES};
 use weir_formats::{OutputFormat, ParameterOptions, Summary};
@@ -146,6 +146,9 @@ pub enum Command {
 #[serde(deny_unknown_fields)]
 pub struct Query {
     pub text: String,
+    /// With any, it runs once for each.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub keys: Vec<String>,
     pub options: QueryOptions,
     pub parameters: ParameterOptions,
     /// Where more parameters come from, if any are needed.

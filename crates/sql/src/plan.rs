@@ -41,7 +41,8 @@ pub struct Planned {
 }
 
 /// A session for this SQL, with the resources and the limits of `base`. It has no catalog, and so reaches no file.
-pub fn session_state(base: &SessionState) -> SessionState {
+/// `list` takes the place of `array_agg`.
+pub fn session_state(base: &SessionState, list: Arc<AggregateUDF>) -> SessionState {
     let mut config = SessionConfig::new().with_create_default_catalog_and_schema(false);
     let options = config.options_mut();
     options.execution = base.config_options().execution.clone();
@@ -58,7 +59,9 @@ pub fn session_state(base: &SessionState) -> SessionState {
         .with_expr_planners([own].into_iter().chain(SessionStateDefaults::default_expr_planners()).collect())
         .with_scalar_functions(functions)
         .with_higher_order_functions(SessionStateDefaults::default_higher_order_functions())
-        .with_aggregate_functions(SessionStateDefaults::default_aggregate_functions())
+        .with_aggregate_functions(
+            SessionStateDefaults::default_aggregate_functions().into_iter().chain([list]).collect(),
+        )
         .with_window_functions(SessionStateDefaults::default_window_functions())
         .with_table_function_list(SessionStateDefaults::default_table_functions())
         .build()

@@ -8,6 +8,7 @@ use datafusion::sql::sqlparser::ast::{
     self, Expr, FunctionArg, FunctionArgExpr, Ident, ObjectName, SetExpr, TableAlias, TableFactor, VisitorMut,
 };
 use itertools::Itertools;
+use std::fmt;
 use std::ops::ControlFlow;
 use weir_types::lake::{FileScan, Files, Hint, KEY};
 use weir_types::{Error, Result, bail, error};
@@ -32,6 +33,15 @@ impl Source {
             Self::Files(scan) => scan.has_key(),
             Self::List(url) => url.contains(KEY),
             Self::Table(_) => false,
+        }
+    }
+}
+
+impl fmt::Display for Source {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Files(scan) => scan.files.fmt(f),
+            Self::List(text) | Self::Table(text) => f.write_str(text),
         }
     }
 }

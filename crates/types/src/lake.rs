@@ -48,6 +48,12 @@ impl FileScan {
         Ok(())
     }
 
+    /// What rules out keys: the hint, if the key is all that is scanned.
+    pub fn hint_for_keys(&self) -> &Hint {
+        let is_key = matches!(&self.files, Files::Paths(paths) if *paths == [KEY]);
+        if is_key && self.reads_partitions { &self.hint } else { &Condition::Unknown }
+    }
+
     pub fn has_key(&self) -> bool {
         matches!(&self.files, Files::Paths(paths) if paths.iter().any(|path| path.contains(KEY)))
     }
@@ -111,6 +117,14 @@ impl<Column, Value> Condition<Column, Value> {
         match self {
             Self::Compare(column, ..) | Self::IsNull(column) | Self::IsNotNull(column) => Some(column),
             _ => None,
+        }
+    }
+
+    /// Those of all its tests.
+    pub fn columns(&self) -> Vec<&Column> {
+        match self {
+            Self::All(parts) | Self::Any(parts) => parts.iter().flat_map(Self::columns).collect(),
+            leaf => leaf.column().into_iter().collect(),
         }
     }
 

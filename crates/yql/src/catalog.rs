@@ -4,6 +4,7 @@ use crate::syntax::suggestion;
 use crate::{Expr, Statement, Value};
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use weir_types::lake::FileScan;
 use weir_types::topic::MessageField;
 use weir_types::view_table::{LIKE_COLUMN, PARTITION_COLUMN, PARTITION_COLUMN_ALIAS, Policy};
 use weir_types::{Column, Result, YqlType, bail};
@@ -29,6 +30,11 @@ pub trait Catalog {
     /// Fails if the caller may not know whether there is anything at a normalised path.
     fn require_visible(&self, _path: &str) -> Result<()> {
         Ok(())
+    }
+
+    /// The columns of some Parquet files, and whether the scan's hint left any of the files unopened.
+    fn files(&self, _scan: &FileScan) -> Result<(Vec<Column>, bool)> {
+        bail!(Unsupported, "files cannot be read here")
     }
 
     /// The text of the view at a normalised path.
@@ -65,6 +71,8 @@ pub enum TableKind {
     ViewTable,
     /// `ydbview_name`, `ydbview_like`, `ydbpartition`, its views' combined columns, its fields and the row number.
     Physical,
+    /// Those of a `parquet_scan` or a Glue table.
+    Files,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -85,6 +93,7 @@ pub struct TableSchema {
     pub default_policy: Policy,
     /// Of a view table: the path of the table that holds its rows.
     pub physical_table: String,
+    pub files: Option<Arc<FileScan>>,
 }
 
 impl TableSchema {

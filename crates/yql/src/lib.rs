@@ -15,7 +15,7 @@ pub use catalog::{Catalog, ROW_NUMBER_COLUMN, TableKind, TableSchema, normalize_
 pub use check::TypeClass;
 pub use library::*;
 pub use plan::*;
-pub use syntax::Place;
+pub use syntax::{Place, count_file_sources};
 
 use weir_types::{Column, Result};
 

@@ -114,7 +114,7 @@ pub struct Infer {
 impl Import {
     pub fn run(self, database: &Database) -> Result<(), Failure> {
         let Self::File(flags) = self;
-        let inputs = flags.paths.resolve()?;
+        let inputs = flags.paths.resolve_with_urls()?;
         let read = ReadOptions {
             ignore_unknown_columns: flags.ignore_unknown_columns,
             max_errors: flags.max_errors,
@@ -146,7 +146,7 @@ impl Import {
 
 impl Infer {
     pub fn run(self, database: &Database) -> Result<(), Failure> {
-        let inputs = self.paths.resolve()?;
+        let inputs = self.paths.resolve_with_urls()?;
         let options = InferOptions {
             table: self.path,
             read: self.read.options(self.format),

@@ -121,6 +121,7 @@ impl Compiled {
             matches!(statement, Statement::Select { .. } | Statement::Write(_)) || statement.ends_transaction()
         };
         self.catalog_version.is_some()
+            && !self.script.reads_files
             && self.text.len() <= MAX_TEXT_BYTES
             && !self.script.statements.is_empty()
             && self.script.statements.iter().all(is_about_rows)

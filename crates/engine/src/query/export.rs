@@ -36,7 +36,7 @@ impl Run<'_> {
     pub(super) fn export(&self, export: &Export, sink: &mut dyn ResultSink) -> Result<()> {
         let spec = Arc::new(spec_of(export)?);
         self.recorder.note_step(|| format!("Export: {spec}"));
-        let batches = Mutex::new(Some(self.rows(&export.input)?.into_batches()));
+        let batches = Mutex::new(Some(self.rows(&export.input)?.into_stream()));
         if self.recorder.mode.only_plans() {
             return Ok(());
         }

@@ -3,7 +3,8 @@
 use super::Mode;
 use super::relation::{Batches, Run};
 use super::source::Source;
-use super::table_scan::{Planning, StoredTable, TableScan};
+use super::table_scan::{Planning, TableScan};
+use crate::lake::keeps_order;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::execution::{SessionState, TaskContext};
 use datafusion::logical_expr::LogicalPlan;
@@ -16,7 +17,7 @@ use parking_lot::Mutex;
 use std::cell::Cell;
 use std::sync::Arc;
 use weir_lower::{Holes, Tables, from_datafusion, logical_plan, reusable_plan};
-use weir_types::{ErrorKind, Result};
+use weir_types::{ErrorKind, Result, error};
 use weir_yql::Relation;
 
 /// With more rows to read than this, planning costs little beside the work, and a plan for every core pays.
@@ -51,13 +52,23 @@ impl Run<'_> {
                 return started;
             }
         }
-        let logical = self.with_tables(None, |tables| logical_plan(relation, self.bindings, tables))?;
+        let reads_files = Cell::new(false);
+        let logical = self.planning().with_tables(self.session, |tables| {
+            logical_plan(relation, self.bindings, &|path, schema| {
+                reads_files.update(|so_far| so_far || schema.files.is_some());
+                tables(path, schema)
+            })
+        })?;
         if self.recorder.mode == Mode::ExplainUnoptimized {
             self.recorder.note_step(|| logical.display_indent().to_string());
             return Ok(stream::empty().boxed());
         }
         let has_join = || logical.exists(|step| Ok(matches!(step, LogicalPlan::Join(_)))).unwrap_or(false);
-        match self.start(&*self.session.planner()?, &logical) {
+        let mut planner = self.session.planner()?;
+        if reads_files.get() && keeps_order(&logical) {
+            planner.to_mut().config_mut().options_mut().execution.target_partitions = 1;
+        }
+        match self.start(&planner, &logical) {
             // A hash join must hold one side in memory, and fails before the first row if it cannot. Sorts can spill.
             Err(error) if error.kind == ErrorKind::Overloaded && has_join() => {
                 let mut sorting = self.session.planner()?.into_owned();
@@ -68,14 +79,8 @@ impl Run<'_> {
         }
     }
 
-    fn with_tables<T>(&self, reusable: Option<Arc<Mutex<Vec<Arc<TableScan>>>>>, plan: impl FnOnce(Tables) -> T) -> T {
-        let (transaction, reader) = (Arc::downgrade(&self.transaction), self.session.engine.store.reader().clone());
-        let (planning, scans) =
-            (Planning { transaction, reader, recorder: self.recorder.clone(), reusable }, Cell::new(0));
-        plan(&|path| {
-            scans.update(|number| number + 1);
-            Ok(Arc::new(StoredTable::new(path, self.source(path)?, scans.get(), planning.clone())))
-        })
+    fn planning(&self) -> Planning {
+        Planning::new(self.session, &self.transaction, self.recorder.clone())
     }
 
     fn source(&self, path: &str) -> Result<Source> {
@@ -121,8 +126,15 @@ impl Run<'_> {
 
     fn reusable(&self, relation: &Relation) -> Result<Option<Reusable>> {
         let scans = Arc::<Mutex<Vec<_>>>::default();
-        let logical = self.with_tables(Some(scans.clone()), |tables| reusable_plan(relation, self.bindings, tables))?;
-        let Some((logical, holes)) = logical else { return Ok(None) };
+        let planning = Planning { reusable: Some(scans.clone()), ..self.planning() };
+        // Each run finds its own files, and is planned for those.
+        let no_files = |_: &_, _: &_, _| Err(error!(Unsupported, "a plan for many runs cannot read files"));
+        let plan = |tables: Tables| reusable_plan(relation, self.bindings, tables);
+        let (logical, holes) = match planning.with_tables_and_files(self.session, &no_files, plan) {
+            Ok(Some(planned)) => planned,
+            Err(error) if error.kind != ErrorKind::Unsupported => return Err(error),
+            _ => return Ok(None),
+        };
         let mut planner = self.session.planner()?.into_owned();
         let options = planner.config_mut().options_mut();
         options.execution.target_partitions = 1;
@@ -160,7 +172,7 @@ type Planned = datafusion::common::Result<Arc<dyn ExecutionPlan>>;
 
 /// DataFusion lets go of a thread, and so can be cancelled, only as often as it reads input. Joins and FLATTEN
 /// can run for hours on a single batch of that, so they count their output as well.
-fn with_yields(plan: Arc<dyn ExecutionPlan>) -> Planned {
+pub fn with_yields(plan: Arc<dyn ExecutionPlan>) -> Planned {
     let wrapped = plan.transform_up(|node| {
         Ok(match node.children().len() == 2 || node.is::<UnnestExec>() {
             true => Transformed::yes(Arc::new(CooperativeExec::new(node)) as _),

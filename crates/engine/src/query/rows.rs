@@ -23,16 +23,11 @@ pub struct Rows<T = RecordBatch> {
 
 impl Rows {
     pub(crate) fn new(session: &Session<'_>, batches: BoxStream<'static, Result<RecordBatch>>) -> Self {
-        let items = batches.try_filter(|batch| std::future::ready(batch.num_rows() > 0)).boxed();
-        Self { items, workers: Workers::of(session), cancel: session.cancel.clone() }
+        Self::from_stream(session, batches.try_filter(|batch| std::future::ready(batch.num_rows() > 0)).boxed())
     }
 
     pub(crate) fn of(session: &Session<'_>, batches: Vec<RecordBatch>) -> Self {
         Self::new(session, stream::iter(batches).map(Ok).boxed())
-    }
-
-    pub(super) fn into_batches(self) -> BoxStream<'static, Result<RecordBatch>> {
-        self.items
     }
 
     /// Converts one batch after another, on the reader's thread.
@@ -62,6 +57,16 @@ impl Rows {
         };
         let items = self.workers.map_in_order(pieces, is_small, move |piece| convert(&piece));
         Rows { items, workers: self.workers, cancel: self.cancel }
+    }
+}
+
+impl<T> Rows<T> {
+    pub(crate) fn from_stream(session: &Session<'_>, items: BoxStream<'static, Result<T>>) -> Self {
+        Self { items, workers: Workers::of(session), cancel: session.cancel.clone() }
+    }
+
+    pub(crate) fn into_stream(self) -> BoxStream<'static, Result<T>> {
+        self.items
     }
 }
 

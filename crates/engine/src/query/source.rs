@@ -4,6 +4,7 @@ use super::physical::{Composer, Physical};
 use super::search::{self, HitFinder};
 use crate::Session;
 use crate::catalog::{column_id, column_ids, declared_columns, key_positions, scanned_table};
+use crate::lake::status_rows;
 use crate::system_tables::SystemTable;
 use crate::transfers::Scheduler;
 use arrow::array::{ArrayRef, AsArray, RecordBatch};
@@ -32,6 +33,7 @@ enum Kind {
     Physical(Physical),
     Topic(Arc<Topic>),
     System(SystemTable, Arc<Scheduler>),
+    Rows(RecordBatch),
 }
 
 #[derive(Clone)]
@@ -70,6 +72,7 @@ impl Source {
         };
         let (columns, kind) = match (transaction.topic(path), SystemTable::at(path)) {
             (Some(topic), _) => (MessageField::ALL.map(MessageField::column).into(), Kind::Topic(topic)),
+            (_, Some(table @ SystemTable::Status)) => (table.columns(), Kind::Rows(status_rows(&session.reading())?)),
             (_, Some(table)) => (table.columns(), Kind::System(table, session.engine.transfers.clone())),
             _ => return Err(missing),
         };
@@ -101,6 +104,7 @@ impl Source {
                 tested.extend(tests.iter().map(|(at, _)| at));
                 physical.scan(transaction, &self.columns, read, tests)?
             }
+            Kind::Rows(rows) => vec![Unit::Rows(rows.project(read)?)],
             Kind::System(SystemTable::Search, _) => search::scan(transaction, read, tests)?,
             Kind::System(table, scheduler) => {
                 let path = tests.iter().find_map(|(at, test)| match test {

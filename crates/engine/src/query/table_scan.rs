@@ -2,6 +2,7 @@
 
 use super::report::Recorder;
 use super::source::{Scanned, Source, Unit};
+use crate::lake::LakeTable;
 use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
 use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
@@ -20,16 +21,21 @@ use datafusion::physical_plan::{
 };
 use itertools::Itertools;
 use parking_lot::Mutex;
+use std::cell::Cell;
 use std::fmt;
 use std::sync::{Arc, Weak};
-use weir_lower::{column_tests, may_test_columns, to_datafusion};
+use weir_lower::{Tables, column_tests, may_test_columns, to_datafusion};
 use weir_store::{Reader, Transaction, compacted};
+use weir_types::Column;
+use weir_types::lake::FileScan;
 
 pub struct StoredTable {
     path: String,
     source: Source,
     schema: SchemaRef,
     planning: Planning,
+    /// The store prunes floats as IEEE compares them, which SQL does not.
+    prunes_floats: bool,
 }
 
 /// What the scans of one plan have in common.
@@ -42,12 +48,54 @@ pub struct Planning {
     pub reusable: Option<Arc<Mutex<Vec<Arc<TableScan>>>>>,
 }
 
-impl StoredTable {
+/// Gives the table of a `parquet_scan` that has these columns, and this number among the plan's scans.
+type Files<'a> = &'a dyn Fn(&FileScan, &[Column], usize) -> weir_types::Result<LakeTable>;
+
+impl Planning {
+    pub fn new(session: &crate::Session<'_>, transaction: &Arc<Mutex<Transaction>>, recorder: Recorder) -> Self {
+        let reader = session.engine.store.reader().clone();
+        Self { transaction: Arc::downgrade(transaction), reader, recorder, reusable: None }
+    }
+
     /// Columns are named with the scan's `number`: some of DataFusion's rules tell columns apart by name alone.
-    pub fn new(path: &str, source: Source, number: usize, planning: Planning) -> Self {
+    pub fn stored(&self, session: &crate::Session<'_>, path: &str, number: usize) -> weir_types::Result<StoredTable> {
+        let transaction = self.transaction.upgrade().expect("tables are found while their transaction is open");
+        let source = Source::find(session, &transaction.lock(), path)?;
         let mut columns = source.columns.clone();
         columns.iter_mut().for_each(|column| column.name += &format!("#{number}"));
-        Self { path: path.into(), schema: weir_types::arrow_schema(&columns), source, planning }
+        let (schema, planning) = (weir_types::arrow_schema(&columns), self.clone());
+        Ok(StoredTable { path: path.into(), schema, source, planning, prunes_floats: true })
+    }
+
+    /// Gives `plan` the tables, with files as they are now.
+    pub fn with_tables<T>(&self, session: &crate::Session<'_>, plan: impl FnOnce(Tables) -> T) -> T {
+        let files = |scan: &FileScan, columns: &[Column], number| {
+            let threads = session.engine.memory.query_cores(session.engine.cores);
+            Ok(LakeTable::of_script(scan, session.dataset(scan, columns)?, number, threads, self.recorder.clone()))
+        };
+        self.with_tables_and_files(session, &files, plan)
+    }
+
+    pub fn with_tables_and_files<T>(
+        &self,
+        session: &crate::Session<'_>,
+        files: Files,
+        plan: impl FnOnce(Tables) -> T,
+    ) -> T {
+        let scans = Cell::new(0);
+        plan(&|path, schema| {
+            scans.update(|number| number + 1);
+            Ok(match &schema.files {
+                Some(scan) => Arc::new(files(scan, &schema.columns, scans.get())?),
+                None => Arc::new(self.stored(session, path, scans.get())?),
+            })
+        })
+    }
+}
+
+impl StoredTable {
+    pub fn for_sql(self) -> Self {
+        Self { prunes_floats: false, ..self }
     }
 }
 
@@ -69,7 +117,13 @@ impl TableProvider for StoredTable {
 
     fn supports_filters_pushdown(&self, filters: &[&Expr]) -> Result<Vec<TableProviderFilterPushDown>> {
         use TableProviderFilterPushDown::{Inexact, Unsupported};
-        Ok(filters.iter().map(|filter| if may_test_columns(filter) { Inexact } else { Unsupported }).collect())
+        let is_float =
+            |name: &str| self.schema.field_with_name(name).is_ok_and(|field| field.data_type().is_floating());
+        let may_prune = |filter: &Expr| {
+            may_test_columns(filter)
+                && (self.prunes_floats || !filter.column_refs().iter().any(|own| is_float(&own.name)))
+        };
+        Ok(filters.iter().map(|filter| if may_prune(filter) { Inexact } else { Unsupported }).collect())
     }
 
     async fn scan(
@@ -218,7 +272,7 @@ impl ExecutionPlan for TableScan {
 
 /// Gives the batch this schema, and cuts it if memory is short and batches are small. Each piece is then
 /// a copy, since DataFusion would charge a slice for all the memory that it shares.
-fn cut(batch: &RecordBatch, schema: &SchemaRef, batch_rows: usize) -> Result<Vec<RecordBatch>> {
+pub fn cut(batch: &RecordBatch, schema: &SchemaRef, batch_rows: usize) -> Result<Vec<RecordBatch>> {
     let piece = |start| {
         let rows = batch_rows.min(batch.num_rows() - start);
         let part = |array: &ArrayRef| {

@@ -4,33 +4,24 @@
 //! walking down from the directory, so no list can make an export remove anything outside.
 
 use super::tree::{Kind, Tree};
-use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
 use std::io;
 use std::path::Path;
+use weir_buckets::Manifest;
 use weir_types::{Result, bail};
 
-pub const NAME: &str = ".weir-export";
+pub use weir_buckets::MANIFEST_NAME as NAME;
 
-#[derive(Default, Serialize, Deserialize)]
-pub struct Listing {
-    /// It is `false` only while one set is being replaced by another, file by file.
-    pub complete: bool,
-    pub files: BTreeSet<String>,
-}
-
-impl Listing {
-    pub fn write(&self, tree: &dyn Tree, path: &Path) -> io::Result<()> {
-        let file = tree.create(path)?;
-        file.write_at(0, &serde_json::to_vec_pretty(self)?)?;
-        file.sync()
-    }
+pub fn write(tree: &dyn Tree, path: &Path, complete: bool, files: BTreeSet<String>) -> io::Result<()> {
+    let file = tree.create(path)?;
+    file.write_at(0, &serde_json::to_vec_pretty(&Manifest { complete, files, ..Manifest::default() })?)?;
+    file.sync()
 }
 
 /// Refuses a directory in which an export was cut off while it moved its files in.
 pub fn check_whole(directory: &Path) -> Result<()> {
     let listing = std::fs::read(directory.join(NAME)).ok().and_then(|json| serde_json::from_slice(&json).ok());
-    if let Some(Listing { complete: false, .. }) = listing {
+    if let Some(Manifest { complete: false, .. }) = listing {
         bail!(BadRequest, "{} holds only part of an export, which was cut off; export it again", directory.display());
     }
     Ok(())
@@ -49,7 +40,7 @@ pub struct Survey {
 impl Survey {
     pub fn of(tree: &dyn Tree, directory: &Path) -> io::Result<Self> {
         let listing = match tree.kind(&directory.join(NAME))? {
-            Some(Kind::File) => serde_json::from_slice::<Listing>(&tree.read(&directory.join(NAME))?).ok(),
+            Some(Kind::File) => serde_json::from_slice::<Manifest>(&tree.read(&directory.join(NAME))?).ok(),
             _ => None,
         };
         let is_complete = listing.as_ref().is_some_and(|listing| listing.complete);

@@ -4,7 +4,7 @@
 //! listing says that it is complete. Each stage is synced before the next, so old and new files never stand together.
 //! After an error, whatever was moved is moved back.
 
-use super::listing::{self, Listing, Survey, directories_of};
+use super::listing::{self, Survey, directories_of};
 use super::tree::{Kind, Tree};
 use std::collections::BTreeSet;
 use std::io;
@@ -26,7 +26,7 @@ impl Merge<'_> {
         self.check_room()?;
         let (marked, mut moved) = (self.scratch.join("incomplete"), Vec::new());
         let files = self.files.union(&self.survey.earlier).cloned().collect();
-        Listing { complete: false, files }.write(self.tree, &marked)?;
+        listing::write(self.tree, &marked, false, files)?;
         let listing = self.target.join(listing::NAME);
         self.tree.rename(&marked, &listing)?;
         let outcome =
@@ -81,8 +81,7 @@ impl Merge<'_> {
         if !self.survey.has_listing {
             return self.tree.remove(&listing);
         }
-        Listing { complete: self.survey.is_complete, files: self.survey.earlier.clone() }
-            .write(self.tree, &restored)?;
+        listing::write(self.tree, &restored, self.survey.is_complete, self.survey.earlier.clone())?;
         self.tree.rename(&restored, &listing)
     }
 

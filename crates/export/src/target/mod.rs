@@ -1,14 +1,18 @@
 //! Where the bytes go. A new kind of target is one more [`Outlet`].
 
+mod bucket;
 mod command;
 mod listing;
+mod local;
 mod merge;
 mod staging;
 mod tree;
 
+pub use bucket::BucketTarget;
 pub use command::{Command, Shell};
 pub use listing::{NAME as LISTING_NAME, Survey, check_whole};
-pub use staging::{Staging, is_unfinished};
+pub use local::is_unfinished;
+pub use staging::Staging;
 pub use tree::{CallerDisk, Hold, Kind, Tree};
 
 use foldhash::HashMap;
@@ -26,6 +30,9 @@ pub trait Outlet: Send {
     }
 
     fn append(&mut self, bytes: &[u8]) -> Result<()>;
+
+    /// Says that a file of the set has all its bytes.
+    fn close(&mut self, _name: &str) {}
 
     /// Returns once everything has been taken and made safe, with the files that are still to be published.
     fn finish(self: Box<Self>) -> Result<Option<Staging>>;
@@ -49,8 +56,7 @@ impl Files {
 
 impl Outlet for Files {
     fn select(&mut self, name: &str) -> Result<()> {
-        let file = if self.lengths.contains_key(name) { self.staging.reopen(name) } else { self.staging.create(name) };
-        self.open = Some((name.into(), file?));
+        self.open = Some((name.into(), self.staging.open(name, !self.lengths.contains_key(name))?));
         self.lengths.entry(name.into()).or_default();
         Ok(())
     }
@@ -61,6 +67,10 @@ impl Outlet for Files {
         file.write_at(*length, bytes).map_err(|error| self.staging.cannot_write(error))?;
         *length += bytes.len() as u64;
         Ok(())
+    }
+
+    fn close(&mut self, name: &str) {
+        self.staging.close(name);
     }
 
     fn finish(self: Box<Self>) -> Result<Option<Staging>> {

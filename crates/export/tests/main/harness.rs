@@ -69,6 +69,7 @@ impl Bench {
             name: "n1",
             host_name: "h1",
             tree: self.tree.clone(),
+            in_bucket: &|_| Ok(None),
             locate: &|path| Ok(self.root.path().join(path)),
             shell: Ok(Shell { directory: Some(self.root.path()), umask: 0o027, environment: &environment }),
             stream: None,

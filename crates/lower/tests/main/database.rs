@@ -68,7 +68,7 @@ impl Database {
     }
 
     pub fn plan(&self, relation: &Relation, bindings: &Bindings) -> Result<LogicalPlan> {
-        logical_plan(relation, bindings, &|path| {
+        logical_plan(relation, bindings, &|path, _| {
             let (schema, batches) = &self.tables[path];
             let table =
                 MemTable::try_new(arrow_schema(&schema.columns), vec![batches.clone()]).map_err(from_datafusion)?;

@@ -7,6 +7,7 @@ use bytes::{Buf, Bytes};
 use std::io::{self, Read, Seek};
 use std::sync::Arc;
 use std::time::Duration;
+use weir_engine::Session;
 use weir_formats::{Input, Source};
 use weir_types::{Result, error};
 
@@ -14,24 +15,41 @@ const PATIENCE: Duration = Duration::from_millis(20);
 
 /// Opens each input only when its turn comes.
 pub fn open(names: Vec<InputName>, link: &Arc<Link>) -> impl Iterator<Item = Result<Input>> + Send {
-    names.into_iter().enumerate().map(|(index, InputName { name, handle })| {
-        let handle = link.trusted(handle);
-        let source = match handle.as_ref().and_then(TrustedHandle::open_for_reading) {
-            Some(Opened::Pipe(pipe)) => Source::Stream(Box::new(Handed { pipe, link: link.clone() })),
-            Some(Opened::File(mut file)) => match (file.stream_position()?, handle) {
-                // By path, a reader that must come back to 10,000 files need not keep them all open.
-                (0, Some(handle)) => Source::Path(handle.into_path()),
-                (offset, _) => Source::File { file, offset },
-            },
-            None => Source::Stream(Box::new(Uploaded {
-                link: link.clone(),
-                unasked: Some(index),
-                piece: Bytes::new(),
-                ended: false,
-            })),
-        };
-        Ok(Input { name, source })
-    })
+    names.into_iter().enumerate().map(|(index, name)| open_one(index, name, link))
+}
+
+/// As [`open`], but a URL stands for its objects, which are all found before any is read.
+pub fn open_with_buckets<'a>(
+    session: &Session<'_>,
+    names: Vec<InputName>,
+    link: &'a Arc<Link>,
+) -> Result<impl Iterator<Item = Result<Input>> + Send + use<'a>> {
+    let inputs_of = |(index, input): (usize, InputName)| -> Result<Box<dyn Iterator<Item = _> + Send>> {
+        Ok(match weir_engine::is_url(&input.name) {
+            true => Box::new(session.bucket_inputs(&input.name)?.map(Ok)),
+            false => Box::new(std::iter::once_with(move || open_one(index, input, link))),
+        })
+    };
+    Ok(names.into_iter().enumerate().map(inputs_of).collect::<Result<Vec<_>>>()?.into_iter().flatten())
+}
+
+fn open_one(index: usize, InputName { name, handle }: InputName, link: &Arc<Link>) -> Result<Input> {
+    let handle = link.trusted(handle);
+    let source = match handle.as_ref().and_then(TrustedHandle::open_for_reading) {
+        Some(Opened::Pipe(pipe)) => Source::Stream(Box::new(Handed { pipe, link: link.clone() })),
+        Some(Opened::File(mut file)) => match (file.stream_position()?, handle) {
+            // By path, a reader that must come back to 10,000 files need not keep them all open.
+            (0, Some(handle)) => Source::Path(handle.into_path()),
+            (offset, _) => Source::File { file, offset },
+        },
+        None => Source::Stream(Box::new(Uploaded {
+            link: link.clone(),
+            unasked: Some(index),
+            piece: Bytes::new(),
+            ended: false,
+        })),
+    };
+    Ok(Input { name, source })
 }
 
 /// Ctrl+C ends a pipe's producer as well as the client, so the end of input counts only if the client is still there.

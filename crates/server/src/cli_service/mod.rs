@@ -171,8 +171,17 @@ fn limit_time(command: &mut Command, limit: Duration) -> Option<Duration> {
 
 fn run(session: &Session<'_>, command: Command, link: &Arc<Link>) -> Result<Outcome> {
     Ok(match command {
+        Command::Query(query) if !query.keys.is_empty() => {
+            let Query { text, keys, options, parameters, output, .. } = *query;
+            Outcome::Executed(session.execute_for_keys(
+                (&text, &keys),
+                options,
+                &parameters,
+                &mut Printer::new(output, link),
+            )?)
+        }
         Command::Query(query) => {
-            let Query { text, options, parameters, input, output } = *query;
+            let Query { text, options, parameters, input, output, .. } = *query;
             let input = inputs::open(input.into_iter().collect(), link).next().transpose()?;
             Outcome::Executed(session.execute(&text, options, &parameters, input, &mut Printer::new(output, link))?)
         }
@@ -182,9 +191,11 @@ fn run(session: &Session<'_>, command: Command, link: &Arc<Link>) -> Result<Outc
         }
         Command::CountRows { range } => Outcome::Counted(session.count_rows(&range)?),
         Command::Import { options, inputs } => {
-            Outcome::Imported(session.import(&options, inputs::open(inputs, link), &**link)?)
+            Outcome::Imported(session.import(&options, inputs::open_with_buckets(session, inputs, link)?, &**link)?)
         }
-        Command::Infer { options, inputs } => Outcome::Inferred(session.infer(&options, inputs::open(inputs, link))?),
+        Command::Infer { options, inputs } => {
+            Outcome::Inferred(session.infer(&options, inputs::open_with_buckets(session, inputs, link)?)?)
+        }
         Command::List { path, recursive } => Outcome::Listed(session.list(&path, recursive)?),
         Command::Describe { path } => Outcome::Described(session.describe(&path)?.into()),
         Command::DropTable { path } => {

@@ -99,6 +99,15 @@ pub(super) fn widen(expr: &Expr, base: &YqlType) -> Expr {
     retype_literal(expr, &to).unwrap_or_else(|| Expr::call(Function::Cast, [expr.clone()], to))
 }
 
+/// A value of the first type may be written to a column of the second, and fails the query if it does not fit.
+/// Parquet files give the wide types of times.
+const CHECKED_WRITES: [(YqlType, YqlType); 4] = [
+    (YqlType::String, YqlType::Utf8),
+    (YqlType::Date32, YqlType::Date),
+    (YqlType::Timestamp64, YqlType::Timestamp),
+    (YqlType::Interval64, YqlType::Interval),
+];
+
 /// The conversion for a write to `column`. NULL passes, for the store to refuse where it must.
 pub(super) fn assign(expr: &Expr, column: &Column, span: Span) -> Result<Expr> {
     let (from, base, name) = (expr.ty.required(), column.ty.required(), &column.name);
@@ -115,7 +124,7 @@ pub(super) fn assign(expr: &Expr, column: &Column, span: Span) -> Result<Expr> {
         (_, Some(Value::Int(number))) if from.is_integer() && (base.is_integer() || base.is_decimal()) => {
             fail!(span, "{number} does not fit column `{name}`, which is {base}")
         }
-        _ if (from, base) == (&YqlType::String, &YqlType::Utf8) => {
+        _ if CHECKED_WRITES.iter().any(|(own, column)| (own, column) == (from, base)) => {
             return Ok(Expr::call(Function::Convert, [expr.clone()], to));
         }
         _ => {}

@@ -49,11 +49,11 @@ impl Checker<'_> {
     fn form(&mut self, expr: &ast::Expr) -> Result<Term> {
         let span = expr.span;
         Ok(Term::Value(match &expr.kind {
-            Syntax::Literal(value, ty) => Expr::literal(value.clone(), ty.clone()),
+            Syntax::Literal(value, ty) => self.with_key(Expr::literal(value.clone(), ty.clone())),
             Syntax::Text(text) if self.pragmas.unicode_literals => {
-                Expr::literal(parse_value(&YqlType::Utf8, text, span)?, YqlType::Utf8)
+                self.with_key(Expr::literal(parse_value(&YqlType::Utf8, text, span)?, YqlType::Utf8))
             }
-            Syntax::Text(text) => Expr::string(text),
+            Syntax::Text(text) => self.with_key(Expr::string(text)),
             Syntax::Name(name) if name.contains("::") && !self.scope.has_column(name) => {
                 return Ok(Term::Function(self.function(name, span)?, None));
             }

@@ -21,13 +21,18 @@ struct Keys {
 }
 
 impl Checker<'_> {
-    pub(super) fn from(&mut self, first: &ast::Source, joins: &[ast::Join]) -> Result<Rows> {
+    pub(super) fn from(
+        &mut self,
+        first: &ast::Source,
+        joins: &[ast::Join],
+        filter: Option<&ast::Expr>,
+    ) -> Result<Rows> {
         if first.any && joins.is_empty() {
             fail!(first.span, "ANY is only for the sides of a join");
         }
-        let mut rows = self.source(first)?;
+        let mut rows = self.source(first, filter.filter(|_| joins.is_empty()))?;
         for (index, join) in joins.iter().enumerate() {
-            let right = self.source(&join.source)?;
+            let right = self.source(&join.source, None)?;
             rows = self.join(rows, right, join, index == 0 && first.any)?;
         }
         Ok(rows)

@@ -11,6 +11,7 @@ mod convert;
 mod ddl;
 mod export;
 mod expr;
+mod files;
 mod join;
 mod names;
 mod object;
@@ -67,6 +68,7 @@ pub(crate) struct Checker<'c> {
     pub transfer: Option<transformation::InTransfer>,
     /// Whether an export's arguments are being checked.
     in_export: bool,
+    file_use: files::FileUse,
     last_id: u32,
     nesting: u32,
 }
@@ -120,10 +122,26 @@ pub(crate) fn script(
     statements: &[ast::Statement],
     catalog: &dyn Catalog,
     dialect: Dialect,
-    mut ended: usize,
+    ended: usize,
     given: &[Column],
 ) -> Result<Script> {
     let mut checker = Checker::new(text, catalog, dialect);
+    checker.file_use.may_skip = true;
+    match check_all(&mut checker, statements, ended, given) {
+        // The files that were left unopened may have the column.
+        Err(fault) if checker.file_use.has_skipped && fault.message.contains("column") => {
+            check_all(&mut Checker::new(text, catalog, dialect), statements, ended, given)
+        }
+        checked => checked,
+    }
+}
+
+fn check_all(
+    checker: &mut Checker,
+    statements: &[ast::Statement],
+    mut ended: usize,
+    given: &[Column],
+) -> Result<Script> {
     let declared = statements.iter().filter_map(|statement| match statement {
         ast::Statement::Declare { name, .. } => Some(&name.text),
         _ => None,
@@ -161,7 +179,8 @@ pub(crate) fn script(
         fail!(span, "this transaction has no COMMIT or ROLLBACK; a transaction cannot outlast its script");
     }
     checked.extend(checker.drop_temporaries());
-    Ok(Script { statements: checked, parameters: checker.parameters })
+    let (parameters, reads_files) = (std::mem::take(&mut checker.parameters), checker.file_use.reads_files);
+    Ok(Script { statements: checked, parameters, reads_files })
 }
 
 impl<'c> Checker<'c> {
@@ -181,6 +200,7 @@ impl<'c> Checker<'c> {
             of_view_tables: HashSet::new(),
             transfer: None,
             in_export: false,
+            file_use: files::FileUse::default(),
             last_id: 0,
             nesting: 0,
         }

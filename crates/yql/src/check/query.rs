@@ -129,7 +129,9 @@ impl Checker<'_> {
         outputs: impl FnOnce(&mut Self) -> Result<Vec<Output>>,
     ) -> Result<Relation> {
         let (mut relation, columns) = match &select.from {
-            Some((first, joins)) => self.from(first, joins)?,
+            Some((first, joins)) => {
+                self.from(first, joins, select.filter.as_ref().filter(|_| !renames_by_group(select)))?
+            }
             None => (Relation::new(Step::Values(vec![vec![]]), vec![]), vec![]),
         };
         self.scope.columns = columns;
@@ -420,4 +422,9 @@ impl Checker<'_> {
         }
         Ok(parts.iter().zip(outputs).map(|((part, _), outputs)| self.project(part.clone(), outputs)).collect())
     }
+}
+
+/// WHERE can read what GROUP BY names with AS, in place of a column of that name.
+fn renames_by_group(select: &ast::Select) -> bool {
+    select.group.as_ref().is_some_and(|group| group.keys.iter().any(|key| key.alias.is_some()))
 }

@@ -22,7 +22,8 @@ impl Checker<'_> {
         (Relation::new(Step::Scan { path, schema }, fields), columns)
     }
 
-    pub(super) fn source(&mut self, source: &ast::Source) -> Result<Rows> {
+    /// `filter` is the WHERE clause, if this is its only source.
+    pub(super) fn source(&mut self, source: &ast::Source, filter: Option<&ast::Expr>) -> Result<Rows> {
         let alias = source.alias.as_ref().map(|alias| &*alias.text);
         let rows_of = |relation: Relation| {
             let columns = ScopeColumn::all(&relation.fields, alias);
@@ -35,6 +36,10 @@ impl Checker<'_> {
             ast::SourceKind::Rows(ast::Rows::Values(rows)) => rows_of(self.values(rows)?),
             ast::SourceKind::AsTable(list) => rows_of(self.list_as_table(list)?),
             ast::SourceKind::Search(args) => rows_of(self.search(args, source.span)?),
+            ast::SourceKind::Files { is_glue, args } => {
+                let filter = filter.filter(|_| source.flatten.is_none() && source.column_names.is_empty());
+                self.files((*is_glue, args), (alias, filter), source.span)?
+            }
             ast::SourceKind::Binding(binding) => match self.term(binding)? {
                 Term::Table(_) if source.index.is_some() => fail!(source.span, "VIEW needs a table, not a subquery"),
                 // Fresh columns, since one query may read the same name twice.

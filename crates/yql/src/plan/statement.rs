@@ -12,6 +12,8 @@ pub struct Script {
     /// From DECLARE, in order, named without the `$`.
     pub parameters: Vec<Column>,
     pub statements: Vec<Statement>,
+    /// Whether it was compiled for the columns of files, which can change while the catalog does not.
+    pub reads_files: bool,
 }
 
 #[derive(Debug, Clone)]

@@ -319,6 +319,11 @@ pub enum SourceKind {
     Binding(Expr),
     AsTable(Expr),
     Search(Vec<Aliased>),
+    /// `parquet_scan(...)` or `glue(...)`
+    Files {
+        is_glue: bool,
+        args: Vec<Aliased>,
+    },
 }
 
 #[derive(Debug)]

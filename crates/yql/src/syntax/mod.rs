@@ -53,6 +53,15 @@ pub fn parse_transfer(text: &str) -> Result<(Vec<ast::Statement>, ast::Expr)> {
 }
 
 /// An expression from the table of functions.
+/// At least as many as the times that the text names `parquet_scan` or `glue`.
+pub fn count_file_sources(text: &str) -> usize {
+    let is_source = |token: &&Token| {
+        let word = &text[token.span.start as usize..token.span.end as usize];
+        query::FILE_SOURCES.iter().any(|name| name.eq_ignore_ascii_case(word))
+    };
+    lexer::tokenize(text, lexer::is_ansi(text)).map_or(usize::MAX, |tokens| tokens.iter().filter(is_source).count())
+}
+
 pub fn parse_expr(text: &str) -> Result<ast::Expr> {
     Parser::new(text)?.expr()
 }

@@ -42,6 +42,8 @@ const SET_OPERATORS: [(&str, SetOperator); 7] = [
     ("EXCEPT", SetOperator::Except),
 ];
 
+pub(super) const FILE_SOURCES: [&str; 3] = ["PARQUET_SCAN", "READ_PARQUET", "GLUE"];
+
 impl Parser<'_> {
     pub(super) fn query(&mut self) -> Result<Box<Query>> {
         self.nested(|parser| {
@@ -193,6 +195,10 @@ impl Parser<'_> {
         } else if self.sees_call("SEARCH") {
             self.at += 2;
             SourceKind::Search(self.until(")", Self::aliased)?)
+        } else if FILE_SOURCES.iter().any(|name| self.sees_call(name)) {
+            let is_glue = self.sees_call("GLUE");
+            self.at += 2;
+            SourceKind::Files { is_glue, args: self.until(")", Self::aliased)? }
         } else if self.source(1) == "(" {
             return Err(start.unsupported(format!("the table function `{}`", self.source(0))));
         } else {

@@ -1,0 +1,333 @@
+//! One statement, run once for each key.
+//!
+//! Workers take keys from one queue, so a slow key holds up no other. Each run ends with exactly one `Ended`, whatever
+//! became of the others. Workers wait while the reader is behind, and stop when it drops the events.
+
+use super::lanes::{Compiled, Compiler, Program, Programs};
+use super::table::Opened;
+use super::{MAX_ATTEMPTS, listings, not_to_retry};
+use crate::{Rows, Session};
+use arrow::array::{RecordBatch, RecordBatchOptions};
+use datafusion::physical_plan::display::DisplayableExecutionPlan;
+use futures::{FutureExt, StreamExt, TryStreamExt, stream};
+use itertools::Itertools;
+use parking_lot::{Mutex, RwLock};
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+use tokio::sync::{OnceCell, Semaphore, mpsc};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
+use weir_files::BLOCK_ROWS;
+use weir_lake::{CacheEvent, CacheWatch, Change, Dataset, Key, Usage, Visit, conform};
+use weir_sql::Source;
+use weir_types::lake::{FileScan, Hint, KEY};
+use weir_types::{Column, ErrorKind, Result, arrow_schema, error};
+
+/// Most of a run on a cold object is a wait for the network.
+const REMOTE_WORKERS: usize = 128;
+const LOCAL_WORKERS_PER_CORE: usize = 2;
+const BATCHES_AHEAD_PER_CORE: usize = 4;
+/// Any event takes the room of at least this many rows.
+const MIN_EVENT_ROWS: usize = 32;
+/// Waking the reader for each small key would cost more than the key did, so they are gathered for this long.
+const GATHERING_TIME: Duration = Duration::from_millis(1);
+
+pub enum SqlEvent<T> {
+    /// In order within a key.
+    Rows {
+        key: Option<Arc<str>>,
+        rows: usize,
+        encoded: T,
+    },
+    Cache(CacheEvent),
+    /// The error's message names the key.
+    Ended {
+        key: Option<Arc<str>>,
+        outcome: Result<KeyReport>,
+    },
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct KeyReport {
+    pub rows: u64,
+    pub elapsed: Duration,
+    pub usage: Usage,
+}
+
+type Encode<T> = Box<dyn Fn(&Arc<[Column]>, RecordBatch) -> Result<T> + Send + Sync>;
+
+pub struct FanOut<T> {
+    pub compiler: Box<dyn Compiler>,
+    /// Those that are known before compiling.
+    pub sources: Vec<Source>,
+    /// With `None`, the statement runs once.
+    pub keys: Option<Vec<Key>>,
+    /// For what all runs share.
+    pub visit: Arc<Visit>,
+    pub only_plans: bool,
+    pub watch: Option<CacheWatch>,
+    pub encode: Encode<T>,
+}
+
+enum Message<T> {
+    /// With the room that it takes.
+    Event(SqlEvent<T>, usize),
+    Change(Change),
+}
+
+/// With what it gives, if that is the same for every key.
+type Known = (Source, Arc<OnceCell<Result<Opened>>>);
+
+struct Job<T> {
+    compiler: Box<dyn Compiler>,
+    sources: RwLock<Arc<[Known]>>,
+    programs: Programs,
+    queue: Mutex<std::vec::IntoIter<Option<Key>>>,
+    unended: AtomicUsize,
+    all_ended: CancellationToken,
+    visit: Arc<Visit>,
+    only_plans: bool,
+    is_watched: bool,
+    encode: Encode<T>,
+    messages: mpsc::UnboundedSender<Message<T>>,
+    room: Arc<Semaphore>,
+}
+
+/// How many partitions each of so many runs should have.
+pub fn partitions_for(cores: usize, runs: usize) -> usize {
+    cores.div_ceil(runs.max(1))
+}
+
+impl<T: Send + 'static> FanOut<T> {
+    /// Each item is all the events that are ready.
+    pub fn start(self, session: &Session<'_>) -> Rows<Vec<SqlEvent<T>>> {
+        let Self { compiler, sources, keys, visit, only_plans, watch, encode } = self;
+        let (cores, runs) =
+            (session.engine.cores, keys.map_or(vec![None], |keys| keys.into_iter().map(Some).collect()));
+        let is_remote = runs.iter().flatten().any(|key| weir_buckets::is_url(&key.text));
+        let workers = runs.len().min((LOCAL_WORKERS_PER_CORE * cores).max(if is_remote { REMOTE_WORKERS } else { 0 }));
+        let (messages, received) = mpsc::unbounded_channel();
+        let (room, all_ended) =
+            (Arc::new(Semaphore::new(BATCHES_AHEAD_PER_CORE * cores * BLOCK_ROWS)), CancellationToken::new());
+        let job = Arc::new(Job {
+            compiler,
+            sources: RwLock::new(sources.into_iter().map(|source| (source, Arc::default())).collect()),
+            programs: Programs::default(),
+            unended: runs.len().into(),
+            queue: Mutex::new(runs.into_iter()),
+            all_ended: all_ended.clone(),
+            visit,
+            only_plans,
+            is_watched: watch.is_some(),
+            encode,
+            messages,
+            room: room.clone(),
+        });
+        let workers = (0..workers).map(|_| AbortOnDropHandle::new(session.engine.runtime.spawn(job.clone().work())));
+        let reader = Reader { received, room, watch, all_ended, gathers: false, _workers: workers.collect() };
+        Rows::from_stream(session, stream::unfold(reader, Reader::next).boxed())
+    }
+}
+
+struct Reader<T> {
+    received: mpsc::UnboundedReceiver<Message<T>>,
+    room: Arc<Semaphore>,
+    watch: Option<CacheWatch>,
+    all_ended: CancellationToken,
+    gathers: bool,
+    _workers: Vec<AbortOnDropHandle<()>>,
+}
+
+impl<T> Reader<T> {
+    async fn next(mut self) -> Option<(Result<Vec<SqlEvent<T>>>, Self)> {
+        if self.gathers {
+            let _ = tokio::time::timeout(GATHERING_TIME, self.all_ended.cancelled()).await;
+        }
+        let (mut events, mut room, mut has_large) = (Vec::new(), 0, false);
+        while events.is_empty() {
+            let mut messages = Vec::new();
+            if self.all_ended.is_cancelled() && self.received.is_empty()
+                || self.received.recv_many(&mut messages, usize::MAX).await == 0
+            {
+                return None;
+            }
+            for message in messages {
+                match message {
+                    Message::Change(change) => {
+                        events.extend(self.watch.as_ref().and_then(|watch| watch.tell(change)).map(SqlEvent::Cache));
+                    }
+                    Message::Event(event, taken) => {
+                        (room, has_large) = (room + taken, has_large || taken > MIN_EVENT_ROWS);
+                        events.push(event);
+                    }
+                }
+            }
+        }
+        self.room.add_permits(room);
+        self.gathers = !has_large && events.iter().any(|event| matches!(event, SqlEvent::Ended { .. }));
+        Some((Ok(events), self))
+    }
+}
+
+/// One key's progress, over all its attempts.
+struct Run {
+    key: Option<Key>,
+    rows: u64,
+    /// Set once the files that a WHERE clause ruled out turn out to be needed for their columns.
+    ignores_hints: bool,
+}
+
+impl<T: Send + 'static> Job<T> {
+    async fn work(self: Arc<Self>) {
+        while let Some(key) = { self.queue.lock().next() } {
+            let (started, name) = (Instant::now(), key.as_ref().map(|key| key.text.clone()));
+            let (mut run, mut usage, mut attempts) = (Run { key, rows: 0, ignores_hints: false }, Usage::default(), 0);
+            let outcome = loop {
+                let visit = self.new_visit();
+                let outcome = AssertUnwindSafe(self.attempt(&visit, &mut run)).catch_unwind().await;
+                usage += self.finish(&visit);
+                attempts += 1;
+                match outcome
+                    .unwrap_or_else(|_| Err(error!(Internal, "the query failed inside Weir; see the server's log")))
+                {
+                    Err(error) if error.kind == ErrorKind::Aborted && run.rows == 0 && attempts < MAX_ATTEMPTS => {
+                        run.key.iter_mut().for_each(Key::refresh);
+                    }
+                    outcome => break outcome,
+                }
+            };
+            let outcome = outcome.map_err(|error| match &name {
+                Some(name) if !error.message.contains(&**name) => not_to_retry(error).context(name),
+                _ => not_to_retry(error),
+            });
+            self.take_room(MIN_EVENT_ROWS).await;
+            // Under the lock, the last run to be counted is also the last to be sent.
+            let _in_order = self.queue.lock();
+            let is_last = self.unended.fetch_sub(1, Relaxed) == 1;
+            if is_last {
+                usage += self.finish(&self.visit);
+            }
+            let outcome = outcome.map(|()| KeyReport { rows: run.rows, elapsed: started.elapsed(), usage });
+            self.send(Message::Event(SqlEvent::Ended { key: name, outcome }, MIN_EVENT_ROWS));
+            if is_last {
+                self.all_ended.cancel();
+            }
+        }
+    }
+
+    fn new_visit(&self) -> Arc<Visit> {
+        let messages = self.is_watched.then(|| self.messages.downgrade());
+        self.visit.reading.visit(messages.map(|messages| {
+            Box::new(move |change| _ = messages.upgrade().map(|messages| messages.send(Message::Change(change)))) as _
+        }))
+    }
+
+    fn finish(&self, visit: &Visit) -> Usage {
+        visit.finish().into_iter().filter(|_| self.is_watched).for_each(|change| self.send(Message::Change(change)));
+        *visit.usage.lock()
+    }
+
+    fn send(&self, message: Message<T>) {
+        // If the reader has left, this task is about to be stopped.
+        let _ = self.messages.send(message);
+    }
+
+    async fn take_room(&self, rows: usize) {
+        self.room.acquire_many(rows as u32).await.expect("it is never closed").forget();
+    }
+
+    async fn attempt(&self, visit: &Arc<Visit>, run: &mut Run) -> Result<()> {
+        let (program, opened) = self.compile(visit, run).await?;
+        let key = run.key.as_ref().map(|key| key.text.clone());
+        let lane = program.lane(&key.clone().unwrap_or_default(), opened).await?;
+        if self.only_plans {
+            let plan = DisplayableExecutionPlan::new(&*lane.plan).indent(false).to_string();
+            let rows = listings::text_table(["explain_key", "explain_value"], [["physical_plan", &plan]])?;
+            return self.give(&program, rows, run).await;
+        }
+        let mut batches = program.start(&lane)?;
+        while let Some(batch) = batches.try_next().await.map_err(program.explain_error)? {
+            for start in (0..batch.num_rows()).step_by(BLOCK_ROWS) {
+                self.give(&program, batch.slice(start, BLOCK_ROWS.min(batch.num_rows() - start)), run).await?;
+            }
+        }
+        drop(batches);
+        program.release(lane);
+        Ok(())
+    }
+
+    async fn give(&self, program: &Program, batch: RecordBatch, run: &mut Run) -> Result<()> {
+        let (rows, schema) = (batch.num_rows(), &program.schema);
+        let room = rows.max(MIN_EVENT_ROWS);
+        self.take_room(room).await;
+        let taken = scopeguard::guard((), |()| self.room.add_permits(room));
+        let arrays = batch.columns().iter().zip(schema.fields()).map(|(array, field)| {
+            conform(array, field.data_type(), program.result_layout)
+                .map_err(|error| error.context(format_args!("column `{}`", field.name())))
+        });
+        let options = RecordBatchOptions::new().with_row_count(Some(rows));
+        let encoded = (self.encode)(
+            &program.columns,
+            RecordBatch::try_new_with_options(schema.clone(), arrays.try_collect()?, &options)?,
+        )?;
+        scopeguard::ScopeGuard::into_inner(taken);
+        run.rows += rows as u64;
+        self.send(Message::Event(
+            SqlEvent::Rows { key: run.key.as_ref().map(|key| key.text.clone()), rows, encoded },
+            room,
+        ));
+        Ok(())
+    }
+
+    /// Opens the run's sources, and finds or makes the program for their schemas.
+    async fn compile(&self, visit: &Arc<Visit>, run: &mut Run) -> Result<(Arc<Program>, Vec<Opened>)> {
+        let mut opened = Vec::new();
+        loop {
+            let known = self.sources.read().clone();
+            for (source, shared) in &known[opened.len()..] {
+                opened.push(match source.has_key() || run.key.is_none() || run.ignores_hints {
+                    true => open(visit, source, run).await?,
+                    false => shared.get_or_init(|| Box::pin(open(&self.visit, source, run))).await.clone()?,
+                });
+            }
+            let compile =
+                || self.compiler.compile(&known.iter().map(|(source, _)| source.clone()).collect_vec(), &opened);
+            let has_skipped =
+                |own: &Opened| matches!(own, Opened::Files(dataset) if dataset.files() < dataset.files_found);
+            match if run.key.is_some() { self.programs.get(&opened, compile) } else { compile() } {
+                Ok(Compiled::Program(program)) => return Ok((program, opened)),
+                Ok(Compiled::Needs(source)) => {
+                    let mut sources = self.sources.write();
+                    if sources.len() == opened.len() {
+                        *sources = sources.iter().cloned().chain([(source, Arc::default())]).collect();
+                    }
+                }
+                Err(error)
+                    if error.kind == ErrorKind::Query && !run.ignores_hints && opened.iter().any(has_skipped) =>
+                {
+                    run.ignores_hints = true;
+                    opened.clear();
+                }
+                Err(error) => return Err(error),
+            }
+        }
+    }
+}
+
+async fn open(visit: &Arc<Visit>, source: &Source, run: &Run) -> Result<Opened> {
+    let files = |dataset| Opened::Files(Arc::new(dataset));
+    match (source, run.key.as_ref()) {
+        (Source::Files(scan), key) if run.ignores_hints => {
+            Box::pin(Dataset::open(visit, &FileScan { hint: Hint::Unknown, ..scan.clone() }, key)).await.map(files)
+        }
+        (Source::Files(scan), key) => Dataset::open(visit, scan, key).await.map(files),
+        (Source::List(url), key) => {
+            let url = key.map_or(url.clone(), |key| url.replace(KEY, &key.text));
+            Box::pin(listings::list(visit, &url)).await.map(Opened::Rows)
+        }
+        // The compiler has these.
+        (Source::Table(_), _) => Ok(Opened::Rows(RecordBatch::new_empty(arrow_schema([])))),
+    }
+}

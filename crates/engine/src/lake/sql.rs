@@ -1,0 +1,255 @@
+//! The WebSocket's statements: DuckDB-flavoured SQL over files and over Weir's own tables, which it only reads.
+
+use super::fan_out::{FanOut, SqlEvent, partitions_for};
+use super::lanes::{Compiled, Compiler, Program};
+use super::table::{LakeTable, Opened, keeps_order};
+use super::{keys, listings};
+use crate::catalog::Tables;
+use crate::query::{Planning, Recorder};
+use crate::{EntryKind, Mode, Rows, Session};
+use arrow::array::RecordBatch;
+use arrow::datatypes::{DataType, SchemaRef};
+use async_trait::async_trait;
+use datafusion::catalog::TableProvider;
+use datafusion::common::Result as PlanResult;
+use datafusion::datasource::{ViewTable, provider_as_source};
+use datafusion::execution::{SessionState, SessionStateBuilder};
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, TableType};
+use datafusion::physical_plan::ExecutionPlan;
+use itertools::Itertools;
+use parking_lot::Mutex;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+use weir_lake::{CacheWatch, Layout, yql_type};
+use weir_lower::Bindings;
+use weir_sql::{Planned, Source, Statement, Table, Wanted, from_datafusion};
+use weir_store::Transaction;
+use weir_types::lake::Hint;
+use weir_types::{Column, Result, arrow_schema, bail};
+use weir_yql::{Catalog, Dialect, normalize_path};
+
+#[derive(Default)]
+pub struct SqlRequest {
+    pub text: String,
+    /// With none, the statement runs once. Each is literal, but `glue.db.table` stands for that table's files.
+    pub keys: Vec<String>,
+    /// An array for `?` and `$1`, an object for `$name`, or null.
+    pub parameters: serde_json::Value,
+    pub watch: Option<CacheWatch>,
+}
+
+pub struct SqlAnswer<T> {
+    /// How many runs there are, and so how many events `Ended`.
+    pub keys: usize,
+    /// The time before the first run started.
+    pub planning: Duration,
+    /// Each item is all that are ready. Dropping them stops the work.
+    pub events: Rows<Vec<SqlEvent<T>>>,
+}
+
+impl Session<'_> {
+    /// `encode` gets each batch on the thread that made it. Keys of one schema share one `Arc` of columns.
+    pub fn sql<T: Send + 'static>(
+        &self,
+        request: SqlRequest,
+        encode: impl Fn(&Arc<[Column]>, RecordBatch) -> Result<T> + Send + Sync + 'static,
+    ) -> Result<SqlAnswer<T>> {
+        let (started, has_keys, visit) = (Instant::now(), !request.keys.is_empty(), self.reading().visit(None));
+        let statement = Statement::parse(&request.text, &request.parameters, has_keys)?;
+        let transaction = Arc::new(Mutex::new(self.begin()));
+        let own_table = |source: &Source| match source {
+            Source::Table(name) => self.sql_table(name, &transaction).map(Some),
+            _ => Ok(None),
+        };
+        let tables: Vec<_> = statement.sources.iter().map(own_table).try_collect()?;
+        let hint = match statement.sources.iter().filter(|source| source.has_key()).exactly_one() {
+            Ok(Source::Files(scan)) => scan.hint_for_keys(),
+            _ => &Hint::Unknown,
+        };
+        let keys = has_keys.then(|| self.wait(keys::expand(&visit, &request.keys, hint, false))).transpose()?;
+        let runs = keys.as_ref().map_or(1, Vec::len);
+        let mut planner = self.sql_planner()?;
+        let partitions = &mut planner.config_mut().options_mut().execution.target_partitions;
+        *partitions = partitions_for(*partitions, runs);
+        let (sources, only_plans) = (statement.sources.clone(), statement.wanted == Wanted::Plan);
+        let transaction = tables.iter().any(Option::is_some).then_some(transaction);
+        let compiler = Box::new(SqlCompiler { statement, tables, planner, transaction, has_keys });
+        let fan_out =
+            FanOut { compiler, sources, keys, visit, only_plans, watch: request.watch, encode: Box::new(encode) };
+        Ok(SqlAnswer { keys: runs, planning: started.elapsed(), events: fan_out.start(self) })
+    }
+
+    /// For one statement, within the caller's limit on memory.
+    fn sql_planner(&self) -> Result<SessionState> {
+        let own = self.planner()?;
+        let mut planner = self
+            .engine
+            .lakes
+            .sql_planner
+            .get_or_init(|| weir_sql::session_state(&own, weir_lower::counted_list()))
+            .clone();
+        if !Arc::ptr_eq(planner.runtime_env(), own.runtime_env()) {
+            planner =
+                SessionStateBuilder::new_from_existing(planner).with_runtime_env(own.runtime_env().clone()).build();
+            planner.config_mut().options_mut().execution = own.config_options().execution.clone();
+        }
+        planner.mark_start_execution();
+        Ok(planner)
+    }
+
+    /// One of Weir's tables, topics or views, or else one of the few tables that only this SQL has.
+    fn sql_table(&self, name: &str, transaction: &Arc<Mutex<Transaction>>) -> Result<Table> {
+        let (asked, guard) = (normalize_path("", name)?, transaction.lock());
+        let catalog = Tables(&guard, self);
+        let exists = |path: &str| catalog.table(path).is_some() || catalog.view(path).is_some();
+        let views = || {
+            self.list("", true)
+                .unwrap_or_default()
+                .into_iter()
+                .filter(|entry| matches!(entry.kind, EntryKind::View { .. }))
+        };
+        let all = || catalog.paths().into_iter().chain(views().map(|view| view.path));
+        let alike = || all().filter(|path| path.to_lowercase() == asked.to_lowercase()).collect_vec();
+        let path = match &if exists(&asked) { vec![asked.clone()] } else { alike() }[..] {
+            [only] => only.clone(),
+            [first, second, ..] => bail!(Scheme, "`{asked}` could be `{first}` or `{second}`; give its exact case"),
+            [] => {
+                let rows = match &*asked.to_lowercase() {
+                    "status" => listings::status_rows(&self.reading()),
+                    "boilingdata" => listings::commands(),
+                    "pragmas" => self.pragmas(),
+                    "information_schema/tables" => {
+                        let own = all().filter(|path| crate::system_tables::SystemTable::at(path).is_none());
+                        listings::text_table(["table_name"], own.map(|path| [path]))
+                    }
+                    _ => {
+                        return catalog
+                            .require_visible(&asked)
+                            .and_then(|()| bail!(Scheme, "table `{asked}` does not exist"));
+                    }
+                };
+                let opened = Opened::Rows(rows?);
+                return Ok(Table {
+                    provider: Arc::new(LakeTable::new(name, &opened, 1)),
+                    schema: opened.schema().clone(),
+                });
+            }
+        };
+        catalog.require_visible(&path)?;
+        let view = catalog.view(&path).map(|text| weir_yql::compile(&text, &catalog, Dialect::Query)).transpose()?;
+        let schema = catalog.table(&path);
+        drop(guard);
+        let planning = Planning::new(self, transaction, Recorder::new(Mode::Run));
+        let (provider, columns): (Arc<dyn TableProvider>, Vec<_>) =
+            match (schema, view.as_ref().and_then(|view| view.statements.last())) {
+                (Some(schema), _) => {
+                    let shown = schema.shown().into_iter().map(|at| (at, schema.columns[at].clone()));
+                    (Arc::new(planning.stored(self, &path, 0)?.for_sql()), shown.collect())
+                }
+                (None, Some(weir_yql::Statement::Select { relation, columns })) => {
+                    let bindings = Bindings::new(Vec::new());
+                    let plan =
+                        planning.with_tables(self, |tables| weir_lower::logical_plan(relation, &bindings, tables))?;
+                    (
+                        Arc::new(YqlView { plan, planner: self.planner()?.into_owned() }),
+                        columns.iter().cloned().enumerate().collect(),
+                    )
+                }
+                _ => bail!(Scheme, "`{path}` cannot be read with this SQL"),
+            };
+        as_sql_table(&path, provider, columns)
+    }
+
+    fn pragmas(&self) -> Result<RecordBatch> {
+        let planner = self.planner()?;
+        let rows = [
+            ["threads", &planner.config().target_partitions().to_string()],
+            ["cache_bytes", &self.engine.store.reader().cache().capacity_bytes().to_string()],
+            ["access_mode", "read_only"],
+            ["default_null_order", "nulls_last"],
+            ["timezone", "UTC"],
+        ];
+        listings::text_table(["name", "value"], rows)
+    }
+}
+
+/// Some columns of a table of YQL's, each with its position there, under the names and in the types of SQL.
+fn as_sql_table(path: &str, provider: Arc<dyn TableProvider>, columns: Vec<(usize, Column)>) -> Result<Table> {
+    let scan =
+        LogicalPlanBuilder::scan(datafusion::common::TableReference::bare(path), provider_as_source(provider), None);
+    let (scan, mut names) = (scan.map_err(from_datafusion)?, weir_sql::Unique::default());
+    let (own, mut shown) = (scan.schema().columns(), Vec::new());
+    let output = |(at, column): (usize, Column)| {
+        let (name, value) = (names.name(&column.name), Expr::Column(own[at].clone()));
+        let is_uuid = column.ty.arrow_type() == DataType::FixedSizeBinary(16);
+        shown.push(Column::new(&name, column.ty));
+        (if is_uuid { weir_sql::uuid_as_text(value) } else { value }).alias(name.to_lowercase())
+    };
+    let plan = scan.project(columns.into_iter().map(output).collect_vec()).and_then(LogicalPlanBuilder::build);
+    Ok(Table { provider: Arc::new(ViewTable::new(plan.map_err(from_datafusion)?, None)), schema: arrow_schema(&shown) })
+}
+
+/// A view's plan is YQL's, which SQL's optimiser must not see into.
+#[derive(Debug)]
+struct YqlView {
+    plan: LogicalPlan,
+    planner: SessionState,
+}
+
+#[async_trait]
+impl TableProvider for YqlView {
+    fn schema(&self) -> SchemaRef {
+        self.plan.schema().inner().clone()
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::View
+    }
+
+    async fn scan(
+        &self,
+        _: &dyn datafusion::catalog::Session,
+        projection: Option<&Vec<usize>>,
+        _: &[Expr],
+        _: Option<usize>,
+    ) -> PlanResult<Arc<dyn ExecutionPlan>> {
+        let wanted = projection.cloned().unwrap_or_else(|| (0..self.plan.schema().fields().len()).collect());
+        self.planner.create_physical_plan(&LogicalPlanBuilder::new(self.plan.clone()).select(wanted)?.build()?).await
+    }
+}
+
+struct SqlCompiler {
+    statement: Statement,
+    /// For each source that is one of Weir's own.
+    tables: Vec<Option<Table>>,
+    planner: SessionState,
+    transaction: Option<Arc<Mutex<Transaction>>>,
+    has_keys: bool,
+}
+
+impl Compiler for SqlCompiler {
+    fn compile(&self, sources: &[Source], opened: &[Opened]) -> Result<Compiled> {
+        let mut planner = self.planner.clone();
+        let table = |(position, (source, opened)): (usize, (&Source, &Opened))| {
+            self.tables[position].clone().unwrap_or_else(|| {
+                let table = LakeTable::new(&source.to_string(), opened, planner.config().target_partitions());
+                let table = if self.has_keys { table.for_each_run(position) } else { table };
+                Table { provider: Arc::new(table), schema: opened.schema().clone() }
+            })
+        };
+        let tables = sources.iter().zip(opened).enumerate().map(table).collect_vec();
+        let Planned { plan, names } = self.statement.plan(&planner, &tables)?;
+        if keeps_order(&plan) {
+            planner.config_mut().options_mut().execution.target_partitions = 1;
+        }
+        let types = plan.schema().fields().iter().map(|field| yql_type(field.data_type()));
+        let columns = match self.statement.wanted {
+            Wanted::Plan => {
+                ["explain_key", "explain_value"].map(|name| Column::new(name, weir_types::YqlType::Utf8)).into()
+            }
+            _ => names.into_iter().zip(types).map(|(name, ty)| Column::new(name, ty)).collect(),
+        };
+        let instantiate = Box::new(move |_: &str| Ok((plan.clone(), None)));
+        Ok(Compiled::Program(Program::new((Layout::Sql, planner), columns, instantiate, self.transaction.clone())))
+    }
+}
