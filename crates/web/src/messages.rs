@@ -1,0 +1,65 @@
+//! What the server sends, apart from rows.
+
+use crate::login::Welcome;
+use axum::extract::ws::Message;
+use serde_json::{Value, json};
+use std::time::{Duration, SystemTime};
+use weir_engine::CacheEvent;
+use weir_types::{Error, ErrorKind};
+
+/// The original SDK knows these by their prefixed names only.
+#[derive(Clone, Copy)]
+pub enum Level {
+    Warn,
+    Info,
+    Debug,
+}
+
+fn message(value: &Value) -> Message {
+    Message::Text(value.to_string().into())
+}
+
+pub fn millis(time: Duration) -> f64 {
+    time.as_micros() as f64 / 1000.0
+}
+
+pub fn log(id: Option<&str>, level: Level, text: &str) -> Message {
+    let level = ["LOG_WARN", "LOG_INFO", "LOG_DEBUG"][level as usize];
+    message(&json!({ "messageType": "LOG_MESSAGE", "requestId": id, "logLevel": level, "logMessage": text }))
+}
+
+pub fn error(id: Option<&str>, key: Option<&str>, error: &Error) -> Message {
+    let status = if error.kind == ErrorKind::Unauthenticated { "UNAUTHENTICATED" } else { error.kind.status() };
+    let mut value = json!({
+        "messageType": "LOG_MESSAGE", "requestId": id, "logLevel": "ERROR", "logMessage": error.message, "status": status,
+    });
+    if let Some(key) = key {
+        value["key"] = key.into();
+    }
+    if let Some(position) = error.position {
+        value["position"] = json!(position);
+    }
+    message(&value)
+}
+
+pub fn info(id: &str, info: Value) -> Message {
+    message(&json!({ "messageType": "INFO", "requestId": id, "info": info }))
+}
+
+pub fn dataset(id: Option<&str>, event: &CacheEvent) -> Message {
+    let event = json!({ "dataset": event.key, "status": event.state.name() });
+    message(&json!({ "messageType": "LAMBDA_EVENT", "requestId": id, "lambdaEvent": event }))
+}
+
+pub fn welcome(welcome: &Welcome) -> Message {
+    let mut value = json!({ "messageType": "LOGGED_IN" });
+    if let Welcome::Token(token, expires) = welcome {
+        value["token"] = token.as_str().into();
+        value["expiresInSeconds"] = expires.duration_since(SystemTime::now()).unwrap_or_default().as_secs().into();
+    }
+    message(&value)
+}
+
+pub fn pong() -> Message {
+    message(&json!({ "messageType": "PONG" }))
+}
