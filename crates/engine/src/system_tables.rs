@@ -10,6 +10,9 @@ use weir_store::Transaction;
 use weir_types::text::{Value, array_of};
 use weir_types::{Column, Result, YqlType, arrow_schema};
 
+/// A database has one node, which owns everything.
+const NODE_ID: u32 = 1;
+
 #[derive(Debug, Clone, Copy)]
 pub enum SystemTable {
     Transfers,
@@ -23,6 +26,8 @@ pub enum SystemTable {
     GroupMembers,
     Permissions,
     Owners,
+    Nodes,
+    PartitionStats,
     /// The files in the cache. Its rows depend on the caller, so the session makes them.
     Status,
     /// Its rows are found by a scan of their own.
@@ -40,7 +45,7 @@ fn number(number: impl Into<i128>) -> Option<Value<'static>> {
 }
 
 impl SystemTable {
-    pub const NAMED: [(&str, Self); 13] = [
+    pub const NAMED: [(&str, Self); 15] = [
         (".sys/transfers", Self::Transfers),
         (".sys/consumers", Self::Consumers),
         (".sys/topic_partitions", Self::TopicPartitions),
@@ -51,6 +56,8 @@ impl SystemTable {
         (".sys/auth_group_members", Self::GroupMembers),
         (".sys/auth_permissions", Self::Permissions),
         (".sys/auth_owners", Self::Owners),
+        (".sys/nodes", Self::Nodes),
+        (".sys/partition_stats", Self::PartitionStats),
         (".sys/status", Self::Status),
         (SEARCH_TABLE, Self::Search),
         ("user_functions", Self::Functions),
@@ -58,6 +65,16 @@ impl SystemTable {
 
     pub fn at(path: &str) -> Option<Self> {
         Self::NAMED.iter().find(|(name, _)| *name == path).map(|(_, table)| *table)
+    }
+
+    /// The first columns, which tell the rows apart, of those that are named as in YDB.
+    pub fn key_width(self) -> usize {
+        match self {
+            Self::Users | Self::Groups | Self::Owners | Self::Nodes => 1,
+            Self::GroupMembers => 2,
+            Self::Permissions | Self::PartitionStats => 3,
+            _ => 0,
+        }
     }
 
     pub fn columns(self) -> Vec<Column> {
@@ -111,6 +128,16 @@ impl SystemTable {
             Self::GroupMembers => vec![("GroupSid", Utf8), ("MemberSid", Utf8)],
             Self::Permissions => vec![("Path", Utf8), ("Sid", Utf8), ("Permission", Utf8)],
             Self::Owners => vec![("Path", Utf8), ("Sid", Utf8)],
+            Self::Nodes => vec![("NodeId", Uint32), ("Host", Utf8.nullable()), ("CpuThreads", Uint32)],
+            Self::PartitionStats => vec![
+                ("OwnerId", Uint64),
+                ("PathId", Uint64),
+                ("PartIdx", Uint64),
+                ("DataSize", Uint64),
+                ("RowCount", Uint64),
+                ("Path", Utf8),
+                ("NodeId", Uint32),
+            ],
             Self::Search => return search_columns(),
             Self::Status => return crate::lake::status_columns().into(),
             Self::Columns => vec![
@@ -142,6 +169,11 @@ impl SystemTable {
             Self::Consumers => consumers(transaction)?,
             Self::TopicPartitions => topic_partitions(transaction)?,
             Self::TablePartitions => table_partitions(transaction)?,
+            Self::Nodes => {
+                let threads = std::thread::available_parallelism()?.get() as u32;
+                vec![vec![number(NODE_ID), sysinfo::System::host_name().and_then(text), number(threads)]]
+            }
+            Self::PartitionStats => partition_stats(transaction)?,
             Self::Functions => weir_yql::functions()
                 .map(|own| [own.name, own.group, own.signature, own.summary].map(text).into())
                 .collect(),
@@ -240,6 +272,17 @@ fn topic_partitions(transaction: &mut Transaction) -> Result<Vec<Row>> {
         for (own, index) in describe_topic(transaction, &topic)?.partitions.into_iter().zip(0u32..) {
             let [start, end, bytes] = [own.start_offset, own.end_offset, own.bytes].map(number);
             rows.push(vec![text(&topic.path), number(index), start, end, bytes, own.last_write_time.and_then(number)]);
+        }
+    }
+    Ok(rows)
+}
+
+fn partition_stats(transaction: &mut Transaction) -> Result<Vec<Row>> {
+    let mut rows = Vec::new();
+    for table in transaction.tables() {
+        for (own, index) in transaction.statistics(table.id)?.partitions.into_iter().zip(0..) {
+            let numbers = [NODE_ID.into(), table.id.0, index, own.bytes, own.rows].map(number);
+            rows.push(numbers.into_iter().chain([text(format!("/local/{}", table.path)), number(NODE_ID)]).collect());
         }
     }
     Ok(rows)

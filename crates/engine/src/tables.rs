@@ -94,12 +94,12 @@ impl Session<'_> {
         })
     }
 
-    /// Its number among the system tables, and its columns.
-    pub fn system_table(&self, path: &str) -> Result<(usize, Vec<Column>)> {
+    /// Its number among the system tables, its columns, and how many of the first are a key.
+    pub fn system_table(&self, path: &str) -> Result<(usize, Vec<Column>, usize)> {
         let path = normalize_path("", path)?;
         let found = SystemTable::NAMED.iter().enumerate().find(|(_, (name, _))| *name == path);
         found
-            .map(|(number, (_, table))| (number, table.columns()))
+            .map(|(number, (_, table))| (number, table.columns(), table.key_width()))
             .ok_or_else(|| error!(Scheme, "system view `{path}` does not exist"))
     }
 

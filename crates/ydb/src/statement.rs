@@ -76,7 +76,7 @@ impl Statement {
             let (session, parameters) = (call.session(), &self.parameters);
             let within =
                 self.lease.as_mut().map(|lease| Within { transaction: lease.transaction(), commits: self.commits });
-            let source = Text { text: &self.text, given: &self.given, legacy: self.options.legacy };
+            let source = Text { text: &self.text, given: &self.given, dialect: self.options.dialect() };
             let values = |declared: &[Column]| bind(parameters, declared, Mode::Run);
             match session.execute_at_once(source, self.options, values, within).map_err(explained)? {
                 Some(ran) => ran,
@@ -89,7 +89,7 @@ impl Statement {
     }
 
     pub fn prepare(&mut self, session: &Session<'_>) -> Result<Prepared> {
-        let source = Text { text: &self.text, given: &self.given, legacy: self.options.legacy };
+        let source = Text { text: &self.text, given: &self.given, dialect: self.options.dialect() };
         session.prepare(source, self.lease.as_mut().map(Lease::transaction))
     }
 

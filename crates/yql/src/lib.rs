@@ -27,6 +27,8 @@ pub enum Dialect {
     Query,
     /// `weir yql` and `weir table query execute`.
     Legacy,
+    /// As `Legacy`, for a scheme query, which may create again a table that is there with the same columns and key.
+    Scheme,
 }
 
 pub fn compile(text: &str, catalog: &dyn Catalog, dialect: Dialect) -> Result<Script> {

@@ -32,13 +32,13 @@ pub struct Text<'a> {
     pub text: &'a str,
     /// The parameters that need no DECLARE.
     pub given: &'a [Column],
-    pub legacy: bool,
+    pub dialect: Dialect,
 }
 
 pub struct Compiled {
     text: Box<str>,
     given: Box<[Column]>,
-    legacy: bool,
+    dialect: Dialect,
     principal: Principal,
     pub script: Script,
     catalog_version: Option<u64>,
@@ -50,14 +50,8 @@ pub struct Compiled {
 
 impl Compiled {
     pub fn new(session: &Session<'_>, transaction: &Transaction, source: Text<'_>, skipped: usize) -> Result<Self> {
-        let (Text { text, given, legacy }, tables) = (source, Tables(transaction, session));
-        let script = weir_yql::compile_after(
-            text,
-            &tables,
-            if legacy { Dialect::Legacy } else { Dialect::Query },
-            skipped,
-            given,
-        )?;
+        let (Text { text, given, dialect }, tables) = (source, Tables(transaction, session));
+        let script = weir_yql::compile_after(text, &tables, dialect, skipped, given)?;
         for statement in &script.statements {
             if let Statement::Export(export) = statement {
                 super::export::spec_of(export)?;
@@ -66,7 +60,7 @@ impl Compiled {
         Ok(Self {
             text: text.into(),
             given: given.into(),
-            legacy,
+            dialect,
             principal: session.caller.principal,
             script,
             catalog_version: transaction.catalog_version(),
@@ -77,7 +71,7 @@ impl Compiled {
     }
 
     pub fn source(&self) -> Text<'_> {
-        Text { text: &self.text, given: &self.given, legacy: self.legacy }
+        Text { text: &self.text, given: &self.given, dialect: self.dialect }
     }
 
     pub fn is_current(&self, transaction: &Transaction) -> bool {

@@ -44,6 +44,7 @@ use serde::{Deserialize, Serialize};
 use std::time::Duration;
 use weir_formats::{Input, ParameterOptions};
 use weir_types::{Column, Result};
+use weir_yql::Dialect;
 
 #[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -54,6 +55,16 @@ pub struct QueryOptions {
     pub mode: Mode,
     /// For each execution. A wait for parameters does not count.
     pub timeout: Option<Duration>,
+}
+
+impl QueryOptions {
+    pub fn dialect(&self) -> Dialect {
+        match (self.legacy, self.access) {
+            (false, _) => Dialect::Query,
+            (true, Access::SchemaOnly) => Dialect::Scheme,
+            (true, _) => Dialect::Legacy,
+        }
+    }
 }
 
 /// Which statements a script may have.
@@ -137,7 +148,7 @@ impl Session<'_> {
         sink: &mut dyn ResultSink,
     ) -> Result<Report> {
         let recorder = Recorder::new(options.mode);
-        let compiled = Compiled::new(self, &self.begin(), Text { text, given: &[], legacy: options.legacy }, 0)?;
+        let compiled = Compiled::new(self, &self.begin(), Text { text, given: &[], dialect: options.dialect() }, 0)?;
         recorder.note_compiled();
         Executor::new(self, compiled.into(), options, recorder, sink)?.run(parameters, input)
     }

@@ -17,6 +17,11 @@ pub async fn describe_table(call: Call, request: DescribeTableRequest) -> Answer
     check_session(&call, &request.session_id)?;
     let call = call.within(&request.operation_params);
     let described = call.run(move |session| {
+        let entry = scheme::entry(session, &request.path)?;
+        // Clients take a description with no columns to mean a view.
+        if entry.r#type() == weir_wire::proto::scheme::entry::Type::View {
+            return Ok(DescribeTableResult { self_: Some(entry), ..DescribeTableResult::default() });
+        }
         let needs_statistics = request.include_shard_key_bounds || request.include_table_stats;
         let TableDefinition { table, width, key, families, changefeeds, serials, statistics } =
             session.table_definition(&request.path, needs_statistics)?;
@@ -27,7 +32,7 @@ pub async fn describe_table(call: Call, request: DescribeTableRequest) -> Answer
         let bounds =
             bounded.flat_map(|own| own.partitions.iter().skip(1)).map(|partition| typed_tuple(&key, &partition.start));
         Ok(DescribeTableResult {
-            self_: Some(scheme::entry(session, &request.path)?),
+            self_: Some(entry),
             columns: columns.collect::<Result<_>>()?,
             primary_key: key.iter().map(|column| column.name.clone()).collect(),
             shard_key_bounds: bounds.collect::<Result<_>>()?,
@@ -118,11 +123,13 @@ fn describe_feed(feed: Feed) -> ChangefeedDescription {
 pub async fn describe_system_view(call: Call, request: DescribeSystemViewRequest) -> Answer {
     let call = call.within(&request.operation_params);
     let described = call.run(move |session| {
-        let ((number, columns), entry) = (session.system_table(&request.path)?, scheme::entry(session, &request.path)?);
+        let ((number, columns, key_width), entry) =
+            (session.system_table(&request.path)?, scheme::entry(session, &request.path)?);
         Ok(DescribeSystemViewResult {
             sys_view_id: number as u64 + 1,
             sys_view_name: entry.name.clone(),
             self_: Some(entry),
+            primary_key: columns[..key_width].iter().map(|column| column.name.clone()).collect(),
             columns: columns.into_iter().map(plain_column).collect(),
             ..DescribeSystemViewResult::default()
         })

@@ -9,7 +9,7 @@ use super::view_table::refuse_annotations;
 use super::write::positions;
 use super::{Checker, Object};
 use crate::syntax::{Result, ast, fail, fault};
-use crate::{Alteration, CreateTable, Partitioning, Statement, TableKind, TableSchema, Value};
+use crate::{Alteration, CreateTable, Dialect, Partitioning, Statement, TableKind, TableSchema, Value};
 use itertools::Itertools;
 use std::sync::Arc;
 use weir_types::{Column, YqlType};
@@ -98,10 +98,13 @@ impl Checker<'_> {
         }
         let mut schema = TableSchema::new(columns.clone(), key.clone());
         let (partitioning, alterations) = self.definition(table, &mut schema)?;
-        if table.if_not_exists
-            && self.find(&self.path(&table.path)?).and_then(|found| found.kind()) == Some(TableKind::Table)
+        if let Some(Object::Table(found)) = self.find(&self.path(&table.path)?)
+            && found.kind == TableKind::Table
         {
-            return Ok(None);
+            let is_repeat = query.is_none() && (&found.columns, &found.key) == (&schema.columns, &schema.key);
+            if table.if_not_exists || is_repeat && self.dialect == Dialect::Scheme {
+                return Ok(None);
+            }
         }
         let path = self.free_path(&table.path)?;
         self.overlay.insert(path.clone(), Some(Object::Table(Arc::new(schema))));

@@ -68,6 +68,7 @@ pub(crate) struct Checker<'c> {
     pub transfer: Option<transformation::InTransfer>,
     /// Whether an export's arguments are being checked.
     in_export: bool,
+    dialect: Dialect,
     file_use: files::FileUse,
     last_id: u32,
     nesting: u32,
@@ -200,6 +201,7 @@ impl<'c> Checker<'c> {
             of_view_tables: HashSet::new(),
             transfer: None,
             in_export: false,
+            dialect,
             file_use: files::FileUse::default(),
             last_id: 0,
             nesting: 0,
@@ -220,6 +222,10 @@ impl<'c> Checker<'c> {
             ast::Statement::Export(export) => Statement::Export(Box::new(self.export(export)?)),
             ast::Statement::Describe(name) => {
                 let relation = self.describe(name)?;
+                Statement::Select { columns: relation.columns(), relation }
+            }
+            ast::Statement::ShowView(name) => {
+                let relation = self.show_view(name)?;
                 Statement::Select { columns: relation.columns(), relation }
             }
             ast::Statement::Schema(statement) => return self.schema_statement(statement),

@@ -6,10 +6,11 @@ use super::object::READABLE;
 use super::scope::ScopeColumn;
 use super::source::Rows;
 use super::{Checker, Object, Pragmas, Term};
+use crate::catalog::DATABASE;
 use crate::syntax::{Result, Span, ast, fail, parse, parse_view, suggestion};
-use crate::{Catalog, Dialect, Relation, Statement, Value};
+use crate::{Catalog, Dialect, Expr, Relation, Statement, Step, Value};
 use std::mem;
-use weir_types::ErrorKind;
+use weir_types::{ErrorKind, YqlType};
 
 const MAX_VIEW_DEPTH: usize = 32;
 
@@ -70,6 +71,19 @@ impl Checker<'_> {
         self.existing_object((&path, name.span), "view", |object| matches!(object, Object::View(_)).then_some(()))?;
         self.overlay.insert(path.clone(), None);
         Ok(Some(Statement::DropView { path }))
+    }
+
+    /// One row, as in YDB. `CreateQuery` is the view's own script.
+    pub(super) fn show_view(&mut self, name: &ast::Name) -> Result<Relation> {
+        let path = self.path(name)?;
+        let text = self.existing_object((&path, name.span), "view", |object| match object {
+            Object::View(text) => Some(text.to_string()),
+            _ => None,
+        })?;
+        let outputs = [("CreateQuery", text), ("Path", format!("/{DATABASE}/{path}")), ("PathType", "View".into())];
+        let outputs = outputs
+            .map(|(name, text)| (name.into(), Expr::literal(Value::Bytes(text.as_bytes().into()), YqlType::Utf8)));
+        Ok(self.project(Relation::new(Step::Values(vec![vec![]]), vec![]), outputs.into()))
     }
 
     /// Its faults are reported at `span`.

@@ -30,6 +30,7 @@ pub enum Statement {
     Select(Box<Query>),
     Export(Box<Export>),
     Describe(Name),
+    ShowView(Name),
     Schema(Schema),
     Roles(Vec<RoleChange>),
     Permissions {

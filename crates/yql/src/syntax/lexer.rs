@@ -10,7 +10,7 @@ use crate::library::is_export;
 pub enum Kind {
     Word,
     QuotedName,
-    /// `$name`
+    /// `$name`, whose name may be in backquotes.
     Binding,
     Number,
     /// With its quotes and suffix.
@@ -54,6 +54,9 @@ pub fn tokenize(text: &str, ansi: bool) -> Result<Vec<Token>> {
             }
             [b'a'..=b'z' | b'A'..=b'Z' | b'_', ..] => (Some(Kind::Word), skip(at, is_word)),
             [b'$', next, ..] if is_word(next) => (Some(Kind::Binding), skip(at + 1, is_word)),
+            [b'$', b'`', ..] => {
+                (Some(Kind::Binding), quoted_end(bytes, at + 1, true, true).ok_or_else(|| unclosed("quoted name"))?)
+            }
             [b'0'..=b'9', ..] => {
                 let is_member = at > 0 && bytes[at - 1] == b'.';
                 (Some(Kind::Number), if is_member { skip(at, u8::is_ascii_digit) } else { number_end(bytes, at) })

@@ -37,7 +37,7 @@ const RESERVED: [&str; 19] = [
 pub fn parse(text: &str, dialect: Dialect) -> Result<Vec<ast::Statement>> {
     let mut parser = Parser::new(text)?;
     parser.optional_as = dialect == Dialect::Query;
-    parser.is_legacy = dialect == Dialect::Legacy;
+    parser.is_legacy = dialect != Dialect::Query;
     parser.script()
 }
 
@@ -293,7 +293,11 @@ impl<'t> Parser<'t> {
         if self.kind() != Kind::Binding {
             return Err(self.expected("a name that starts with `$`"));
         }
-        Ok(Name { span: self.span(), text: self.advance()[1..].to_owned() })
+        let (span, name) = (self.span(), &self.advance()[1..]);
+        Ok(Name {
+            span,
+            text: if name.starts_with('`') { utf8(lexer::unquote(name, self.ansi, span)?, span)? } else { name.into() },
+        })
     }
 }
 

@@ -47,6 +47,8 @@ impl Parser<'_> {
                 self.choose(&[("TABLE", ()), ("YDBVIEW", ())]);
             }
             Ok(Statement::Describe(self.table_path()?))
+        } else if self.eat("SHOW CREATE VIEW") {
+            Ok(Statement::ShowView(self.table_path()?))
         } else if self.sees("VALUES") {
             Ok(Statement::Select(self.values_query()?))
         } else if self.sees_export() {
