@@ -104,6 +104,9 @@ pub enum Command {
     /// Ask a server who you are, and where it is
     #[command(subcommand)]
     Discovery(access::Discovery),
+    /// Generate load over YDB's protocol, and measure it
+    #[command(subcommand)]
+    Workload(crate::workload::Workload),
     /// Manage connection profiles
     #[command(subcommand)]
     Config(Config),

@@ -23,6 +23,7 @@ mod search;
 mod serve;
 mod table_read;
 mod topic;
+mod workload;
 
 use args::{Args, Command, Scripting, Table, TableQuery, Tools};
 use database::{Database, Local};
@@ -60,6 +61,7 @@ fn run(args: Args) -> Result<(), Failure> {
         Command::Tools(Tools::Compact) => database()?.run(&protocol::Command::Compact, &mut ()).map(drop),
         Command::Topic(topic) => topic.run(&database()?, &args.global),
         Command::Transfer(transfer) => transfer.run(&database()?),
+        Command::Workload(workload) => workload.run(&database()?),
         Command::Import(import) => import.run(&database()?),
         Command::Export(export) => export.run(&database()?),
         Command::Tools(Tools::Dump(dump)) => dump.run(&database()?),
