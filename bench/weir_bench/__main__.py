@@ -5,7 +5,17 @@ import shutil
 from collections.abc import Callable
 from pathlib import Path
 
-from . import export_jobs, jobs, language_jobs, remote_jobs, search_jobs, stream_jobs, topic_jobs, transfer_jobs
+from . import (
+    export_jobs,
+    jobs,
+    language_jobs,
+    network_jobs,
+    remote_jobs,
+    search_jobs,
+    stream_jobs,
+    topic_jobs,
+    transfer_jobs,
+)
 from .datasets import FORMATS
 from .jobs import Bench
 from .shapes import SHAPES
@@ -30,6 +40,9 @@ JOBS: dict[str, Callable[[Bench], None]] = {
     "many-views": search_jobs.many_views,
     "large-view": search_jobs.large_view,
     "remote": remote_jobs.remote_commands,
+    "bulk-upsert": network_jobs.bulk_upserts,
+    "by-key": network_jobs.by_key,
+    "start-up": network_jobs.start_up,
 }
 PEERS: dict[str, Callable[[Path], System]] = {"clickhouse": ClickHouse, "duckdb": DuckDB}
 
