@@ -22,10 +22,8 @@ use tonic::Code;
 use tonic::body::Body;
 use tonic::client::Grpc;
 use weir_types::access::Secret;
-use weir_types::{Error, ErrorKind, Result, bail, error};
-use ydb_grpc::ydb_proto::auth::{LoginRequest, LoginResponse, LoginResult};
-use ydb_grpc::ydb_proto::operations::Operation;
-use ydb_grpc::ydb_proto::status_ids::StatusCode;
+use weir_types::{Error, ErrorKind, Result, error};
+use weir_wire::proto::auth::{LoginRequest, LoginResponse, LoginResult};
 
 pub const TICKET_HEADER: &str = "x-ydb-auth-ticket";
 pub const DATABASE_HEADER: &str = "x-ydb-database";
@@ -196,25 +194,12 @@ impl Channel {
     async fn log_in(&self, user: &str, password: &Secret) -> Result<Secret> {
         let request = LoginRequest { operation_params: None, user: user.into(), password: password.0.clone() };
         let response: LoginResponse = self.unary(LOGIN_PATH, request).await?;
-        Ok(Secret(result_of::<LoginResult>(response.operation)?.token))
+        Ok(Secret(weir_wire::unpack::<LoginResult>(response.operation)?.token))
     }
 
     async fn exchange(&self, key: &KeyFile) -> Result<Secret> {
         let request = ExchangeRequest { jwt: key.sign()?, ..ExchangeRequest::default() };
         Ok(Secret(self.unary::<_, ExchangeResponse>(EXCHANGE_PATH, request).await?.iam_token))
-    }
-}
-
-/// What a call of YDB's that needs no session came to.
-pub fn result_of<T: Message + Default>(operation: Option<Operation>) -> Result<T> {
-    let operation = operation.unwrap_or_default();
-    let issue = operation.issues.first().map_or("the server gave no reason", |issue| &issue.message);
-    match operation.status() {
-        StatusCode::Success => T::decode(&operation.result.unwrap_or_default().value[..])
-            .map_err(|cause| error!(Unavailable, "the server's answer makes no sense: {cause}")),
-        StatusCode::Unauthorized => bail!(Unauthorized, "{issue}"),
-        StatusCode::Overloaded => bail!(Overloaded, "{issue}"),
-        _ => bail!(Unavailable, "{issue}"),
     }
 }
 

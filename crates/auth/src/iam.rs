@@ -1,6 +1,6 @@
 //! The call that exchanges a key's JWT for a token, as YDB's tools make it.
 
-use ydb_grpc::google_proto_workaround::protobuf::Timestamp;
+use weir_wire::protobuf::Timestamp;
 
 pub const EXCHANGE_PATH: &str = "/yandex.cloud.iam.v1.IamTokenService/Create";
 

@@ -10,7 +10,7 @@ pub mod tls;
 pub mod token;
 
 pub use connector::{
-    Channel, Connector, Credentials, DATABASE_HEADER, Endpoint, LOGIN_PATH, TICKET_HEADER, WINDOW_BYTES, result_of,
+    Channel, Connector, Credentials, DATABASE_HEADER, Endpoint, LOGIN_PATH, TICKET_HEADER, WINDOW_BYTES,
 };
 
 use std::time::SystemTime;

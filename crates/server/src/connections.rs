@@ -4,6 +4,7 @@
 
 use crate::cli_service::CliService;
 use crate::lifecycle::Lifecycle;
+use crate::login_service;
 use crate::network::{Listener, Protocol};
 use crate::protocol::{PIECE_BYTES, RUN_PATH};
 use crate::site::Site;
@@ -25,7 +26,8 @@ use tokio::sync::Semaphore;
 use tokio_rustls::TlsAcceptor;
 use tokio_util::task::TaskTracker;
 use tower::ServiceExt;
-use weir_auth::WINDOW_BYTES;
+use weir_auth::iam::EXCHANGE_PATH;
+use weir_auth::{LOGIN_PATH, WINDOW_BYTES};
 use weir_engine::{Gate, Peer};
 use weir_types::Result;
 
@@ -139,11 +141,15 @@ impl Connections {
                 in_use.get_or_init(|| (is_local && !is_command).then(|| this.lifecycle.keep_alive()));
                 let (this, peer) = (this.clone(), peer.clone());
                 async move {
-                    if is_command {
-                        return Ok::<_, Infallible>(this.cli.call(request, &peer).await);
-                    }
-                    request.extensions_mut().insert(peer);
-                    Ok(this.ydb.get_or_init(|| weir_ydb::Services::new(this.gate.clone())).call(request).await)
+                    Ok::<_, Infallible>(match request.uri().path() {
+                        RUN_PATH => this.cli.call(request, &peer).await,
+                        LOGIN_PATH => login_service::log_in(&this.gate, &peer, request).await,
+                        EXCHANGE_PATH => login_service::exchange(&this.gate, &peer, request).await,
+                        _ => {
+                            request.extensions_mut().insert(peer);
+                            this.ydb.get_or_init(|| weir_ydb::Services::new(this.gate.clone())).call(request).await
+                        }
+                    })
                 }
             }
         });

@@ -12,6 +12,7 @@ pub mod export_protocol;
 mod lent_files;
 mod lifecycle;
 pub mod local;
+mod login_service;
 pub mod network;
 pub mod protocol;
 mod serve;

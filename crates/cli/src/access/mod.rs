@@ -13,7 +13,7 @@ use clap::Subcommand;
 use weir_server::access_protocol::{AccessCommand, AccessOutcome};
 use weir_server::client::block_on;
 use weir_server::protocol::{Command, Outcome};
-use ydb_grpc::ydb_proto::discovery::{ListEndpointsRequest, ListEndpointsResponse, ListEndpointsResult};
+use weir_wire::proto::discovery::{ListEndpointsRequest, ListEndpointsResponse, ListEndpointsResult};
 
 #[derive(Subcommand)]
 pub enum Discovery {
@@ -60,7 +60,7 @@ fn endpoints(database: &Database) -> Result<String, Failure> {
     let listed: ListEndpointsResult = block_on(async {
         let path = "/Ydb.Discovery.V1.DiscoveryService/ListEndpoints";
         let response: ListEndpointsResponse = connector.connect().await?.unary(path, request).await?;
-        weir_auth::result_of(response.operation)
+        weir_wire::unpack(response.operation)
     })?;
     let lines = listed.endpoints.iter().map(|own| {
         let services: String = own.service.iter().map(|name| format!(" #{name}")).collect();
