@@ -18,7 +18,8 @@ pub async fn log_in(gate: &Gate, peer: &Peer, request: http::Request<Incoming>) 
     let service = tower::service_fn(async |request: Request<LoginRequest>| {
         let LoginRequest { user, password, .. } = request.into_inner();
         let token = gate.login(&user, &password, peer).await.map_err(Into::into);
-        let answer = token.map(|token| Some(weir_wire::pack("Ydb.Auth.LoginResult", &LoginResult { token: token.text.0 })));
+        let answer =
+            token.map(|token| Some(weir_wire::pack("Ydb.Auth.LoginResult", &LoginResult { token: token.text.0 })));
         Ok(Response::new(LoginResponse { operation: Some(weir_wire::operation(answer)) }))
     });
     grpc().unary(service, request).await
