@@ -14,7 +14,7 @@ use weir_types::lake::{FileScan, Files, Hint, KEY};
 use weir_types::{Error, Result, bail, error};
 
 /// No name in a statement's text can have this quote.
-const MARK: char = '#';
+const MARK: char = '[';
 const MAX_EXPRESSION_DEPTH: usize = 500;
 const MAX_SOURCES: usize = 1000;
 
