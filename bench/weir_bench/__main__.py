@@ -12,6 +12,7 @@ from . import (
     network_jobs,
     remote_jobs,
     search_jobs,
+    socket_jobs,
     stream_jobs,
     topic_jobs,
     transfer_jobs,
@@ -42,6 +43,8 @@ JOBS: dict[str, Callable[[Bench], None]] = {
     "remote": remote_jobs.remote_commands,
     "bulk-upsert": network_jobs.bulk_upserts,
     "by-key": network_jobs.by_key,
+    "topic-streams": topic_jobs.topic_streams,
+    "sockets": socket_jobs.sockets,
     "start-up": network_jobs.start_up,
 }
 PEERS: dict[str, Callable[[Path], System]] = {"clickhouse": ClickHouse, "duckdb": DuckDB}

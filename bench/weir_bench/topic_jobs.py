@@ -1,4 +1,4 @@
-"""The timings of topics beside Redis Streams, `dd` and `cat`."""
+"""The timings of topics beside Redis Streams, `dd` and `cat`, and of SDKs' streams beside the command line."""
 
 import shlex
 import shutil
@@ -8,14 +8,17 @@ import subprocess
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
+from functools import partial
 from pathlib import Path
 
 from .jobs import Bench
 from .measure import Table, check_agreement, duration, ratio, seconds
 from .messages import MESSAGES, lines
+from .remote_jobs import remote_client
 
 REDIS_SPEEDUP = 5.0
 CAT_SLOWDOWN = 2.0
+STREAM_SLOWDOWN = 2.0
 
 
 def shell(script: str) -> str:
@@ -91,3 +94,44 @@ def topics(bench: Bench) -> None:
     row("Durable write from a file", "file", "XADD", "dd")
     row("Durable write from a pipe", "pipe", "XADD", "dd")
     row("Read into a pipe, and commit", "read", "XRANGE", "cat", lambda slowdown: slowdown <= CAT_SLOWDOWN)
+
+
+def streamed(bench: Bench, source: Path) -> dict[tuple[str, str], float]:
+    """Seconds for each side, by each way."""
+    weir, times = shlex.join(bench.weir.command), {}
+    with remote_client(bench.weir) as remote:
+        for way, consumer in ("command", "c"), ("streams", "c-0"):
+            bench.weir.query(f"drop topic if exists s; create topic s (consumer `{consumer}`)")
+            run = f"{shlex.join(remote.command)} workload topic --topic s --consumer-prefix c run"
+            length = f"--messages {MESSAGES} --seconds 600"
+            scripts = {
+                ("write", "command"): f"{weir} topic write s --format newline-delimited < {shlex.quote(str(source))}",
+                ("read", "command"): f"{weir} topic read s -c c --format newline-delimited --to-end | cat > /dev/null",
+                ("write", "streams"): f"{run} write --message-size 200 {length}",
+                ("read", "streams"): f"{run} read {length}",
+            }
+            for side in "write", "read":
+                shell("sync")
+                times[side, way] = seconds(partial(shell, scripts[side, way]))
+            committed = bench.weir.query("select committed_offset from `.sys/consumers`")
+            check_agreement("the messages committed", {"expected": [[MESSAGES]], way: committed})
+    return times
+
+
+def topic_streams(bench: Bench) -> None:
+    trials = [streamed(bench, lines(bench.folder, "events")) for _ in range(bench.runs)]
+    title = f"Topic streams over loopback: {MESSAGES:,} messages of 200 bytes"
+    table = Table(title, "Work", "`topic write` or `read`", "`workload topic`", "Its time over that")
+    for work, side in ("Durable write", "write"), ("Read and commit", "read"):
+        command, streams = (statistics.median(own[side, way] for own in trials) for way in ("command", "streams"))
+        table.row(
+            work, duration(command), duration(streams), ratio(streams / command, streams <= STREAM_SLOWDOWN * command)
+        )
+
+    table = Table("Topic streams at a steady rate", "Messages a second", "Until", "p50", "p95", "p99")
+    with remote_client(bench.weir) as remote:
+        remote.run("workload", "topic", "init")
+        for rate in 1000, 100_000:
+            report = remote.run("workload", "topic", "run", "full", "-m200", "-s3", "-q", f"--message-rate={rate}")
+            for until, line in zip(("The ack", "A reader has it"), report.decode().splitlines()[1:], strict=True):
+                table.row(f"{rate:,}", until, *(f"{cell} ms" for cell in line.split("\t")[5:8]))
