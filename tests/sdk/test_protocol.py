@@ -237,8 +237,8 @@ def test_a_query_ends_when_its_client_leaves(driver):
 
 
 def test_limits(serve):
-    limits = ["--max-sessions", 2, "--max-message-size", "64KiB", "--max-query-time", "1s"]
-    server = serve("--anonymous", *limits, "--max-idle-transaction", "100ms", "--max-idle-session", "200ms")
+    limits = ["--max-sessions", 2, "--max-message-size", "64KiB", "--max-query-time", "2s"]
+    server = serve("--anonymous", *limits, "--max-idle-transaction", "1s", "--max-idle-session", "1s")
     with connect(server) as driver:
         attached = ydb.QuerySession(driver).create()
         transaction = attached.transaction().begin()

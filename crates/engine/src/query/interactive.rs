@@ -112,7 +112,8 @@ impl Session<'_> {
         sink: &mut dyn ResultSink,
     ) -> Result<Report> {
         let bindings = Bindings::new(values);
-        let report = match within {
+        // Planning changes nothing, so the transaction need not hear of it.
+        let report = match within.filter(|within| within.commits || !options.mode.only_plans()) {
             Some(within) => self.execute_within(script, &bindings, options, within, sink)?,
             None => Executor::new(self, script.compiled.clone(), options, Recorder::new(options.mode), sink)?
                 .run_once(&bindings)?,
@@ -143,7 +144,7 @@ impl Session<'_> {
         {
             bail!(Query, "inside an open transaction, a script can have no BEGIN, COMMIT, ROLLBACK or export");
         } else if options.mode.only_plans() {
-            bail!(BadRequest, "a query cannot be explained inside an open transaction");
+            bail!(BadRequest, "a query that is only explained cannot commit a transaction");
         }
         let (recorder, mut held) = (Recorder::new(options.mode), HeldResults::new(&self.engine.temp_dir, false));
         recorder.note_executions(1);
