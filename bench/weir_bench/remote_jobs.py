@@ -60,4 +60,6 @@ def remote_commands(bench: Bench) -> None:
                 trial = partial(imported, bench.data(shape, format))
                 compare(bench, table, remote, f"Import {shape.name}, {format}", trial)
             for output in OUTPUTS:
-                compare(bench, table, remote, f"Export {shape.name}, {output.extension}", partial(exported, bench, output))
+                compare(
+                    bench, table, remote, f"Export {shape.name}, {output.extension}", partial(exported, bench, output)
+                )

@@ -50,7 +50,7 @@ pub struct ClientFiles {
 }
 
 impl Caller {
-    pub fn local(context: CallerContext) -> Self {
+    pub fn local(context: impl Into<Arc<CallerContext>>) -> Self {
         Self { principal: Principal::Administrator, context: context.into(), allowed: None, query_memory_bytes: None }
     }
 

@@ -133,7 +133,7 @@ impl Gate {
             .filter(|token| !is_open || self.verified.contains_key(*token) || token::claimed_user(token).is_some());
         let principal = match (token, peer) {
             (Some(token), _) => Principal::Role(self.holder(token)?),
-            (None, Peer::Local) => return Ok(Caller::local(CallerContext::clone(&self.context))),
+            (None, Peer::Local) => return Ok(Caller::local(self.context.clone())),
             (None, Peer::Network { certificate_name: Some(name), .. }) => {
                 let unknown = || error!(Unauthenticated, "the client certificate names `{name}`, who is not a user");
                 Principal::Role(accounts.role_named(name).filter(|role| role.login.is_some()).ok_or_else(unknown)?.id)
