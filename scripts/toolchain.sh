@@ -39,6 +39,22 @@ need_python() {
     PATH=$environment/bin:$PATH
 }
 
+# need_packages FOLDER: installs what its package-lock.json names, unless that is there already.
+need_packages() {
+    need 'npm --version' nodejs npm
+    if [ ! "$1/node_modules/.package-lock.json" -nt "$1/package-lock.json" ]; then
+        (cd "$1" && npm ci --ignore-scripts --no-audit --no-fund >&2)
+    fi
+}
+
+# Names MinIO in $WEIR_MINIO. Debian has none, so without micromamba the work that needs it says so and is left out.
+find_minio() {
+    local prefix=$target/minio
+    if [ -n "${WEIR_MINIO:-}" ] || command -v minio >/dev/null || ! command -v micromamba >/dev/null; then return; fi
+    [ -x "$prefix/bin/minio" ] || micromamba create --quiet --yes --prefix "$prefix" --channel conda-forge minio-server >&2
+    export WEIR_MINIO=$prefix/bin/minio
+}
+
 # Builds the release binary as $target/release/weir, with its other name beside it.
 build_release() {
     need_rust
