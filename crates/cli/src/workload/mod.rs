@@ -1,6 +1,7 @@
 //! `weir workload`: load generators, for the local database or an endpoint.
 
 mod kv;
+mod topic;
 
 use crate::database::Database;
 use crate::failure::Failure;
@@ -13,6 +14,9 @@ pub enum Workload {
         after_help = "Example:\n  weir workload kv init\n  weir workload kv run upsert --threads 64 --seconds 10"
     )]
     Kv(kv::Kv),
+    /// Write and read a topic as an SDK does, and report the rate and latencies
+    #[command(after_help = "Example:\n  weir workload topic init\n  weir workload topic run full --message-size 200")]
+    Topic(topic::Topic),
 }
 
 impl Workload {
@@ -26,6 +30,7 @@ impl Workload {
         let runtime = runtime.worker_threads(threads).enable_all().build().map_err(weir_types::Error::from)?;
         match self {
             Self::Kv(kv) => runtime.block_on(kv.run(&database.connector())),
+            Self::Topic(topic) => runtime.block_on(topic.run(&database.connector())),
         }
     }
 }

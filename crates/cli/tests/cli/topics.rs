@@ -311,3 +311,43 @@ fn a_write_speed_holds_a_writer_back() {
     eventually("the writer is let go", || sandbox.sql("select count(*) > 100000 from t") == "true");
     kill(writer);
 }
+
+#[test]
+fn bad_base64_in_a_followed_log_is_named_by_its_line() {
+    let (sandbox, follow) = (with_topic(1), "weir topic write t --follow app.log --to-end --transform base64");
+    sandbox.run(&format!("printf 'YQ==\\nYg==\\n' > app.log; {follow}; printf 'Yw==\\n!\\n' >> app.log"));
+    assert_says(&sandbox.fail(follow), "app.log, line 4: not base64");
+}
+
+#[test]
+fn expired_messages_are_warned_of_once() {
+    let sandbox = with_topic(1);
+    sandbox.run(&format!("seq 3 | weir {WRITE}; weir topic alter t --retention-period 1s"));
+    eventually("the messages expire", || sandbox.sql("select count(*) from t") == "0");
+    let read = || sandbox.run(&format!("weir {READ} --to-end 2>&1"));
+    assert_says(&read(), "3 messages of partition 0 expired");
+    assert_eq!(read(), "");
+}
+
+#[test]
+fn a_changefeed_keeps_its_records_for_30_days_at_most() {
+    let sandbox = Sandbox::new();
+    sandbox.sql("create table t (id Int32, primary key (id)); alter table t add changefeed f with (mode = 'UPDATES')");
+    sandbox.run("weir topic alter t/f --retention-period 30d");
+    assert_says(&sandbox.fail("weir topic alter t/f --retention-period 31d"), "at most 30 days");
+}
+
+#[test]
+fn the_topic_workload_reads_all_that_it_writes() {
+    let sandbox = Sandbox::new();
+    let report = sandbox.run(
+        "weir workload topic init -p 3 -c 2
+         weir workload topic run full -p 3 -c 2 -m 100 --messages 5000 -s 60 -q | cut -f 1-3",
+    );
+    assert_eq!(report, "Window\tSide\tMsgs\nTotal\twrite\t5000\nTotal\tread\t10000\n");
+    assert_eq!(committed(&sandbox), 10_000);
+    sandbox.run("weir workload topic run write --message-rate 1000 --messages 20 -s 60");
+    assert_says(&sandbox.run("weir workload topic run read -t 2 --messages 20 -s 60"), "Total\tread\t20\t");
+    assert_says(&sandbox.fail("weir workload topic init"), "exists");
+    assert_says(&sandbox.fail("weir workload topic clean; weir workload topic run write"), "does not exist");
+}
