@@ -35,13 +35,18 @@ impl Bucket {
         Ok(found.map(|(version, json)| (version, serde_json::from_slice(&json).ok())))
     }
 
-    /// The objects that start with `prefix`, without folders' markers and what manifests rule out. It fails if an
+    /// As [`Self::list`], but without folders' markers and what manifests rule out. It fails if an
     /// export there is not whole. A manifest above the prefix counts only if `may_read` allows its URL.
-    pub async fn list_published(&self, prefix: &str, may_read: &(dyn Fn(&str) -> bool + Sync)) -> Result<Listing> {
+    pub async fn list_published(
+        &self,
+        prefix: &str,
+        descends: bool,
+        may_read: &(dyn Fn(&str) -> bool + Sync),
+    ) -> Result<Listing> {
         let above = directories_above(prefix).filter(|own| may_read(&self.url(&format!("{own}{MANIFEST_NAME}"))));
         let above: Vec<_> = above.collect();
         let (listing, found) =
-            join(self.list(prefix, true), join_all(above.iter().map(|own| self.manifest(own)))).await;
+            join(self.list(prefix, descends), join_all(above.iter().map(|own| self.manifest(own)))).await;
         let (mut listing, mut manifests) = (listing?, Vec::new());
         for (directory, found) in above.iter().zip(found) {
             match found {
@@ -64,20 +69,27 @@ impl Bucket {
         listing.requests += (above.len() + listed.len()) as u64;
         let mut ignored = HashSet::new();
         for (directory, manifest) in manifests.into_iter().chain(listed.into_iter().flatten()) {
-            self.check_whole(&directory, &manifest, prefix, &listing.objects)?;
+            let is_covered =
+                |key: &String| key.strip_prefix(prefix).is_some_and(|rest| descends || !rest.contains('/'));
+            self.check_whole(&directory, &manifest, is_covered, &listing.objects)?;
             ignored.extend(manifest.ignored.iter().map(|name| format!("{directory}{name}")));
         }
         listing.objects.retain(|object| !object.key.ends_with('/') && !ignored.contains(&object.key));
         Ok(listing)
     }
 
-    fn check_whole(&self, directory: &str, manifest: &Manifest, prefix: &str, objects: &[Listed]) -> Result<()> {
+    fn check_whole(
+        &self,
+        directory: &str,
+        manifest: &Manifest,
+        is_covered: impl Fn(&String) -> bool,
+        objects: &[Listed],
+    ) -> Result<()> {
         let url = self.url(directory);
         if !manifest.complete {
             bail!(BadRequest, "{url} holds only part of an export, which is under way or was cut off");
         }
-        let mut keys =
-            manifest.files.iter().map(|name| format!("{directory}{name}")).filter(|key| key.starts_with(prefix));
+        let mut keys = manifest.files.iter().map(|name| format!("{directory}{name}")).filter(is_covered);
         match keys.find(|key| objects.binary_search_by(|object| object.key.cmp(key)).is_err()) {
             Some(key) => bail!(
                 BadRequest,

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use weir_buckets::{Address, Bucket, Version, is_data_name, is_url};
 use weir_types::{Error, Result, bail, error};
 
+const MAX_PATTERN_BYTES: usize = 1024;
 const WILDCARDS: [char; 4] = ['*', '?', '[', '{'];
 /// What lies beside Parquet files and is plainly something else. A file of any other name must be Parquet.
 const OTHER_EXTENSIONS: [&str; 11] = ["crc", "csv", "html", "json", "jsonl", "log", "md", "tsv", "txt", "xml", "yaml"];
@@ -21,50 +22,70 @@ pub fn is_pattern(text: &str) -> bool {
 struct Choice<'a> {
     /// Empty, or ending in `/`.
     directory: &'a str,
-    /// What follows the directory, how much of that has no wildcard, and its matcher. With none, all Parquet files.
-    pattern: Option<(&'a str, usize, GlobMatcher)>,
+    /// With none, all that hold data.
+    pattern: Option<Pattern<'a>>,
     takes_any_format: bool,
+}
+
+struct Pattern<'a> {
+    /// What follows the directory.
+    text: &'a str,
+    /// Its start, up to the first wildcard.
+    plain: &'a str,
+    whole: GlobMatcher,
+    /// For the directories of each level, as far down as the pattern keeps levels apart.
+    levels: Vec<GlobMatcher>,
+}
+
+fn matcher(glob: &str) -> Result<GlobMatcher> {
+    let glob =
+        GlobBuilder::new(glob).literal_separator(true).backslash_escape(false).allow_unclosed_class(true).build();
+    Ok(glob.map_err(|cause| error!(BadRequest, "it is not a pattern: {}", cause.kind()))?.compile_matcher())
 }
 
 impl<'a> Choice<'a> {
     /// `None` if there is no wildcard past the first `literal` bytes.
     fn of_pattern(text: &'a str, literal: usize) -> Result<Option<Self>> {
         let Some(wildcard) = text[literal..].find(WILDCARDS).map(|at| literal + at) else { return Ok(None) };
-        let (directory, rest) = text.split_at(text[..wildcard].rfind('/').map_or(0, |slash| slash + 1));
+        let (directory, text) = text.split_at(text[..wildcard].rfind('/').map_or(0, |slash| slash + 1));
         if directory.ends_with("://") {
             bail!(BadRequest, "the name of a bucket cannot be a pattern");
+        } else if text.len() > MAX_PATTERN_BYTES {
+            bail!(BadRequest, "a pattern may have at most {MAX_PATTERN_BYTES} bytes");
         }
-        let (plain, wild) = rest.split_at(wildcard - directory.len());
+        let (plain, wild) = text.split_at(wildcard - directory.len());
         let glob = globset::escape(plain) + wild + if wild.ends_with('/') { "**" } else { "" };
-        let glob =
-            GlobBuilder::new(&glob).literal_separator(true).backslash_escape(false).allow_unclosed_class(true).build();
-        let glob = glob.map_err(|cause| error!(BadRequest, "it is not a pattern: {}", cause.kind()))?;
-        Ok(Some(Self {
-            directory,
-            pattern: Some((rest, plain.len(), glob.compile_matcher())),
-            takes_any_format: false,
-        }))
+        let levels = glob.rsplit_once('/').into_iter().flat_map(|(directories, _)| directories.split('/'));
+        let levels = levels.map_while(|level| matcher(level).ok().filter(|_| !level.contains("**"))).collect();
+        let pattern = Pattern { text, plain, whole: matcher(&glob)?, levels };
+        Ok(Some(Self { directory, pattern: Some(pattern), takes_any_format: false }))
     }
 
-    /// Whether a file or directory of this name can be, or hold, one that is wanted.
+    /// A name that writers hide is taken only if the pattern has a part that starts as it does.
     fn admits(&self, name: &str) -> bool {
-        let asks_for_hidden = |(text, ..): &(&str, _, _)| text.split('/').any(|part| part.get(..1) == name.get(..1));
-        is_data_name(name) || self.pattern.as_ref().is_some_and(asks_for_hidden)
+        let asks = |pattern: &Pattern| pattern.text.split('/').any(|part| part.get(..1) == name.get(..1));
+        is_data_name(name) || self.pattern.as_ref().is_some_and(asks)
     }
 
     /// `path` is from the directory.
     fn takes(&self, path: &str) -> bool {
         path.split('/').all(|name| self.admits(name))
             && match &self.pattern {
-                Some((_, _, matcher)) => matcher.is_match(path),
+                Some(pattern) => pattern.whole.is_match(path),
                 None if self.takes_any_format => true,
                 None => !path.rsplit_once('.').is_some_and(|(_, ending)| OTHER_EXTENSIONS.contains(&ending)),
             }
     }
 
-    fn depth(&self) -> usize {
-        let bounded = self.pattern.as_ref().filter(|(text, ..)| !text.contains("**") && !text.ends_with('/'));
-        bounded.map_or(usize::MAX, |(text, ..)| text.split('/').count())
+    /// Whether files are wanted from directories of this level, of which the first is 0.
+    fn goes_to(&self, level: usize) -> bool {
+        let is_open = |text: &str| text.contains("**") || text.ends_with('/');
+        self.pattern.as_ref().is_none_or(|own| is_open(own.text) || level < own.text.matches('/').count())
+    }
+
+    fn enters(&self, level: usize, name: &str) -> bool {
+        let own = self.pattern.as_ref().and_then(|pattern| pattern.levels.get(level));
+        self.goes_to(level) && self.admits(name) && own.is_none_or(|own| own.is_match(name))
     }
 
     fn check_name(&self, name: &str) -> Result<()> {
@@ -162,10 +183,10 @@ fn local(name: &str, path: PathBuf) -> Found {
 
 async fn list(visit: &Visit, choice: &Choice<'_>) -> Result<Vec<Found>> {
     let (reading, directory) = (&visit.reading, Address::parse(choice.directory)?);
-    let (rest, plain) = choice.pattern.as_ref().map_or(("", 0), |(text, plain, _)| (*text, *plain));
-    let prefix = directory.with_key(directory.key.clone() + &rest[..plain]);
+    let (rest, plain) = choice.pattern.as_ref().map_or(("", ""), |pattern| (pattern.text, pattern.plain));
+    let prefix = directory.with_key(directory.key.clone() + plain);
     let bucket = reading.bucket(&prefix)?;
-    let listing = bucket.list_published(&prefix.key, &|url| reading.may_read(url)).await?;
+    let listing = bucket.list_published(&prefix.key, choice.goes_to(0), &|url| reading.may_read(url)).await?;
     visit.usage.lock().requests += listing.requests;
     // A name that looks like a pattern means itself, if there is such an object.
     let is_literal = listing.objects.iter().any(|object| object.key[directory.key.len()..] == *rest);
@@ -214,7 +235,7 @@ fn descend(
         choice.check_name(&name)?;
         let (path, kind) = (format!("{above}{name}"), entry.file_type()?);
         let is_directory = kind.is_dir() || kind.is_symlink() && entry.path().is_dir();
-        if if is_directory { trail.len() < choice.depth() && choice.admits(&name) } else { choice.takes(&path) } {
+        if if is_directory { choice.enters(trail.len() - 1, &name) } else { choice.takes(&path) } {
             let shown = format!("{}{path}", choice.directory);
             let real = visit.reading.reach.locate(&entry.path())?;
             if !is_directory {

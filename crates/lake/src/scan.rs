@@ -232,7 +232,7 @@ impl Reader {
                 && chunks.iter().any(|own| own.compression() == parquet::basic::Compression::UNCOMPRESSED);
             let own = |bytes: Bytes| if is_shared { Bytes::copy_from_slice(&bytes) } else { bytes };
             let source = Fetched(ranges.iter().map(|range| range.start).zip(buffers.into_iter().map(own)).collect());
-            decoded = Some(decoder.batches(source, *group, &absent, &rows, BLOCK_ROWS)?);
+            decoded = Some(decoder.batches(source, *group, &absent, &rows, rows[0].len())?);
         }
         let (decodes, mut counted) = (decoded.is_some(), HashSet::default());
         let block = move |at: usize| {
@@ -270,7 +270,11 @@ impl Reader {
         let before = std::mem::take(counted);
         let keep = |(&position, decoded): (&usize, &ArrayRef)| {
             let array = conform(decoded, unit.footer.schema.field(position).data_type(), Layout::Sql)?;
-            let array = with_one_nan(without_unused_buffers(array));
+            let mut array = with_one_nan(without_unused_buffers(array));
+            // The decoder leaves room for a whole block.
+            if array.len() < BLOCK_ROWS / 2 && array.data_type().is_primitive() {
+                array = take(&array, &UInt32Array::from_iter_values(0..array.len() as u32), None)?;
+            }
             let (part, bytes) =
                 (unit.footer.part(position, unit.group, block), new_bytes(&array.to_data(), &before, counted));
             self.visit.reading.lake.keep(&unit.file.held, part, array.clone(), bytes);

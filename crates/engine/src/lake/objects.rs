@@ -74,7 +74,7 @@ pub(crate) struct BucketDirectory {
 impl BucketDirectory {
     pub fn open(BucketTarget { bucket, address, check, .. }: BucketTarget) -> Result<Self> {
         let directory = address.as_directory().key;
-        let objects = wait(&*check, bucket.list_published(&directory, &|_| false))?.objects;
+        let objects = wait(&*check, bucket.list_published(&directory, true, &|_| false))?.objects;
         Ok(Self { bucket, directory, objects, check })
     }
 

@@ -17,7 +17,7 @@ use futures::{StreamExt, TryStreamExt};
 use itertools::Itertools;
 use parking_lot::Mutex;
 use std::cell::RefCell;
-use std::sync::{Arc, mpsc};
+use std::sync::{Arc, OnceLock, mpsc};
 use weir_formats::{ParameterOptions, ParameterReader};
 use weir_lake::Layout;
 use weir_lower::{Bindings, from_datafusion, logical_plan, reusable_plan};
@@ -44,6 +44,8 @@ struct Query {
     transaction: Arc<Mutex<Transaction>>,
     recorder: Recorder,
     runs: Mutex<usize>,
+    /// Those of some program, for a result with no rows.
+    columns: Arc<OnceLock<Vec<Column>>>,
     errands: mpsc::Sender<Errand>,
 }
 
@@ -64,6 +66,7 @@ impl Session<'_> {
             .map(|time| (Watchdog::new(self.cancel.clone()), time))
             .inspect(|(own, time)| own.allow(*time));
         let (recorder, (errands, asked)) = (Recorder::new(Mode::Run), mpsc::channel::<Errand>());
+        let columns = Arc::<OnceLock<_>>::default();
         let compiler = YqlCompiler(Arc::new(Query {
             text: text.into(),
             dialect: if options.legacy { Dialect::Legacy } else { Dialect::Query },
@@ -72,6 +75,7 @@ impl Session<'_> {
             transaction: Arc::new(Mutex::new(self.begin())),
             recorder: recorder.clone(),
             runs: Mutex::new(1),
+            columns: columns.clone(),
             errands,
         }));
         let sources = compiler.0.script(self, &[], &[])?.err().into_iter().collect_vec();
@@ -91,7 +95,7 @@ impl Session<'_> {
             helper.spawn_scoped(scope, || asked.into_iter().for_each(|errand| errand(self)))?;
             let (runs, compiler, keys) = (keys.len(), Box::new(compiler), Some(keys));
             let events = FanOut { compiler, sources, keys, visit, only_plans: false, watch: None, encode }.start(self);
-            self.deliver(events, runs, &recorder, sink)
+            self.deliver(events, runs, (&columns, &recorder), sink)
         })?;
         Ok(recorder.finish())
     }
@@ -101,7 +105,7 @@ impl Session<'_> {
         &self,
         events: Rows<Vec<SqlEvent<Piece>>>,
         runs: usize,
-        recorder: &Recorder,
+        (any_columns, recorder): (&OnceLock<Vec<Column>>, &Recorder),
         sink: &mut dyn ResultSink,
     ) -> Result<()> {
         let failures = Arc::<Mutex<Vec<Error>>>::default();
@@ -123,6 +127,7 @@ impl Session<'_> {
             .map_ok(move |ready| stream::iter(ready.into_iter().filter_map(&piece).map(Ok).collect_vec()));
         let pieces: BoxStream<'static, Result<Piece>> = pieces.try_flatten().boxed();
         let pieces = Arc::new(tokio::sync::Mutex::new(pieces.peekable()));
+        let mut has_given = false;
         while !sink.is_closed()
             && let Some(columns) = self.wait(async {
                 let mut pieces = pieces.lock().await;
@@ -130,12 +135,18 @@ impl Session<'_> {
                 next.map(|piece| piece.as_ref().map(|(columns, _)| columns.clone()).map_err(Clone::clone)).transpose()
             })?
         {
+            if std::mem::replace(&mut has_given, true) {
+                sink.expect(Outline { has_changes: false, has_several_results: true })?;
+            }
             let alike = stream::unfold((pieces.clone(), columns.clone()), |(pieces, columns)| async move {
                 let is_alike = |piece: &Result<Piece>| piece.as_ref().is_ok_and(|(own, _)| *own == columns);
                 let next = std::pin::Pin::new(&mut *pieces.lock().await).next_if(is_alike).await?;
                 Some((next.map(|(_, batch)| batch), (pieces, columns)))
             });
             sink.result_set(&columns, Rows::new(self, alike.boxed()))?;
+        }
+        if let Some(columns) = any_columns.get().filter(|_| !has_given) {
+            sink.result_set(columns, Rows::of(self, Vec::new()))?;
         }
         let mut failures = std::mem::take(&mut *failures.lock());
         failures.sort_by(|left, right| left.message.cmp(&right.message));
@@ -235,6 +246,7 @@ impl YqlCompiler {
         let [Statement::Select { relation, columns }] = &script.statements[..] else {
             unreachable!("any other script has been refused");
         };
+        query.columns.get_or_init(|| columns.clone());
         let given = ParameterReader::new(&script.parameters[1..], &query.parameters, None)?;
         let values: Vec<_> = given.fixed().iter().flatten().cloned().collect();
         let mut planner = session.planner()?.into_owned();
