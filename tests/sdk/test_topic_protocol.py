@@ -142,8 +142,8 @@ def test_a_partition_pauses_at_its_bytes_in_flight(topic):
     reader.send(read_request={"bytes_size": 1 << 20})
     assert (reader.offsets(), reader.status().read_offset) == ([1], 2)
     reader.commit(1, 2)
-    reader.take("commit_offset_response")
     assert reader.offsets() == [2]
+    reader.take("commit_offset_response")
 
 
 def test_a_partition_moves_only_once_it_is_given_back(topic):

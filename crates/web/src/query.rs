@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
-use tokio::sync::{Semaphore, mpsc};
+use tokio::sync::{Semaphore, mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 use weir_engine::{CacheWatch, Caller, Gate, Session, SqlEvent, SqlRequest, Usage};
 use weir_types::{Column, Error, Result, error};
@@ -45,6 +45,8 @@ enum Step {
     },
     /// With whether no run is left.
     Events(Vec<SqlEvent<Vec<Piece>>>, bool),
+    /// The query counts as running until this is dropped, so a server that drains waits for its rows to leave.
+    End(oneshot::Sender<()>),
 }
 
 pub struct Answer {
@@ -97,6 +99,7 @@ impl Answer {
             self.run(*query, caller).await
         };
         let outcome = tokio::select! {
+            biased;
             outcome = work => outcome,
             () = cancel.cancelled() => Err(error!(Cancelled, "the query was cancelled")),
             () = gate.stopping.cancelled() => Err(error!(Unavailable, "the server is stopping")),
@@ -136,6 +139,7 @@ impl Answer {
     async fn relay(&mut self, step: Step) -> Result<()> {
         let (events, is_last) = match step {
             Step::Events(events, is_last) => (events, is_last),
+            Step::End(_running) => return Ok(()),
             Step::Planned { keys, planning } => {
                 (self.tally.keys, self.tally.planning) = (keys, planning);
                 return match keys {
@@ -260,5 +264,8 @@ fn produce(
         }
         send(Step::Events(encoded, running == 0))?;
     }
+    let (end, relayed) = oneshot::channel();
+    send(Step::End(end))?;
+    _ = relayed.blocking_recv();
     Ok(())
 }

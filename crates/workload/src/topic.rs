@@ -24,9 +24,11 @@ use weir_wire::proto::topic::{self as wire, stream_write_message as writing};
 use weir_wire::topic::{Frame, WriteRequest, last_acknowledged, read_messages};
 use weir_wire::{Failure, check, unpack};
 
-const REQUEST_BYTES: usize = 1 << 20;
+const REQUEST_BYTES: usize = 2 << 20;
+/// Bodies start at different places in so much random text.
+const TEXT_BYTES: usize = 256 << 10;
 /// What a writer leaves unacknowledged, and a reader asks for ahead.
-const WINDOW_BYTES: usize = 32 << 20;
+const WINDOW_BYTES: usize = 16 << 20;
 const MESSAGE_OVERHEAD_BYTES: usize = 32;
 
 #[derive(Debug, Clone)]
@@ -153,6 +155,7 @@ impl Stream {
 
 struct Shared {
     run: Run,
+    text: Vec<u8>,
     start: Instant,
     /// The same, in microseconds.
     start_time: i64,
@@ -172,7 +175,6 @@ impl Shared {
     async fn write(self: Arc<Self>, mut stream: Stream, number: usize) -> Result<()> {
         let Run { producers, message_bytes, rate, messages, .. } = self.run;
         let per_request = (REQUEST_BYTES / (message_bytes + MESSAGE_OVERHEAD_BYTES)).max(1) as u64;
-        let text: Vec<u8> = rand::rng().sample_iter(Alphanumeric).take(message_bytes + REQUEST_BYTES).collect();
         let share =
             messages.map_or(u64::MAX, |all| all.saturating_add((producers - 1 - number) as u64) / producers as u64);
         let window = (WINDOW_BYTES / (message_bytes + MESSAGE_OVERHEAD_BYTES)).max(1) as u64;
@@ -196,7 +198,7 @@ impl Shared {
                 () = async { if interval.is_some() { sleep_until(due).await } }, if sent < share && sent - acknowledged < window => {
                     let ready = interval.map_or(u64::MAX, |interval| (due.elapsed().as_secs_f64() / interval) as u64 + 1);
                     let count = ready.min(per_request).min(share - sent);
-                    let body = |index: u64| &text[(index as usize).wrapping_mul(message_bytes + 1) % REQUEST_BYTES..][..message_bytes];
+                    let body = |index: u64| &self.text[(index as usize).wrapping_mul(message_bytes + 1) % TEXT_BYTES..][..message_bytes];
                     stream.send(WriteRequest::encode(sent + 1, self.micros(due), (sent..sent + count).map(body)));
                     sent += count;
                     pending.push_back((sent, due));
@@ -279,7 +281,7 @@ impl Shared {
 async fn open_writer(connector: &Connector, shape: &Shape, partition: usize) -> Result<Stream> {
     let init = writing::InitRequest {
         path: shape.topic.clone(),
-        producer_id: format!("workload-{:016x}", rand::random::<u64>()),
+        producer_id: format!("{:012x}", rand::random::<u64>() >> 16),
         partitioning: Some(writing::init_request::Partitioning::PartitionId(partition as i64)),
         ..Default::default()
     };
@@ -312,9 +314,11 @@ pub async fn run(connector: &Connector, shape: &Shape, run: &Run, mut show: impl
     let (readers, writers) =
         tokio::try_join!(futures::future::try_join_all(readers), futures::future::try_join_all(writers))?;
 
+    let text_bytes = if run.producers > 0 { run.message_bytes + TEXT_BYTES } else { 0 };
+    let text = rand::rng().sample_iter(Alphanumeric).take(text_bytes).collect();
     let (start, start_time) = (Instant::now(), SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_micros() as i64);
     let (shared, mut tasks) =
-        (Arc::new(Shared { run: run.clone(), start, start_time, flows: Default::default() }), JoinSet::new());
+        (Arc::new(Shared { run: run.clone(), text, start, start_time, flows: Default::default() }), JoinSet::new());
     let counters: Vec<_> = (0..run.consumers).map(|_| tokio::sync::watch::Sender::new(0)).collect();
     for (at, stream) in readers.into_iter().enumerate() {
         tasks.spawn(shared.clone().read(stream, counters[at / run.readers].clone()));

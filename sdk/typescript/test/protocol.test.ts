@@ -38,7 +38,7 @@ class Socket {
   }
 
   async next(): Promise<Message> {
-    this.text = String((await this.#messages.next()).value);
+    this.text = String(((await this.#messages.next()).value as [Buffer])[0]);
     return JSON.parse(this.text) as Message;
   }
 

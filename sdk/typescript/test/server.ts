@@ -72,7 +72,7 @@ export class WeirServer {
 
   /** As the administrator. */
   run(...command: string[]): Buffer {
-    return execFileSync(binary, ["--data", join(this.folder, "data"), ...command], { maxBuffer: Infinity });
+    return execFileSync(binary, ["--data", join(this.folder, "data"), ...command], { maxBuffer: Infinity, stdio: "pipe" });
   }
 
   sql(text: string): void {

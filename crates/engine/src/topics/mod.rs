@@ -22,7 +22,7 @@ pub use envelope::{Envelope, is_reserved_attribute};
 pub use framing::with_base64_bodies;
 pub(crate) use quota::Quotas;
 pub use read::{MessageSink, ReadEnd, TopicRead};
-pub use subscription::{ReaderEvent, ReaderRequest, Selector, Subscribe, Subscription, Turn};
+pub use subscription::{Delivery, ReaderEvent, ReaderRequest, Selector, Subscribe, Subscription, Turn};
 pub use weir_store::{Attributes, Batch as MessageBatch, Messages, message_columns};
 pub use work::{TopicWork, is_offset_gap};
 pub use write::{FileCursor, TopicWrite, micros_now};

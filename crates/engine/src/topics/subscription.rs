@@ -18,7 +18,9 @@ use weir_types::{Result, bail, error};
 use weir_yql::normalize_path;
 
 /// Some clients take no reply of over 4 MiB.
-const TURN_BYTES: u64 = 2 << 20;
+const TURN_BYTES: u64 = 7 << 19;
+/// Less, so that what is read is usually all sent, and no block is read twice.
+const READ_BYTES: u64 = 2 << 20;
 /// What a message, one of its attributes, or a batch is charged besides its bytes.
 const OVERHEAD_BYTES: u64 = 40;
 const RECALL_PATIENCE: Duration = Duration::from_secs(30);
@@ -92,14 +94,21 @@ pub enum ReaderEvent {
         offsets: Range<u64>,
         watermark: i64,
     },
-    /// By lease, with what they take of the client's room.
-    Messages(Vec<(u64, Vec<Batch>)>, u64),
+}
+
+pub struct Delivery {
+    /// By lease.
+    pub batches: Vec<(u64, Vec<Batch>)>,
+    /// What they take of the client's room.
+    pub bytes: u64,
 }
 
 pub struct Turn {
+    /// They must leave before the events of any later turn.
+    pub messages: Option<Delivery>,
     pub events: Vec<ReaderEvent>,
     /// The events may be sent once this is durable.
-    pub durability: Option<Pending>,
+    pub durability: Pending,
 }
 
 pub struct Subscription {
@@ -200,11 +209,9 @@ impl Subscription {
                 (extent(reader, partition)?, reader.time_at(partition, next)?.unwrap_or_else(micros_now));
             events.push(ReaderEvent::Status { lease, committed, read_offset: next, offsets, watermark });
         }
-        let durability = (!events.is_empty()).then(|| Pending(transaction.durability()));
         let messages = self.fetch(&readers)?;
         self.is_due = messages.is_some() && self.room > 0;
-        events.extend(messages);
-        Ok(Turn { events, durability })
+        Ok(Turn { messages, events, durability: Pending(transaction.durability()) })
     }
 
     fn take(&mut self, request: ReaderRequest, asked: &mut Vec<u64>) -> Result<()> {
@@ -306,7 +313,7 @@ impl Subscription {
         Ok(gained)
     }
 
-    fn fetch(&mut self, readers: &[TopicReader]) -> Result<Option<ReaderEvent>> {
+    fn fetch(&mut self, readers: &[TopicReader]) -> Result<Option<Delivery>> {
         let (room, mut spent, mut found) = ((self.room.max(0) as u64).min(TURN_BYTES), 0, Vec::new());
         let order = self.leases.range(self.last_read + 1..).chain(self.leases.range(..=self.last_read));
         for number in order.map(|(&number, _)| number).collect_vec() {
@@ -314,7 +321,7 @@ impl Subscription {
             let in_flight: u64 = lease.in_flight.iter().map(|(_, bytes)| bytes).sum();
             let allowed = self.in_flight_bytes.map_or(u64::MAX, |most| most.saturating_sub(in_flight));
             let mut left = allowed.min(room.saturating_sub(spent));
-            if left == 0 || !lease.has_started || lease.recalled_at.is_some() {
+            if left == 0 || spent >= READ_BYTES || !lease.has_started || lease.recalled_at.is_some() {
                 continue;
             }
             let (source, reader) = (&self.sources[lease.source], &readers[lease.source]);
@@ -322,7 +329,7 @@ impl Subscription {
             for batch in reader.read(
                 lease.partition,
                 source.first_wanted(reader, self.consumer.as_deref(), lease)?,
-                left as usize,
+                left.min(READ_BYTES - spent) as usize,
             )? {
                 let (count, bytes) = fitting(&batch, left, spent == 0)
                     .map_err(|error| error.context(format!("topic `{}`", source.selector.path)))?;
@@ -343,7 +350,7 @@ impl Subscription {
         self.room -= spent as i64;
         let Some((first, _)) = found.first() else { return Ok(None) };
         self.last_read = *first;
-        Ok(Some(ReaderEvent::Messages(found, spent)))
+        Ok(Some(Delivery { batches: found, bytes: spent }))
     }
 }
 

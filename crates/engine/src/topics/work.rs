@@ -18,7 +18,7 @@ use weir_yql::normalize_path;
 
 const GAP: &str = "the offsets in the transaction leave a gap";
 /// Small parts stay in memory until the commit.
-const MAX_BYTES: usize = 1 << 30;
+const MAX_BYTES: usize = 256 << 20;
 
 /// Clones share it.
 #[derive(Clone, Default)]
@@ -64,7 +64,7 @@ impl Session<'_> {
         let mut work = work.open()?;
         work.bytes += bytes;
         if work.bytes > MAX_BYTES {
-            bail!(BadRequest, "a transaction may write at most 1 GiB of messages");
+            bail!(BadRequest, "a transaction may write at most {} MiB of messages", MAX_BYTES >> 20);
         }
         let mut acks = Vec::new();
         for Part { staged, seq_nos, .. } in parts {

@@ -5,8 +5,12 @@ use super::settings::{count, micros, micros_to_wire, period};
 use super::stream::{Replies, Requests, update_token};
 use super::{range_to_wire, ranges};
 use crate::call::Call;
+use futures::future::BoxFuture;
+use futures::stream::FuturesOrdered;
+use futures::{FutureExt, StreamExt, TryFutureExt};
 use weir_engine::topics::{
-    Envelope, MessageBatch, ReaderEvent, ReaderRequest, Selector, Subscribe, Turn, is_reserved_attribute,
+    Delivery, Envelope, MessageBatch, ReaderEvent, ReaderRequest, Selector, Subscribe, Subscription, Turn,
+    is_reserved_attribute,
 };
 use weir_types::{Result, bail, error};
 use weir_wire::Outcome;
@@ -18,22 +22,46 @@ use weir_wire::proto::topic::stream_read_message::init_request::TopicReadSetting
 use weir_wire::proto::topic::stream_read_message::{self as messages, FromClient, FromServer};
 use weir_wire::topic::{BatchHeader, Delivered, Frame, ReadResponse};
 
-pub async fn serve(mut call: Call, mut requests: Requests, replies: Replies) -> Outcome<()> {
+const MAX_HELD: usize = 64;
+
+type Held = FuturesOrdered<BoxFuture<'static, Result<Vec<Frame>>>>;
+
+pub async fn serve(call: Call, mut requests: Requests, replies: Replies) -> Outcome<()> {
     let Some(ClientMessage::InitRequest(init)) = requests.first(&call).await?.read::<FromClient>()?.client_message
     else {
         return Err(error!(BadRequest, "the stream must start with an init_request").into());
     };
-    let mut subscription = call.run(|session| session.subscribe(options(init)?)).await?;
+    let subscription = call.run(|session| session.subscribe(options(init)?)).await?;
     let opened = messages::InitResponse { session_id: subscription.id.clone() };
     replies.send(&reply(ServerMessage::InitResponse(opened))).await?;
+    let mut held = Held::new();
+    let outcome = converse(call, subscription, requests, &replies, &mut held).await;
+    while let Some(frames) = held.next().await {
+        replies.send_all(frames?).await?;
+    }
+    outcome
+}
+
+/// Messages leave at once. All other news waits in `held` for a sync, which so delays no reading.
+async fn converse(
+    mut call: Call,
+    mut subscription: Subscription,
+    mut requests: Requests,
+    replies: &Replies,
+    held: &mut Held,
+) -> Outcome<()> {
     loop {
         let frames = tokio::select! {
             biased;
-            group = requests.group(&call) => match group? {
+            Some(frames) = held.next() => {
+                replies.send_all(frames?).await?;
+                continue;
+            }
+            group = requests.group(&call), if held.len() < MAX_HELD => match group? {
                 Some(frames) => frames,
                 None => return Ok(()),
             },
-            () = subscription.due() => Vec::new(),
+            () = subscription.due(), if held.len() < MAX_HELD => Vec::new(),
         };
         let mut asked = Vec::new();
         for frame in frames {
@@ -46,13 +74,16 @@ pub async fn serve(mut call: Call, mut requests: Requests, replies: Replies) -> 
             }
         }
         let turn = call.run(move |session| {
-            let Turn { events, durability } = subscription.turn(session, asked)?;
-            Ok((subscription, events.into_iter().map(frame).collect::<Vec<_>>(), durability))
+            let Turn { messages, events, durability } = subscription.turn(session, asked)?;
+            Ok((subscription, messages.as_ref().map(read_response), events, durability))
         });
-        let (frames, durability);
-        (subscription, frames, durability) = turn.await?;
-        if !frames.is_empty() {
-            replies.send_after(durability, || frames).await?;
+        let (messages, events, durability);
+        (subscription, messages, events, durability) = turn.await?;
+        if !events.is_empty() {
+            held.push_back(durability.durable().map_ok(|()| events.into_iter().map(frame).collect()).boxed());
+        }
+        if let Some(messages) = messages {
+            replies.send_all(vec![messages]).await?;
         }
     }
 }
@@ -110,13 +141,6 @@ fn translate(message: Option<ClientMessage>, asked: &mut Vec<ReaderRequest>) -> 
 
 fn frame(event: ReaderEvent) -> Frame {
     Frame::of(&reply(match event {
-        ReaderEvent::Messages(partitions, bytes) => {
-            return ReadResponse::encode(bytes, |mut response| {
-                for (lease, batches) in &partitions {
-                    response.partition(*lease, |mut data| batches.iter().for_each(|batch| put(&mut data, batch)));
-                }
-            });
-        }
         ReaderEvent::Offer { lease, path, partition, committed, offsets } => {
             let session =
                 messages::PartitionSession { partition_session_id: lease as i64, path, partition_id: partition.into() };
@@ -153,6 +177,14 @@ fn frame(event: ReaderEvent) -> Frame {
             })
         }
     }))
+}
+
+fn read_response(Delivery { batches, bytes }: &Delivery) -> Frame {
+    ReadResponse::encode(*bytes, |mut response| {
+        for (lease, batches) in batches {
+            response.partition(*lease, |mut data| batches.iter().for_each(|batch| put(&mut data, batch)));
+        }
+    })
 }
 
 /// As one batch for each run of messages that share a codec and session metadata.

@@ -55,8 +55,11 @@ where
 
 impl Replies {
     pub async fn send(&self, message: &impl prost::Message) -> Result<()> {
-        let frame = Frame::of(message);
-        self.send_after(None, move || vec![frame]).await
+        self.send_all(vec![Frame::of(message)]).await
+    }
+
+    pub async fn send_all(&self, frames: Vec<Frame>) -> Result<()> {
+        self.send_after(None, || frames).await
     }
 
     pub async fn send_after(
