@@ -18,7 +18,7 @@ use weir_types::lake::KEY;
 use weir_types::{Result, bail};
 
 /// Some functions repeat an argument, so nesting them doubles the tree at each level.
-const MAX_COPIED_NODES: usize = 1_000_000;
+const MAX_COPIED_NODES: usize = 300_000;
 
 /// Names, the number of arguments, and the meaning, in which `$0` is the name.
 #[rustfmt::skip]
@@ -112,6 +112,21 @@ impl Expander {
             }
             Expr::Cast { expr: value, data_type, .. } if is_integer(data_type) => {
                 **value = by_type("#rounded", std::mem::replace(value, null()), null());
+            }
+            Expr::Cast {
+                expr: value, data_type: DataType::Varchar(_) | DataType::Text | DataType::String(_), ..
+            } => {
+                **value = by_type("#text", std::mem::replace(value, null()), null());
+            }
+            // A negative start counts from the end.
+            Expr::Substring { expr: text, substring_from: Some(start), .. } if !is_natural(start) => {
+                **start = self.instance("CASE WHEN $2 < 0 THEN length($1) + $2 + 1 ELSE $2 END", "", &[text, start])?;
+            }
+            // Without ESCAPE, a backslash is an ordinary character.
+            Expr::Like { pattern, escape_char: None, .. } | Expr::ILike { pattern, escape_char: None, .. }
+                if text_of(pattern).is_none_or(|text| text.contains('\\')) =>
+            {
+                **pattern = self.instance(r"replace($1, '\', '\\')", "", &[pattern])?;
             }
             Expr::BinaryOp { op: BinaryOperator::BitwiseXor, .. } => {
                 bail!(Unsupported, "`^` is not supported; use pow()")
@@ -221,6 +236,10 @@ fn null() -> Expr {
 /// The planner shows the types of operands only to operators, so these functions pose as such.
 fn by_type(name: &str, left: Expr, right: Expr) -> Expr {
     Expr::BinaryOp { left: left.into(), op: BinaryOperator::Custom(name.into()), right: right.into() }
+}
+
+fn is_natural(expr: &Expr) -> bool {
+    matches!(expr, Expr::Value(ast::ValueWithSpan { value: ast::Value::Number(digits, _), .. }) if !digits.starts_with('-'))
 }
 
 fn is_integer(ty: &DataType) -> bool {

@@ -19,6 +19,25 @@ pub fn name_results(query: &mut ast::Query) {
     impl VisitorMut for Namer {
         type Break = Infallible;
 
+        /// DataFusion sorts by ALL only if every result is a plain column.
+        fn pre_visit_query(&mut self, query: &mut ast::Query) -> ControlFlow<Infallible> {
+            let is_one =
+                |item: &SelectItem| matches!(item, SelectItem::UnnamedExpr(_) | SelectItem::ExprWithAlias { .. });
+            if let (Some(order), SetExpr::Select(select)) = (&mut query.order_by, &*query.body)
+                && let ast::OrderByKind::All(options) = order.kind
+                && select.projection.iter().all(is_one)
+            {
+                let position = |number: usize| Expr::value(ast::Value::Number(number.to_string(), false));
+                let keys = (1..=select.projection.len()).map(|at| ast::OrderByExpr {
+                    expr: position(at),
+                    options,
+                    with_fill: None,
+                });
+                order.kind = ast::OrderByKind::Expressions(keys.collect());
+            }
+            Continue(())
+        }
+
         fn pre_visit_select(&mut self, select: &mut ast::Select) -> ControlFlow<Infallible> {
             let has_all = select.projection.contains(&SelectItem::Wildcard(Default::default()));
             let mut taken = Unique::default();

@@ -4,12 +4,12 @@ use crate::describe::type_name;
 use crate::kernel::Kernel;
 use arrow::datatypes::{DataType, Field, FieldRef, TimeUnit};
 use datafusion::common::{DFSchema, Result, ScalarValue};
-use datafusion::functions::{core::expr_fn::nullif, datetime::expr_fn as time, math::expr_fn::round};
+use datafusion::functions::{datetime::expr_fn as time, math::expr_fn::round, regex::expr_fn::regexp_replace};
 use datafusion::functions::{string::expr_fn as string, unicode::expr_fn::character_length};
 use datafusion::functions_nested::expr_fn::{array_has, array_length};
 use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawBinaryExpr, TypePlanner};
 use datafusion::logical_expr::type_coercion::binary::BinaryTypeCoercer;
-use datafusion::logical_expr::{Expr, ExprSchemable, Operator, cast, lit};
+use datafusion::logical_expr::{Expr, ExprSchemable, Operator, binary_expr, cast, lit};
 use datafusion::sql::sqlparser::ast::{self, BinaryOperator, ExactNumberInfo, TimezoneInfo};
 
 const UTC: &str = "+00:00";
@@ -20,7 +20,7 @@ pub struct DuckDb;
 impl ExprPlanner for DuckDb {
     fn plan_binary_op(&self, raw: RawBinaryExpr, schema: &DFSchema) -> Result<PlannerResult<RawBinaryExpr>> {
         use BinaryOperator::*;
-        if !matches!(raw.op, Plus | Minus | Multiply | Divide | DuckIntegerDivide | Modulo | Custom(_)) {
+        if !matches!(raw.op, Plus | Minus | Multiply | Divide | DuckIntegerDivide | StringConcat | Custom(_)) {
             return Ok(PlannerResult::Original(raw));
         }
         // The planner reports an unknown column itself, later.
@@ -39,10 +39,23 @@ impl ExprPlanner for DuckDb {
                 };
                 kernel.call(vec![cast(left, ty.clone()), cast(right, ty)])
             }
-            DuckIntegerDivide if both(is_whole) => {
-                cast(left, DataType::Int64) / nullif(cast(right, DataType::Int64), lit(0i64))
+            Plus | Minus
+                if [(&one, &other), (&other, &one)]
+                    .iter()
+                    .any(|sides| matches!(sides, (DataType::Date32, DataType::Interval(_)))) =>
+            {
+                let widened = |side, ty: &DataType| if *ty == DataType::Date32 { micros(side) } else { side };
+                binary_expr(
+                    widened(left, &one),
+                    if op == Plus { Operator::Plus } else { Operator::Minus },
+                    widened(right, &other),
+                )
             }
-            Modulo if both(is_whole) => left % nullif(right, lit(0i64)),
+            StringConcat => {
+                let raw = RawBinaryExpr { op, left: as_text(left, &one), right: as_text(right, &other) };
+                return Ok(PlannerResult::Original(raw));
+            }
+            DuckIntegerDivide if both(is_whole) => cast(left, DataType::Int64) / cast(right, DataType::Int64),
             Divide | DuckIntegerDivide if both(DataType::is_numeric) => {
                 let is_narrow =
                     [&one, &other].contains(&&DataType::Float32) && ![&one, &other].contains(&&DataType::Float64);
@@ -54,9 +67,19 @@ impl ExprPlanner for DuckDb {
     }
 }
 
+fn micros(value: Expr) -> Expr {
+    cast(value, DataType::Timestamp(TimeUnit::Microsecond, None))
+}
+
+/// A time as DuckDB spells it. Any other value stays as it is.
+fn as_text(value: Expr, ty: &DataType) -> Expr {
+    let DataType::Timestamp(_, zone) = ty else { return value };
+    let (text, ending) = (time::to_char(value, lit("%Y-%m-%d %H:%M:%S%.9f")), if zone.is_some() { "+00" } else { "" });
+    regexp_replace(text, lit(r"\.?0*$"), lit(ending), None)
+}
+
 /// A function of `macros` that depends on `ty`, which is that of `value`.
 fn by_type(name: &str, value: Expr, ty: &DataType, other: Expr) -> Expr {
-    let micros = |value| cast(value, DataType::Timestamp(TimeUnit::Microsecond, None));
     let strftime = |time, format| time::to_char(micros(time), string::replace(format, lit("%f"), lit("%6f")));
     match (name, ty) {
         ("#summand", DataType::Int64 | DataType::UInt64) => Kernel::Widen.call(vec![value]),
@@ -65,6 +88,7 @@ fn by_type(name: &str, value: Expr, ty: &DataType, other: Expr) -> Expr {
         // DuckDB rounds a literal such as 2.5 as the decimal that it is there, away from zero.
         ("#rounded", _) if ty.is_decimal() || ty.is_floating() && value.as_literal().is_some() => round(vec![value]),
         ("#rounded", _) if ty.is_floating() => Kernel::RoundToEven.call(vec![cast(value, DataType::Float64)]),
+        ("#text", _) => as_text(value, ty),
         ("#typeof", _) => lit(ScalarValue::Utf8View(Some(type_name(ty)))),
         ("#length", DataType::List(_)) => cast(array_length(value), DataType::Int64),
         ("#length", _) => cast(character_length(value), DataType::Int64),
