@@ -57,7 +57,7 @@ impl Bucket {
     pub async fn read_tail(&self, key: &str, bytes: u64) -> Result<(Version, Bytes)> {
         match self.get(key, GetOptions { range: Some(GetRange::Suffix(bytes)), ..GetOptions::default() }).await {
             // Servers disagree about the end of an empty object, and some about that of a short one.
-            Err(error) if matches!(error.kind, ErrorKind::BadRequest) || error.message.contains("non-partial") => {
+            Err(error) if error.kind == ErrorKind::BadRequest || error.message.to_lowercase().contains("range") => {
                 let version = self.head(key).await.map_err(|_| error)?;
                 let tail = self.read_range(key, &version, version.bytes.saturating_sub(bytes)..version.bytes).await?;
                 Ok((version, tail))
