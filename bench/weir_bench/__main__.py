@@ -8,6 +8,7 @@ from pathlib import Path
 from . import (
     export_jobs,
     jobs,
+    lake_jobs,
     language_jobs,
     network_jobs,
     remote_jobs,
@@ -40,6 +41,8 @@ JOBS: dict[str, Callable[[Bench], None]] = {
     "indexed-import": search_jobs.indexed_import,
     "many-views": search_jobs.many_views,
     "large-view": search_jobs.large_view,
+    "warm-keys": lake_jobs.warm_keys,
+    "cold-keys": lake_jobs.cold_keys,
     "remote": remote_jobs.remote_commands,
     "bulk-upsert": network_jobs.bulk_upserts,
     "by-key": network_jobs.by_key,

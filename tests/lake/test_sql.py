@@ -1,0 +1,156 @@
+"""The WebSocket's SQL gives DuckDB's rows under DuckDB's names, and only reads."""
+
+import datetime
+from decimal import Decimal
+
+import pyarrow as pa
+import pytest
+from lake_clients import duck, plain, write
+
+# Each is run by both, with `trips` standing for one file.
+QUERIES = """
+SELECT COUNT(*) FROM trips;
+SELECT count_star(), Count(Fare), SUM(Riders), max(tripid) + 1 FROM trips
+SELECT TripID, Fare AS Cost, "Zone Name" FROM trips ORDER BY cost DESC, TRIPID
+SELECT * EXCLUDE (stops, CAR) FROM trips ORDER BY "zone name", 1
+SELECT t.TripID, u.TripID AS other FROM trips T JOIN trips AS u USING (riders) WHERE t.tripid < U.TripID ORDER BY 1, 2
+SELECT Car.Make, t.car.SEATS AS seats, Stops[1] AS first, len(stops) AS n FROM trips t ORDER BY tripid
+SELECT tripid / 2 AS a, tripid // 2 AS b, -tripid % 3 AS c, riders / 0 AS d, tip / 3 AS e FROM trips ORDER BY tripid
+SELECT sum(big) AS total, sum(big) / count(*) / 1e18 AS mean, sum(tripid) // 4 AS part, sum(tripid) * 1.5 AS more FROM trips
+SELECT avg(tip) AS a, avg(riders) AS b, median(tripid) AS c, variance(fare) AS d, stddev(fare) AS e FROM trips
+SELECT fare::INT AS a, CAST(tip AS BIGINT) AS b, 2.5::INT AS c, TRY_CAST("Zone Name" AS INT) AS d FROM trips ORDER BY tripid
+SELECT riders, count(*) AS n, list(tripid ORDER BY tripid) AS ids FROM trips GROUP BY ALL HAVING n > 0 ORDER BY ALL
+SELECT riders, sum(fare) FROM trips GROUP BY 1 ORDER BY sum(fare) DESC LIMIT 2 OFFSET 1
+SELECT arg_max(tripid, fare) AS a, min_by(tripid, fare) AS b, count_if(fare > 5) AS c, any_value(riders) AS d FROM trips
+SELECT string_agg("Zone Name", '|' ORDER BY tripid) AS a, count(DISTINCT riders) FILTER (WHERE fare > 3) AS b FROM trips
+SELECT quantile_cont(fare, 0.5) AS a, first(tripid ORDER BY fare) AS b, bool_or(fare > 9) AS c FROM trips
+SELECT tripid, sum(big) OVER (ORDER BY tripid) AS s, rank() OVER (ORDER BY riders) AS r FROM trips QUALIFY r < 4 ORDER BY 1
+SELECT year(started) AS y, month(started) AS m, dayofweek(started) AS w, isodow(started) AS i, hour(started) AS h FROM trips ORDER BY tripid
+SELECT date_trunc('month', started) AS a, started::DATE AS b, strftime(started, '%d/%m %H:%M:%S.%f') AS c FROM trips ORDER BY tripid
+SELECT epoch(started) AS a, epoch_ms(started) AS b, epoch_ms(1700000000123) AS c, extract(year FROM started) AS d FROM trips ORDER BY tripid
+SELECT date_diff('day', started, TIMESTAMP '2022-01-01') AS a, datediff('month', DATE '2020-12-31', started) AS b FROM trips ORDER BY tripid
+SELECT started + INTERVAL 1 DAY AS a, time_bucket(INTERVAL '15 minutes', started) AS b, started::DATE - DATE '2021-01-01' AS c FROM trips ORDER BY tripid
+SELECT tripid FROM trips WHERE started BETWEEN '2021-06-30' AND TIMESTAMP '2021-07-02 00:00:00' ORDER BY 1
+SELECT strptime('06.05.2024 07:08', '%d.%m.%Y %H:%M') AS a, TIMESTAMP '1500-01-01' AS b, DATE '2024-02-28' + 2 AS c
+SELECT lcase("Zone Name") AS a, length("Zone Name") AS b, strlen("Zone Name") AS c, "Zone Name" || tripid AS d FROM trips ORDER BY tripid
+SELECT regexp_matches("Zone Name", 'o.t') AS a, regexp_extract("Zone Name", '(\\w)(o)', 1) AS b, contains("Zone Name", 'th') AS c FROM trips ORDER BY tripid
+SELECT string_split('a,b', ',') AS a, substr('hello', 2, 3) AS b, concat('a', NULL, 1) AS c, split_part('a-b', '-', 2) AS d
+SELECT tripid FROM trips WHERE "Zone Name" LIKE 'No%' OR "Zone Name" ILIKE '%SOUTH' OR list_contains(stops, 9) ORDER BY 1
+SELECT if(fare > 5, 'x', 'y') AS a, ifnull(riders, 0) AS b, greatest(riders, 2) AS c, round(fare / 3, 2) AS d, pow(2, -1) AS e FROM trips ORDER BY tripid
+SELECT * FROM (SELECT COUNT(*) AS Count FROM trips UNION ALL SELECT max(riders) FROM trips) a ORDER BY count
+WITH Trips2 AS (SELECT * FROM trips WHERE fare > (SELECT min(fare) FROM trips)) SELECT count(*) AS n FROM TRIPS2
+WITH RECURSIVE c(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM c WHERE n < 4) SELECT sum(n) AS total FROM c
+SELECT unnest(stops) AS stop FROM trips ORDER BY 1
+SELECT DISTINCT riders FROM trips WHERE tripid IN (SELECT range FROM range(4)) ORDER BY riders DESC
+SELECT substr('hello', -2) AS a, substring('hello', 1 - 4, 2) AS b, 'a\\b' LIKE 'a\\b' AS c, 'a%' LIKE 'a\\%' AS d
+SELECT started::VARCHAR AS a, 'at ' || started AS b, started::DATE + INTERVAL 90 MINUTE AS c FROM trips ORDER BY tripid
+SELECT {'A': 1, 'b': [2]} AS s, typeof(fare) AS a, typeof(stops) AS b, 1 AS same, 2 AS other FROM trips LIMIT 1
+SELECT tripid FROM trips WHERE code = 3 OR code > '10' ORDER BY 1
+SELECT tripid FROM trips WHERE fare - fare < 0 OR -(fare - fare) < 0
+DESCRIBE SELECT TripID, fare AS Cost, started, stops, tip FROM trips
+DESCRIBE trips
+""".strip().splitlines()
+
+
+@pytest.fixture(scope="module")
+def trips(allowed):
+    moments = [datetime.datetime(2021, 6, 27) + datetime.timedelta(hours=31 * n, milliseconds=7 * n) for n in range(5)]
+    columns = {
+        "TripID": [1, 2, 3, 4, 5],
+        "riders": pa.array([1, 2, 1, None, 3], "int32"),
+        "fare": [2.5, 3.5, 10.25, 7.0, None],
+        "tip": [Decimal("0.50"), Decimal("1.50"), None, Decimal("2.49"), Decimal("0.00")],
+        "big": [2**63 - 1] * 5,
+        "code": ["03", "1", "20", "7", None],
+        "Zone Name": ["North", "Sōuth", None, "far south", "12"],
+        "started": moments,
+        "stops": [[1, 2], [], None, [9], [3]],
+        "Car": [{"Make": "a", "seats": 4}, None, {"Make": None, "seats": 2}, {"Make": "b", "seats": 5}, None],
+    }
+    return write(allowed / "trips.parquet", columns)
+
+
+def test_queries_give_what_duckdb_gives(socket, trips):
+    differences = []
+    for query in QUERIES:
+        query = query.replace("FROM trips", f"FROM parquet_scan('{trips}')").replace("JOIN trips", f"JOIN '{trips}'")
+        query = query.replace("DESCRIBE trips", f"DESCRIBE '{trips}'")
+        answer, reply = duck().execute(query), socket.ask(query)
+        names, expected = [column[0].lower() for column in answer.description], plain(answer.fetchall())
+        found = reply.errors or plain(reply.rows)
+        if found != expected or found and [name.lower() for name in reply.objects[0]] != names:
+            differences.append(f"{query}\n  {names} {expected}\n  {list(*reply.objects[:1])} {found}")
+    assert not differences, "\n".join(differences)
+
+
+def test_results_keep_the_case_that_was_typed(socket, trips):
+    (row,) = socket.ask(f"SELECT tripid, FARE, Riders AS rowCount, car.MAKE, fare FROM '{trips}' LIMIT 1").objects
+    assert list(row) == ["tripid", "FARE", "rowCount", "MAKE", "fare_1"]
+    (row,) = socket.ask(f"SELECT * FROM '{trips}' WHERE tripid = 1").objects
+    assert (next(iter(row)), row["Car"]) == ("TripID", {"Make": "a", "seats": 4})
+
+
+def test_integers_never_wrap(socket, trips):
+    assert "verflow" in socket.error(f"SELECT big + 1 FROM '{trips}'")
+    assert "zero" in socket.error(f"SELECT big // (tripid - 1) FROM '{trips}'")
+    assert "verflow" in socket.error(f"SELECT big * tripid FROM '{trips}'")
+
+
+def test_parameters_are_values_and_never_text(socket, trips):
+    hostile = "x' OR 1=1 --s3://KEY"
+    assert socket.rows("SELECT ?, ? + 1 AS n, ? AS nothing", parameters=[hostile, -2, None], keys=["k"]) == [
+        (hostile, -1, None)
+    ]
+    query = "SELECT tripid FROM parquet_scan($file) WHERE list_contains($ids, tripid) AND started > $since LIMIT $n"
+    assert socket.rows(query, parameters={"file": trips, "ids": [1, 4, 5], "since": "2021-06-28", "n": 1}) == [(4,)]
+    assert "no value is given for the parameter $2" in socket.error("SELECT $1, $2", parameters=[1])
+    assert "no such parameter" in socket.error("SELECT 1", parameters=[1])
+
+
+def test_it_reads_weirs_own_tables_and_views(socket, shell, trips):
+    shell.rows("""
+        CREATE TABLE `shop/Drivers` (Id Int64, Name Utf8, badge Uuid, score Double, PRIMARY KEY (Id));
+        UPSERT INTO `shop/Drivers` (Id, Name, badge, score) VALUES
+            (1, 'Ann', Uuid('00112233-4455-6677-8899-aabbccddeeff'), 1), (2, 'Bo', NULL, Double('nan'));
+        CREATE VIEW halves AS SELECT Id / 2 AS half FROM `shop/Drivers`""")
+    joined = f"SELECT name, fare FROM shop.drivers JOIN '{trips}' ON id = tripid WHERE badge LIKE '0011%'"
+    assert socket.rows(joined) == [("Ann", 2.5)]
+    assert list(socket.ask('SELECT * FROM "shop/Drivers" WHERE score > 5').objects[0].items())[:2] == [
+        ("Id", 2),
+        ("Name", "Bo"),
+    ]
+    assert socket.rows("SELECT half FROM Halves ORDER BY 1") == [(0,), (1,)]
+    assert socket.rows("SHOW TABLES") == [("halves",), ("shop/Drivers",)]
+    assert (
+        socket.rows("SELECT count(*) > 1 FROM pragmas UNION ALL SELECT count(*) > 1 FROM boilingdata") == [(True,)] * 2
+    )
+    assert "table `absent` does not exist" in socket.error("SELECT * FROM absent")
+
+
+@pytest.mark.parametrize(
+    ("statement", "complaint"),
+    [
+        ("COPY (SELECT 1) TO '{directory}/out.csv'", "read-only"),
+        ("CREATE EXTERNAL TABLE t STORED AS CSV LOCATION '{directory}'", "read-only"),
+        ("SET threads = 1", "read-only"),
+        ("INSERT INTO t VALUES (1)", "read-only"),
+        ("SELECT 1 INTO t", "read-only"),
+        ("WITH a AS (SELECT 1) INSERT INTO t SELECT * FROM a", "read-only"),
+        ("EXPLAIN DROP TABLE t", "read-only"),
+        ("SELECT 1; SELECT 2", "one statement"),
+        ("", "no statement"),
+        ("SELEC 1", "syntax error"),
+        ("SELECT * FROM sqlite('{directory}/x.sqlite3', 't')", "sqlite: there is no such source"),
+        ("SELECT * FROM read_csv('{directory}/x.csv')", "read_csv: there is no such source"),
+        ("SELECT * FROM parquet_scan('s3://KEY')", "it has none"),
+        ("SELECT 2 ^ 3", "use pow()"),
+        ("SELECT nonsense(1)", "nonsense"),
+        pytest.param("SELECT " + "(" * 5000 + "1" + ")" * 5000, "levels deep", id="nested"),
+        pytest.param("SELECT 1" + " + 1" * 5000, "chain of operators", id="chained"),
+        pytest.param("SELECT 1" + " + 1" * 50000, "words and signs", id="long"),
+        pytest.param("SELECT " + "any_value(" * 40 + "1" + ")" * 40, "too deeply", id="doubling"),
+    ],
+)
+def test_what_it_refuses(socket, directory, statement, complaint):
+    assert complaint in socket.error(statement.replace("{directory}", str(directory)))
+    assert not list(directory.iterdir())
