@@ -135,6 +135,15 @@ def test_nothing_is_sent_beyond_the_budget(topic):
     assert reader.offsets() == list(range(1, 10))
 
 
+def test_a_long_producer_id_counts_against_the_budget(topic):
+    writer = topic.writer(producer_id="p" * 2000)
+    writer.write(*range(1, 101))
+    writer.acks(100)
+    reader = topic.started()
+    reader.send(read_request={"bytes_size": 30_000})
+    assert reader.take("read_response").ByteSize() <= 30_000
+
+
 def test_a_partition_pauses_at_its_bytes_in_flight(topic):
     topic.fill(3)
     reader = topic.started({"commit_offset": 1}, partition_max_in_flight_bytes=1)

@@ -26,6 +26,9 @@ const MAX_RUNNING: usize = 32;
 /// Those that run and those that wait.
 const MAX_QUERIES: usize = 4096;
 const MAX_QUERY_BYTES: usize = 4 * MAX_REQUEST_BYTES;
+/// Sockets that have yet to log in, and the size of what they may ask.
+const MAX_STRANGERS: usize = 128;
+const MAX_STRANGER_BYTES: usize = 64 << 10;
 const OUTBOX_MESSAGES: usize = 8;
 const LOGIN_PATIENCE: Duration = Duration::from_secs(10);
 const CLOSE_PATIENCE: Duration = Duration::from_secs(2);
@@ -41,12 +44,15 @@ pub struct Sockets {
 
 impl Sockets {
     pub fn new(gate: Arc<Gate>) -> Self {
-        let room = || Arc::new(Semaphore::new(gate.limits.sessions));
-        Self { strangers: room(), guests: room(), gate }
+        Self {
+            strangers: Semaphore::new(MAX_STRANGERS).into(),
+            guests: Semaphore::new(gate.limits.sessions).into(),
+            gate,
+        }
     }
 
     fn seat(&self, is_known: bool) -> Result<OwnedSemaphorePermit> {
-        let full = |_| error!(Overloaded, "the server has its limit of {} sockets; retry", self.gate.limits.sessions);
+        let full = |_| error!(Overloaded, "the server has as many sockets as it may; retry");
         if is_known { &self.guests } else { &self.strangers }.clone().try_acquire_owned().map_err(full)
     }
 }
@@ -172,6 +178,9 @@ impl Socket {
 
     /// An error closes the socket.
     async fn take(&mut self, text: &[u8]) -> Result<()> {
+        if self.login_due.is_some() && text.len() > MAX_STRANGER_BYTES {
+            return Err(error!(Unauthenticated, "this server needs a login first; send a LOGIN message"));
+        }
         let (id, request) = request::parse(text);
         let controls = id.as_ref().and_then(|id| self.controls.get(id));
         match request {

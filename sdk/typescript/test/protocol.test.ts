@@ -148,6 +148,9 @@ test("each way to log in, and to be refused", async () => {
   await assert.rejects(Socket.open(`${own.socketUrl}?token=x`), /401/);
   await assert.rejects(Socket.open(`${own.socketUrl}?password=x`), /400/);
   await assert.rejects(Socket.open(`${own.socketUrl}?token=${token}`, { origin: "http://elsewhere.example" }), /403/);
+  const stranger = await Socket.open(own.socketUrl);
+  stranger.send({ sql: "x".repeat(100_000) });
+  assert.equal((await once(stranger.raw, "close"))[0], 1008);
   own.sql("drop user ann");
   assert.equal(await socket.status(query), "UNAUTHENTICATED");
 });

@@ -382,7 +382,8 @@ fn fitting(batch: &Batch, room: u64, is_first: bool) -> Result<(usize, u64)> {
             .attributes(index)
             .iter()
             .map(|(name, value)| (name.len() + value.len()) as u64 + OVERHEAD_BYTES);
-        let own = body.len() as u64 + OVERHEAD_BYTES + attributes.sum::<u64>();
+        // Each message names its group, which is its producer.
+        let own = (body.len() + batch.producer.len()) as u64 + OVERHEAD_BYTES + attributes.sum::<u64>();
         if bytes + own > room && (index > 0 || !is_first) {
             return Ok((index, bytes));
         } else if own > MAX_STREAMED_BYTES as u64 + (1 << 20) / 2 {
