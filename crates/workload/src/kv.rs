@@ -230,7 +230,8 @@ pub async fn run(connector: &Connector, shape: &Shape, run: &Run, mut show: impl
             while let Some(driver) = drivers.join_next().await {
                 driver.map_err(|panic| error!(Internal, "{panic}"))??;
             }
-            Ok::<_, weir_types::Error>(sleep_until(end).await)
+            sleep_until(end).await;
+            Ok::<_, weir_types::Error>(())
         };
         match window_end < end {
             true => tokio::time::timeout_at(window_end, finish).await.unwrap_or(Ok(()))?,

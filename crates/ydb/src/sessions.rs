@@ -211,10 +211,11 @@ impl Turn {
 
     pub fn roll_back(&self, id: &str) -> Outcome<()> {
         let mut state = self.session.state.lock();
-        match state.transactions.iter().position(|slot| slot.id == id) {
-            Some(at) => Ok(drop(state.transactions.swap_remove(at))),
-            None => state.slot(id).map(drop),
-        }
+        let Some(at) = state.transactions.iter().position(|slot| slot.id == id) else {
+            return state.slot(id).map(drop);
+        };
+        state.transactions.swap_remove(at);
+        Ok(())
     }
 }
 
