@@ -237,12 +237,12 @@ def test_a_query_ends_when_its_client_leaves(driver):
 
 
 def test_limits(serve):
-    limits = ["--max-sessions", 2, "--max-message-size", "64KiB", "--max-query-time", "2s"]
+    limits = ["--max-sessions", 2, "--max-message-size", "1MiB", "--max-query-time", "2s"]
     server = serve("--anonymous", *limits, "--max-idle-transaction", "1s", "--max-idle-session", "1s")
     with connect(server) as driver:
         attached = ydb.QuerySession(driver).create()
         transaction = attached.transaction().begin()
-        pytest.raises(ydb.BadRequest, lambda: list(attached.execute("select $s", {"$s": b"x" * 70_000})))
+        pytest.raises(ydb.BadRequest, lambda: list(attached.execute("select $s", {"$s": b"x" * 1_100_000})))
         pytest.raises(ydb.Timeout, lambda: list(attached.execute(ENDLESS)))
         with pytest.raises(ydb.NotFound, match="idle"):
             transaction.commit()
