@@ -14,6 +14,9 @@ use tokio_util::sync::CancellationToken;
 use weir_engine::{CacheWatch, Caller, Gate, Session, SqlEvent, SqlRequest, Usage};
 use weir_types::{Column, Error, Result, error};
 
+/// How long the rows of a query's last run wait for its end, so that a short answer is one message with a true total.
+const LINGER: Duration = Duration::from_millis(5);
+
 /// What a query shares with the others of its socket.
 #[derive(Clone)]
 pub struct Line {
@@ -43,8 +46,8 @@ enum Step {
         keys: usize,
         planning: Duration,
     },
-    /// With whether no run is left.
-    Events(Vec<SqlEvent<Vec<Piece>>>, bool),
+    /// With how many runs are left.
+    Events(Vec<SqlEvent<Vec<Piece>>>, usize),
     /// The query counts as running until this is dropped, so a server that drains waits for its rows to leave.
     End(oneshot::Sender<()>),
 }
@@ -60,6 +63,7 @@ pub struct Answer {
     /// Rows for the next `DATA`.
     unsent: Vec<Piece>,
     unsent_bytes: usize,
+    unsent_due: Option<Instant>,
     tally: Tally,
 }
 
@@ -86,6 +90,7 @@ impl Answer {
             serial: 0,
             unsent: Vec::new(),
             unsent_bytes: 0,
+            unsent_due: None,
             tally: Tally::default(),
         }
     }
@@ -127,18 +132,25 @@ impl Answer {
         let (sender, mut steps) = mpsc::channel(1);
         let producing = gate.run(caller, move |session| produce(session, request, format, scan_cursor, &sender));
         let relaying = async move {
-            while let Some(step) = steps.recv().await {
-                self.relay(step).await?;
+            loop {
+                let due = self.unsent_due.unwrap_or(self.received_at);
+                tokio::select! {
+                    biased;
+                    step = steps.recv() => match step {
+                        Some(step) => self.relay(step).await?,
+                        None => return Ok(()),
+                    },
+                    () = tokio::time::sleep_until(due.into()), if self.unsent_due.is_some() => self.flush().await?,
+                }
             }
-            Ok(())
         };
         let (produced, relayed) = tokio::join!(producing, relaying);
         relayed.and(produced)
     }
 
     async fn relay(&mut self, step: Step) -> Result<()> {
-        let (events, is_last) = match step {
-            Step::Events(events, is_last) => (events, is_last),
+        let (events, running) = match step {
+            Step::Events(events, running) => (events, running),
             Step::End(_running) => return Ok(()),
             Step::Planned { keys, planning } => {
                 (self.tally.keys, self.tally.planning) = (keys, planning);
@@ -175,8 +187,13 @@ impl Answer {
                 }
             }
         }
-        // The last rows go with the ending, so that a short answer is one message with a true total.
-        if is_last || self.unsent.is_empty() { Ok(()) } else { self.flush().await }
+        match running {
+            _ if self.unsent.is_empty() => {}
+            0 => self.unsent_due = None,
+            1 => _ = self.unsent_due.get_or_insert_with(|| Instant::now() + LINGER),
+            _ => self.flush().await?,
+        }
+        Ok(())
     }
 
     async fn flush(&mut self) -> Result<()> {
@@ -186,7 +203,7 @@ impl Answer {
         // The serial is spent only once nothing can come between it and the sending.
         let slot = self.line.outbox.reserve().await.map_err(|_| Error::cancelled())?;
         slot.send(self.format.message(&self.id, self.serial + 1, false, &self.unsent)?);
-        (self.serial, self.unsent, self.unsent_bytes) = (self.serial + 1, Vec::new(), 0);
+        (self.serial, self.unsent, self.unsent_bytes, self.unsent_due) = (self.serial + 1, Vec::new(), 0, None);
         Ok(())
     }
 
@@ -262,7 +279,7 @@ fn produce(
                 }
             });
         }
-        send(Step::Events(encoded, running == 0))?;
+        send(Step::Events(encoded, running))?;
     }
     let (end, relayed) = oneshot::channel();
     send(Step::End(end))?;

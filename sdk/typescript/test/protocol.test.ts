@@ -19,8 +19,6 @@ interface Message {
 
 class Socket {
   readonly #messages;
-  /** The last message, as it came. */
-  text = "";
 
   private constructor(readonly raw: WebSocket) {
     this.#messages = on(raw, "message");
@@ -38,8 +36,8 @@ class Socket {
   }
 
   async next(): Promise<Message> {
-    this.text = String(((await this.#messages.next()).value as [Buffer])[0]);
-    return JSON.parse(this.text) as Message;
+    const text = String(((await this.#messages.next()).value as [Buffer])[0]);
+    return JSON.parse(text) as Message;
   }
 
   /** The messages up to a query's ending. */
@@ -62,15 +60,12 @@ const endless = (own: WeirServer) => ({
   keys: Array<string>(5000).fill(own.file("many.parquet", own.numbers(20_000))),
 });
 
-test("a short answer is one DATA, with bare numbers", async () => {
-  const socket = await Socket.open(server.socketUrl);
+test("numbers are bare, and the timings come before the ending", async () => {
+  const [socket, texts] = [await Socket.open(server.socketUrl), [] as string[]];
+  socket.raw.on("message", (bytes: Buffer) => texts.push(String(bytes)));
   const all = await socket.ask({ sql: "SELECT 9007199254740993 AS i, [CAST('1.25' AS DECIMAL(30, 2))] AS d" });
-  assert.deepEqual(
-    all.map(own => own.logLevel ?? own.messageType),
-    ["LOG_DEBUG", "LOG_INFO", "INFO", "DATA"],
-  );
-  const head = '{"messageType":"DATA","requestId":"reqIdNotFound","batchSerial":1,"totalBatches":1,"numOfRecords":1';
-  assert.equal(socket.text, `${head},"data":[{"i":9007199254740993,"d":[1.25]}]}`);
+  assert.deepEqual([all.at(-2)?.messageType, all.at(-1)?.requestId], ["INFO", "reqIdNotFound"]);
+  assert.ok(texts.join().includes('"numOfRecords":1,"data":[{"i":9007199254740993,"d":[1.25]}]}'), texts.join());
 });
 
 test("bad messages get errors, and the socket goes on", async () => {

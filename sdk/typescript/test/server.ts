@@ -72,7 +72,10 @@ export class WeirServer {
 
   /** As the administrator. */
   run(...command: string[]): Buffer {
-    return execFileSync(binary, ["--data", join(this.folder, "data"), ...command], { maxBuffer: Infinity, stdio: "pipe" });
+    return execFileSync(binary, ["--data", join(this.folder, "data"), ...command], {
+      maxBuffer: Infinity,
+      stdio: "pipe",
+    });
   }
 
   sql(text: string): void {

@@ -119,6 +119,6 @@ mod tests {
         [7..9, 3..4, 12..12, 4..5].into_iter().for_each(|range| ranges.insert(range));
         assert_eq!([0, 3, 4, 5, 8].map(|offset| ranges.reach(offset)), [0, 5, 5, 5, 9]);
         ranges.insert(0..8);
-        assert_eq!(ranges.iter().collect::<Vec<_>>(), [0..9]);
+        assert_eq!(ranges.0, BTreeMap::from([(0, 9)]));
     }
 }

@@ -25,9 +25,12 @@ const CREATE_TIMES: std::ops::Range<i64> = 0..49_673 * 86_400_000_000;
 const MAX_METADATA_ITEMS: usize = 1000;
 const MAX_METADATA_BYTES: usize = 64 << 10;
 
-/// For each producer with a writer, the generation of its newest. That is locked while it appends.
+/// The generation of a producer's newest writer. It is locked while that appends.
+type Newest = Mutex<u64>;
+
+/// Those that have a writer.
 #[derive(Default)]
-pub struct Producers(Mutex<HashMap<(TopicId, String), Weak<Mutex<u64>>>>);
+pub struct Producers(Mutex<HashMap<(TopicId, String), Weak<Newest>>>);
 
 pub struct WriterOptions {
     pub topic: String,
@@ -45,7 +48,7 @@ pub struct TopicWriter {
     /// When it was opened.
     pub last_seq_no: u64,
     session_metadata: Vec<(String, String)>,
-    newest: Arc<Mutex<u64>>,
+    newest: Arc<Newest>,
     generation: u64,
 }
 
@@ -192,7 +195,7 @@ impl Session<'_> {
 }
 
 impl Producers {
-    fn newest(&self, topic: TopicId, producer: &str) -> Arc<Mutex<u64>> {
+    fn newest(&self, topic: TopicId, producer: &str) -> Arc<Newest> {
         let mut all = self.0.lock();
         all.retain(|_, newest| newest.strong_count() > 0);
         let known = all.entry((topic, producer.into())).or_default();

@@ -91,12 +91,14 @@ impl<'a> Iterator for Fields<'a> {
 
     #[inline(always)]
     fn next(&mut self) -> Option<Self::Item> {
-        (!self.0.is_empty()).then(|| {
-            self.field().ok_or_else(|| {
-                self.0 = &[];
-                malformed()
-            })
-        })
+        // A closure here is not inlined, which doubles the cost of a message.
+        if self.0.is_empty() {
+            return None;
+        } else if let Some(field) = self.field() {
+            return Some(Ok(field));
+        }
+        self.0 = &[];
+        Some(Err(malformed()))
     }
 }
 
@@ -107,15 +109,18 @@ pub struct Out(pub Vec<u8>);
 impl Out {
     #[inline(always)]
     fn key_and_varint(&mut self, key: u8, mut value: u64) {
-        let (mut bytes, mut length) = ([key; 11], 1);
+        if value >> 49 != 0 {
+            self.0.push(key);
+            return prost::encoding::encode_varint(value, &mut self.0);
+        }
+        // One store of a whole word is far quicker than a store for each byte.
+        let (mut word, mut length) = (u64::from(key), 1);
         while value >= 0x80 {
-            bytes[length] = value as u8 | 0x80;
+            word |= (value & 0x7F | 0x80) << (8 * length);
             (value, length) = (value >> 7, length + 1);
         }
-        bytes[length] = value as u8;
-        // A copy of a fixed size is far quicker than an exact one.
         let end = self.0.len() + length + 1;
-        self.0.extend_from_slice(&bytes);
+        self.0.extend_from_slice(&(word | value << (8 * length)).to_le_bytes());
         self.0.truncate(end);
     }
 
@@ -146,10 +151,14 @@ impl Out {
 
     #[inline(always)]
     pub fn timestamp(&mut self, tag: u8, micros: i64) {
-        self.nested::<1>(tag, |out| {
-            out.number(1, micros.div_euclid(MICROS_PER_SECOND) as u64);
-            out.number(2, micros.rem_euclid(MICROS_PER_SECOND) as u64 * 1000);
-        });
+        self.nested::<1>(
+            tag,
+            #[inline(always)]
+            |out| {
+                out.number(1, micros.div_euclid(MICROS_PER_SECOND) as u64);
+                out.number(2, micros.rem_euclid(MICROS_PER_SECOND) as u64 * 1000);
+            },
+        );
     }
 
     /// An item of metadata, or of a map.

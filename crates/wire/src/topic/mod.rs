@@ -311,8 +311,15 @@ mod tests {
         for frame in [frame, Frame::of(&generated)] {
             let mut seen = Vec::new();
             let request = WriteRequest::in_frame(&frame).unwrap().unwrap();
-            request.try_for_each(|own| Ok(seen.push((own.seq_no, own.created_at, own.data)))).unwrap();
-            assert_eq!(seen[1], (i64::MAX / 2 + 1, Some(-1_500_000), bodies[1]));
+            let note = |own| {
+                seen.push(own);
+                Ok(())
+            };
+            request.try_for_each(note).unwrap();
+            assert_eq!(
+                (seen[1].seq_no, seen[1].created_at, seen[1].data),
+                (i64::MAX / 2 + 1, Some(-1_500_000), bodies[1])
+            );
         }
     }
 
