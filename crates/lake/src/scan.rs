@@ -96,7 +96,7 @@ impl Scan {
     pub fn shares(&self, dataset: &Dataset, most: usize) -> Vec<Vec<Part>> {
         let may_pass = |file: &&Arc<OpenFile>| {
             let by_path = &mut |column, test: &Filter| {
-                let value = self.from_path(file, column, dataset.has_filename)?.ok()?;
+                let value = self.value_in_path(file, column, dataset.has_filename)?.ok()?;
                 Some(Zones::of_constant(value).may_pass(test, self.layout))
             };
             file.found.partition.is_empty() && !dataset.has_filename || passing(&self.filter, 1, by_path)[0]
@@ -136,7 +136,7 @@ impl Scan {
     }
 
     /// `None` unless the file's path gives the column.
-    fn from_path(&self, file: &OpenFile, column: usize, has_filename: bool) -> Option<Result<ArrayRef>> {
+    fn value_in_path(&self, file: &OpenFile, column: usize, has_filename: bool) -> Option<Result<ArrayRef>> {
         let (name, ty) = &self.table[column];
         let text = match has_filename && name == FILENAME {
             true => Some(&*file.found.name),
@@ -149,7 +149,7 @@ impl Scan {
 impl Reader {
     fn origin(&self, file: &OpenFile, footer: &Footer, column: usize) -> Result<Origin> {
         let (name, ty) = &self.scan.table[column];
-        Ok(match (self.scan.from_path(file, column, self.has_filename), footer.positions.get(name)) {
+        Ok(match (self.scan.value_in_path(file, column, self.has_filename), footer.positions.get(name)) {
             (Some(value), _) => Origin::Constant(value?),
             (None, Some(&position)) => Origin::Stored(position),
             (None, None) => Origin::Constant(new_null_array(ty, 1)),

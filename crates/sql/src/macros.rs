@@ -202,7 +202,10 @@ impl Expander {
                     *expr = match number[1..].parse::<usize>().ok().and_then(|number| args.get(number.checked_sub(1)?))
                     {
                         Some(&arg) => {
-                            let Continue(()) = visit_expressions(arg, |_| Continue::<Infallible, _>(self.copied += 1));
+                            let Continue(()) = visit_expressions(arg, |_| {
+                                self.copied += 1;
+                                Continue::<Infallible>(())
+                            });
                             arg.clone()
                         }
                         None => Expr::value(ast::Value::SingleQuotedString(name.into())),
