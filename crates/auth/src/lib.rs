@@ -10,7 +10,8 @@ pub mod tls;
 pub mod token;
 
 pub use connector::{
-    Channel, Connector, Credentials, DATABASE_HEADER, Endpoint, LOGIN_PATH, TICKET_HEADER, WINDOW_BYTES,
+    Channel, Connector, Credentials, DATABASE_HEADER, Endpoint, LOGIN_PATH, Stream, TICKET_HEADER, WINDOW_BYTES,
+    failure_at,
 };
 
 use std::time::SystemTime;

@@ -2,17 +2,15 @@
 //!
 //! A command runs at most once: it is sent again only when the server says that it ran nothing.
 
-use crate::codec::Tagged;
+use crate::codec::{self, Receiving};
 use crate::lent_files::Lender;
 use crate::local::{Directory, LOCK};
 use crate::protocol::*;
 use bytes::Bytes;
-use http::uri::PathAndQuery;
 use rustix::fs::Mode;
 use std::io::{self, Read};
 use std::os::unix::net::UnixStream;
 use tokio::sync::mpsc;
-use tokio_stream::wrappers::ReceiverStream;
 use weir_auth::{Channel, Connector};
 use weir_engine::CallerContext;
 use weir_types::{Error, ErrorKind, Result, bail, error};
@@ -146,13 +144,11 @@ async fn call(
     let lost = |cause: &str| Error::new(ErrorKind::Unavailable, lost(cause));
     let (uploads, queued) = mpsc::channel(4);
     let _ = uploads.try_send(Upload::Request(request));
-    let (path, queued) = (PathAndQuery::from_static(RUN_PATH), tonic::Request::new(ReceiverStream::new(queued)));
-    let opened = channel.grpc().streaming(queued, path, Tagged::<Upload, Reply>::default()).await;
-    let mut replies = opened.map_err(|status| channel.failure(&status))?.into_inner();
+    let mut replies = Receiving::new(channel.stream(RUN_PATH, codec::sending(queued)).await?, usize::MAX);
     // If sending fails, the next reply says why.
     let send = async |upload| drop(uploads.send(upload).await);
     loop {
-        match replies.message().await.map_err(|status| lost(status.message()))?.ok_or_else(|| lost("no reply"))? {
+        match replies.message().await.map_err(|error| lost(&error.message))?.ok_or_else(|| lost("no reply"))? {
             Reply::Output(bytes) if lender.as_mut().is_some_and(|lender| lender.write(&bytes)) => {}
             Reply::Output(bytes) => caller.write_output(&bytes)?,
             Reply::KeepRunning => caller.keep_running(),
@@ -204,8 +200,12 @@ pub(crate) fn own_context() -> CallerContext {
 fn upload(open: OpenInput, uploads: &mpsc::Sender<Upload>) -> io::Result<()> {
     let (mut input, mut buffer) = (open()?, vec![0; PIECE_BYTES]);
     loop {
-        let length = input.read(&mut buffer)?;
-        if length == 0 || uploads.blocking_send(Upload::Input(Bytes::copy_from_slice(&buffer[..length]))).is_err() {
+        let piece = match input.read(&mut buffer)? {
+            0 => return Ok(()),
+            PIECE_BYTES => std::mem::replace(&mut buffer, vec![0; PIECE_BYTES]).into(),
+            length => Bytes::copy_from_slice(&buffer[..length]),
+        };
+        if uploads.blocking_send(Upload::Input(piece)).is_err() {
             return Ok(());
         }
     }

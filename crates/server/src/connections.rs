@@ -12,22 +12,22 @@ use axum::response::IntoResponse;
 use futures::FutureExt;
 use http::{Request, StatusCode};
 use hyper::body::Incoming;
+use hyper::rt::Executor;
 use hyper::server::conn::{http1, http2};
 use hyper::service::service_fn;
-use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use hyper_util::rt::{TokioIo, TokioTimer};
 use std::convert::Infallible;
 use std::io;
 use std::pin::pin;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
-use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream, UnixListener};
 use tokio::sync::Semaphore;
 use tokio_rustls::TlsAcceptor;
 use tokio_util::task::TaskTracker;
 use tower::ServiceExt;
 use weir_auth::iam::EXCHANGE_PATH;
-use weir_auth::{LOGIN_PATH, WINDOW_BYTES};
+use weir_auth::{LOGIN_PATH, Stream, WINDOW_BYTES};
 use weir_engine::{Gate, Peer};
 use weir_types::Result;
 
@@ -118,7 +118,7 @@ impl Connections {
 
     async fn serve_grpc(self: Arc<Self>, stream: impl Stream, peer: Peer) {
         let (limits, is_local) = (self.gate.limits, matches!(peer, Peer::Local));
-        let mut builder = http2::Builder::new(TokioExecutor::new());
+        let mut builder = http2::Builder::new(Eagerly);
         // Each session of an SDK holds a stream open.
         let streams = limits.sessions + limits.requests;
         builder
@@ -139,18 +139,16 @@ impl Connections {
             move |mut request: Request<Incoming>| {
                 let is_command = request.uri().path() == RUN_PATH;
                 in_use.get_or_init(|| (is_local && !is_command).then(|| this.lifecycle.keep_alive()));
-                let (this, peer) = (this.clone(), peer.clone());
-                async move {
-                    Ok::<_, Infallible>(match request.uri().path() {
-                        RUN_PATH => this.cli.call(request, &peer).await,
-                        LOGIN_PATH => login_service::log_in(&this.gate, &peer, request).await,
-                        EXCHANGE_PATH => login_service::exchange(&this.gate, &peer, request).await,
-                        _ => {
-                            request.extensions_mut().insert(peer);
-                            this.ydb.get_or_init(|| weir_ydb::Services::new(this.gate.clone())).call(request).await
-                        }
-                    })
-                }
+                let answer = match request.uri().path() {
+                    RUN_PATH => std::future::ready(this.cli.call(request, &peer)).boxed(),
+                    LOGIN_PATH => login_service::log_in(this.gate.clone(), peer.clone(), request).boxed(),
+                    EXCHANGE_PATH => login_service::exchange(this.gate.clone(), peer.clone(), request).boxed(),
+                    _ => {
+                        request.extensions_mut().insert(peer.clone());
+                        this.ydb.get_or_init(|| weir_ydb::Services::new(this.gate.clone())).call(request)
+                    }
+                };
+                answer.map(Ok::<_, Infallible>)
             }
         });
         let mut connection = pin!(builder.serve_connection(TokioIo::new(stream), route));
@@ -195,6 +193,16 @@ impl Connections {
     }
 }
 
-trait Stream: AsyncRead + AsyncWrite + Unpin + Send + 'static {}
+/// Takes a request as far as it will go on its connection's own task. Most small ones end there, and need no other.
+#[derive(Clone)]
+struct Eagerly;
 
-impl<T: AsyncRead + AsyncWrite + Unpin + Send + 'static> Stream for T {}
+impl<Work: Future<Output = ()> + Send + 'static> Executor<Work> for Eagerly {
+    fn execute(&self, work: Work) {
+        // The task that takes it over polls it again, and so has every later wake-up.
+        let mut work = Box::pin(work);
+        if work.as_mut().now_or_never().is_none() {
+            tokio::spawn(work);
+        }
+    }
+}

@@ -1,17 +1,19 @@
 //! One connection with a Query session on it.
+//!
+//! It speaks HTTP/2 with no layer between, and sends each request in one write, so that the generator takes as
+//! little as it can of a machine that it shares with the server.
 
-use bytes::Bytes;
+use bytes::{Buf, Bytes};
+use h2::RecvStream;
+use h2::client::SendRequest;
 use http::header::{CONTENT_TYPE, TE};
 use http::uri::PathAndQuery;
-use http::{HeaderValue, Uri};
-use http_body_util::{BodyExt, Full};
+use http::{HeaderMap, HeaderValue, Uri};
 use prost::Message;
 use std::collections::HashMap;
-use tonic::body::Body;
-use tonic::{Status, Streaming};
-use tower::Service;
-use weir_auth::{Channel, Connector, Endpoint};
-use weir_types::{Result, error};
+use tonic::Status;
+use weir_auth::{Connector, WINDOW_BYTES, failure_at};
+use weir_types::{Error, Result, error};
 use weir_wire::proto::TypedValue;
 use weir_wire::proto::query::*;
 use weir_wire::{Failure, check};
@@ -20,38 +22,35 @@ use weir_wire::{Failure, check};
 const PREFIX_BYTES: usize = 5;
 
 pub struct Client {
-    pub channel: Channel,
+    sender: SendRequest<Bytes>,
     origin: Uri,
+    headers: HeaderMap,
     session_id: String,
     /// The session lasts as long as this.
-    _attached: Streaming<SessionState>,
+    attached: Option<RecvStream>,
 }
 
 impl Client {
     pub async fn connect(connector: &Connector) -> Result<Self> {
-        let channel = connector.connect().await?;
-        let created: CreateSessionResponse =
-            channel.unary("/Ydb.Query.V1.QueryService/CreateSession", CreateSessionRequest {}).await?;
-        check(created.status, created.issues)?;
-        let request = tonic::Request::new(AttachSessionRequest { session_id: created.session_id.clone() });
-        let path = PathAndQuery::from_static("/Ydb.Query.V1.QueryService/AttachSession");
-        let attached = channel.grpc().server_streaming(request, path, tonic_prost::ProstCodec::default()).await;
-        let mut _attached: Streaming<SessionState> = attached.map_err(|status| channel.failure(&status))?.into_inner();
-        let state = _attached.message().await.map_err(|status| channel.failure(&status))?.unwrap_or_default();
-        check(state.status, state.issues)?;
-        let origin = match connector.endpoint() {
-            Endpoint::Network { address, tls } => {
-                format!("{}://{address}", if tls.is_some() { "https" } else { "http" })
-            }
-            Endpoint::Local(_) => "http://localhost".into(),
-        };
-        let origin = origin.parse().map_err(|cause| error!(BadRequest, "{origin}: {cause}"))?;
-        Ok(Self { channel, origin, session_id: created.session_id, _attached })
+        let mut headers = connector.headers().await?;
+        headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/grpc"));
+        headers.insert(TE, HeaderValue::from_static("trailers"));
+        let (stream, origin) = connector.endpoint().open().await?;
+        let mut builder = h2::client::Builder::new();
+        builder.initial_window_size(WINDOW_BYTES).initial_connection_window_size(WINDOW_BYTES);
+        let (sender, connection) = builder.handshake(stream).await.map_err(|cause| lost(&origin, cause))?;
+        tokio::spawn(connection);
+        let mut client = Self { sender, origin, headers, session_id: String::new(), attached: None };
+        let created = client.call("/Ydb.Query.V1.QueryService/CreateSession", CreateSessionRequest {}).await?;
+        client.session_id = CreateSessionResponse::decode(created).map_err(|_| malformed())?.session_id;
+        let attach = AttachSessionRequest { session_id: client.session_id.clone() };
+        client.attached = Some(client.start("/Ydb.Query.V1.QueryService/AttachSession", attach).await?);
+        Ok(client)
     }
 
     /// With no mode, the script commits by itself, as DDL must.
     pub async fn execute(
-        &self,
+        &mut self,
         text: &str,
         parameters: HashMap<String, TypedValue>,
         mode: Option<transaction_settings::TxMode>,
@@ -67,42 +66,61 @@ impl Client {
             parameters,
             ..ExecuteQueryRequest::default()
         };
-        self.call("/Ydb.Query.V1.QueryService/ExecuteQuery", request).await
+        self.call("/Ydb.Query.V1.QueryService/ExecuteQuery", request).await.map(drop)
     }
 
-    /// A call whose replies have their status at the top. Their rows are received, and not decoded.
-    /// It is framed here, in one piece, so that the generator takes as little as it can of a shared machine.
-    pub async fn call(&self, path: &'static str, request: impl Message) -> Result<()> {
-        let lost = |cause| self.channel.failure(&Status::from_error(Box::new(cause)));
+    /// A call whose replies have their status at the top. It gives the last; their rows are received, and not decoded.
+    pub async fn call(&mut self, path: &'static str, request: impl Message) -> Result<Bytes> {
+        let (mut body, mut bytes) = (self.start(path, request).await?, Vec::new());
+        while let Some(piece) = body.data().await.transpose().map_err(|cause| lost(&self.origin, cause))? {
+            // It fails only on a stream that has closed.
+            let _ = body.flow_control().release_capacity(piece.len());
+            bytes.extend_from_slice(&piece);
+        }
+        self.check_ending(&body.trailers().await.map_err(|cause| lost(&self.origin, cause))?.ok_or_else(malformed)?)?;
+        let mut rest = Bytes::from(bytes);
+        loop {
+            let length = rest.try_get_u8().and_then(|_| rest.try_get_u32()).map_err(|_| malformed())? as usize;
+            let reply = (length <= rest.len()).then(|| rest.split_to(length)).ok_or_else(malformed)?;
+            let Failure { status, issues } = Failure::decode(&reply[..]).map_err(|_| malformed())?;
+            check(status, issues)?;
+            if rest.is_empty() {
+                return Ok(reply);
+            }
+        }
+    }
+
+    async fn start(&mut self, path: &'static str, message: impl Message) -> Result<RecvStream> {
         let mut framed = Vec::with_capacity(256);
         framed.extend([0; PREFIX_BYTES]);
-        request.encode(&mut framed).expect("a vector grows as needed");
+        message.encode(&mut framed).expect("a vector grows as needed");
         let length = (framed.len() - PREFIX_BYTES) as u32;
         framed[1..PREFIX_BYTES].copy_from_slice(&length.to_be_bytes());
         let mut uri = self.origin.clone().into_parts();
         uri.path_and_query = Some(PathAndQuery::from_static(path));
-        let request = http::Request::post(uri)
-            .header(CONTENT_TYPE, HeaderValue::from_static("application/grpc"))
-            .header(TE, HeaderValue::from_static("trailers"))
-            .body(Body::new(Full::new(Bytes::from(framed))));
-        let request = request.map_err(|cause| error!(Internal, "{cause}"))?;
-        let (head, body) = self.channel.clone().call(request).await.map_err(lost)?.into_parts();
-        let body = body.collect().await.map_err(lost)?;
-        let ending = body.trailers().unwrap_or(&head.headers);
-        if ending.get("grpc-status").is_none_or(|status| status != "0") {
-            return Err(self.channel.failure(&Status::from_header_map(ending).unwrap_or(Status::unknown("no status"))));
-        }
-        let (bytes, malformed) = (body.to_bytes(), || error!(Unavailable, "the server's answer makes no sense"));
-        let mut rest = &bytes[..];
-        loop {
-            let ([_, length @ ..], after) = rest.split_first_chunk::<PREFIX_BYTES>().ok_or_else(malformed)?;
-            let (reply, after) = after.split_at_checked(u32::from_be_bytes(*length) as usize).ok_or_else(malformed)?;
-            let Failure { status, issues } = Failure::decode(reply).map_err(|_| malformed())?;
-            check(status, issues)?;
-            if after.is_empty() {
-                return Ok(());
-            }
-            rest = after;
-        }
+        let mut request = http::Request::post(uri).body(()).map_err(|cause| error!(Internal, "{cause}"))?;
+        *request.headers_mut() = self.headers.clone();
+        let exchange = async {
+            std::future::poll_fn(|context| self.sender.poll_ready(context)).await?;
+            let (response, mut body) = self.sender.send_request(request, false)?;
+            body.send_data(framed.into(), true)?;
+            response.await
+        };
+        let (head, body) = exchange.await.map_err(|cause| lost(&self.origin, cause))?.into_parts();
+        self.check_ending(&head.headers).map(|()| body)
     }
+
+    fn check_ending(&self, headers: &HeaderMap) -> Result<()> {
+        let has_failed = headers.get(Status::GRPC_STATUS).is_some_and(|status| status != "0");
+        let failure = has_failed.then(|| Status::from_header_map(headers)).flatten();
+        failure.map_or(Ok(()), |status| Err(failure_at(&self.origin, &status)))
+    }
+}
+
+fn lost(origin: &Uri, cause: h2::Error) -> Error {
+    failure_at(origin, &Status::unavailable(cause.to_string()))
+}
+
+fn malformed() -> Error {
+    error!(Unavailable, "the server's answer makes no sense")
 }

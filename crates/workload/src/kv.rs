@@ -95,18 +95,18 @@ fn list_of(columns: &[Column], rows: impl Iterator<Item = Vec<Value>>) -> TypedV
 
 /// Creates the table, with the first keys from 0 up to `rows`.
 pub async fn init(connector: &Connector, shape: &Shape, rows: u64, partitions: u64) -> Result<()> {
-    let (columns, client) = (shape.columns()?, Client::connect(connector).await?);
+    let (columns, channel) = (shape.columns()?, connector.connect().await?);
     let declared = joined(columns.iter().map(|column| format!("{} {} NOT NULL", column.name, column.ty)), ", ");
     let key = joined(columns[..shape.key_columns].iter().map(|column| column.name.clone()), ", ");
     let settings = format!("AUTO_PARTITIONING_MIN_PARTITIONS_COUNT = {partitions}");
     let text = format!("CREATE TABLE `{}` ({declared}, PRIMARY KEY ({key})) WITH ({settings})", shape.table);
-    client.execute(&text, HashMap::new(), None).await?;
+    Client::connect(connector).await?.execute(&text, HashMap::new(), None).await?;
     let (mut random, step) = (rand::make_rng(), (BULK_BYTES / (shape.columns * (shape.string_bytes + 16))).max(1));
     for start in (0..rows).step_by(step) {
         let values = (start..rows.min(start + step as u64)).map(|first| shape.row(first, shape.columns, &mut random));
         let request =
             BulkUpsert { table: shape.path(), rows: Some(list_of(&columns, values)), ..BulkUpsert::default() };
-        let reply: OperationResponse = client.channel.unary("/Ydb.Table.V1.TableService/BulkUpsert", request).await?;
+        let reply: OperationResponse = channel.unary("/Ydb.Table.V1.TableService/BulkUpsert", request).await?;
         weir_wire::unpack::<()>(reply.operation)?;
     }
     Ok(())
@@ -148,7 +148,7 @@ impl Requests {
         })
     }
 
-    async fn send(&self, client: &Client, random: &mut SmallRng) -> Result<()> {
+    async fn send(&self, client: &mut Client, random: &mut SmallRng) -> Result<()> {
         let Self { shape, columns, .. } = self;
         let operation = match self.run.operation {
             Operation::Mixed => [Operation::Upsert, Operation::Select, Operation::ReadRows][random.random_range(0..3)],
@@ -163,7 +163,7 @@ impl Requests {
                 keys: Some(list_of(&columns[..count], rows)),
                 ..Default::default()
             };
-            return client.call("/Ydb.Table.V1.TableService/ReadRows", request).await;
+            return client.call("/Ydb.Table.V1.TableService/ReadRows", request).await.map(drop);
         }
         let parameters = rows.enumerate().flat_map(|(row, values)| {
             values.into_iter().zip(columns).enumerate().map(move |(at, (value, column))| {
@@ -175,14 +175,14 @@ impl Requests {
     }
 
     /// At a set rate, a transaction's latency counts from when it was due, so a stall shows in all that it delays.
-    async fn drive(&self, client: Client, first_due: Instant, end: Instant, seen: &Mutex<Latencies>) -> Result<()> {
+    async fn drive(&self, mut client: Client, first_due: Instant, end: Instant, seen: &Mutex<Latencies>) -> Result<()> {
         let interval = self.run.rate.map(|rate| Duration::from_secs_f64(self.run.connections as f64 / rate));
         let (mut random, mut due, mut retries) = (rand::make_rng(), first_due, 0);
         while due < end {
             if interval.is_some() {
                 sleep_until(due).await;
             }
-            let (outcome, now) = (self.send(&client, &mut random).await, Instant::now());
+            let (outcome, now) = (self.send(&mut client, &mut random).await, Instant::now());
             let mut seen = seen.lock().expect("nothing panics while it is held");
             match outcome {
                 Ok(()) => seen.record(now - due),

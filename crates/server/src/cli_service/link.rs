@@ -1,13 +1,12 @@
 //! A call's two streams, for the blocking threads of its command. Every wait ends on cancellation.
 
-use crate::codec::Message;
+use crate::codec::{Message, Receiving};
 use crate::local::{Handle, TrustedHandle};
 use crate::protocol::{Reply, Upload};
 use parking_lot::Mutex;
 use std::collections::VecDeque;
 use std::time::Duration;
 use tokio::sync::mpsc;
-use tonic::Streaming;
 use weir_engine::{Cancel, ImportObserver};
 use weir_formats::{Progress, Rejected};
 use weir_types::{Error, Result, bail};
@@ -25,13 +24,13 @@ pub struct Link {
 }
 
 struct Uploads {
-    stream: Streaming<Upload>,
+    stream: Receiving<Upload>,
     /// Input that was on its way when the client was asked something else. Flow control bounds it.
     early: VecDeque<Upload>,
 }
 
 impl Link {
-    pub fn new(stream: Streaming<Upload>, replies: mpsc::Sender<Reply>, is_local: bool) -> Self {
+    pub fn new(stream: Receiving<Upload>, replies: mpsc::Sender<Reply>, is_local: bool) -> Self {
         let uploads = Mutex::new(Uploads { stream, early: VecDeque::new() });
         let runtime = tokio::runtime::Handle::current();
         Self { replies, uploads, runtime, is_local, cancel: Cancel::default(), progress: Progress::default() }
@@ -85,7 +84,7 @@ impl Link {
         }
     }
 
-    async fn next(&self, stream: &mut Streaming<Upload>) -> Result<Upload> {
+    async fn next(&self, stream: &mut Receiving<Upload>) -> Result<Upload> {
         self.cancel.guard(stream.message()).await?.ok().flatten().ok_or_else(Error::cancelled)
     }
 }

@@ -10,10 +10,11 @@ mod topics;
 
 pub(crate) use link::Link;
 
-use crate::codec::Tagged;
+use crate::codec::{self, Receiving};
 use crate::export_protocol::{ExportCommand, ExportSource};
 use crate::lent_files::BorrowedTree;
 use crate::lifecycle::{Admission, Lifecycle};
+use crate::login_service::refusal;
 use crate::protocol::*;
 use futures::FutureExt;
 use hyper::body::Incoming;
@@ -23,12 +24,10 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 use tokio::sync::mpsc;
-use tokio_stream::{StreamExt, wrappers::ReceiverStream};
 use tonic::body::Body;
-use tonic::{Status, Streaming};
 use weir_auth::TICKET_HEADER;
 use weir_engine::{Caller, ClientFiles, Gate, Peer, Session};
-use weir_types::{ErrorKind, Result, bail, error};
+use weir_types::{Result, bail, error};
 
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(100);
 
@@ -44,41 +43,34 @@ impl CliService {
     }
 
     /// Nothing is read from a caller who has not been admitted.
-    pub async fn call(&self, request: http::Request<Incoming>, peer: &Peer) -> http::Response<Body> {
+    pub fn call(&self, request: http::Request<Incoming>, peer: &Peer) -> http::Response<Body> {
         let token = request.headers().get(TICKET_HEADER).map(|token| String::from_utf8_lossy(token.as_bytes()));
         let (remote, message_bytes) = match peer {
             Peer::Local => (None, MAX_MESSAGE_BYTES),
             Peer::Network { .. } => match self.gate.admit(token.as_deref(), peer) {
                 Ok(caller) => (Some(caller), self.gate.limits.message_bytes),
-                Err(error) if error.kind == ErrorKind::Unauthorized => {
-                    return Status::permission_denied(error.message).into_http();
-                }
-                Err(error) => return Status::unauthenticated(error.message).into_http(),
+                Err(error) => return refusal(error).into_http(),
             },
         };
-        let run = tower::service_fn(|uploads: tonic::Request<Streaming<Upload>>| {
-            let (replies, queued) = mpsc::channel(4);
-            let answer = self.clone().answer(uploads.into_inner(), replies.clone(), remote.clone());
-            // The client may have left.
-            tokio::spawn(async move { replies.send(answer.await.unwrap_or_else(Reply::Failed)).await.is_ok() });
-            std::future::ready(Ok(tonic::Response::new(ReceiverStream::new(queued).map(Ok))))
-        });
-        let grpc = tonic::server::Grpc::new(Tagged::<Reply, Upload>::default());
-        grpc.max_decoding_message_size(message_bytes).streaming(run, request).await
+        let (uploads, (replies, queued)) = (Receiving::new(request.into_body(), message_bytes), mpsc::channel(4));
+        let answer = self.clone().answer(uploads, replies.clone(), remote);
+        // The client may have left.
+        tokio::spawn(async move { replies.send(answer.await.unwrap_or_else(Reply::Failed)).await.is_ok() });
+        let mut response = http::Response::new(codec::sending(queued));
+        response.headers_mut().insert(http::header::CONTENT_TYPE, codec::CONTENT_TYPE);
+        response
     }
 
     /// Runs a call, and gives its last reply.
     async fn answer(
         self,
-        mut uploads: Streaming<Upload>,
+        mut uploads: Receiving<Upload>,
         replies: mpsc::Sender<Reply>,
         remote: Option<Caller>,
     ) -> Result<Reply> {
         let _counted = remote.as_ref().map(|_| self.gate.enter()).transpose()?;
-        let request = match uploads.message().await {
-            Ok(Some(Upload::Request(request))) => request,
-            Err(status) => bail!(BadRequest, "the command is refused: {}", status.message()),
-            _ => bail!(BadRequest, "the call does not begin with a request"),
+        let Some(Upload::Request(request)) = uploads.message().await? else {
+            bail!(BadRequest, "the call does not begin with a request");
         };
         match (serde_json::from_str(request.command.get()), remote) {
             (Ok(Command::Stop), None) => self.lifecycle.stop(),

@@ -157,8 +157,8 @@ impl DiskFile for Numbered {
     fn write_at(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
         let Shared { link, turn, .. } = &*self.0.0;
         let mut unchecked = turn.lock();
-        for (offset, piece) in (offset..).step_by(PIECE_BYTES).zip(bytes.chunks(PIECE_BYTES)) {
-            link.send(Reply::File(FileCall::Write { file: self.1, offset }))?;
+        link.send(Reply::File(FileCall::Write { file: self.1, offset }))?;
+        for piece in bytes.chunks(PIECE_BYTES) {
             link.send(Reply::Output(Bytes::copy_from_slice(piece)))?;
         }
         *unchecked += bytes.len();

@@ -60,7 +60,8 @@ impl Lender {
 
     /// Takes the bytes that follow a [`FileCall::Write`]. Gives `false` if none was announced.
     pub fn write(&mut self, bytes: &[u8]) -> bool {
-        let Some((file, offset)) = self.next_write.take() else { return false };
+        let Some((file, offset)) = self.next_write else { return false };
+        self.next_write = Some((file, offset.saturating_add(bytes.len() as u64)));
         if self.failed_write.is_none() {
             self.failed_write = self.file(file).and_then(|file| file.write_at(offset, bytes)).err().map(Into::into);
         }

@@ -19,7 +19,7 @@ use weir_export::Kind;
 /// Open files and holds go by numbers that the server chooses.
 #[derive(Serialize, Deserialize)]
 pub enum FileCall {
-    /// The bytes come as the next output. It has no answer.
+    /// The bytes come as the output that follows. It has no answer.
     Write {
         file: u64,
         offset: u64,
