@@ -102,6 +102,7 @@ def test_core_statements_and_reflection(engine, name):
             (ids.where(table.c.text.ilike("ot%") | table.c.ratio.between(1.0, 3.0)), [2, 3]),
             (ids.where(table.c.text.contains("the") & table.c.text.regexp_match("^O.*")), [3]),
             (ids.where(table.c.doc["a"]["b"].as_integer() == 7), [1, 2, 3]),
+            (ids.where(table.c.doc["a", "b"].as_integer() == 7), [1, 2, 3]),
             (ids.with_hint(table, "VIEW by_text").where(table.c.text == "é"), [1, 2]),
             (ids.join(other, other.c.id == table.c.id).where(other.c.ratio > 1.0), [2]),
             (sa.select(sa.func.count()).select_from(table).group_by(table.c.text).having(sa.func.count() > 1), [2]),

@@ -142,7 +142,9 @@ fn extract(reader: Reader, route: Route) -> Result<ArrayRef> {
     let keys = key.bytes();
     reader.follow(call.full_type, route == Route::Here || key.is_scalar, |row| {
         let path = if route == Route::Here { &[][..] } else { keys.get(row)? };
-        Some(path.split(move |byte| route == Route::Path && *byte == b'/').skip(usize::from(route != Route::Key)))
+        // A path may start with two slashes, and SQLAlchemy's do.
+        let roots = if route == Route::Path && path.starts_with(b"//") { 2 } else { usize::from(route != Route::Key) };
+        Some(path.split(move |byte| route == Route::Path && *byte == b'/').skip(roots))
     })
 }
 
