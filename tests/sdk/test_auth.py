@@ -1,5 +1,6 @@
 """Logins and rights, as YDB's Python SDK meets them."""
 
+import contextlib
 import subprocess
 import time
 
@@ -181,6 +182,53 @@ def test_a_revocation_reaches_cached_queries_transactions_and_streams(server, as
                 refused()
         reader.close(flush=False)
     assert server.rows("select count(*) from `d/t`") == [(1,)]
+
+
+def test_a_new_password_ends_the_streams_of_older_tokens(server, as_user, keys, tmp_path):
+    fresh_objects(server, ["someone"])
+    server.sql("grant all on d to someone")
+    server.run("user", "create-token", "someone", "-o", tmp_path / "token")
+    login = ["-e", server.grpc, "-d", "/local", "--ca-file", keys / "ca.crt", "--token-file", tmp_path / "token"]
+    read = ["topic", "read", "d/q", "--partition-ids", "0", "--wait", "--format", "newline-delimited"]
+    cli = subprocess.Popen([*server.command, *login, *read], stdout=subprocess.PIPE)
+    with as_user("someone") as driver:
+        reader, writer = driver.topic_client.reader("d/q", "c"), driver.topic_client.writer("d/q")
+        assert reader.receive_message(timeout=WAIT).data == b"heron" and cli.stdout.readline() == b"heron\n"
+        writer.wait_init(timeout=WAIT)
+
+        server.sql("alter user someone password 'new'")
+        server.run("topic", "write", "d/q", stdin=b"private")
+        pytest.raises(ydb.Unauthorized, reader.receive_message, timeout=WAIT)
+        pytest.raises(ydb.Unauthorized, writer.write_with_ack, "late", timeout=WAIT)
+        assert cli.communicate(timeout=WAIT)[0] == b"" and cli.returncode == 1
+        reader.close(flush=False)
+        with contextlib.suppress(ydb.Error):
+            writer.close(flush=False)
+
+
+def test_a_stream_outlives_its_token_only_with_a_newer_one(server, secure, tmp_path):
+    fresh_objects(server, ["someone"])
+    server.sql("grant all on d to someone, ann")
+    server.run("user", "create-token", "someone", "-o", tmp_path / "token", "--lifetime", "4s")
+    fixed = secure(credentials=ydb.AccessTokenCredentials((tmp_path / "token").read_text().strip()))
+    with fixed, secure(credentials=ydb.StaticCredentials.from_user_password("ann", "tide")) as renewing:
+        stale, writer = fixed.topic_client.reader("d/q", "c"), renewing.topic_client.writer("d/q")
+        assert stale.receive_message(timeout=WAIT).data == b"heron"
+        writer.wait_init(timeout=WAIT)
+        time.sleep(4)
+        assert writer.write_with_ack("private", timeout=WAIT).offset == 1
+        pytest.raises(ydb.Unauthenticated, stale.receive_message, timeout=WAIT)
+        stale.close(flush=False)
+        writer.close()
+
+
+def test_a_request_that_ends_its_own_login_is_told_that_it_succeeded(server, as_user):
+    fresh_objects(server, ["someone"])
+    server.sql("alter user someone password 'old'; alter group ADMINS add user someone")
+    for text in ["alter user someone password 'new'", "drop user someone"]:
+        with as_user("someone") as driver:
+            assert rows(ydb.QuerySession(driver).create().execute(text)) == []
+    assert server.rows("select count(*) from `.sys/auth_users` where Sid = 'someone'") == [(0,)]
 
 
 def test_a_session_is_its_makers_alone(server, as_user):

@@ -1,7 +1,10 @@
 """The calls and fields that the Python SDK has no method for, and the server's limits."""
 
+import contextlib
 import datetime as dt
+import itertools
 import signal
+import threading
 import time
 from decimal import Decimal
 
@@ -12,6 +15,7 @@ import ydb
 from clients import WAIT, connect, raw, rows, status_of
 from ydb import _apis as apis
 from ydb import convert
+from ydb._grpc.common.protos import ydb_topic_pb2
 
 query, table, operation = apis.ydb_query, apis.ydb_table, apis.ydb_operation
 QUERY, TABLE, OPERATION = apis.QueryService.Stub, apis.TableService.Stub, apis.OperationService.Stub
@@ -204,6 +208,69 @@ def test_sessions_and_cached_scripts_stay_with_their_user(serve):
         server.sql("revoke select on t from ann")
         for runs in [transaction, own]:
             pytest.raises(ydb.Unauthorized, lambda runs=runs: list(runs.execute(text)))
+
+
+def test_kept_results_and_sessions_go_with_their_rights(serve):
+    server = serve("--max-sessions", 1, "--max-idle-transaction", "1s")
+    server.sql("create user ann; create user bob; create table t (id Int64); grant select on t to ann")
+    ann, bob = (
+        connect(server, credentials=ydb.AccessTokenCredentials(token_of(server, own))) for own in ["ann", "bob"]
+    )
+    with ann, bob:
+        script = query.ExecuteScriptRequest(script_content={"text": "select * from t"})
+        script.operation_params.operation_mode = operation.OperationParams.SYNC
+        fetch = query.FetchScriptResultsRequest(operation_id=raw(ann, QUERY, "ExecuteScript", script).id)
+        assert status_of(raw(ann, QUERY, "FetchScriptResults", fetch)) == Status.SUCCESS
+        server.sql("revoke select on t from ann")
+        assert status_of(raw(ann, QUERY, "FetchScriptResults", fetch)) == Status.UNAUTHORIZED
+
+        def creation():
+            return status_of(raw(bob, TABLE, "CreateSession", table.CreateSessionRequest()))
+
+        held = ydb.QuerySession(ann).create()
+        assert creation() == Status.OVERLOADED
+        server.sql("drop user ann")
+        eventually(lambda: not held.is_active and creation() == Status.SUCCESS)
+
+
+def test_a_script_that_is_stopped_after_a_commit_is_not_to_be_retried(serve):
+    server = serve("--anonymous", "--drain-time", "1ms")
+    server.sql("create table t (id Int64)")
+    with connect(server) as driver:
+        request = query.ExecuteQueryRequest(query_content={"text": f"insert into t (id) values (1); commit; {ENDLESS}"})
+        running = raw(driver, QUERY, "ExecuteQuery", request)
+        eventually(lambda: server.rows("select * from t"))
+        assert server.stop() == 0
+        assert [status_of(part) for part in running] == [Status.UNDETERMINED]
+
+
+def test_a_cancelled_request_has_changed_nothing(driver, pool, stock):
+    session, succeeded = driver.table_client.session().create(), 0
+    for micros in range(100, 8000, 100):
+        settings = ydb.BaseRequestSettings().with_cancel_after(micros / 1e6)
+        with contextlib.suppress(ydb.Cancelled):
+            text = f"update {stock} set qty = qty + 1 where id > 2"
+            session.transaction().execute(text, commit_tx=True, settings=settings)
+            succeeded += 1
+    assert rows(pool.execute_with_retries(f"select qty from {stock} where id = 3")) == [(succeeded,)]
+
+
+def test_topic_streams_have_a_limit(serve):
+    server = serve("--anonymous", "--max-sessions", 1)
+    server.sql("create topic q")
+    init, done = ydb_topic_pb2.StreamWriteMessage.FromClient(init_request={"path": "q"}), threading.Event()
+
+    def requests():
+        yield init
+        done.wait(WAIT)
+
+    with grpc.insecure_channel(server.grpc.split("//")[1]) as channel:
+        streams = (apis.TopicService.Stub(channel).StreamWrite(requests()) for _ in itertools.count())
+        first = next(streams)
+        assert status_of(next(first)) == Status.SUCCESS and status_of(next(next(streams))) == Status.OVERLOADED
+        first.cancel()
+        eventually(lambda: status_of(next(next(streams))) == Status.SUCCESS)
+        done.set()
 
 
 def test_operation_timeouts(driver):

@@ -435,6 +435,16 @@ def test_a_transaction_aborts_on_a_gap_or_on_a_producer_that_has_moved(server, d
     assert (lines(server, topic), committed(topics, topic)) == (b"a\nb\ntheirs\n", [0])
 
 
+def test_a_second_writer_in_a_transaction_is_not_taken_for_a_repeat(server, driver, topics, topic):
+    def write_twice(tx):
+        topics.tx_writer(tx, topic, producer_id="p").write_with_ack("first", timeout=WAIT)
+        topics.tx_writer(tx, topic, producer_id="p").write("second")
+
+    with ydb.QuerySessionPool(driver) as pool, pytest.raises(ydb.Aborted, match="keep to one writer"):
+        pool.retry_tx_sync(write_twice, retry_settings=ydb.RetrySettings(max_retries=0))
+    assert lines(server, topic) == b""
+
+
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGTERM])
 def test_each_message_arrives_once_over_a_restart(serve, how):
     server, sent = serve("--anonymous"), [b"%d" % index for index in range(3000)]

@@ -6,7 +6,7 @@ use jsonwebtoken::{Algorithm, DecodingKey, EncodingKey, Header, Validation};
 use serde::{Deserialize, Serialize};
 use std::time::{Duration, SystemTime};
 use weir_types::access::Secret;
-use weir_types::{Result, error};
+use weir_types::{Error, Result, error};
 
 const KEY_PREFIX: &str = "weir-";
 
@@ -39,15 +39,20 @@ pub fn claimed_user(text: &str) -> Option<u64> {
 }
 
 /// When it expires.
-pub fn verify(text: &str, key: Option<&Secret>) -> Result<SystemTime> {
+pub fn verify(text: &str, key: &Secret) -> Result<SystemTime> {
     let mut rules = Validation::new(Algorithm::HS256);
     rules.leeway = 0;
-    let key = DecodingKey::from_secret(key.map_or(&[], |key| key.0.as_bytes()));
+    let key = DecodingKey::from_secret(key.0.as_bytes());
     match key.and_then(|key| jsonwebtoken::decode::<Claims>(text, &key, &rules)) {
         Ok(token) => Ok(SystemTime::UNIX_EPOCH + Duration::from_secs(token.claims.exp)),
         Err(cause) if *cause.kind() == ErrorKind::ExpiredSignature => {
             Err(error!(Unauthenticated, "the token has expired; log in again"))
         }
-        Err(_) => Err(error!(Unauthenticated, "the token is not valid, or was ended; log in again")),
+        Err(_) => Err(refusal()),
     }
+}
+
+/// It does not tell a bad signature from a user who does not exist.
+pub fn refusal() -> Error {
+    error!(Unauthenticated, "the token is not valid, or was ended; log in again")
 }

@@ -61,7 +61,7 @@ pub struct Serve {
     /// How long the token from a login lasts [default: 12h]
     #[arg(long, value_name = "TIME", value_parser = time, help_heading = "Access")]
     token_lifetime: Option<Duration>,
-    /// Sessions of SDKs, and WebSockets [default: 1000]
+    /// Sessions of SDKs, topic streams and WebSockets, each [default: 1000]
     #[arg(long, value_name = "COUNT", value_parser = count, help_heading = "Limits")]
     max_sessions: Option<usize>,
     /// Requests that run at once [default: 1000]

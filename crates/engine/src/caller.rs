@@ -5,8 +5,10 @@ use serde::{Deserialize, Serialize};
 use std::ffi::OsString;
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
+use std::time::SystemTime;
 use weir_export::{CallerDisk, Tree};
-use weir_store::Principal;
+use weir_store::{Accounts, Principal, RoleId};
+use weir_types::access::Secret;
 use weir_types::{Result, bail, error};
 
 /// In the server's process these are the server's own streams, not the caller's.
@@ -20,6 +22,29 @@ pub struct Caller {
     /// `None` for a local caller, who could reach it all without Weir.
     allowed: Option<Arc<Allowances>>,
     pub(crate) query_memory_bytes: Option<usize>,
+    pub(crate) ticket: Option<Arc<Ticket>>,
+}
+
+/// A token whose signature is good.
+pub(crate) struct Ticket {
+    pub user: RoleId,
+    /// The key that signed it. A new password or a dropped key gives the user another.
+    pub key: Secret,
+    pub expires: SystemTime,
+}
+
+impl Ticket {
+    pub fn key_of(accounts: &Accounts, user: RoleId) -> Option<&Secret> {
+        Some(&accounts.role(user)?.login.as_ref()?.token_key)
+    }
+
+    pub fn was_ended(&self, accounts: &Accounts) -> bool {
+        Self::key_of(accounts, self.user) != Some(&self.key)
+    }
+
+    pub fn has_expired(&self) -> bool {
+        SystemTime::now() >= self.expires
+    }
 }
 
 /// What a process's paths, new files and commands get in its own shell.
@@ -51,7 +76,8 @@ pub struct ClientFiles {
 
 impl Caller {
     pub fn local(context: impl Into<Arc<CallerContext>>) -> Self {
-        Self { principal: Principal::Administrator, context: context.into(), allowed: None, query_memory_bytes: None }
+        let (principal, context) = (Principal::Administrator, context.into());
+        Self { principal, context, allowed: None, query_memory_bytes: None, ticket: None }
     }
 
     pub(crate) fn remote(
@@ -60,7 +86,12 @@ impl Caller {
         allowed: Arc<Allowances>,
         query_memory_bytes: Option<usize>,
     ) -> Self {
-        Self { principal, context: server, allowed: Some(allowed), query_memory_bytes }
+        Self { principal, context: server, allowed: Some(allowed), query_memory_bytes, ticket: None }
+    }
+
+    /// Whether the token that let it in would no longer do so.
+    pub fn has_expired(&self) -> bool {
+        self.ticket.as_deref().is_some_and(Ticket::has_expired)
     }
 
     pub fn is_local(&self) -> bool {

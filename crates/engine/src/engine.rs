@@ -128,7 +128,7 @@ impl Engine {
     /// `cancel` is cancelled if the caller loses a right that the session has used.
     pub fn session(&self, cancel: Cancel, caller: Caller) -> Session<'_> {
         let pass = Pass::connected(caller.principal);
-        let _watched = self.revocable.watch(&self.store, &pass, &cancel);
+        let _watched = self.revocable.watch(&self.store, &caller, &pass, &cancel);
         Session { engine: self, cancel, caller, client_files: None, handover: Handover::default(), pass, _watched }
     }
 

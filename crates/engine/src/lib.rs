@@ -39,6 +39,7 @@ pub use lake::{KeyReport, SqlAnswer, SqlEvent, SqlRequest};
 pub use memory::{MIN_MEMORY_LIMIT_BYTES, default_memory_limit_bytes};
 pub use query::{Access, Mode, Outline, QueryOptions, Report, ResultSink, Rows, Search, TableAccess, TableRange};
 pub use query::{KeyBounds, OpenTransaction, Pending, Prepared, Ran, Text, Within, zero_value};
+pub use revocation::UsedRights;
 pub use scheme::{
     ColumnDescription, Entry, EntryKind, IndexDescription, PartitionDescription, PathDescription, TableDescription,
     ViewTableDescription,

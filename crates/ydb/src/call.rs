@@ -8,7 +8,7 @@ use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 use weir_engine::{Caller, Cancel, Gate, Peer, Session};
-use weir_types::{Error, Result};
+use weir_types::{Error, Result, error};
 use weir_wire::proto::operations::OperationParams;
 use weir_wire::{Failure, Outcome, StatusCode, duration_from_wire};
 
@@ -23,14 +23,14 @@ pub struct Call {
     pub peer: Peer,
     /// With the status that says so.
     time_limit: (Duration, StatusCode),
-    /// The end of the YDB session that the call is on.
-    session_end: Option<CancellationToken>,
+    /// Such as the end of the YDB session that the call is on, with the words for it.
+    end: Option<(CancellationToken, &'static str)>,
 }
 
 impl Call {
     pub fn new(shared: Arc<Shared>, caller: Caller, peer: Peer) -> Self {
         let time_limit = (shared.gate.limits.query_time, StatusCode::Timeout);
-        Self { shared, caller, peer, time_limit, session_end: None }
+        Self { shared, caller, peer, time_limit, end: None }
     }
 
     pub fn gate(&self) -> &Arc<Gate> {
@@ -50,8 +50,8 @@ impl Call {
         self
     }
 
-    pub fn end_with(&mut self, session_end: CancellationToken) {
-        self.session_end = Some(session_end);
+    pub fn end_with(&mut self, end: CancellationToken, why: &'static str) {
+        self.end = Some((end, why));
     }
 
     /// For work that is known to take microseconds, on this thread.
@@ -59,25 +59,33 @@ impl Call {
         self.gate().engine.session(Cancel::default(), self.caller.clone())
     }
 
-    /// Does work that may block, on a thread of its own.
+    /// Does work that may block, on a thread of its own. CANCELLED tells a client that the work stopped short, so it
+    /// waits for the outcome. TIMEOUT leaves that open, and does not.
     pub async fn run<T: Send + 'static>(
         &self,
         work: impl FnOnce(&Session<'_>) -> Result<T> + Send + 'static,
     ) -> Outcome<T> {
         let (time, status) = self.time_limit;
-        let session_end = self.session_end.clone().unwrap_or_default();
-        let timed = tokio::time::timeout(time, self.gate().run(self.caller.clone(), move |session| work(session)));
-        match session_end.run_until_cancelled(timed).await {
-            Some(Ok(outcome)) => outcome.map_err(explained),
-            Some(Err(_)) => Err(Failure::new(status, format!("the request ran past its time limit of {time:?}"))),
-            None => Err(Failure::new(StatusCode::Cancelled, "the session was deleted while this request ran")),
+        let (end, why) = self.end.clone().unwrap_or_default();
+        let overtime = || format!("the request ran past its time limit of {time:?}");
+        let ending = async {
+            tokio::select! {
+                () = end.cancelled() => error!(Cancelled, "{why}"),
+                () = tokio::time::sleep(time), if status == StatusCode::Cancelled => error!(Cancelled, "{}", overtime()),
+            }
+        };
+        tokio::select! {
+            biased;
+            outcome = self.gate().run_until(self.caller.clone(), ending, work) => outcome.map_err(explained),
+            () = tokio::time::sleep(time), if status == StatusCode::Timeout => Err(Failure::new(status, overtime())),
         }
     }
 
     /// As [`Self::run`], for work that gives a stream of replies. It waits for a client that reads slowly.
+    /// The work may return a last reply, which no cancellation can turn into a failure.
     pub fn produce<T: Send + 'static>(
         self,
-        work: impl FnOnce(&Session<'_>, &Outbox<T>) -> Result<()> + Send + 'static,
+        work: impl FnOnce(&Session<'_>, &Outbox<T>) -> Result<Option<T>> + Send + 'static,
     ) -> impl Stream<Item = Outcome<T>> {
         let (sender, mut replies) = mpsc::channel(QUEUED_REPLIES);
         // A stream is not polled while its client is stalled, and the time limit must hold then too.
@@ -85,9 +93,9 @@ impl Call {
             let own = sender.clone();
             let sent =
                 self.run(move |session| work(session, &Outbox { sender: own, cancel: session.cancel().clone() }));
-            if let Err(failure) = sent.await {
+            if let Some(last) = sent.await.transpose() {
                 // The client may have left.
-                let _ = sender.send(Err(failure)).await;
+                let _ = sender.send(last).await;
             }
         }));
         futures::stream::poll_fn(move |context| {

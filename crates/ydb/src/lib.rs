@@ -31,11 +31,14 @@ struct Shared {
     gate: Arc<Gate>,
     sessions: sessions::Sessions,
     scripts: scripts::Scripts,
+    /// Room for topic streams.
+    streams: Arc<tokio::sync::Semaphore>,
 }
 
 impl Services {
     pub fn new(gate: Arc<Gate>) -> Self {
-        Self(Arc::new(Shared { gate, sessions: Default::default(), scripts: Default::default() }))
+        let streams = tokio::sync::Semaphore::new(gate.limits.sessions).into();
+        Self(Arc::new(Shared { gate, sessions: Default::default(), scripts: Default::default(), streams }))
     }
 
     /// The request's extensions must hold the `Peer` that sent it.

@@ -176,7 +176,7 @@ async fn execute_query(
     }
     let parts = call.produce(move |session, outbox| {
         if mode.is_none() {
-            return statement.validate(session).and_then(|_| outbox.send(part(0, None)));
+            return statement.validate(session).map(|_| Some(part(0, None)));
         }
         let mut has_sent = false;
         let mut sink = Parts::new(layout, |index, rows| {
@@ -184,7 +184,7 @@ async fn execute_query(
             outbox.send(part(index, Some(rows)))
         });
         let exec_stats = statistics(session, &statement.run(session, &mut sink)?, detail).map(Box::new);
-        if has_sent && exec_stats.is_none() { Ok(()) } else { outbox.send(QueryPart { exec_stats, ..part(0, None) }) }
+        Ok((!has_sent || exec_stats.is_some()).then(|| QueryPart { exec_stats, ..part(0, None) }))
     });
     Ok(parts.boxed())
 }

@@ -14,7 +14,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio_util::sync::CancellationToken;
-use weir_engine::{Principal, QueryOptions, ResultSink, Rows};
+use weir_engine::{Principal, QueryOptions, ResultSink, Rows, UsedRights};
 use weir_types::{Column, Result, error};
 use weir_wire::messages::{OperationResponse, ScriptPage};
 use weir_wire::proto::operations::operation_params::OperationMode;
@@ -54,6 +54,8 @@ struct Stored {
     sets: Vec<(Vec<Column>, Vec<RecordBatch>)>,
     room_kib: Arc<Semaphore>,
     taken: Vec<OwnedSemaphorePermit>,
+    /// They can be fetched only for as long as these hold.
+    rights: UsedRights,
 }
 
 impl Default for Scripts {
@@ -127,7 +129,7 @@ pub fn bare_operation(outcome: Outcome<Operation>) -> Vec<u8> {
 }
 
 pub async fn execute(call: Call, request: ExecuteScriptRequest) -> Outcome<Operation> {
-    let (call, (mode, detail)) =
+    let (mut call, (mode, detail)) =
         (call.within(&request.operation_params), modes(request.exec_mode(), request.stats_mode()));
     let text = text_of(request.script_content.clone(), &request.pool_id)?;
     let options = QueryOptions { mode: mode.unwrap_or_default(), ..QueryOptions::default() };
@@ -157,16 +159,17 @@ pub async fn execute(call: Call, request: ExecuteScriptRequest) -> Outcome<Opera
     }
     let own = script.clone();
     let task = tokio::spawn(async move {
-        let mut stored = Stored { sets: Vec::new(), room_kib: call.shared.scripts.room_kib.clone(), taken: Vec::new() };
+        call.end_with(own.cancel.clone(), "the script was cancelled");
+        let room_kib = call.shared.scripts.room_kib.clone();
         let work = call.run(move |session| {
+            let mut stored = Stored { sets: Vec::new(), room_kib, taken: Vec::new(), rights: session.used_rights() };
             let stats = match mode {
                 Some(_) => statistics(session, &statement.run(session, &mut stored)?, detail),
                 None => statement.validate(session).map(|_| None)?,
             };
             Ok((stored, stats))
         });
-        let cancelled = || Err(Failure::new(StatusCode::Cancelled, "the script was cancelled"));
-        own.end(own.cancel.run_until_cancelled(work).await.unwrap_or_else(cancelled).map(|(stored, stats)| {
+        own.end(work.await.map(|(stored, stats)| {
             own.state.lock().metadata.exec_stats = stats;
             stored
         }));
@@ -181,7 +184,8 @@ pub async fn fetch(call: Call, request: FetchScriptResultsRequest) -> Outcome<Sc
     let ended = find(&call, &request.operation_id)?.state.lock().ended.clone();
     let stored =
         ended.ok_or_else(|| error!(BadRequest, "the script is still running; wait until its operation is ready"))?.1?;
-    let page = call.run(move |_| {
+    let page = call.run(move |session| {
+        session.check_rights(&stored.rights)?;
         let set = usize::try_from(request.result_set_index).ok().and_then(|index| stored.sets.get(index));
         let (columns, batches) =
             set.ok_or_else(|| error!(BadRequest, "the script has {} result sets", stored.sets.len()))?;

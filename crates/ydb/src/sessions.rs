@@ -121,7 +121,7 @@ impl Sessions {
             }
         };
         let busy = || Failure::new(StatusCode::SessionBusy, "Pending previous query completion");
-        call.end_with(session.ended.clone());
+        call.end_with(session.ended.clone(), "the session was deleted while this request ran");
         Ok(Turn { session, _permit: permit.ok_or_else(busy)? })
     }
 
@@ -262,6 +262,11 @@ async fn end_idle(shared: Weak<Shared>) {
     while let Some(shared) = shared.upgrade() {
         let Limits { idle_transaction, idle_session, .. } = shared.gate.limits;
         shared.sessions.all.write().retain(|_, session| {
+            // Otherwise a dropped user could hold every session that the server has.
+            if !shared.gate.still_admits(session.owner) {
+                session.ended.cancel();
+                return false;
+            }
             let state = &mut *session.state.lock();
             for slot in &mut state.transactions {
                 if matches!(slot.stage, Stage::Idle(_)) && slot.used.elapsed() > idle_transaction {

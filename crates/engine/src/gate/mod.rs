@@ -3,25 +3,25 @@
 mod attempts;
 mod login;
 
-use crate::caller::Allowances;
+use crate::caller::{Allowances, Ticket};
 use crate::{Caller, CallerContext, Cancel, Engine, Session};
 use attempts::Attempts;
 use quick_cache::sync::Cache;
 use std::net::IpAddr;
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio_util::sync::CancellationToken;
 use weir_auth::token;
 use weir_store::{Principal, RoleId};
-use weir_types::access::{Rights, Secret};
+use weir_types::access::Rights;
 use weir_types::{Error, Result, bail, error};
 
 const REMEMBERED_TOKENS: usize = 4096;
 
 #[derive(Debug, Clone, Copy)]
 pub struct Limits {
-    /// YDB's sessions and WebSockets, each.
+    /// YDB's sessions, topic streams and WebSockets, each.
     pub sessions: usize,
     /// Running at once, over all protocols. A stream counts for as long as it works.
     pub requests: usize,
@@ -88,8 +88,7 @@ pub struct Gate {
     allowances: Arc<Allowances>,
     context: Arc<CallerContext>,
     room: Arc<Semaphore>,
-    /// Tokens whose signature is good, with the key that says so and their expiry.
-    verified: Cache<String, Arc<(RoleId, Secret, SystemTime)>>,
+    verified: Cache<String, Arc<Ticket>>,
     attempts: Attempts,
     /// Checking a password takes a core for a while.
     hashing: Arc<Semaphore>,
@@ -131,8 +130,9 @@ impl Gate {
         // As YDB does, a server that needs no login passes over a token that is meant for some other service.
         let token = token
             .filter(|token| !is_open || self.verified.contains_key(*token) || token::claimed_user(token).is_some());
-        let principal = match (token, peer) {
-            (Some(token), _) => Principal::Role(self.holder(token)?),
+        let ticket = token.map(|token| self.ticket(token)).transpose()?;
+        let principal = match (&ticket, peer) {
+            (Some(ticket), _) => Principal::Role(ticket.user),
             (None, Peer::Local) => return Ok(Caller::local(self.context.clone())),
             (None, Peer::Network { certificate_name: Some(name), .. }) => {
                 let unknown = || error!(Unauthenticated, "the client certificate names `{name}`, who is not a user");
@@ -142,22 +142,27 @@ impl Gate {
             (None, _) => bail!(Unauthenticated, "this server needs a login: give a user, a token or a key"),
         };
         accounts.check(principal, "", Rights::CONNECT)?;
-        Ok(Caller::remote(principal, self.context.clone(), self.allowances.clone(), self.limits.query_memory_bytes))
+        let mut caller =
+            Caller::remote(principal, self.context.clone(), self.allowances.clone(), self.limits.query_memory_bytes);
+        caller.ticket = ticket;
+        Ok(caller)
     }
 
-    fn holder(&self, text: &str) -> Result<RoleId> {
+    /// Whether someone who was admitted has been neither dropped nor barred since.
+    pub fn still_admits(&self, principal: Principal) -> bool {
+        self.engine.store.accounts().check(principal, "", Rights::CONNECT).is_ok()
+    }
+
+    fn ticket(&self, text: &str) -> Result<Arc<Ticket>> {
         let accounts = self.engine.store.accounts();
-        let key_of = |id| Some(&accounts.role(id)?.login.as_ref()?.token_key);
-        if let Some((id, key, expires)) = self.verified.get(text).as_deref()
-            && key_of(*id) == Some(key)
-            && SystemTime::now() < *expires
-        {
-            return Ok(*id);
+        if let Some(known) = self.verified.get(text).filter(|own| !own.was_ended(&accounts) && !own.has_expired()) {
+            return Ok(known);
         }
-        let id = token::claimed_user(text).map_or(RoleId::USERS, RoleId);
-        let expires = token::verify(text, key_of(id))?;
-        key_of(id).into_iter().for_each(|key| self.verified.insert(text.into(), (id, key.clone(), expires).into()));
-        Ok(id)
+        let signer = token::claimed_user(text).map(RoleId).and_then(|id| Some((id, Ticket::key_of(&accounts, id)?)));
+        let (user, key) = signer.ok_or_else(token::refusal)?;
+        let ticket = Arc::new(Ticket { user, key: key.clone(), expires: token::verify(text, key)? });
+        self.verified.insert(text.into(), ticket.clone());
+        Ok(ticket)
     }
 
     pub fn enter(&self) -> Result<Running> {
@@ -183,16 +188,28 @@ impl Gate {
         caller: Caller,
         work: impl FnOnce(&Session<'_>) -> Result<T> + Send + 'static,
     ) -> Result<T> {
+        self.run_until(caller, std::future::pending(), work).await
+    }
+
+    /// As [`Self::run`], and `ending` cancels it too. It then fails with that cause only if it has really stopped short.
+    pub async fn run_until<T: Send + 'static>(
+        &self,
+        caller: Caller,
+        ending: impl Future<Output = Error>,
+        work: impl FnOnce(&Session<'_>) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
         let (running, engine, cancel) = (self.enter()?, self.engine.clone(), Cancel::default());
         let abandoned = scopeguard::guard(cancel.clone(), |cancel| cancel.cancel(error!(Cancelled, "the client left")));
         let mut work = tokio::task::spawn_blocking(move || {
             let _running = running;
-            work(&engine.session(cancel.clone(), caller)).map_err(|error| cancel.explain(error))
+            let session = engine.session(cancel.clone(), caller);
+            session.check_caller().and_then(|()| work(&session)).map_err(|error| cancel.explain(error))
         });
-        let joined = match self.stopping.run_until_cancelled(&mut work).await {
-            Some(joined) => joined,
-            None => {
-                abandoned.cancel(error!(Unavailable, "the server is stopping"));
+        let joined = tokio::select! {
+            biased;
+            joined = &mut work => joined,
+            cause = self.stopping.run_until_cancelled(ending) => {
+                abandoned.cancel(cause.unwrap_or_else(|| error!(Unavailable, "the server is stopping")));
                 // The work may have committed just before; then its outcome stands.
                 work.await
             }

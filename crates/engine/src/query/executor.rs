@@ -200,11 +200,11 @@ impl<'a> Executor<'a> {
                 turn.get_or_insert_with(|| engine.retrying.lock());
             };
             changes_committed |= outcome.map_err(|mut error: Error| {
-                if changes_committed {
-                    error.message += "\nWhat the script committed before this transaction stays committed.";
-                    error.kind = never_retried(error.kind);
+                if !changes_committed {
+                    return error;
                 }
-                error
+                error.message += "\nWhat the script committed before this transaction stays committed.";
+                never_retried(self.session, error)
             })?;
             drop(turn);
             // Here an export counts towards the timeout, and comes before the next transaction.
@@ -258,23 +258,24 @@ impl<'a> Executor<'a> {
         let released = self.held.release(self.session, self.sink);
         released.map_err(|error| match only_exports(&self.compiled.script.statements) {
             true => error,
-            false => after_commit(error),
+            false => after_commit(self.session, error),
         })
     }
 }
 
-pub fn after_commit(error: Error) -> Error {
-    Error {
-        kind: never_retried(error.kind),
-        ..error.context("the changes are committed, but their results were cut off")
-    }
+pub fn after_commit(session: &Session<'_>, error: Error) -> Error {
+    never_retried(session, error.context("the changes are committed, but their results were cut off"))
 }
 
 /// Clients run a request again after some kinds of failure, which would repeat what it has committed.
-fn never_retried(kind: ErrorKind) -> ErrorKind {
-    match kind {
-        ErrorKind::Aborted | ErrorKind::Overloaded | ErrorKind::Unavailable => ErrorKind::Undetermined,
-        other => other,
+/// A cancellation counts as its cause, since that is what the client is told.
+fn never_retried(session: &Session<'_>, error: Error) -> Error {
+    let told = session.cancel.explain(error.clone());
+    match told.kind {
+        ErrorKind::Aborted | ErrorKind::Overloaded | ErrorKind::Unavailable => {
+            Error { kind: ErrorKind::Undetermined, ..told }
+        }
+        _ => error,
     }
 }
 

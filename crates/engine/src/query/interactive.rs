@@ -3,7 +3,7 @@
 //! A transaction takes its snapshot at its first statement. Any failure ends it, and nothing in it is run again.
 
 use super::compiled::Prepared;
-use super::executor::{Executor, Streamed, only_reads};
+use super::executor::{Executor, Streamed, after_commit, only_reads};
 use super::held::{HeldResults, Holding};
 use super::relation::Run;
 use super::report::Recorder;
@@ -24,7 +24,8 @@ pub struct OpenTransaction {
     /// `None` before the first statement, while one runs, and after the commit.
     transaction: Option<Transaction>,
     is_read_only: bool,
-    /// How many statements have written, with any that may have written much counting as many.
+    /// How many statements have written, with any that may have written much counting as many, and
+    /// its messages and offsets as one.
     pub(super) writes: usize,
     topics: TopicWork,
 }
@@ -81,14 +82,13 @@ impl OpenTransaction {
     /// It takes no more messages after this.
     pub(super) fn would_commit_at_once(&mut self, session: &Session<'_>) -> Result<bool> {
         let (is_small, topics) = (self.writes < FEW_STATEMENTS, self.topics.clone());
-        let transaction = self.resume(session)?;
-        topics.apply(transaction)?;
-        Ok(is_small && transaction.would_commit_at_once(&[]))
+        self.writes += usize::from(topics.apply(self.resume(session)?)?);
+        Ok(is_small && self.transaction.as_ref().is_some_and(|own| own.would_commit_at_once(&[])))
     }
 
     pub(super) fn commit(&mut self, session: &Session<'_>) -> Result<Durability> {
         let mut transaction = self.take(session)?;
-        self.topics.apply(&mut transaction)?;
+        self.writes += usize::from(self.topics.apply(&mut transaction)?);
         session.cancel.check()?;
         transaction.commit()
     }
@@ -163,9 +163,8 @@ impl Session<'_> {
         let read = transaction.durability();
         open.transaction = Some(transaction);
         if commits { open.commit(self)? } else { read }.wait()?;
-        let released = held.release(self, sink);
-        released
-            .map_err(|error| if commits && open.writes > 0 { super::executor::after_commit(error) } else { error })?;
+        let has_changed = commits && open.writes > 0;
+        held.release(self, sink).map_err(|error| if has_changed { after_commit(self, error) } else { error })?;
         Ok(recorder.finish())
     }
 

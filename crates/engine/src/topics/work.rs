@@ -30,7 +30,8 @@ struct Gathered {
     bytes: usize,
     /// Each with the count of its messages that were acknowledged as repeats.
     appends: Vec<(TopicId, Append, Staged, u64)>,
-    last_seq_nos: BTreeMap<(TopicId, String), u64>,
+    /// By topic and producer, with the writer that used it.
+    last_seq_nos: BTreeMap<(TopicId, String), (u64, u64)>,
     /// By topic, consumer and partition.
     offsets: BTreeMap<(TopicId, String, u32), Ranges>,
 }
@@ -69,10 +70,18 @@ impl Session<'_> {
         let mut acks = Vec::new();
         for Part { staged, seq_nos, .. } in parts {
             // Numbers that another took after this writer had opened are a conflict, and not repeats.
-            let last = work.last_seq_nos.entry((topic, writer.producer.clone())).or_insert(writer.last_seq_no);
+            let (last, last_writer) =
+                work.last_seq_nos.entry((topic, writer.producer.clone())).or_insert((writer.last_seq_no, writer.id));
             let repeats = if writer.producer.is_empty() { 0 } else { seq_nos.partition_point(|own| own <= last) };
-            *last = seq_nos.last().map_or(*last, |&own| own.max(*last));
-            if repeats < seq_nos.len() {
+            // A writer is told only of committed numbers, so it may give new messages those that the transaction has.
+            if *last_writer != writer.id && seq_nos[..repeats].last().is_some_and(|&own| own > writer.last_seq_no) {
+                bail!(
+                    Aborted,
+                    "another writer of producer `{}` has used these numbers in this transaction; keep to one writer",
+                    writer.producer
+                );
+            } else if let Some(&newest) = seq_nos[repeats..].last() {
+                (*last, *last_writer) = (newest, writer.id);
                 work.appends.push((topic, writer.append_for(&seq_nos), staged, repeats as u64));
             }
             acks.push(Acks { seq_nos, repeats, offset: None });
@@ -101,10 +110,11 @@ impl Session<'_> {
 }
 
 impl TopicWork {
-    /// Moves all into the transaction, which is about to commit.
-    pub fn apply(&self, transaction: &mut Transaction) -> Result<()> {
+    /// Moves all into the transaction, which is about to commit. Gives whether there was anything.
+    pub fn apply(&self, transaction: &mut Transaction) -> Result<bool> {
         let ended = Gathered { has_ended: true, ..Gathered::default() };
         let Gathered { appends, offsets, .. } = std::mem::replace(&mut *self.0.lock(), ended);
+        let has_changes = !appends.is_empty() || !offsets.is_empty();
         for (topic, append, staged, repeats) in appends {
             transaction.append(topic, append, staged)?.limit_repeats(repeats);
         }
@@ -117,6 +127,6 @@ impl TopicWork {
                 }
             }
         }
-        Ok(())
+        Ok(has_changes)
     }
 }

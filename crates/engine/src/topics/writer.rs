@@ -42,6 +42,7 @@ pub struct WriterOptions {
 }
 
 pub struct TopicWriter {
+    pub(super) id: u64,
     pub(super) topic: Arc<Topic>,
     pub producer: String,
     pub partition: u32,
@@ -157,7 +158,16 @@ impl Session<'_> {
         drop(newest_generation);
         transaction.durability().wait()?;
         let last_seq_no = known.map_or(0, |known| known.last_seq_no);
-        Ok(TopicWriter { topic, producer, partition, last_seq_no, session_metadata, newest, generation })
+        Ok(TopicWriter {
+            id: rand::random(),
+            topic,
+            producer,
+            partition,
+            last_seq_no,
+            session_metadata,
+            newest,
+            generation,
+        })
     }
 
     /// `expected_bytes` is a hint of how much it will be given.

@@ -233,6 +233,6 @@ async fn execute_scan_query(
         let query_stats =
             statistics(session, &statement.run_prepared(session, &script, &mut sink)?, detail).map(Box::new);
         let last = query_stats.is_some().then_some(ScanResult { result_set: None, query_stats });
-        last.map_or(Ok(()), |result| outbox.send(ScanPart { result: Some(result) }))
+        Ok(last.map(|result| ScanPart { result: Some(result) }))
     }))
 }

@@ -72,7 +72,8 @@ pub async fn read_table(call: Call, request: ReadTableRequest) -> Outcome<impl S
             request.ordered,
             limit(request.row_limit),
             &mut sink,
-        )
+        )?;
+        Ok(None)
     }))
 }
 

@@ -2,7 +2,7 @@
 
 use super::describe::LOCATION;
 use super::settings::{count, micros, micros_to_wire, period};
-use super::stream::{Replies, Requests, update_token};
+use super::stream::{Replies, Requests, check_token, update_token};
 use super::{range_to_wire, ranges};
 use crate::call::Call;
 use futures::future::BoxFuture;
@@ -73,6 +73,7 @@ async fn converse(
                 message => translate(message, &mut asked)?,
             }
         }
+        check_token(&call)?;
         let turn = call.run(move |session| {
             let Turn { messages, events, durability } = subscription.turn(session, asked)?;
             Ok((subscription, messages.as_ref().map(read_response), events, durability))

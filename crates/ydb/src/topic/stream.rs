@@ -8,7 +8,7 @@ use futures::{FutureExt, Stream, StreamExt};
 use std::time::Duration;
 use tokio::sync::mpsc;
 use weir_engine::Pending;
-use weir_types::{Error, Result, error};
+use weir_types::{Error, Result, bail, error};
 use weir_wire::Outcome;
 use weir_wire::topic::Frame;
 
@@ -34,7 +34,13 @@ where
     Work: Future<Output = Outcome<()>> + Send + 'static,
 {
     let (sender, mut queued) = mpsc::channel(QUEUED_REPLIES);
+    let limit = call.gate().limits.sessions;
+    let room = call.shared.streams.clone().try_acquire_owned();
     let work = serve(call, Requests(requests, None), Replies(sender.clone()));
+    let work = async move {
+        let _room = room.map_err(|_| error!(Overloaded, "the server has its limit of {limit} topic streams"))?;
+        work.await
+    };
     tokio::spawn(async move {
         // Work comes first, so that what a client sent just before it left is still taken up.
         tokio::select! {
@@ -103,6 +109,14 @@ impl Requests {
         };
         next.ok_or_else(|| error!(Unavailable, "the server is stopping"))?.transpose()
     }
+}
+
+/// The status makes an SDK connect again, with the token that it has now.
+pub fn check_token(call: &Call) -> Result<()> {
+    if call.caller.has_expired() {
+        bail!(Unavailable, "the stream's token has expired, and no newer one was sent");
+    }
+    Ok(())
 }
 
 /// From now on the stream has the rights of this token.

@@ -1,7 +1,7 @@
 //! StreamWrite. Requests are staged on several threads at once, committed in order, and acknowledged once durable.
 
 use super::settings::{codecs_to_wire, count, period_to_wire};
-use super::stream::{Replies, Requests, update_token};
+use super::stream::{Replies, Requests, check_token, update_token};
 use super::work_of;
 use crate::call::Call;
 use std::sync::Arc;
@@ -134,10 +134,12 @@ async fn commit(
             let (acks, durability, held) = match item {
                 Item::Parts(_, parts) if parts.is_empty() => continue,
                 Item::Parts(None, parts) => {
+                    check_token(&call)?;
                     let (acks, commit, held) = call.run(move |session| session.append(&writer, parts)).await?;
                     (acks, Some(commit), held)
                 }
                 Item::Parts(Some(transaction), parts) => {
+                    check_token(&call)?;
                     let work = work_of(&call, &transaction)?;
                     let (acks, held) = call.run(move |session| session.append_with(&work, &writer, parts)).await?;
                     (acks, None, held)
