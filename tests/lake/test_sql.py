@@ -47,6 +47,7 @@ SELECT started::VARCHAR AS a, 'at ' || started AS b, started::DATE + INTERVAL 90
 SELECT {'A': 1, 'b': [2]} AS s, typeof(fare) AS a, typeof(stops) AS b, 1 AS same, 2 AS other FROM trips LIMIT 1
 SELECT tripid FROM trips WHERE code = 3 OR code > '10' ORDER BY 1
 SELECT tripid FROM trips WHERE fare - fare < 0 OR -(fare - fare) < 0
+SELECT tip > 0.5 AS a, -riders AS b, count(*) AS n FROM trips GROUP BY ROLLUP (tip > 0.5, -riders) ORDER BY 1, 2, 3
 DESCRIBE SELECT TripID, fare AS Cost, started, stops, tip FROM trips
 DESCRIBE trips
 """.strip().splitlines()
@@ -81,6 +82,41 @@ def test_queries_give_what_duckdb_gives(socket, trips):
         if found != expected or found and [name.lower() for name in reply.objects[0]] != names:
             differences.append(f"{query}\n  {names} {expected}\n  {list(*reply.objects[:1])} {found}")
     assert not differences, "\n".join(differences)
+
+
+def test_a_literal_means_the_digits_that_were_typed(socket, directory):
+    prices = ["12345678.91", "0.10", "99999999999999999.99", "-2.50"]
+    columns = {
+        "n": [0, 1, 2, -(2**63)],
+        "price": pa.array(map(Decimal, prices), pa.decimal128(19, 2)),
+        "small": pa.array([Decimal("0.5"), None, None, None], pa.decimal128(2, 1)),
+        "narrow": pa.array([0.1, 0.2, -0.0, float("nan")], "float32"),
+        "wide": [12345678.91, -0.0, 0.1, float("nan")],
+        "unsigned": pa.array([1, 2**63, 3, 4], "uint64"),
+        "day": [datetime.date(year, 1, 1) for year in (1, 2020, 2021, 9999)],
+    }
+    path = write(directory / "f", columns, row_group_size=1)
+    for test in [
+        *(f"price {sign} {price}" for sign in ("=", "<", ">=") for price in prices),
+        "price IN (12345678.91, 0.1, 7)",
+        "price BETWEEN 12345678.91 AND 12345678.91",
+        "price = wide",
+        "coalesce(small, 12345678.91) = price + 0 OR n = 0 AND 12345678.91::DECIMAL(30, 12) = price",
+        *(f"narrow {sign} 0.1" for sign in ("=", ">", "<=")),
+        "narrow IN (0.1, 0.2)",
+        "narrow IN (0, 5, 6, 7, 8)",
+        "wide NOT IN (0.0, 5, 6, 7, 8)",
+        "wide = 0.10000000000000001",
+        "unsigned + 1 > 4 OR unsigned - n = 1",
+        "day < TIMESTAMP '2020-01-01 01:00:00'",
+        "day > TIMESTAMP '3000-01-01' AND day > now() OR day < DATE '0002-01-01'",
+        "CASE narrow WHEN 0.1 THEN true END",
+    ]:
+        query = f"SELECT n FROM parquet_scan('{path}') WHERE {test} ORDER BY n"
+        assert socket.rows(query) == duck().execute(query).fetchall(), test
+    assert socket.rows(f"SELECT n FROM '{path}' WHERE price = ?", parameters=[12345678.91]) == [(0,)]
+    assert socket.rows(f"SELECT unsigned + 1, unsigned * 2 FROM '{path}' WHERE n = 1") == [(2**63 + 1, 2**64)]
+    assert "verflow" in socket.error(f"SELECT -n FROM '{path}'")
 
 
 def test_results_keep_the_case_that_was_typed(socket, trips):

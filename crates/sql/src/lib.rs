@@ -5,6 +5,7 @@
 //! text. Names are planned in lower case, and results get their spelling back.
 
 mod describe;
+mod exact;
 mod filter;
 mod hint;
 mod kernel;

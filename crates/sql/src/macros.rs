@@ -2,6 +2,7 @@
 //!
 //! A function whose name starts with `#` depends on the type of its argument, and `operators` plans it.
 
+use crate::exact::decimal_size;
 use crate::kernel::KEY_FUNCTION;
 use crate::parameters::constant_text;
 use crate::statement::syntax_error;
@@ -134,6 +135,11 @@ impl Expander {
             _ if self.has_keys && text_of(expr).is_some_and(|text| text.contains(KEY)) => {
                 *expr = self.instance(&format!("\"{KEY_FUNCTION}\"($1)"), "", &[expr])?;
             }
+            Expr::Value(ast::ValueWithSpan { value: ast::Value::Number(digits, _), .. }) => {
+                if let Some((precision, scale)) = decimal_size(digits).filter(|_| is_finer_than_double(digits)) {
+                    *expr = self.instance(&format!("CAST('{digits}' AS DECIMAL({precision}, {scale}))"), "", &[])?;
+                }
+            }
             Expr::Value(value) => {
                 if let ast::Value::DoubleQuotedString(text) = &mut value.value {
                     value.value = ast::Value::SingleQuotedString(std::mem::take(text));
@@ -239,6 +245,12 @@ fn null() -> Expr {
 /// The planner shows the types of operands only to operators, so these functions pose as such.
 fn by_type(name: &str, left: Expr, right: Expr) -> Expr {
     Expr::BinaryOp { left: left.into(), op: BinaryOperator::Custom(name.into()), right: right.into() }
+}
+
+fn is_finer_than_double(digits: &str) -> bool {
+    let significant = |text: &str| text.replace(['-', '.'], "").trim_matches('0').to_owned();
+    digits.contains('.')
+        && digits.parse::<f64>().is_ok_and(|real| significant(&real.to_string()) != significant(digits))
 }
 
 fn is_natural(expr: &Expr) -> bool {

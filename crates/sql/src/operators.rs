@@ -32,12 +32,16 @@ impl ExprPlanner for DuckDb {
             Custom(name) if name.starts_with('#') => by_type(&name, left, &one, right),
             Plus | Minus | Multiply if one.is_integer() && other.is_integer() => {
                 let ty = BinaryTypeCoercer::new(&one, &Operator::Plus, &other).get_result_type()?;
-                let kernel = match op {
-                    Plus => Kernel::Add,
-                    Minus => Kernel::Subtract,
-                    _ => Kernel::Multiply,
+                let (kernel, operator) = match op {
+                    Plus => (Kernel::Add, Operator::Plus),
+                    Minus => (Kernel::Subtract, Operator::Minus),
+                    _ => (Kernel::Multiply, Operator::Multiply),
                 };
-                kernel.call(vec![cast(left, ty.clone()), cast(right, ty)])
+                // Only a decimal holds both a UBIGINT and a signed integer, and decimals never wrap.
+                match ty.is_integer() {
+                    true => kernel.call(vec![cast(left, ty.clone()), cast(right, ty)]),
+                    false => binary_expr(left, operator, right),
+                }
             }
             Plus | Minus
                 if [(&one, &other), (&other, &one)]

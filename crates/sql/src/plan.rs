@@ -1,6 +1,7 @@
 //! A statement and its tables, as an optimised logical plan.
 
 use crate::describe::description;
+use crate::exact::analyzer_rules;
 use crate::kernel::Kernel;
 use crate::names::{Spellings, Unique};
 use crate::operators::DuckDb;
@@ -57,6 +58,7 @@ pub fn session_state(base: &SessionState, list: Arc<AggregateUDF>) -> SessionSta
     functions.push(Arc::new(Kernel::Key.into()));
     (SessionStateBuilder::new().with_config(config).with_runtime_env(base.runtime_env().clone()))
         .with_expr_planners([own].into_iter().chain(SessionStateDefaults::default_expr_planners()).collect())
+        .with_analyzer_rules(analyzer_rules())
         .with_scalar_functions(functions)
         .with_higher_order_functions(SessionStateDefaults::default_higher_order_functions())
         .with_aggregate_functions(
