@@ -51,6 +51,12 @@ pub fn dataset(id: Option<&str>, event: &CacheEvent) -> Message {
     message(&json!({ "messageType": "LAMBDA_EVENT", "requestId": id, "lambdaEvent": event }))
 }
 
+/// The warning for a caller whose login failed, and who goes on without one.
+pub fn fallback(welcome: &Welcome) -> Option<Message> {
+    let Welcome::Anonymous(refusal) = welcome else { return None };
+    Some(log(None, Level::Warn, &format!("{refusal}; going on without a login, which this server allows")))
+}
+
 pub fn welcome(welcome: &Welcome) -> Message {
     let mut value = json!({ "messageType": "LOGGED_IN" });
     if let Welcome::Token(token, expires) = welcome {

@@ -1,7 +1,7 @@
 //! One socket: its login, its queries, and its end.
 
-use crate::login::{self, Visitor, Welcome};
-use crate::messages::{self, Level};
+use crate::login::{self, Visitor};
+use crate::messages;
 use crate::query::{Answer, Controls, Line};
 use crate::request::{self, Login, NO_ID, Query, Refusal, Request};
 use axum::Extension;
@@ -67,15 +67,16 @@ pub async fn upgrade(
     let (gate, mut visitor) = (&sockets.gate, Visitor::new(peer));
     let admitted = async {
         gate.enter()?;
+        let mut warning = None;
         if url.contains_key("password") {
             return Err(error!(BadRequest, "a password does not belong in a URL; send a LOGIN message"));
         } else if let Some(login) = login::offered(&headers, url.remove("token"))? {
-            visitor.log_in(gate, login).await?;
+            warning = messages::fallback(&visitor.log_in(gate, login).await?);
         }
         let is_known = visitor.caller(gate).is_ok();
-        Ok((sockets.seat(is_known)?, is_known))
+        Ok((sockets.seat(is_known)?, is_known, warning))
     };
-    let (seat, is_known) = match admitted.await {
+    let (seat, is_known, warning) = match admitted.await {
         Ok(admitted) => admitted,
         Err(Error { kind, message, .. }) => return (status_of(kind), message + "\n").into_response(),
     };
@@ -93,6 +94,9 @@ pub async fn upgrade(
             controls: HashMap::new(),
             query_bytes: 0,
         };
+        if let Some(warning) = warning {
+            _ = socket.send(warning).await;
+        }
         let mut writing = std::pin::pin!(write(sink, unsent));
         tokio::select! {
             () = &mut writing => return,
@@ -207,9 +211,8 @@ impl Socket {
         if self.login_due.take().is_some() {
             self.seat = self.sockets.seat(true)?;
         }
-        if let Welcome::Anonymous(refusal) = &welcome {
-            let text = format!("{refusal}; going on without a login, which this server allows");
-            self.send(messages::log(None, Level::Warn, &text)).await?;
+        if let Some(warning) = messages::fallback(&welcome) {
+            self.send(warning).await?;
         }
         self.send(messages::welcome(&welcome)).await
     }

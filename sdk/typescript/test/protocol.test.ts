@@ -130,6 +130,13 @@ test("a query that its client stalls runs out of time", async () => {
   assert.equal(await (await Socket.open(own.socketUrl)).status({ ...endless(own), window: 1 }), "TIMEOUT");
 });
 
+test("a wrong password in a header gets a warning where no login is needed", async () => {
+  const socket = await Socket.open(server.socketUrl, { authorization: `Basic ${btoa("ann:wrong")}` });
+  const [first] = await socket.ask({ sql: "SELECT 1" });
+  assert.equal(first?.logLevel, "LOG_WARN");
+  assert.match(first.logMessage ?? "", /going on without a login/);
+});
+
 test("each way to log in, and to be refused", async () => {
   const own = await WeirServer.start([]);
   own.sql(`create user ann password '${PASSWORD}'; grant connect on \`/local\` to ann`);
