@@ -27,8 +27,10 @@ class Store:
 
 @pytest.fixture(scope="module", autouse=True)
 def no_other_aws(store):
-    """Whatever a test starts, and however, finds only this endpoint."""
-    with mock.patch.dict(os.environ, s3_servers.without_aws() | s3_servers.aws_environment(store.endpoint), clear=True):
+    """Whatever a test starts, and however, finds only this endpoint. Without that, its HTTPS would end at the proxy."""
+    fence = {"https_proxy": store.proxy.endpoint, "no_proxy": "127.0.0.1"}
+    environment = s3_servers.without_aws() | s3_servers.aws_environment(store.endpoint) | fence
+    with mock.patch.dict(os.environ, environment, clear=True):
         yield
 
 

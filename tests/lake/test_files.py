@@ -25,7 +25,7 @@ def either(request):
 def test_a_file_a_directory_a_pattern_and_a_list(either, directory):
     for number, name in enumerate(["a.parquet", "b[1].parquet", "deep/c.parquet", "deep/er/no_extension"]):
         write(directory / name, {"n": [number]})
-    for name in ["_SUCCESS", ".hidden.parquet", "notes.txt", "_temporary/x.parquet"]:
+    for name in ["_SUCCESS", ".hidden.parquet", "notes.txt", "LIST.CSV", "_temporary/x.parquet"]:
         (directory / name).parent.mkdir(exist_ok=True)
         (directory / name).write_text("not Parquet")
     for files, expected in {
@@ -74,6 +74,26 @@ def test_types_that_do_not_meet_are_refused(either, directory):
     write(directory / "1", {"a": [2**53 + 1]})
     write(directory / "2", {"a": [0.5]})
     assert "too large for a Double" in either.error(f"SELECT * FROM parquet_scan('{directory}')")
+
+
+def test_members_that_differ_only_in_case_are_never_merged(either, directory):
+    write(directory / "1", {"s": [{"a": 1}]})
+    both = write(directory / "2", {"s": [{"a": 2, "A": 3}]})
+    assert either.rows(f"SELECT s FROM parquet_scan('{both}')") == [({"a": 2, "A": 3},)]
+    assert "scan them apart" in either.error(f"SELECT s FROM parquet_scan('{directory}')")
+
+
+def test_an_interval_never_loses_its_months(either, directory):
+    spans = "n, to_days(n::INT) AS days, [INTERVAL 1 DAY, to_months((n = 9000)::INT)] AS spans"
+    duck().execute(f"COPY (SELECT {spans} FROM range(9001) t(n)) TO '{directory}/f.parquet'")
+    assert either.rows(f"SELECT days FROM parquet_scan('{directory}') WHERE n = 9000") == [("9000 days",)]
+    assert "`spans` has an interval of months" in either.error(f"SELECT * FROM parquet_scan('{directory}')")
+
+
+def test_a_small_decimal_is_a_number_however_arrow_held_it(either, directory):
+    write(directory / "1", {"d": pa.array([Decimal(10), Decimal(9)], pa.decimal256(10))})
+    write(directory / "2", {"d": [8]})
+    assert [int(d) for (d,) in either.rows(f"SELECT d FROM parquet_scan('{directory}') ORDER BY d")] == [8, 9, 10]
 
 
 def test_every_type_comes_through(either, directory):
@@ -271,6 +291,9 @@ def test_what_cannot_be_read_is_named(either, directory):
     assert "a link to a directory above it" in either.error(f"SELECT * FROM parquet_scan('{directory}')")
     (directory / "delta/_delta_log").mkdir(parents=True)
     assert "Delta and Hudi" in either.error(f"SELECT * FROM parquet_scan('{directory}/delta')")
+    write(directory / "iceberg/data/replaced.parquet", {"n": [1]})
+    write(directory / "iceberg/metadata/v2.metadata.json", {"n": [1]})
+    assert "Iceberg" in either.error(f"SELECT * FROM parquet_scan('{directory}/iceberg')")
     assert "gs:// is not supported" in either.error("SELECT * FROM parquet_scan('gs://bucket/key')")
 
 

@@ -105,9 +105,11 @@ def test_pages_empty_pages_throttling_and_an_expression_that_is_refused(socket, 
     assert pages == [0, 0, 0, 1, 2, 3, 4]
 
 
-def test_a_table_without_partitions(socket, create, folder):
+def test_a_table_without_partitions_has_the_columns_that_its_files_lack(socket, create, folder):
     folder.put("f", {"n": [5]})
-    assert socket.rows(f"SELECT * FROM {create()}") == [(5, None)]
+    table = create()
+    assert socket.rows(f"SELECT * FROM {table}") == [(5, None)]
+    assert socket.rows("SELECT n, tags FROM parquet_scan('s3://KEY')", keys=[table]) == [(5, None)]
 
 
 def test_what_cannot_be_read_by_listing_is_refused(socket, create, directory):

@@ -99,6 +99,15 @@ def test_one_missing_key_of_three(socket, shell, folder):
     assert f"1 of 3 keys failed:\n{keys[1]}: it does not exist" in errors
 
 
+def test_a_table_or_a_pattern_that_fails_stops_no_other_key(socket, shell, folder):
+    key = folder.put("a", {"n": [1]})
+    reply = socket.ask(COUNT, keys=["glue.absent.table", key])
+    assert (reply.objects, reply.errors) == ([{"key": key, "count": 1}], ["glue.absent.table: it does not exist"])
+    status, output, errors = shell.attempt("sql", "--format", "json-unicode", "-s", COUNT, "--key=*.no", f"--key={key}")
+    assert (status, rows_of(output)) == (1, [(key, 1)])
+    assert "*.no: no files were found" in errors
+
+
 def test_a_slow_key_holds_up_no_other(socket, folder, proxy):
     keys, released = [folder.put(name, {"n": [1]}) for name in ("slow", "quick")], threading.Event()
     proxy.rule = lambda request: released.wait(WAIT_SECONDS) and None if request.path.endswith("slow") else None

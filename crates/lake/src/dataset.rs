@@ -1,7 +1,7 @@
 //! The files of one `parquet_scan`, opened, and the columns that they have between them.
 
 use crate::find::{below, find};
-use crate::glue::glue_files;
+use crate::glue::{Declared, glue_files};
 use crate::hive::{self, PartitionColumn};
 use crate::open::{Found, OpenFile, Place};
 use crate::types::{add_fields, folded, yql_type};
@@ -24,17 +24,22 @@ pub struct Key {
     pub text: Arc<str>,
     /// If it came from a listing or a catalog.
     file: Option<Found>,
-    /// The partition columns of its catalog.
-    declared: Option<Arc<[PartitionColumn]>>,
+    declared: Option<Arc<Declared>>,
+    /// Why a table or a pattern gave no keys. Its run ends with this.
+    pub failure: Option<Arc<Error>>,
 }
 
 impl Key {
     pub fn new(text: impl Into<Arc<str>>) -> Self {
-        Self { text: text.into(), file: None, declared: None }
+        Self { text: text.into(), file: None, declared: None, failure: None }
     }
 
-    pub(crate) fn of_file(file: Found, declared: Option<Arc<[PartitionColumn]>>) -> Self {
-        Self { text: file.name.clone(), file: Some(file), declared }
+    pub(crate) fn of_file(file: Found, declared: Option<Arc<Declared>>) -> Self {
+        Self { text: file.name.clone(), file: Some(file), declared, failure: None }
+    }
+
+    pub fn failed(text: &str, failure: Error) -> Self {
+        Self { failure: Some(failure.into()), ..Self::new(text) }
     }
 
     /// Forgets the version that a listing gave.
@@ -75,31 +80,31 @@ impl Part {
 impl Dataset {
     /// Files that the scan's hint rules out are never opened, and add no columns.
     pub async fn open(visit: &Arc<Visit>, scan: &FileScan, key: Option<&Key>) -> Result<Self> {
-        let (mut files, mut declared, mut fields) = (Vec::new(), None, Vec::new());
+        let (mut files, mut declared) = (Vec::new(), None);
         match &scan.files {
             Files::Glue { database, table } => {
                 let table = glue_files(visit, database, table, &scan.hint).await?;
-                (files, declared, fields) = (table.files, Some(table.partition_columns), table.declared);
+                (files, declared) = (table.files, Some(table.declared));
             }
             Files::Paths(paths) => {
                 for path in paths {
                     match key.filter(|_| path.contains(KEY)) {
                         Some(Key { file: Some(file), declared: own, .. }) if path == KEY => {
                             files.push(file.clone());
-                            declared = own.as_deref().map(Vec::from);
+                            declared = own.clone();
                         }
                         key => files.extend(named_files(visit, path, key, paths.len() == 1).await?),
                     }
                 }
             }
         }
-        let opened = Self::of_files(visit, scan, files.clone(), declared, fields).await;
+        let opened = Self::of_files(visit, scan, files.clone(), declared.as_deref()).await;
         // An object that is not there may be a directory that was named without its slash.
         let is_guess = |file: &Found| matches!(file.place, Place::Object { listed: None, .. });
         match (opened, &files[..]) {
             (Err(error), [file]) if error.kind == ErrorKind::Scheme && is_guess(file) => {
                 let files = below(visit, &file.name).await.ok().filter(|files| !files.is_empty()).ok_or(error)?;
-                Self::of_files(visit, scan, files, None, Vec::new()).await
+                Self::of_files(visit, scan, files, None).await
             }
             (opened, _) => opened,
         }
@@ -109,8 +114,7 @@ impl Dataset {
         visit: &Arc<Visit>,
         scan: &FileScan,
         mut files: Vec<Found>,
-        declared: Option<Vec<PartitionColumn>>,
-        declared_fields: Vec<FieldRef>,
+        declared: Option<&Declared>,
     ) -> Result<Self> {
         for file in &mut files {
             if !scan.reads_partitions {
@@ -119,7 +123,11 @@ impl Dataset {
                 file.partition = hive::partition_of(&file.name);
             }
         }
-        let partition_columns = declared.filter(|_| scan.reads_partitions).unwrap_or_else(|| hive::infer(&files));
+        let partition_columns = match declared {
+            Some(declared) if scan.reads_partitions => declared.partition_columns.clone(),
+            _ => hive::infer(&files),
+        };
+        let declared_fields = declared.map_or(&[][..], |declared| &declared.fields);
         let (files_found, first) = (files.len(), files.first().cloned());
         files.retain(|file| hive::may_pass(&scan.hint, &file.partition, &partition_columns));
         let (is_ruled_out, files) = (files.is_empty(), if files.is_empty() { Vec::from_iter(first) } else { files });

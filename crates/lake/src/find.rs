@@ -73,7 +73,9 @@ impl<'a> Choice<'a> {
             && match &self.pattern {
                 Some(pattern) => pattern.whole.is_match(path),
                 None if self.takes_any_format => true,
-                None => !path.rsplit_once('.').is_some_and(|(_, ending)| OTHER_EXTENSIONS.contains(&ending)),
+                None => !path
+                    .rsplit_once('.')
+                    .is_some_and(|(_, ending)| OTHER_EXTENSIONS.contains(&&*ending.to_lowercase())),
             }
     }
 
@@ -88,9 +90,13 @@ impl<'a> Choice<'a> {
         self.goes_to(level) && self.admits(name) && own.is_none_or(|own| own.is_match(name))
     }
 
-    fn check_name(&self, name: &str) -> Result<()> {
-        if self.pattern.is_none() && TABLE_LOGS.contains(&name) {
-            bail!(Unsupported, "it has a {name}, and Delta and Hudi tables are not supported");
+    /// `path` is from the directory.
+    fn check_path(&self, path: &str) -> Result<()> {
+        let is_iceberg = |name: &&str| *name == "metadata" && path.ends_with(".metadata.json");
+        if self.pattern.is_none()
+            && let Some(name) = path.split('/').find(|name| TABLE_LOGS.contains(name) || is_iceberg(name))
+        {
+            bail!(Unsupported, "it has a table's `{name}`, and Iceberg, Delta and Hudi tables are not supported");
         }
         Ok(())
     }
@@ -193,7 +199,7 @@ async fn list(visit: &Visit, choice: &Choice<'_>) -> Result<Vec<Found>> {
     let mut files = Vec::new();
     for object in listing.objects {
         let path = &object.key[directory.key.len()..];
-        path.split('/').try_for_each(|name| choice.check_name(name))?;
+        choice.check_path(path)?;
         // Some writers mark a folder with an empty object of its name.
         let is_marker = choice.pattern.is_none() && object.version.bytes == 0 && !path.ends_with(".parquet");
         if if is_literal { path == rest } else { choice.takes(path) && !is_marker } {
@@ -232,8 +238,8 @@ fn descend(
     let entries: Vec<_> = directory.read_dir().and_then(Iterator::collect).map_err(local_error)?;
     for entry in entries {
         let name = entry.file_name().to_string_lossy().into_owned();
-        choice.check_name(&name)?;
         let (path, kind) = (format!("{above}{name}"), entry.file_type()?);
+        choice.check_path(&path)?;
         let is_directory = kind.is_dir() || kind.is_symlink() && entry.path().is_dir();
         if if is_directory { choice.enters(trail.len() - 1, &name) } else { choice.takes(&path) } {
             let shown = format!("{}{path}", choice.directory);
@@ -252,4 +258,35 @@ fn descend(
         }
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use itertools::Itertools;
+
+    fn joined(parts: &[&str]) -> Vec<String> {
+        let of_depth = |depth| std::iter::repeat_n(parts, depth).multi_cartesian_product();
+        (1..=3).flat_map(of_depth).map(|parts| parts.into_iter().join("/")).collect()
+    }
+
+    #[test]
+    fn a_walk_enters_every_directory_above_a_file_that_its_pattern_takes() {
+        let (paths, mut taken) = (joined(&["a", "b", "ab", "_a"]), 0);
+        for pattern in joined(&["a", "*", "**", "?b", "[!b]", "{a,b/a}", "_*"]) {
+            let Some(choice) = Choice::of_pattern(&pattern, 0).unwrap() else { continue };
+            for path in paths.iter().filter(|path| choice.takes(path)) {
+                let mut directories = path.split('/').dropping_back(1).enumerate();
+                assert!(directories.all(|(level, name)| choice.enters(level, name)), "{pattern} misses {path}");
+                taken += 1;
+            }
+        }
+        assert!(taken > 1000);
+    }
+
+    #[test]
+    fn the_literal_start_of_a_pattern_means_itself() {
+        let choice = Choice::of_pattern("d/[a]*", "d/[a]".len()).unwrap().unwrap();
+        assert_eq!((choice.directory, choice.takes("[a]1"), choice.takes("a1")), ("d/", true, false));
+    }
 }

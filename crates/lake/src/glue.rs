@@ -19,9 +19,14 @@ const MAX_TYPE_DEPTH: usize = 32;
 
 pub(crate) struct GlueFiles {
     pub files: Vec<Found>,
+    pub declared: Arc<Declared>,
+}
+
+/// A table's columns, as its catalog has them.
+pub(crate) struct Declared {
     pub partition_columns: Vec<PartitionColumn>,
-    /// The other columns, as the catalog has them.
-    pub declared: Vec<FieldRef>,
+    /// The others. A file that is older than one of them lacks it.
+    pub fields: Vec<FieldRef>,
 }
 
 /// The database and the table of `glue.db.table`.
@@ -32,9 +37,8 @@ pub fn glue_name(text: &str) -> Option<(&str, &str)> {
 
 /// A key for each file of the partitions that can pass the hint.
 pub async fn glue_keys(visit: &Visit, database: &str, table: &str, hint: &Hint) -> Result<Vec<Key>> {
-    let GlueFiles { files, partition_columns, .. } = glue_files(visit, database, table, hint).await?;
-    let columns: Arc<[_]> = partition_columns.into();
-    Ok(files.into_iter().map(|file| Key::of_file(file, Some(columns.clone()))).collect())
+    let GlueFiles { files, declared } = glue_files(visit, database, table, hint).await?;
+    Ok(files.into_iter().map(|file| Key::of_file(file, Some(declared.clone()))).collect())
 }
 
 pub(crate) async fn glue_files(visit: &Visit, database: &str, name: &str, hint: &Hint) -> Result<GlueFiles> {
@@ -67,9 +71,9 @@ pub(crate) async fn glue_files(visit: &Visit, database: &str, name: &str, hint: 
             Ok::<_, Error>(files.into_iter().map(|file| Found { partition: partition.clone(), ..file }).collect_vec())
         });
         let files = listings.buffered(LISTINGS_AT_ONCE).try_concat().await?;
-        let declared =
+        let fields =
             table.columns.iter().map(|own| Field::new(&own.name, hive_type(&own.ty, 0), true).into()).collect();
-        Ok(GlueFiles { files, partition_columns, declared })
+        Ok(GlueFiles { files, declared: Declared { partition_columns, fields }.into() })
     };
     found.await.map_err(|error: Error| error.context(format_args!("glue.{database}.{name}")))
 }

@@ -116,3 +116,36 @@ fn is_word(text: &str) -> bool {
     let is_uuid = text.len() >= 32 && text.bytes().all(|byte| byte.is_ascii_hexdigit() || byte == b'-');
     text.starts_with(char::is_alphabetic) && !is_uuid && !OTHERS.contains(&&*folded(text).replace("inity", ""))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use arrow::array::make_comparator;
+    use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+    use weir_types::lake::Orders;
+
+    #[test]
+    fn a_value_is_decoded_exactly_once() {
+        for parts in std::iter::repeat_n(["", "%", "2F", "/", "=", "+", " ", "é"], 3).multi_cartesian_product() {
+            let value = parts.concat();
+            let path = format!("top/k={}/x=1", utf8_percent_encode(&value, NON_ALPHANUMERIC));
+            assert_eq!(partition_of(&path), [("k".into(), Some(value))]);
+        }
+    }
+
+    #[test]
+    fn a_path_rules_out_no_file_that_would_pass_in_some_type() {
+        let texts = ["3", "03", "-3", "10", "1e1", "true", "t", "NaN", "a", "", "2024-01-02", "2024-01-02 00:00:00"];
+        let moment = DataType::Timestamp(TimeUnit::Microsecond, None);
+        let types =
+            [DataType::Utf8View, DataType::Int64, DataType::Float64, DataType::Boolean, DataType::Date32, moment];
+        let all = [Orders::LESS, Orders::EQUAL, Orders::AT_MOST, Orders::GREATER, Orders::OTHER, Orders::AT_LEAST];
+        for (value, literal, ty, orders) in itertools::iproduct!(texts, texts, &types, all) {
+            let (Ok(left), Ok(right)) = (typed(Some(value), ty), typed(Some(literal), ty)) else { continue };
+            let passes = orders.allow(make_comparator(&left, &right, Default::default()).unwrap()(0, 0));
+            let hint = Hint::Compare("K".into(), orders, Literal::Text(literal.into()));
+            let is_kept = may_pass(&hint, &[("k".into(), Some(value.into()))], &[]);
+            assert!(is_kept || !passes, "{value} {:?} {literal} as {ty}", orders.symbol());
+        }
+    }
+}

@@ -182,3 +182,27 @@ pub(crate) fn passing(
     }
     combined
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use arrow::array::StringViewArray;
+    use std::sync::Arc;
+
+    #[test]
+    fn bounds_that_are_cut_short_or_missing_rule_out_no_row_that_passes() {
+        let words = ["", "a", "ab", "abb", "b", "ba"];
+        let array = |word: Option<&str>| Arc::new(StringViewArray::from(vec![word])) as ArrayRef;
+        let all = [Orders::LESS, Orders::EQUAL, Orders::AT_MOST, Orders::GREATER, Orders::OTHER, Orders::AT_LEAST];
+        let (runs, mut ruled_out) = (words.into_iter().combinations_with_replacement(2), 0);
+        for (rows, kept, wanted, orders) in itertools::iproduct!(runs, [None, Some(1), Some(9)], words, all) {
+            let [least, greatest] =
+                [rows[0], rows[1]].map(|word| array(kept.map(|kept| &word[..word.len().min(kept)])));
+            let zones = Zones { least, greatest, nulls: vec![None].into(), rows: vec![2], is_constant: false };
+            let is_kept = zones.may_pass(&Filter::Compare(0, orders, array(Some(wanted))), Layout::Sql)[0];
+            assert!(is_kept || !rows.iter().any(|row| orders.allow(row.cmp(&wanted))), "{rows:?} {orders:?} {wanted}");
+            ruled_out += usize::from(!is_kept);
+        }
+        assert!(ruled_out > 100);
+    }
+}

@@ -1,6 +1,7 @@
 //! The types of a file's columns: as they are cached, as several files have them in common, and as queries see them.
 
-use arrow::datatypes::{DataType, Field, FieldRef, Fields, TimeUnit};
+use arrow::datatypes::{DECIMAL128_MAX_PRECISION, DataType, Field, FieldRef, Fields, TimeUnit};
+use itertools::Itertools;
 use parquet::basic::LogicalType;
 use parquet::schema::types::ColumnDescPtr;
 use std::sync::Arc;
@@ -63,6 +64,7 @@ pub(crate) fn cached_type(decoded: &DataType, leaves: &mut std::slice::Iter<Colu
     match decoded {
         Float16 => Float32,
         Date64 => Date32,
+        &Decimal256(digits, scale) if digits <= DECIMAL128_MAX_PRECISION => Decimal128(digits, scale),
         FixedSizeBinary(16) if is_uuid => FixedSizeBinary(16),
         FixedSizeBinary(_) => BinaryView,
         Time32(_) | Time64(_) => Time64(TimeUnit::Nanosecond),
@@ -131,6 +133,10 @@ pub(crate) fn common_type(left: &DataType, right: &DataType) -> Option<DataType>
         (Date32, moment @ Timestamp(..)) | (moment @ Timestamp(..), Date32) => moment.clone(),
         (Timestamp(_, one), Timestamp(_, other)) => Timestamp(TimeUnit::Microsecond, one.clone().or(other.clone())),
         (List(one), List(other)) => DataType::new_list(common_type(one.data_type(), other.data_type())?, true),
+        // Members whose names differ only in case would become one.
+        (Struct(members), _) | (_, Struct(members)) if !members.iter().map(|own| folded(own.name())).all_unique() => {
+            return None;
+        }
         (Struct(one), Struct(other)) => {
             let mut members = one.to_vec();
             add_fields(&mut members, other).ok()?;

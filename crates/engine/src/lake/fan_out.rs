@@ -239,6 +239,9 @@ impl<T: Send + 'static> Job<T> {
     }
 
     async fn attempt(&self, visit: &Arc<Visit>, run: &mut Run) -> Result<()> {
+        if let Some(failure) = run.key.as_ref().and_then(|key| key.failure.as_deref()) {
+            return Err(failure.clone());
+        }
         let (program, opened) = self.compile(visit, run).await?;
         let key = run.key.as_ref().map(|key| key.text.clone());
         let lane = program.lane(&key.clone().unwrap_or_default(), opened).await?;

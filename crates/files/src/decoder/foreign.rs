@@ -2,13 +2,17 @@
 
 use super::{ParquetDecoder, footer, pages};
 use arrow::array::RecordBatch;
-use arrow::datatypes::{DataType, Field, FieldRef, Schema, TimeUnit};
+use arrow::datatypes::{DataType, Field, FieldRef, IntervalUnit, Schema, TimeUnit};
 use bytes::{Buf, Bytes};
 use itertools::Itertools;
 use parquet::DecodeResult;
-use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader, RowSelection};
+use parquet::arrow::arrow_reader::{
+    ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader, RowGroups, RowSelection,
+};
 use parquet::arrow::{ProjectionMask, parquet_to_arrow_field_levels};
-use parquet::basic::Type as Physical;
+use parquet::basic::{ConvertedType, Type as Physical};
+use parquet::column::reader::ColumnReaderImpl;
+use parquet::data_type::FixedLenByteArrayType;
 use parquet::errors::ParquetError;
 use parquet::file::metadata::{PageIndexPolicy, ParquetMetaData, ParquetMetaDataPushDecoder};
 use parquet::file::page_index::offset_index::OffsetIndexMetaData;
@@ -109,6 +113,7 @@ impl ParquetDecoder {
             let levels = parquet_to_arrow_field_levels(schema, projection, Some(self.schema().fields()))?;
             let (selection, offsets) = self.selection(row_group, rows);
             let pages = pages::RowGroup { source: source.into(), file, group: file.row_group(row_group), offsets };
+            self.refuse_months(&pages, columns, rows)?;
             ParquetRecordBatchReader::try_new_with_row_groups(&levels, &pages, batch_rows, selection)
         })?;
         let mut rows_left: usize = rows.iter().map(ExactSizeIterator::len).sum();
@@ -123,6 +128,42 @@ impl ParquetDecoder {
             });
             next.transpose()
         }))
+    }
+
+    /// The library gives an interval's days and milliseconds, and would drop its months.
+    fn refuse_months(
+        &self,
+        pages: &dyn RowGroups,
+        columns: &[usize],
+        rows: &[Range<usize>],
+    ) -> Result<(), ParquetError> {
+        const ROWS_AT_ONCE: usize = 8192;
+        let (schema, mut leaves) = (self.metadata.parquet_schema(), Vec::new());
+        if schema.columns().iter().any(|leaf| leaf.converted_type() == ConvertedType::INTERVAL) {
+            self.schema().fields().filter_leaves(|leaf, field| {
+                leaves.extend((*field.data_type() == DataType::Interval(IntervalUnit::DayTime)).then_some(leaf));
+                false
+            });
+        }
+        for leaf in leaves.into_iter().filter(|&leaf| columns.contains(&schema.get_column_root_idx(leaf))) {
+            for chunk in pages.column_chunks(leaf)? {
+                let (mut reader, mut at) =
+                    (ColumnReaderImpl::<FixedLenByteArrayType>::new(schema.column(leaf), chunk?), 0);
+                for range in rows {
+                    reader.skip_records(range.start - std::mem::replace(&mut at, range.end))?;
+                    for start in range.clone().step_by(ROWS_AT_ONCE) {
+                        let (count, mut values) = (ROWS_AT_ONCE.min(range.end - start), Vec::new());
+                        reader.read_records(count, Some(&mut Vec::new()), Some(&mut Vec::new()), &mut values)?;
+                        if values.iter().any(|value| !value.data().starts_with(&[0; 4])) {
+                            let name = schema.get_column_root(leaf).name();
+                            let refusal = format!("column `{name}` has an interval of months, which is not supported");
+                            return Err(ParquetError::General(refusal));
+                        }
+                    }
+                }
+            }
+        }
+        Ok(())
     }
 
     /// Both are `None` if every row is wanted.
