@@ -225,6 +225,17 @@ def test_read_rows(tables, stock):
     pytest.raises(ydb.SchemeError, tables.read_rows, "/local/nowhere", [{"id": 1}], key)
 
 
+def test_bulk_upsert_of_many_rows_keeps_their_order(tables, pool, stock):
+    given = ydb.BulkUpsertColumns().add_column("item", ydb.OptionalType(T.Utf8))
+    given.add_column("id", ydb.OptionalType(T.Int64))
+    values = [{"id": n % 5000, "item": f"a long name, number {n}" if n % 7 else None} for n in range(9000)]
+    pytest.raises(ydb.BadRequest, tables.bulk_upsert, f"/local/{stock}", [*values, {"id": None, "item": ""}], given)
+    assert rows(pool.execute_with_retries(f"select count(*) from {stock}")) == [(3,)]
+    tables.bulk_upsert(f"/local/{stock}", values, given)
+    latest = {row["id"]: row["item"] for row in values}
+    assert dict(rows(pool.execute_with_retries(f"select id, item from {stock}"))) == latest
+
+
 def test_bulk_upsert_keeps_omitted_columns(tables, pool, stock):
     def upsert(values, **types):
         given = ydb.BulkUpsertColumns()

@@ -3,19 +3,24 @@
 //! A value is given as one type and may be wanted as another. The two may differ in their `?` and in the order of
 //! a struct's members, and an empty container stands for any.
 
+use crate::messages::EncodedRows;
 use crate::primitive::{Slot, reader};
 use crate::proto::value::Value as Held;
 use crate::proto::{TypedValue, Value};
 use crate::type_of;
 use arrow::array::{ArrayRef, ListArray, StructArray, new_null_array};
 use arrow::buffer::{NullBuffer, OffsetBuffer};
+use arrow::compute::concat;
 use arrow::datatypes::DataType;
+use prost::Message;
 use std::sync::Arc;
 use weir_types::text::array_of;
 use weir_types::{Column, Result, YqlType, bail, error};
 
 /// `None` is a row that has no value, since something around it is NULL.
 type Values<'a> = [Option<&'a Value>];
+
+const PIECE_ROWS: usize = 4096;
 
 static EMPTY: Value = Value { items: Vec::new(), pairs: Vec::new(), variant_index: 0, high_128: 0, value: None };
 
@@ -54,6 +59,25 @@ pub fn decode_columns<'a>(
         Ok((position, array.map_err(|error| error.context(format_args!("column `{}`", column.name)))?))
     };
     members.iter().enumerate().map(column).collect()
+}
+
+/// As [`decode_columns`], holding few rows as values at a time.
+pub fn decode_rows<'a>(
+    rows: EncodedRows,
+    find: impl Fn(&str) -> Result<(usize, &'a Column)>,
+) -> Result<Vec<(usize, ArrayRef)>> {
+    let mut piece = TypedValue { r#type: rows.r#type, value: None };
+    let mut columns: Vec<_> = decode_columns(&piece, &find)?.into_iter().map(|(at, empty)| (at, vec![empty])).collect();
+    for encoded in rows.value.unwrap_or_default().items.chunks(PIECE_ROWS) {
+        let items = encoded.iter().map(|row| Value::decode(&row[..]).map_err(|cause| error!(BadRequest, "{cause}")));
+        piece.value = Some(Value { items: items.collect::<Result<_>>()?, ..Value::default() });
+        for ((_, parts), (_, array)) in columns.iter_mut().zip(decode_columns(&piece, &find)?) {
+            parts.push(array);
+        }
+    }
+    let whole =
+        |(at, parts): (usize, Vec<ArrayRef>)| Ok((at, concat(&Vec::from_iter(parts.iter().map(AsRef::as_ref)))?));
+    columns.into_iter().map(whole).collect()
 }
 
 fn decode(given: &YqlType, wanted: &YqlType, values: &Values<'_>) -> Result<ArrayRef> {

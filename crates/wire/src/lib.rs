@@ -15,7 +15,7 @@ mod types;
 
 pub use arrow_in::{adopt_column, read_arrow};
 pub use arrow_out::ArrowCompression;
-pub use decode::{decode_columns, decode_tuple, decode_value};
+pub use decode::{decode_columns, decode_rows, decode_tuple, decode_value};
 pub use encode::{ResultFormat, ResultSetEncoder, typed_tuple, typed_value};
 pub use status::{Failure, Outcome, StatusCode, check, operation, pack, unpack};
 pub use types::{columns_to_wire, parameter_type, type_from_wire, type_of, type_to_wire};

@@ -2,7 +2,7 @@
 
 use crate::proto::operations::{Operation, OperationParams};
 use crate::proto::table_stats::QueryStats;
-use crate::proto::{TypedValue, formats, query, table};
+use crate::proto::{Type, TypedValue, formats, query, table};
 use bytes::Bytes;
 use prost::Message;
 
@@ -72,13 +72,28 @@ pub struct ScanResult {
     pub query_stats: Option<Box<QueryStats>>,
 }
 
-/// `BulkUpsertRequest`
+/// A `TypedValue` that is a list. Its items would take some 30 times their size if all were decoded at once.
 #[derive(Clone, PartialEq, Message)]
-pub struct BulkUpsert {
+pub struct EncodedRows {
+    #[prost(message, optional, tag = "1")]
+    pub r#type: Option<Type>,
+    #[prost(message, optional, tag = "2")]
+    pub value: Option<EncodedItems>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct EncodedItems {
+    #[prost(bytes = "bytes", repeated, tag = "12")]
+    pub items: Vec<Bytes>,
+}
+
+/// `BulkUpsertRequest`. The server reads it with [`EncodedRows`].
+#[derive(Clone, PartialEq, Message)]
+pub struct BulkUpsert<Rows: Message + Default + std::fmt::Debug = TypedValue> {
     #[prost(string, tag = "1")]
     pub table: String,
     #[prost(message, optional, tag = "2")]
-    pub rows: Option<TypedValue>,
+    pub rows: Option<Rows>,
     #[prost(message, optional, tag = "3")]
     pub operation_params: Option<OperationParams>,
     #[prost(message, optional, tag = "7")]

@@ -11,13 +11,15 @@ use std::ops::Bound;
 use weir_engine::{KeyBounds, ResultSink, Rows, Session};
 use weir_formats::{Escapes, Input, ReadOptions, Source};
 use weir_types::{Column, Result, bail, error};
-use weir_wire::messages::{BulkUpsert, FoundRows, ScanPart};
+use weir_wire::messages::{BulkUpsert, EncodedRows, FoundRows, ScanPart};
 use weir_wire::proto::TypedValue;
 use weir_wire::proto::feature_flag::Status as Flag;
 use weir_wire::proto::formats::CsvSettings;
 use weir_wire::proto::table::key_range::{FromBound, ToBound};
 use weir_wire::proto::table::{KeyRange, ReadRowsRequest, ReadTableRequest};
-use weir_wire::{Outcome, ResultFormat, ResultSetEncoder, adopt_column, decode_columns, decode_tuple, read_arrow};
+use weir_wire::{
+    Outcome, ResultFormat, ResultSetEncoder, adopt_column, decode_columns, decode_rows, decode_tuple, read_arrow,
+};
 
 /// So few keys are read sooner than another thread wakes.
 const FEW_KEYS: usize = 16;
@@ -106,7 +108,7 @@ impl<Sink: ResultSink> ResultSink for Retyped<Sink> {
 }
 
 /// Each request is one commit.
-pub async fn bulk_upsert(call: Call, request: BulkUpsert) -> Answer {
+pub async fn bulk_upsert(call: Call, request: BulkUpsert<EncodedRows>) -> Answer {
     let BulkUpsert { table, rows, operation_params, arrow_batch_settings, csv_settings, data } = request;
     let call = call.within(&operation_params);
     let loaded = call.run(move |session| match (arrow_batch_settings, csv_settings, rows) {
@@ -127,7 +129,7 @@ pub async fn bulk_upsert(call: Call, request: BulkUpsert) -> Answer {
             )
         }
         (_, _, Some(rows)) => {
-            session.upsert_columns(&table, |columns| decode_columns(&rows, |name| find(columns, name, "column")))
+            session.upsert_columns(&table, |columns| decode_rows(rows, |name| find(columns, name, "column")))
         }
         _ => bail!(BadRequest, "the request has no rows"),
     });
