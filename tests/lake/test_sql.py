@@ -34,6 +34,7 @@ SELECT tripid FROM trips WHERE started BETWEEN '2021-06-30' AND TIMESTAMP '2021-
 SELECT strptime('06.05.2024 07:08', '%d.%m.%Y %H:%M') AS a, TIMESTAMP '1500-01-01' AS b, DATE '2024-02-28' + 2 AS c
 SELECT lcase("Zone Name") AS a, length("Zone Name") AS b, strlen("Zone Name") AS c, "Zone Name" || tripid AS d FROM trips ORDER BY tripid
 SELECT regexp_matches("Zone Name", 'o.t') AS a, regexp_extract("Zone Name", '(\\w)(o)', 1) AS b, contains("Zone Name", 'th') AS c FROM trips ORDER BY tripid
+SELECT list_sort([2, NULL, 1]) AS a, list_sort([2, NULL, 3], 'DESC') AS b, trunc(9007199254740993) AS c, trunc(fare) AS d FROM trips ORDER BY tripid
 SELECT string_split('a,b', ',') AS a, substr('hello', 2, 3) AS b, concat('a', NULL, 1) AS c, split_part('a-b', '-', 2) AS d
 SELECT tripid FROM trips WHERE "Zone Name" LIKE 'No%' OR "Zone Name" ILIKE '%SOUTH' OR list_contains(stops, 9) ORDER BY 1
 SELECT if(fare > 5, 'x', 'y') AS a, ifnull(riders, 0) AS b, greatest(riders, 2) AS c, round(fare / 3, 2) AS d, pow(2, -1) AS e FROM trips ORDER BY tripid

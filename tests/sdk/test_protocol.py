@@ -352,3 +352,18 @@ def test_the_key_value_workload(server):
     assert run("mixed", "--threads", 3, "--max-first-key", 50)["Errors"] == "0"
     server.run("workload", "kv", "clean")
     assert b"kv_test" not in server.run("scheme", "ls")
+
+
+def test_large_requests_share_a_part_of_the_memory(serve):
+    server = serve("--anonymous", "--memory-limit", "100MB", "--max-message-size", "10MiB")
+    large = {"$s": b"x" * 6_000_000}
+    with connect(server) as driver:
+        first, second = (ydb.QuerySession(driver).create() for _ in range(2))
+        running = first.execute(f"select Length($s); {ENDLESS}", large)
+        next(running)
+        with pytest.raises(ydb.Overloaded, match="large request"):
+            list(second.execute("select Length($s)", large))
+        assert rows(second.execute("select 1")) == [(1,)]
+        running.cancel()
+        with ydb.QuerySessionPool(driver) as pool:
+            assert rows(pool.execute_with_retries("select Length($s)", large)) == [(6_000_000,)]

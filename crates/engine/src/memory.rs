@@ -55,6 +55,11 @@ impl Memory {
         Self { store_bytes: limit_bytes / 100 * STORE_PERCENT, work_bytes, work }
     }
 
+    /// For the messages of requests, which grow as they are decoded: a tenth of the limit.
+    pub fn intake_bytes(&self) -> usize {
+        self.work_bytes / WORK_PERCENT * 10
+    }
+
     /// A pool for one query, which takes at most this much of the shared one.
     pub fn for_query(&self, bytes: usize) -> Self {
         let work_bytes = bytes.min(self.work_bytes);

@@ -4,7 +4,8 @@ use crate::describe::type_name;
 use crate::kernel::Kernel;
 use arrow::datatypes::{DataType, Field, FieldRef, TimeUnit};
 use datafusion::common::{DFSchema, Result, ScalarValue};
-use datafusion::functions::{datetime::expr_fn as time, math::expr_fn::round, regex::expr_fn::regexp_replace};
+use datafusion::functions::math::expr_fn::{round, trunc};
+use datafusion::functions::{datetime::expr_fn as time, regex::expr_fn::regexp_replace};
 use datafusion::functions::{string::expr_fn as string, unicode::expr_fn::character_length};
 use datafusion::functions_nested::expr_fn::{array_has, array_length};
 use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawBinaryExpr, TypePlanner};
@@ -92,6 +93,8 @@ fn by_type(name: &str, value: Expr, ty: &DataType, other: Expr) -> Expr {
         // DuckDB rounds a literal such as 2.5 as the decimal that it is there, away from zero.
         ("#rounded", _) if ty.is_decimal() || ty.is_floating() && value.as_literal().is_some() => round(vec![value]),
         ("#rounded", _) if ty.is_floating() => Kernel::RoundToEven.call(vec![cast(value, DataType::Float64)]),
+        ("#trunc", _) if ty.is_integer() => value,
+        ("#trunc", _) => trunc(vec![value]),
         ("#text", _) => as_text(value, ty),
         ("#typeof", _) => lit(ScalarValue::Utf8View(Some(type_name(ty)))),
         ("#length", DataType::List(_)) => cast(array_length(value), DataType::Int64),

@@ -5,6 +5,7 @@
 
 mod call;
 mod discovery;
+mod intake;
 mod query;
 mod rpc;
 mod scheme;

@@ -3,6 +3,7 @@
 //! A handler leaves the status out of its reply: SUCCESS is added here, and a failure takes the reply's place.
 
 use crate::call::Call;
+use crate::intake::Intake;
 use crate::{DATABASE, Shared};
 use bytes::{Buf, BufMut, Bytes};
 use futures::future::BoxFuture;
@@ -139,16 +140,24 @@ impl Request {
         self.serve(|_, _| async { Ok(stream::iter([reply]).boxed()) })
     }
 
-    fn after_one_message(self, replies: Box<dyn FnOnce(Outcome<Call>, Bytes) -> Encoded + Send>) -> Reply {
+    fn after_one_message(mut self, replies: Box<dyn FnOnce(Outcome<Call>, Bytes) -> Encoded + Send>) -> Reply {
+        let intake = Intake::default();
+        self.http = self.http.map(|body| intake.watch(body, self.shared.gate.clone()));
         self.serve(|call, mut requests| async move {
             match requests.message().await {
                 Ok(Some(request)) => {
                     // A stream that is dropped before its end is reset.
                     requests.message().await?;
-                    Ok(replies(call, request))
+                    Ok(replies(call, request)
+                        .inspect(move |_| {
+                            let _until_the_last_reply = &intake;
+                        })
+                        .boxed())
                 }
                 Ok(None) => Err(Status::invalid_argument("the call has no request")),
-                Err(status) if is_too_large(&status) => Ok(replies(Err(refusal(&status)), Bytes::new())),
+                Err(status) if is_too_large(&status) || status.code() == Code::Aborted => {
+                    Ok(replies(Err(refusal(&status)), Bytes::new()))
+                }
                 Err(status) => Err(status),
             }
         })
@@ -261,7 +270,12 @@ fn is_too_large(status: &Status) -> bool {
 }
 
 fn refusal(status: &Status) -> Failure {
-    Failure::new(if is_too_large(status) { StatusCode::BadRequest } else { StatusCode::Cancelled }, status.message())
+    let code = match status.code() {
+        Code::Aborted => StatusCode::Overloaded,
+        _ if is_too_large(status) => StatusCode::BadRequest,
+        _ => StatusCode::Cancelled,
+    };
+    Failure::new(code, status.message())
 }
 
 /// Asks a client to retire its Table session.

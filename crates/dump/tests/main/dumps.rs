@@ -127,7 +127,7 @@ fn damage_to_any_file_is_named_and_changes_nothing() {
     restore(&store, &directory, RestoreOptions { dry_run: true, ..plain() }).unwrap();
     assert_eq!(store.begin().list(""), Some(Vec::new()));
 
-    fs::write(directory.path().join("manifest.json"), r#"{"weir_dump": 2, "tables": []}"#).unwrap();
+    fs::write(directory.path().join("manifest.json"), r#"{"weir_dump": 3, "tables": []}"#).unwrap();
     assert_eq!(restore(&store, &directory, plain()).unwrap_err().kind, ErrorKind::Unsupported);
 }
 

@@ -88,6 +88,8 @@ pub struct Gate {
     allowances: Arc<Allowances>,
     context: Arc<CallerContext>,
     room: Arc<Semaphore>,
+    /// In bytes.
+    intake: Arc<Semaphore>,
     verified: Cache<String, Arc<Ticket>>,
     attempts: Attempts,
     /// Checking a password takes a core for a while.
@@ -109,6 +111,7 @@ impl Gate {
     pub fn new(engine: Arc<Engine>, policy: Policy) -> Arc<Self> {
         let Policy { allows_anonymous, allowances, limits, context } = policy;
         Arc::new(Self {
+            intake: Semaphore::new(engine.memory.intake_bytes().max(limits.message_bytes)).into(),
             hashing: Semaphore::new(engine.cores.div_ceil(2)).into(),
             engine,
             limits,
@@ -172,6 +175,13 @@ impl Gate {
         let full =
             |_| error!(Overloaded, "the server is running its limit of {} requests; retry", self.limits.requests);
         Ok(Running { _permit: self.room.clone().try_acquire_owned().map_err(full)? })
+    }
+
+    /// Room for a large message. The largest that is allowed always fits alone.
+    pub fn take_in(&self, bytes: usize) -> Result<Running> {
+        let full = |_| error!(Overloaded, "the server has no memory for another large request now; retry");
+        let bytes = bytes.min(self.limits.message_bytes) as u32;
+        Ok(Running { _permit: self.intake.clone().try_acquire_many_owned(bytes).map_err(full)? })
     }
 
     pub fn admits_anyone(&self) -> bool {
