@@ -211,3 +211,53 @@ impl Drop for Lender {
         self.scratch.iter().for_each(|own| drop(std::fs::remove_dir_all(own)));
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use std::fs;
+
+    #[test]
+    fn a_server_reaches_only_what_the_command_concerns() {
+        let root = tempfile::tempdir().unwrap();
+        let root = root.path().canonicalize().unwrap();
+        fs::create_dir(root.join("set")).unwrap();
+        ["private", "set/mine"].iter().for_each(|name| fs::write(root.join(name), "kept").unwrap());
+        std::os::unix::fs::symlink(&root, root.join("set/link")).unwrap();
+        let context = CallerContext { directory: Some(root.clone().into()), ..CallerContext::default() };
+        let (path, scratch) = (|name: &str| root.join(name).into_os_string(), ".weir-partial-1");
+        let (at, inside) = (|name: &str, call| FileCall::At(path(name), call), format!("{scratch}/new"));
+
+        for loan in [Loan::Create, Loan::Replace, Loan::Read] {
+            let mut lender = Lender::new(&context, "set".as_ref(), loan).unwrap();
+            let mut answer = |call| lender.call(call).unwrap().0.ok();
+            for needed in [at(scratch, PathCall::MakeDirectory { is_private: true }), at(&inside, PathCall::Create(1))]
+            {
+                assert_eq!(answer(needed).is_some(), loan != Loan::Read);
+            }
+            assert_eq!(answer(at("set/mine", PathCall::Read(None))).is_some(), loan == Loan::Read);
+            assert!(!answer(at("", PathCall::List)).unwrap().paths.contains(&path("private")));
+            for (number, refused) in [
+                at("private", PathCall::Read(None)),
+                at("private", PathCall::Kind),
+                at("set/../private", PathCall::Read(None)),
+                at("set/mine", PathCall::Open(2)),
+                at("set/mine", PathCall::Remove),
+                at("new", PathCall::Create(3)),
+                FileCall::Between(path(&inside), path("private"), PairCall::Rename),
+                FileCall::Between(path(&inside), path("set/mine"), PairCall::Rename),
+                FileCall::Between(path(&inside), path("set/link/new"), PairCall::Rename),
+                FileCall::Between(path(&inside), path("set"), PairCall::Exchange),
+                FileCall::Between(path("set/mine"), path(&inside), PairCall::Rename),
+            ]
+            .into_iter()
+            .enumerate()
+            {
+                assert!(answer(refused).is_none(), "{loan:?}, call {number}");
+            }
+            drop(lender);
+            assert!(!root.join(scratch).exists());
+        }
+        assert_eq!(fs::read_to_string(root.join("set/mine")).unwrap(), "kept");
+    }
+}
