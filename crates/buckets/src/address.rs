@@ -7,6 +7,8 @@ use weir_types::{Result, bail, error};
 /// Hadoop's names for the same thing, which catalogs often hold.
 const SCHEMES: [&str; 3] = ["s3", "s3a", "s3n"];
 const MAX_KEY_BYTES: usize = 1024;
+/// The folder that databases keep their segments under. Only a database's own requests reach it, or see it in a listing.
+pub const SEGMENTS_NAME: &str = ".weir-segments";
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Address {
@@ -19,6 +21,11 @@ pub struct Address {
 pub fn is_url(text: &str) -> bool {
     let is_scheme = |name: &str| !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphanumeric());
     text.split_once("://").is_some_and(|(scheme, _)| is_scheme(scheme))
+}
+
+/// Some stores ignore case, or take `\` for `/`.
+pub fn is_segment_key(key: &str) -> bool {
+    key.split(['/', '\\']).any(|name| name.eq_ignore_ascii_case(SEGMENTS_NAME))
 }
 
 impl Address {

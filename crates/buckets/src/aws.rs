@@ -1,6 +1,6 @@
 //! One caller's connections and credentials, shared with every caller whose settings are the same.
 
-use crate::address::{Address, path_of};
+use crate::address::{Address, SEGMENTS_NAME, is_segment_key, path_of};
 use crate::credentials::Credentials;
 use crate::request::{Call, Client, amazon};
 use crate::runtime::{spawn, turn};
@@ -16,7 +16,7 @@ use quick_cache::sync::Cache;
 use std::ffi::OsString;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, LazyLock};
-use weir_types::{Result, error};
+use weir_types::{Result, bail, error};
 
 const KEPT_SETTINGS: usize = 64;
 const KEPT_BUCKETS: usize = 1024;
@@ -31,7 +31,10 @@ pub struct Aws {
 
 /// Its errors do not name the key; callers do.
 #[derive(Clone)]
-pub struct Bucket(Arc<Connection>);
+pub struct Bucket {
+    connection: Arc<Connection>,
+    reaches_segments: bool,
+}
 
 struct Connection {
     name: String,
@@ -56,16 +59,22 @@ impl Aws {
         })
     }
 
+    /// `None` for Amazon's own.
+    pub fn s3_endpoint(&self) -> Option<&str> {
+        self.client.settings.s3_endpoint.as_deref()
+    }
+
     pub fn bucket(&self, address: &Address) -> Bucket {
         self.buckets.get(&address.bucket).unwrap_or_else(|| {
             let region = Arc::new(Mutex::new(self.client.settings.region.clone()));
-            let bucket = Bucket(Arc::new(Connection {
+            let connection = Arc::new(Connection {
                 name: address.bucket.clone(),
                 client: self.client.clone(),
                 credentials: self.credentials.clone(),
                 watcher: RegionWatcher { http: self.client.http.clone(), region },
                 store: Mutex::default(),
-            }));
+            });
+            let bucket = Bucket { connection, reaches_segments: false };
             self.buckets.insert(address.bucket.clone(), bucket.clone());
             bucket
         })
@@ -74,7 +83,23 @@ impl Aws {
 
 impl Bucket {
     pub fn url(&self, key: &str) -> String {
-        format!("s3://{}/{key}", self.0.name)
+        format!("s3://{}/{key}", self.connection.name)
+    }
+
+    /// For a database's own requests, never for a path that a caller has named.
+    pub fn for_segments(self) -> Self {
+        Self { reaches_segments: true, ..self }
+    }
+
+    pub(crate) fn reaches(&self, key: &str) -> bool {
+        self.reaches_segments || !is_segment_key(key)
+    }
+
+    pub(crate) fn check_reach(&self, key: &str) -> Result<()> {
+        if !self.reaches(key) {
+            bail!(BadRequest, "{SEGMENTS_NAME} holds a database's own files; use another place");
+        }
+        Ok(())
     }
 
     /// One request about an object.
@@ -83,7 +108,8 @@ impl Bucket {
         key: &str,
         work: impl Fn(AmazonS3, Path) -> Work + Send + Sync + 'static,
     ) -> Result<T> {
-        let (own, path) = (self.0.clone(), path_of(key)?);
+        self.check_reach(key)?;
+        let (own, path) = (self.connection.clone(), path_of(key)?);
         spawn(async move {
             let (_turn, own, path, work) = (turn().await, &own, &path, &work);
             own.in_its_region(|region| async move {
@@ -96,7 +122,7 @@ impl Bucket {
 
     /// One request about the bucket itself.
     pub(crate) async fn query(&self, query: String) -> Result<Bytes> {
-        let own = self.0.clone();
+        let own = self.connection.clone();
         spawn(async move {
             let (signer, http) = (&own.credentials.get().await?, &HttpClient::new(own.watcher.clone()));
             let (own, query) = (&own, &query);

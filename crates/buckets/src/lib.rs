@@ -16,11 +16,11 @@ mod runtime;
 mod settings;
 mod upload;
 
-pub use address::{Address, is_url};
+pub use address::{Address, SEGMENTS_NAME, is_segment_key, is_url};
 pub use aws::{Aws, Bucket};
 pub use glue::{GlueColumn, GluePartition, GlueTable};
 pub use listing::{BucketName, Listed, Listing};
 pub use manifest::{MANIFEST_NAME, Manifest, is_data_name};
-pub use objects::{Download, Version};
+pub use objects::{Download, Version, unless_missing};
 pub use runtime::{Check, Task, spawn, wait};
 pub use upload::{Expect, Upload};

@@ -74,6 +74,7 @@ fn parameter(name: &str, value: &str) -> String {
 impl Bucket {
     /// What starts with `prefix`. Unless it `descends`, what lies past another `/` is given as directories.
     pub async fn list(&self, prefix: &str, descends: bool) -> Result<Listing> {
+        self.check_reach(prefix)?;
         let query = format!("list-type=2&encoding-type=url&{}", parameter("prefix", prefix));
         let query = if descends { query } else { query + "&delimiter=%2F" };
         let (mut listing, mut token) = (Listing::default(), String::new());
@@ -95,7 +96,8 @@ impl Bucket {
             if listing.objects.len() + listing.directories.len() > MAX_OBJECTS {
                 bail!(BadRequest, "it holds more than {MAX_OBJECTS} objects; name a narrower part of it");
             } else if !page.is_truncated {
-                listing.objects.retain(|object| object.key.starts_with(prefix));
+                listing.objects.retain(|object| object.key.starts_with(prefix) && self.reaches(&object.key));
+                listing.directories.retain(|directory| self.reaches(directory));
                 listing.objects.sort_by(|left, right| left.key.cmp(&right.key));
                 return Ok(listing);
             }

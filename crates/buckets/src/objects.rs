@@ -73,13 +73,32 @@ impl Bucket {
         version: &Version,
         ranges: &[Range<u64>],
     ) -> Result<(Vec<Bytes>, Vec<u64>)> {
-        let join = |left: Range<u64>, right: Range<u64>| match right.start <= left.end + MAX_GAP_BYTES {
+        self.read_joined(ranges, MAX_GAP_BYTES, |piece| self.read_range(key, version, piece)).await
+    }
+
+    /// Ranges of an object that has so many `bytes` and is never overwritten. Only those that touch are read as one.
+    pub async fn read_immutable(&self, key: &str, bytes: u64, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
+        let read = async |piece: Range<u64>| {
+            let (found, read) =
+                self.get(key, GetOptions { range: Some(piece.into()), ..GetOptions::default() }).await?;
+            if found.bytes == bytes { Ok(read) } else { Err(changed()) }
+        };
+        Ok(self.read_joined(ranges, 0, read).await?.0)
+    }
+
+    async fn read_joined<Read: Future<Output = Result<Bytes>>>(
+        &self,
+        ranges: &[Range<u64>],
+        gap_bytes: u64,
+        read: impl Fn(Range<u64>) -> Read,
+    ) -> Result<(Vec<Bytes>, Vec<u64>)> {
+        let join = |left: Range<u64>, right: Range<u64>| match right.start <= left.end + gap_bytes {
             true => Ok(left.start..left.end.max(right.end)),
             false => Err((left, right)),
         };
         let stretches = ranges.iter().cloned().sorted_by_key(|range| range.start).coalesce(join);
         let pieces = stretches.flat_map(pieces_of).collect_vec();
-        let read = try_join_all(pieces.iter().map(|piece| self.read_range(key, version, piece.clone()))).await?;
+        let read = try_join_all(pieces.iter().cloned().map(read)).await?;
         let cut = |range: &Range<u64>| {
             let first = pieces.partition_point(|piece| piece.end <= range.start);
             let covering = pieces.iter().zip(&read).skip(first).take_while(|(piece, _)| piece.start < range.end);
@@ -136,7 +155,7 @@ fn pieces_of(Range { start, end }: Range<u64>) -> impl Iterator<Item = Range<u64
     (start..end).step_by(PIECE_BYTES as usize).map(move |start| start..end.min(start + PIECE_BYTES))
 }
 
-pub(crate) fn unless_missing<T>(outcome: Result<T>) -> Result<Option<T>> {
+pub fn unless_missing<T>(outcome: Result<T>) -> Result<Option<T>> {
     outcome.map(Some).or_else(|error| if error.kind == ErrorKind::Scheme { Ok(None) } else { Err(error) })
 }
 

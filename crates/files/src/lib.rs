@@ -2,17 +2,20 @@
 //!
 //! It knows nothing of tables or keys. A segment here is numbered columns of Arrow arrays.
 
+mod ahead;
 mod cache;
 mod decoder;
 mod disk;
 mod segment;
 mod sim_disk;
 
+pub use ahead::ReadAhead;
 pub use cache::{Cache, CacheKey, Part};
 pub use decoder::{Fetched, ParquetDecoder, guarded};
-pub use disk::{Disk, DiskFile, OsDisk};
+pub use disk::{Disk, DiskFile, MemoryFile, OsDisk};
 pub use segment::{
-    Attachment, BLOCK_ROWS, BlockStatistics, Rank, SegmentIndex, SegmentLayout, SegmentReader, WantedColumn,
-    encode_column, fixed_bytes, put_varint, segment_id_of, segment_path, without_unused_buffers, write_segment,
+    Attachment, BLOCK_ROWS, BlockStatistics, Rank, SegmentDirectory, SegmentIndex, SegmentKeeper, SegmentLayout,
+    SegmentName, SegmentReader, SegmentSource, Verify, WantedColumn, encode_column, fixed_bytes, put_varint,
+    segment_id_of, segment_path, without_unused_buffers, write_segment,
 };
 pub use sim_disk::{Loss, SimDisk};

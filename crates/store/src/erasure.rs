@@ -31,7 +31,7 @@ impl Shared {
         loop {
             self.files.keep_undeleted(&mut left)?;
             if left.is_empty() {
-                return self.files.sync_deletions();
+                return self.files.sync_deletions(&check);
             } else if started.elapsed() >= patience {
                 bail!(
                     Precondition,

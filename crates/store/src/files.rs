@@ -2,6 +2,7 @@
 //!
 //! A file is deleted when the last reference to it goes, unless the log names it.
 //! So a rolled-back write cleans up after itself, and a running scan outlives a compaction.
+//! With a keeper, segments live the same life there, and none is in the directory.
 
 use crate::state::State;
 use itertools::Itertools;
@@ -11,7 +12,7 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock, Weak};
 use std::thread::{self, JoinHandle};
-use weir_files::{Disk, DiskFile, segment_id_of, segment_path};
+use weir_files::{Disk, DiskFile, SegmentKeeper, SegmentName, segment_id_of, segment_path};
 use weir_types::{Error, Result};
 
 const FILE_THREADS: usize = 2;
@@ -41,6 +42,8 @@ pub struct StoredFile {
     disk: Arc<dyn Disk>,
     kind: Kind,
     path: PathBuf,
+    /// If it is with a keeper, its path only stands for it.
+    kept: Option<(Arc<dyn SegmentKeeper>, SegmentName)>,
     is_logged: AtomicBool,
     synced: Arc<OnceLock<Result<()>>>,
     unwanted: Arc<Unwanted>,
@@ -64,7 +67,14 @@ impl Drop for StoredFile {
         if *self.is_logged.get_mut() {
             return;
         }
-        match remove(&*self.disk, &self.path) {
+        let removed = match &self.kept {
+            Some((keeper, name)) => {
+                keeper.release(*name);
+                Ok(())
+            }
+            None => remove(&*self.disk, &self.path),
+        };
+        match removed {
             Ok(()) => drop(self.unwanted.lock().remove(&self.path)),
             Err(error) => {
                 tracing::debug!("{error}");
@@ -93,6 +103,7 @@ type FileJob = Box<dyn FnOnce() + Send>;
 pub struct Files {
     disk: Arc<dyn Disk>,
     database: PathBuf,
+    pub keeper: Option<Arc<dyn SegmentKeeper>>,
     workers: RwLock<Option<Workers>>,
     unwanted: Arc<Unwanted>,
 }
@@ -103,7 +114,12 @@ struct Workers {
 }
 
 impl Files {
-    pub fn open(disk: Arc<dyn Disk>, database: &Path, background: bool) -> Result<Self> {
+    pub fn open(
+        disk: Arc<dyn Disk>,
+        database: &Path,
+        keeper: Option<Arc<dyn SegmentKeeper>>,
+        background: bool,
+    ) -> Result<Self> {
         for directory in Kind::ALL.map(|kind| kind.directory(database)) {
             disk.create_directory(&directory).map_err(failed("create", &directory))?;
         }
@@ -116,7 +132,7 @@ impl Files {
             threads.map(|threads| Workers { jobs, threads }).map_err(|error| Error::io("cannot start a thread", error))
         };
         let workers = RwLock::new(background.then(start).transpose()?);
-        Ok(Self { disk, database: database.into(), workers, unwanted: Arc::default() })
+        Ok(Self { disk, database: database.into(), keeper, workers, unwanted: Arc::default() })
     }
 
     pub fn list(&self) -> Result<BTreeSet<(Kind, u64)>> {
@@ -133,8 +149,11 @@ impl Files {
 
     /// Takes charge of the files that a recovered state names, and deletes the rest.
     pub fn adopt(&self, state: &State, mut on_disk: BTreeSet<(Kind, u64)>) {
-        let segments = state.tables.values().flat_map(|table| table.segments.iter());
-        let segments = segments.map(|live| (Kind::Segment, live.segment.id.0, &live.segment.file));
+        if self.keeper.is_some() {
+            state.segments().for_each(|segment| _ = segment.file.set(self.kept_file(segment.name(), true)));
+        }
+        let segments = state.segments().filter(|_| self.keeper.is_none());
+        let segments = segments.map(|segment| (Kind::Segment, segment.id.0, &segment.file));
         let messages = state.topics.files.0.values().map(|used| (Kind::Messages, used.file.id, &used.file.handle));
         for (kind, id, handle) in segments.chain(messages) {
             on_disk.remove(&(kind, id));
@@ -144,9 +163,17 @@ impl Files {
     }
 
     fn file(&self, kind: Kind, id: u64, is_logged: bool) -> Arc<StoredFile> {
+        self.stored(kind, id, None, is_logged)
+    }
+
+    pub fn kept_file(&self, name: SegmentName, is_logged: bool) -> Arc<StoredFile> {
+        self.stored(Kind::Segment, name.id, Some(name), is_logged)
+    }
+
+    fn stored(&self, kind: Kind, id: u64, name: Option<SegmentName>, is_logged: bool) -> Arc<StoredFile> {
         let (disk, path) = (self.disk.clone(), kind.path(&self.database, id));
-        let unwanted = self.unwanted.clone();
-        Arc::new(StoredFile { disk, kind, path, is_logged: is_logged.into(), synced: Arc::default(), unwanted })
+        let (kept, unwanted) = (self.keeper.clone().zip(name), self.unwanted.clone());
+        Arc::new(StoredFile { disk, kind, path, kept, is_logged: is_logged.into(), synced: Arc::default(), unwanted })
     }
 
     /// Lets a file go with its last reference.
@@ -165,7 +192,8 @@ impl Files {
     pub fn keep_undeleted(&self, paths: &mut Vec<PathBuf>) -> Result<()> {
         let mut unwanted = self.unwanted.lock();
         for path in paths.iter() {
-            if unwanted.get(path).is_some_and(|file| file.strong_count() == 0) {
+            // A file whose last reference has gone takes itself off the list, unless it could not be deleted.
+            if unwanted.get(path).is_some_and(|file| file.ptr_eq(&Weak::new())) {
                 remove(&*self.disk, path)?;
                 unwanted.remove(path);
             }
@@ -174,7 +202,8 @@ impl Files {
         Ok(())
     }
 
-    pub fn sync_deletions(&self) -> Result<()> {
+    pub fn sync_deletions(&self, check: &dyn Fn() -> Result<()>) -> Result<()> {
+        self.keeper.iter().try_for_each(|keeper| keeper.erase(check))?;
         let directory = Kind::Segment.directory(&self.database);
         self.disk.sync_directory(&directory).map_err(failed("sync", &directory))
     }
@@ -200,13 +229,19 @@ impl Files {
 
     /// Finishes the waiting jobs and ends the threads.
     pub fn drain(&self) {
-        let Some(Workers { jobs, threads }) = self.workers.write().take() else { return };
-        drop(jobs);
-        threads.into_iter().for_each(|thread| drop(thread.join()));
+        let workers = self.workers.write().take();
+        if let Some(Workers { jobs, threads }) = workers {
+            drop(jobs);
+            threads.into_iter().for_each(|thread| drop(thread.join()));
+        }
+        self.keeper.iter().for_each(|keeper| keeper.close());
     }
 
     /// Returns once newly written files would survive a power loss.
     pub fn wait_until_synced(&self, files: &[Arc<StoredFile>]) -> Result<()> {
+        let kept = files.iter().filter_map(|file| Some(file.kept.as_ref()?.1)).collect_vec();
+        self.keeper.iter().filter(|_| !kept.is_empty()).try_for_each(|keeper| keeper.wait_until_kept(&kept))?;
+        let files = files.iter().filter(|file| file.kept.is_none()).collect_vec();
         for kind in Kind::ALL.into_iter().filter(|&kind| files.iter().any(|file| file.kind == kind)) {
             let directory = kind.directory(&self.database);
             self.disk.sync_directory(&directory).map_err(failed("sync", &directory))?;

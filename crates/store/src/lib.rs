@@ -42,6 +42,7 @@ mod row;
 mod scan;
 mod search;
 mod segment;
+mod sharing;
 mod slices;
 mod sort;
 mod state;

@@ -20,6 +20,8 @@ use weir_types::{Result, bail, error};
 
 const MAGIC: &[u8; 8] = b"WEIRLOG\0";
 const VERSION: u32 = 1;
+/// The same format, for a database whose segments are with a keeper. A Weir that knows of none refuses it.
+const KEPT_VERSION: u32 = 0x1_0001;
 const FILE_HEADER_BYTES: usize = 16;
 const FRAME_HEADER_BYTES: usize = 24;
 const NAME: &str = "log";
@@ -45,6 +47,7 @@ pub struct Log {
     /// Where the commits start, or where a checkpoint last failed.
     checkpointed: u64,
     has_reserve: bool,
+    version: u32,
 }
 
 /// A sync that runs while commits go on being appended.
@@ -61,7 +64,16 @@ impl PendingSync {
 
 impl Log {
     fn unopened(disk: Arc<dyn Disk>, directory: &Path) -> Self {
-        Self { disk, directory: directory.into(), file: None, len: 0, synced: 0, checkpointed: 0, has_reserve: false }
+        Self {
+            disk,
+            directory: directory.into(),
+            file: None,
+            len: 0,
+            synced: 0,
+            checkpointed: 0,
+            has_reserve: false,
+            version: VERSION,
+        }
     }
 
     pub fn create(disk: Arc<dyn Disk>, directory: &Path) -> Result<Self> {
@@ -94,7 +106,7 @@ impl Log {
     fn replay(&mut self, bytes: &[u8]) -> Result<State> {
         let version = bytes.get(MAGIC.len()..).and_then(<[u8]>::first_chunk).map(|bytes| u32::from_le_bytes(*bytes));
         match version.filter(|&version| bytes.starts_with(&file_header(version))) {
-            Some(VERSION) => {}
+            Some(version @ (VERSION | KEPT_VERSION)) => self.version = version,
             Some(other) => {
                 bail!(Unsupported, "its format is version {other} and this Weir reads {VERSION}; upgrade Weir")
             }
@@ -131,6 +143,15 @@ impl Log {
 
     fn path(&self) -> PathBuf {
         self.directory.join(NAME)
+    }
+
+    pub fn has_local_segments(&self) -> bool {
+        self.version != KEPT_VERSION
+    }
+
+    /// Records, durably, that the segments are no longer in the directory.
+    pub fn leave_local_segments(&mut self, state: &State) -> Result<()> {
+        if std::mem::replace(&mut self.version, KEPT_VERSION) == KEPT_VERSION { Ok(()) } else { self.checkpoint(state) }
     }
 
     pub fn is_in_doubt(&self) -> bool {
@@ -199,7 +220,7 @@ impl Log {
         seal(&mut frame, FILE_HEADER_BYTES as u64, 0);
         let (next, path) = (self.directory.join(NEXT_NAME), self.path());
         let written = self.disk.create(&next).and_then(|file| {
-            file.write_at(0, &file_header(VERSION))?;
+            file.write_at(0, &file_header(self.version))?;
             file.write_at(FILE_HEADER_BYTES as u64, &frame)?;
             file.sync().map(|()| file)
         });

@@ -9,25 +9,74 @@ use itertools::Itertools;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use weir_files::{BLOCK_ROWS, Cache, Disk, SegmentIndex, SegmentReader};
+use weir_files::{
+    BLOCK_ROWS, Cache, Disk, ReadAhead, SegmentDirectory, SegmentIndex, SegmentName, SegmentReader, SegmentSource,
+};
 use weir_search::SubstringIndex;
 use weir_types::Result;
+
+/// A unit that was read ahead holds a few megabytes, which together may come to a quarter of the cache again.
+const CACHE_BYTES_PER_READ_AHEAD: usize = 16 << 20;
+const MAX_READS_AHEAD: usize = 64;
 
 /// All that a [`crate::ScanUnit`] or a [`crate::TopicUnit`] needs in order to run. It needs no open store, and is cheap to clone.
 #[derive(Clone)]
 pub struct Reader(Arc<Source>);
 
+#[derive(Clone)]
 struct Source {
     disk: Arc<dyn Disk>,
     database: PathBuf,
-    segments: PathBuf,
+    segments: Arc<dyn SegmentSource>,
     cache: Arc<Cache>,
+    ahead: ReadAhead,
 }
 
 impl Reader {
     /// Reads the segments of the database in `directory`. Two databases must not share a cache.
     pub fn new(disk: Arc<dyn Disk>, directory: &Path, cache: Arc<Cache>) -> Self {
-        Self(Arc::new(Source { disk, database: directory.into(), segments: Kind::Segment.directory(directory), cache }))
+        let segments = Arc::new(SegmentDirectory { disk: disk.clone(), path: Kind::Segment.directory(directory) });
+        let ahead = ReadAhead::new((cache.capacity_bytes() / CACHE_BYTES_PER_READ_AHEAD).clamp(2, MAX_READS_AHEAD));
+        Self(Arc::new(Source { disk, database: directory.into(), segments, cache, ahead }))
+    }
+
+    /// Reads segments from somewhere other than the directory. Topics are still read from there.
+    pub fn with_segments(self, segments: Arc<dyn SegmentSource>) -> Self {
+        Self(Arc::new(Source { segments, ..Source::clone(&self.0) }))
+    }
+
+    /// The stored bytes of segments, for a node that serves them to others.
+    pub fn segments(&self) -> &Arc<dyn SegmentSource> {
+        &self.0.segments
+    }
+
+    /// For each unit in order, a call that gives its batches. Units whose segments have no local copy are read on other
+    /// threads, a few before their turn, so that the waits for the network overlap.
+    pub fn read_ahead<Units, Batches>(
+        &self,
+        units: Units,
+        segment_of: fn(&Units::Item) -> Option<SegmentName>,
+        read: fn(Units::Item, &Self) -> Batches,
+    ) -> impl Iterator<Item = Box<dyn FnOnce() -> Vec<Batches::Item> + Send>> + Send + use<Units, Batches>
+    where
+        Units: Iterator<Item: Send + 'static> + Send,
+        Batches: Iterator<Item: Send + 'static> + 'static,
+    {
+        let (segments, reader) = (self.0.segments.clone(), self.clone());
+        let is_far = move |unit: &Units::Item| segment_of(unit).is_some_and(|name| segments.is_far(name));
+        self.0.ahead.over(units, is_far, move |unit| read(unit, &reader).collect())
+    }
+
+    /// Fetches at once the indexes that would each cost a wait for the network. A failure is met again by their user.
+    pub(crate) fn fetch_indexes<'a>(&self, segments: impl Iterator<Item = &'a Arc<Segment>>) {
+        let far = segments.filter(|segment| self.file(segment).is_index_far()).cloned().collect_vec();
+        if far.len() < 2 {
+            return;
+        }
+        let reader = self.clone();
+        let indexes =
+            ReadAhead::new(MAX_READS_AHEAD).over(far.into_iter(), |_| true, move |segment| reader.index(&segment));
+        _ = indexes.map(|index| index()).find(Result::is_err);
     }
 
     pub fn cache(&self) -> &Arc<Cache> {
@@ -43,8 +92,8 @@ impl Reader {
     }
 
     pub(crate) fn file<'a>(&'a self, segment: &'a Segment) -> SegmentReader<'a> {
-        let Source { disk, segments: directory, cache, .. } = &*self.0;
-        SegmentReader { disk: &**disk, directory, cache, id: segment.id.0, layout: &segment.layout }
+        let Source { segments, cache, .. } = &*self.0;
+        SegmentReader { source: &**segments, cache, id: segment.id.0, layout: &segment.layout }
     }
 
     pub(crate) fn index(&self, segment: &Segment) -> Result<Arc<SegmentIndex>> {

@@ -20,7 +20,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
-use weir_files::BLOCK_ROWS;
+use weir_files::{BLOCK_ROWS, SegmentName};
 use weir_types::{Result, YqlType};
 
 /// A unit is decoded at once, so these bound its memory as well as its share of the work.
@@ -75,8 +75,9 @@ impl Selection {
         let masks = entries.iter().map(|(key, _)| (*key).clone()).collect_vec();
         let key = state.table.typed(&state.table.key)?;
         let tests = predicates.iter().map(BlockTest::new).collect_vec();
-        let mut segments = Vec::new();
-        for live in state.segments.overlapping(&KeyRange::hull(ranges)) {
+        let (mut segments, hull) = (Vec::new(), KeyRange::hull(ranges));
+        reader.fetch_indexes(state.segments.overlapping(&hull).map(|live| &live.segment));
+        for live in state.segments.overlapping(&hull) {
             let segment = &live.segment;
             let mut rows = RoaringBitmap::new();
             let reached = ranges.partition_point(|range| range.ends_before(segment.first_key()));
@@ -154,12 +155,13 @@ impl Selection {
         let capacity = reader.cache().capacity_bytes();
         if costs.iter().sum::<usize>() > capacity / 10 * 9 {
             let mut spent = 0;
-            for (source, cost) in sources.iter_mut().zip(costs) {
+            for (source, cost) in sources.iter_mut().zip(&costs) {
                 spent += cost;
                 source.set_keep(spent <= capacity / 2);
             }
         }
-        Ok(sources.into_iter().map(|source| ScanUnit { projection: projection.clone(), source }).collect())
+        let unit = |(source, bytes)| ScanUnit { projection: projection.clone(), source, bytes };
+        Ok(sources.into_iter().zip(costs).map(unit).collect())
     }
 
     fn has_overlap(&self) -> bool {
@@ -264,6 +266,7 @@ pub(crate) fn batch(schema: SchemaRef, arrays: Vec<ArrayRef>, rows: usize) -> Re
 pub struct ScanUnit {
     projection: Arc<Projection>,
     source: Source,
+    bytes: usize,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -364,6 +367,16 @@ impl ScanUnit {
     /// Exactly how many rows [`Self::read`] gives, or with [`Predicate::Contains`], at most how many.
     pub fn rows(&self) -> u64 {
         self.source.rows()
+    }
+
+    /// About how much it has to decode.
+    pub fn bytes(&self) -> u64 {
+        self.bytes as u64
+    }
+
+    /// The one file that it reads, if it reads nothing else.
+    pub fn segment(&self) -> Option<SegmentName> {
+        if let Source::Segment { segment, .. } = &self.source { Some(segment.name()) } else { None }
     }
 
     /// The rows in key order, in batches of at most 8192. Nothing is read before the first is asked for.

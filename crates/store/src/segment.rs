@@ -3,6 +3,7 @@
 use crate::catalog::{ColumnId, Table};
 use crate::files::{Files, Kind, StoredFile, failed};
 use crate::key::{Key, KeyRange, Keys};
+use crate::state::State;
 use arrow::array::ArrayRef;
 use roaring::RoaringBitmap;
 use serde::{Deserialize, Serialize};
@@ -10,7 +11,7 @@ use std::cell::RefCell;
 use std::ops::Range;
 use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, OnceLock};
-use weir_files::{Attachment, BLOCK_ROWS, SegmentLayout, write_segment};
+use weir_files::{Attachment, BLOCK_ROWS, MemoryFile, SegmentLayout, SegmentName, write_segment};
 use weir_search::IndexBuilder;
 use weir_types::Result;
 
@@ -42,6 +43,10 @@ pub struct Segment {
 }
 
 impl Segment {
+    pub fn name(&self) -> SegmentName {
+        self.layout.name(self.id.0)
+    }
+
     pub fn rows(&self) -> usize {
         self.layout.rows as usize
     }
@@ -111,6 +116,12 @@ impl LiveSegment {
     }
 }
 
+impl State {
+    pub fn segments(&self) -> impl Iterator<Item = &Segment> {
+        self.tables.values().flat_map(|table| table.segments.iter()).map(|live| &*live.segment)
+    }
+}
+
 pub fn row_set(rows: Range<u32>) -> RoaringBitmap {
     let mut set = RoaringBitmap::new();
     set.insert_range(rows);
@@ -127,7 +138,6 @@ impl Files {
         indexed: Option<&Table>,
         columns: impl Iterator<Item = Result<(u32, ArrayRef)>>,
     ) -> Result<Segment> {
-        let file = self.create(Kind::Segment, id.0)?;
         let builder = RefCell::new(indexed.map(|_| IndexBuilder::default()));
         let columns = columns.map(|column| {
             let (number, array) = column?;
@@ -139,9 +149,21 @@ impl Files {
         });
         let index =
             || Ok(builder.take().map(IndexBuilder::finish).transpose()?.map(|(head, body)| Attachment { head, body }));
-        let layout = write_segment(&*file.output, rows, columns, index).map_err(failed("write", file.stored.path()))?;
+        let (layout, file) = match &self.keeper {
+            Some(keeper) => {
+                let bytes = MemoryFile::default();
+                let layout = write_segment(&bytes, rows, columns, index)?;
+                let name = layout.name(id.0);
+                keeper.put(name, bytes.into_bytes())?;
+                (layout, self.kept_file(name, false))
+            }
+            None => {
+                let file = self.create(Kind::Segment, id.0)?;
+                let layout = write_segment(&*file.output, rows, columns, index);
+                (layout.map_err(failed("write", file.stored.path()))?, self.start_sync(file))
+            }
+        };
         let (fences, last_key, fills, vain_searches) = Default::default();
-        let file = self.start_sync(file).into();
         let is_indexed = indexed.map_or_else(OnceLock::new, |_| ().into());
         Ok(Segment {
             id,
@@ -153,7 +175,7 @@ impl Files {
             fills,
             vain_searches,
             is_indexed,
-            file,
+            file: file.into(),
         })
     }
 }

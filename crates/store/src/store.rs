@@ -6,6 +6,7 @@ use crate::files::Files;
 use crate::log::Log;
 use crate::maintenance::Maintenance;
 use crate::reader::Reader;
+use crate::segment::Segment;
 use crate::state::State;
 use crate::topics::{Event, Messages, Restored, Staged, Topic, Upkeep};
 use crate::transaction::Transaction;
@@ -16,7 +17,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, AtomicU64, Ordering};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, SystemTime};
-use weir_files::{Cache, Disk};
+use weir_files::{Cache, Disk, SegmentKeeper};
 use weir_types::topic::Codec;
 use weir_types::{Error, Result, bail};
 
@@ -81,16 +82,36 @@ pub(crate) struct Shared {
 impl Store {
     /// Opens the database in `directory`, creating or recovering it as needed.
     pub fn open(disk: Arc<dyn Disk>, directory: impl Into<PathBuf>, options: Options) -> Result<Self> {
+        Self::open_with(disk, directory, options, None)
+    }
+
+    /// With a keeper, the segments are there from now on, and those in the directory are moved there first.
+    pub fn open_with(
+        disk: Arc<dyn Disk>,
+        directory: impl Into<PathBuf>,
+        options: Options,
+        keeper: Option<Arc<dyn SegmentKeeper>>,
+    ) -> Result<Self> {
         let directory = directory.into();
-        let reader = Reader::new(disk.clone(), &directory, Arc::new(Cache::new(options.cache_bytes)));
-        let files = Files::open(disk.clone(), &directory, options.background)?;
+        let mut reader = Reader::new(disk.clone(), &directory, Arc::new(Cache::new(options.cache_bytes)));
+        let files = Files::open(disk.clone(), &directory, keeper.clone(), options.background)?;
         let on_disk = files.list()?;
-        let (log, state) = match Log::recover(disk.clone(), &directory)? {
+        let is_new = on_disk.is_empty() && !keeper.as_ref().is_some_and(|keeper| keeper.has_database());
+        let (mut log, state) = match Log::recover(disk.clone(), &directory)? {
             Some(recovered) => recovered,
-            None if on_disk.is_empty() => (Log::create(disk, &directory)?, State::default()),
+            None if is_new => (Log::create(disk, &directory)?, State::default()),
             None => bail!(Damaged, "{} has segments but no log; restore it from a backup", directory.display()),
         };
-        let next_id = on_disk.iter().map(|(_, id)| id + 1).fold(state.next_id, u64::max);
+        let mut next_id = on_disk.iter().map(|(_, id)| id + 1).fold(state.next_id, u64::max);
+        if let Some(keeper) = keeper {
+            let live: Vec<_> = state.segments().map(Segment::name).collect();
+            let local = log.has_local_segments().then(|| &**reader.segments());
+            next_id = next_id.max(keeper.take_over(&live, local)?);
+            log.leave_local_segments(&state)?;
+            reader = reader.with_segments(keeper);
+        } else if !log.has_local_segments() {
+            bail!(Damaged, "its segments are in a bucket, and the file `home` that says where is missing");
+        }
         files.adopt(&state, on_disk);
         let shared = Arc::new(Shared {
             committer: Committer::new(log, state.commit),
@@ -118,6 +139,10 @@ impl Store {
     /// Starts a transaction on a snapshot of everything committed so far. It costs no I/O.
     pub fn begin_as(&self, pass: &Pass) -> Transaction {
         Transaction::new(self.shared.clone(), pass.clone())
+    }
+
+    pub(crate) fn latest(&self) -> Arc<State> {
+        self.shared.latest()
     }
 
     pub fn accounts(&self) -> Arc<Accounts> {

@@ -73,20 +73,26 @@ impl SegmentReader<'_> {
         let pieces = |range: &Range<u64>| range.start / PIECE_BYTES as u64..range.end.div_ceil(PIECE_BYTES as u64);
         let start_of = |piece: u64| offset + piece * STORED_PIECE_BYTES as u64;
         let stored = ranges.iter().map(pieces).map(|pieces| start_of(pieces.start)..start_of(pieces.end)).collect_vec();
+        let verify = |buffers: &[Vec<u8>]| {
+            for (range, stored) in ranges.iter().zip(buffers) {
+                for (stored, number) in stored.chunks(STORED_PIECE_BYTES).zip(pieces(range)) {
+                    let (piece, expected) = stored.split_at(PIECE_BYTES);
+                    if checksum(number, piece) != expected {
+                        let at = start_of(number);
+                        bail!(Damaged, "the checksum of the {PIECE_BYTES} bytes at {at} does not match");
+                    }
+                }
+            }
+            Ok(())
+        };
         let unpack = |(range, stored): (&Range<u64>, Vec<u8>)| {
             let mut bytes = Vec::with_capacity(stored.len());
-            for (stored, number) in stored.chunks(STORED_PIECE_BYTES).zip(pieces(range)) {
-                let (piece, expected) = stored.split_at(PIECE_BYTES);
-                if checksum(number, piece) != expected {
-                    bail!(Damaged, "the checksum of the {PIECE_BYTES} bytes at {} does not match", start_of(number));
-                }
-                bytes.extend_from_slice(piece);
-            }
+            stored.chunks(STORED_PIECE_BYTES).for_each(|stored| bytes.extend_from_slice(&stored[..PIECE_BYTES]));
             bytes.drain(..range.start as usize % PIECE_BYTES);
             bytes.truncate((range.end - range.start) as usize);
-            Ok(bytes)
+            bytes
         };
-        let read = self.read(&stored).and_then(|stored| ranges.iter().zip(stored).map(unpack).collect());
-        read.map_err(|error| self.blame(error))
+        let buffers = self.read(&stored, &verify).map_err(|error| self.blame(error))?;
+        Ok(ranges.iter().zip(buffers).map(unpack).collect())
     }
 }

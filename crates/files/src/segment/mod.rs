@@ -15,6 +15,7 @@ mod pages;
 mod portable;
 mod rank;
 mod reader;
+mod source;
 mod strings;
 mod writer;
 
@@ -23,6 +24,7 @@ pub use packing::put_varint;
 pub use portable::encode_column;
 pub use rank::Rank;
 pub use reader::{SegmentReader, WantedColumn, without_unused_buffers};
+pub use source::{SegmentDirectory, SegmentKeeper, SegmentName, SegmentSource, Verify};
 pub use writer::write_segment;
 
 use arrow::array::{Array, downcast_primitive_array};
@@ -55,7 +57,7 @@ impl SegmentLayout {
 }
 
 /// The length and checksum of a stretch of the file.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 struct Checked {
     len: u32,
     crc: u32,

@@ -1,16 +1,13 @@
 //! Reads a segment file through the cache. No byte is decoded before its checksum has matched.
 
-use super::{BLOCK_ROWS, Checked, SegmentIndex, SegmentLayout, VERSION, numbers, segment_path};
+use super::{BLOCK_ROWS, Checked, SegmentIndex, SegmentLayout, SegmentName, SegmentSource, VERSION, Verify, numbers};
 use crate::cache::{Cache, CacheKey, Part};
 use crate::decoder::ParquetDecoder;
-use crate::disk::Disk;
 use arrow::array::{Array, ArrayRef, AsArray, GenericByteViewArray, new_null_array};
 use arrow::datatypes::{ByteViewType, DataType};
 use bytes::Bytes;
 use itertools::Itertools;
-use std::io;
 use std::ops::Range;
-use std::path::Path;
 use std::slice;
 use std::sync::Arc;
 use weir_types::{Error, ErrorKind, Result, bail, error};
@@ -20,8 +17,7 @@ pub type WantedColumn = (u32, DataType);
 
 /// It holds no open file and costs nothing to make.
 pub struct SegmentReader<'a> {
-    pub disk: &'a dyn Disk,
-    pub directory: &'a Path,
+    pub source: &'a dyn SegmentSource,
     pub cache: &'a Cache,
     pub id: u64,
     pub layout: &'a SegmentLayout,
@@ -42,6 +38,11 @@ impl SegmentReader<'_> {
             Ok((index, memory_bytes))
         };
         self.cache.get_or_load(self.key(Part::Index), load).map_err(|error| self.blame(error))
+    }
+
+    /// Whether [`Self::index`] would have to wait for the network.
+    pub fn is_index_far(&self) -> bool {
+        self.source.is_far(self.name()) && self.cache.get::<SegmentIndex>(self.key(Part::Index)).is_none()
     }
 
     /// The columns of each of the ascending `blocks`. With `keep`, what had to be decoded is cached.
@@ -105,7 +106,11 @@ impl SegmentReader<'_> {
     }
 
     pub(super) fn key(&self, part: Part) -> CacheKey {
-        CacheKey { file: self.id, part }
+        CacheKey { file: self.name().cached_as(), part }
+    }
+
+    fn name(&self) -> SegmentName {
+        self.layout.name(self.id)
     }
 
     fn cached_array(&self, key: CacheKey) -> Option<ArrayRef> {
@@ -153,35 +158,33 @@ impl SegmentReader<'_> {
         })
     }
 
-    pub(super) fn read(&self, ranges: &[Range<u64>]) -> Result<Vec<Vec<u8>>> {
-        self.disk.read_ranges(&segment_path(self.directory, self.id), ranges).map_err(|error| match error.kind() {
-            io::ErrorKind::UnexpectedEof => error!(Damaged, "it is cut short"),
-            io::ErrorKind::NotFound => error!(Damaged, "it is missing"),
-            _ => error.into(),
-        })
+    pub(super) fn read(&self, ranges: &[Range<u64>], verify: Verify) -> Result<Vec<Vec<u8>>> {
+        self.source.read(self.name(), ranges, verify)
     }
 
     fn read_checked(&self, offset: u64, expected: Checked) -> Result<Vec<u8>> {
-        let bytes = self.read(slice::from_ref(&(offset..offset + u64::from(expected.len))))?.swap_remove(0);
-        verify(offset, Some(&bytes), expected).map(|()| bytes)
+        let range = offset..offset + u64::from(expected.len);
+        Ok(self.read(slice::from_ref(&range), &|read| verify(offset, Some(&read[0]), expected))?.swap_remove(0))
     }
 
     fn read_pages(&self, index: &SegmentIndex, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
-        let buffers = self.read(ranges)?;
-        for (range, bytes) in ranges.iter().zip(&buffers) {
-            let first = index.pages.partition_point(|(offset, _)| *offset < range.start);
-            let mut rest = &bytes[..];
-            for &(offset, page) in index.pages[first..].iter().take_while(|(offset, _)| *offset < range.end) {
-                verify(offset, rest.split_off(..page.len as usize), page)?;
+        let verify_pages = |buffers: &[Vec<u8>]| {
+            for (range, bytes) in ranges.iter().zip(buffers) {
+                let first = index.pages.partition_point(|(offset, _)| *offset < range.start);
+                let mut rest = &bytes[..];
+                for &(offset, page) in index.pages[first..].iter().take_while(|(offset, _)| *offset < range.end) {
+                    verify(offset, rest.split_off(..page.len as usize), page)?;
+                }
+                assert!(rest.is_empty(), "the decoder asks for whole pages");
             }
-            assert!(rest.is_empty(), "the decoder asks for whole pages");
-        }
-        Ok(buffers.into_iter().map(Bytes::from).collect())
+            Ok(())
+        };
+        Ok(self.read(ranges, &verify_pages)?.into_iter().map(Bytes::from).collect())
     }
 
     pub(super) fn blame(&self, error: Error) -> Error {
         let state = if error.kind == ErrorKind::Damaged { "is damaged" } else { "cannot be read" };
-        error.context(format_args!("segment {} {state}", segment_path(self.directory, self.id).display()))
+        error.context(format_args!("segment {} {state}", self.source.locate(self.name())))
     }
 }
 

@@ -7,11 +7,14 @@ use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 use std::path::Path;
 use std::sync::Arc;
-use weir_files::{BLOCK_ROWS, Cache, Disk, Rank, SegmentLayout, SegmentReader, SimDisk, segment_path, write_segment};
+use weir_files::{
+    BLOCK_ROWS, Cache, Disk, Rank, SegmentDirectory, SegmentLayout, SegmentReader, SimDisk, segment_path, write_segment,
+};
 use weir_types::{ErrorKind, YqlType};
 
 struct Written {
     disk: SimDisk,
+    source: SegmentDirectory,
     cache: Cache,
     layout: SegmentLayout,
 }
@@ -23,11 +26,12 @@ impl Written {
         let layout =
             write_segment(&*file, arrays[0].len(), (0..).zip(arrays.iter().cloned()).map(Ok), || Ok(None)).unwrap();
         assert_eq!(layout.file_bytes(), disk.used_bytes() as u64);
-        Self { disk, cache: Cache::new(64 << 20), layout }
+        let source = SegmentDirectory { disk: Arc::new(disk.clone()), path: "/".into() };
+        Self { disk, source, cache: Cache::new(64 << 20), layout }
     }
 
     fn reader(&self) -> SegmentReader<'_> {
-        SegmentReader { disk: &self.disk, directory: Path::new("/"), cache: &self.cache, id: 1, layout: &self.layout }
+        SegmentReader { source: &self.source, cache: &self.cache, id: 1, layout: &self.layout }
     }
 }
 

@@ -1,0 +1,5 @@
+mod copies;
+mod failures;
+mod ownership;
+mod storing;
+mod support;
