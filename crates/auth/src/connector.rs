@@ -89,6 +89,12 @@ impl Connector {
         &self.endpoint
     }
 
+    /// Whether the next connection can log in afresh.
+    pub fn forget_token(&mut self) -> bool {
+        self.token = Arc::default();
+        matches!(self.credentials, Credentials::Password { .. } | Credentials::Key(..))
+    }
+
     pub async fn connect(&self) -> Result<Channel> {
         let channel = self.endpoint.connect().await?;
         Ok(Channel { headers: self.headers_by(Some(&channel)).await?, ..channel })

@@ -71,11 +71,11 @@ pub fn common_name(certificate: &CertificateDer) -> Option<String> {
 }
 
 #[expect(deprecated, reason = "`ring` has no post-quantum key exchange, but the binary already holds it for S3")]
-fn provider() -> Arc<CryptoProvider> {
+pub fn provider() -> Arc<CryptoProvider> {
     rustls::crypto::ring::default_provider().into()
 }
 
-fn usual<Side: ConfigSide>(
+pub fn usual<Side: ConfigSide>(
     begin: fn(Arc<CryptoProvider>) -> ConfigBuilder<Side, WantsVersions>,
 ) -> ConfigBuilder<Side, WantsVerifier> {
     begin(provider()).with_safe_default_protocol_versions().expect("`ring` has TLS 1.2 and 1.3")

@@ -9,14 +9,18 @@ use clap::{Parser, Subcommand};
 use std::path::PathBuf;
 use std::time::Duration;
 
-/// Moves data in, through and out of a database.
+const EXAMPLES: &str = "Examples:
+  weir import file csv -p trips --create --header trips.csv
+  weir sql -s 'select count(*) from trips'";
+
+/// Moves data in, through and out of a database. With no command, it opens a shell
 #[derive(Parser)]
-#[command(name = "weir", version, max_term_width = 110)]
+#[command(name = "weir", version, max_term_width = 110, after_help = EXAMPLES)]
 pub struct Args {
     #[command(flatten)]
     pub global: Global,
     #[command(subcommand)]
-    pub command: Command,
+    pub command: Option<Command>,
 }
 
 #[derive(clap::Args)]
@@ -110,12 +114,32 @@ pub enum Command {
     /// Manage connection profiles
     #[command(subcommand)]
     Config(Config),
+    /// Open the console of the local database in a browser
+    #[command(after_help = "Examples:\n  weir ui\n  weir ui --no-open --port 8765")]
+    Ui(crate::ui::Ui),
+    /// Say where the database is, how large, and what is running. It fails if a transfer has
+    #[command(after_help = "Examples:\n  weir status\n  weir status --format json")]
+    Status(crate::status::ShowStatus),
+    /// List and cancel running queries
+    #[command(subcommand)]
+    Query(crate::running::Running),
+    /// Show the nodes of a cluster
+    #[command(subcommand)]
+    Cluster(crate::cluster::Cluster),
     /// Run the server in the foreground, taking over from a background one
     #[command(after_help = "Example:\n  weir serve --data ./db --grpc 2136 --anonymous")]
     Serve(Box<crate::serve::Serve>),
     /// Stop the server, cancelling running commands, and wait until its directory is free
+    #[command(after_help = "Example:\n  weir stop --data ./db")]
     Stop,
+    /// Print the script that completes commands and flags in a shell
+    #[command(after_help = "Example:\n  weir completion bash > ~/.local/share/bash-completion/completions/weir")]
+    Completion(crate::manual::Completion),
+    /// Write the man pages to a directory
+    #[command(after_help = "Example:\n  weir man -o ~/.local/share/man/man1")]
+    Man(crate::manual::ManPages),
     /// Print the version
+    #[command(after_help = "Example:\n  weir version --semantic")]
     Version {
         /// Print only the number
         #[arg(long)]
@@ -131,6 +155,7 @@ pub enum Command {
 #[derive(Subcommand)]
 pub enum Scripting {
     /// Run a script with the defaults of YDB's older services
+    #[command(after_help = "Example:\n  weir scripting yql -f report.sql")]
     Yql(query::Script),
 }
 
@@ -143,6 +168,7 @@ pub enum Table {
     #[command(after_help = "Example:\n  weir table read trips --from '[100]' --limit 10")]
     Read(TableRead),
     /// Drop a table
+    #[command(after_help = "Example:\n  weir table drop trips")]
     Drop { path: String },
 }
 
@@ -155,6 +181,7 @@ pub enum TableQuery {
     )]
     Execute(query::TableQuery),
     /// Print the plan of a query
+    #[command(after_help = "Example:\n  weir table query explain -q 'select * from trips where id = 7'")]
     Explain(query::Explain),
 }
 
@@ -167,6 +194,7 @@ pub enum Tools {
     #[command(after_help = "Example:\n  weir tools generate -p customers --rows 1000000")]
     Generate(import::generate::Generate),
     /// Rewrite the store, so that no file holds a row that was deleted or replaced
+    #[command(after_help = "Example:\n  weir tools compact")]
     Compact,
     /// Write one snapshot of the database, or of a part of it, to a directory
     #[command(after_help = "Example:\n  weir tools dump -o backup")]

@@ -2,6 +2,7 @@
 
 use crate::args::Global;
 use crate::failure::Failure;
+use std::fmt;
 use std::sync::Arc;
 use weir_auth::{Connector, Credentials, Endpoint};
 use weir_server::Role;
@@ -10,6 +11,7 @@ use weir_server::local::Directory;
 use weir_server::network::Network;
 use weir_server::protocol::{Command, Outcome, Settings, default_memory_limit_bytes};
 
+#[derive(Clone)]
 pub enum Database {
     Local(Local),
     Remote(Box<Connector>, Settings),
@@ -17,8 +19,8 @@ pub enum Database {
 
 #[derive(Clone)]
 pub struct Local {
-    directory: Directory,
-    settings: Settings,
+    pub directory: Directory,
+    pub settings: Settings,
 }
 
 impl Database {
@@ -36,10 +38,14 @@ impl Database {
     }
 
     pub fn run(&self, command: &Command, caller: &mut dyn Caller) -> Result<Outcome, Failure> {
-        Ok(match self {
-            Self::Local(Local { directory, settings }) => client::run(directory, *settings, command, caller)?,
-            Self::Remote(connector, settings) => client::run_remote(connector, *settings, command, caller)?,
-        })
+        Ok(self.call(command, caller)?)
+    }
+
+    pub fn call(&self, command: &Command, caller: &mut dyn Caller) -> weir_types::Result<Outcome> {
+        match self {
+            Self::Local(Local { directory, settings }) => client::run(directory, *settings, command, caller),
+            Self::Remote(connector, settings) => client::run_remote(connector, *settings, command, caller),
+        }
     }
 
     /// For speaking YDB's protocol.
@@ -55,6 +61,15 @@ impl Database {
     }
 }
 
+impl fmt::Display for Database {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Local(local) => local.directory.path().display().fmt(f),
+            Self::Remote(connector, _) => connector.endpoint().fmt(f),
+        }
+    }
+}
+
 impl Local {
     /// Whatever the connection settings say.
     pub fn chosen_by(flags: &Global) -> Result<Self, Failure> {
@@ -65,7 +80,6 @@ impl Local {
 
     pub fn serve(&self, role: Role, network: Network) -> Result<(), Failure> {
         crate::allocator::serve_within(self.settings.memory_limit_bytes.unwrap_or_else(default_memory_limit_bytes));
-        tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).log_internal_errors(false).init();
         Ok(weir_server::serve(&self.directory, self.settings, role, network)?)
     }
 

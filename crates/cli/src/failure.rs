@@ -1,5 +1,7 @@
 //! How a command ends badly, in the forms that YDB's command line uses.
 
+use clap::CommandFactory;
+use clap::error::ContextKind;
 use std::io::{self, Write};
 use std::process::ExitCode;
 use weir_types::{Error, ErrorKind, Position};
@@ -25,6 +27,10 @@ impl Failure {
                 let _ = error.print();
                 return ExitCode::SUCCESS;
             }
+            Self::Arguments(error) if let Some(flag) = misplaced_flag(&error) => {
+                Self::Misuse(format!("error: '{flag}' goes before the command, as in 'weir {flag} ... sql ...'"))
+                    .report();
+            }
             Self::Arguments(error) => {
                 let text = error.to_string();
                 Self::Misuse(text.replace("\nFor more information, try '--help'.", "").trim_end().into()).report();
@@ -37,6 +43,17 @@ impl Failure {
         }
         ExitCode::FAILURE
     }
+}
+
+/// A flag of `weir` itself that came after a command. The parser would suggest some other flag of that command.
+fn misplaced_flag(error: &clap::Error) -> Option<String> {
+    let is_unknown = error.kind() == clap::error::ErrorKind::UnknownArgument;
+    let flag = error.get(ContextKind::InvalidArg).filter(|_| is_unknown)?.to_string();
+    let spellings = |own: &clap::Arg| {
+        [own.get_long().map(|long| format!("--{long}")), own.get_short().map(|short| format!("-{short}"))]
+    };
+    let root = crate::args::Args::command();
+    root.get_arguments().flat_map(spellings).flatten().find(|known| *known == flag)
 }
 
 /// Writes a line to standard error, whether or not anyone is there to read it.

@@ -5,6 +5,7 @@
 mod access;
 mod allocator;
 mod args;
+mod cluster;
 mod config;
 mod database;
 mod dump;
@@ -12,17 +13,23 @@ mod export;
 mod failure;
 mod import;
 mod inputs;
+mod logging;
+mod manual;
 mod parameter_flags;
 mod pretty;
 mod prompt;
 mod query;
 mod read_flags;
 mod report;
+mod running;
 mod scheme;
 mod search;
 mod serve;
+mod shell;
+mod status;
 mod table_read;
 mod topic;
+mod ui;
 mod workload;
 
 use args::{Args, Command, Scripting, Table, TableQuery, Tools};
@@ -40,10 +47,11 @@ fn main() -> ExitCode {
 
 fn run(args: Args) -> Result<(), Failure> {
     let database = || Database::chosen_by(&args.global);
-    if !matches!(args.command, Command::Serve(_)) {
+    let Some(command) = args.command else { return shell::run(&args.global) };
+    if !matches!(command, Command::Serve(_)) {
         failure::exit_on_interrupt()?;
     }
-    match args.command {
+    match command {
         Command::Sql(script) => script.run(&database()?, false),
         Command::Yql(script) | Command::Scripting(Scripting::Yql(script)) => script.run(&database()?, true),
         Command::Table(Table::Query(query)) => match *query {
@@ -70,6 +78,12 @@ fn run(args: Args) -> Result<(), Failure> {
         Command::User(user) => user.run(&database()?),
         Command::Auth(auth) => auth.run(&database()?, args.global.assume_yes),
         Command::Discovery(discovery) => discovery.run(&database()?),
+        Command::Status(status) => status.run(&database()?),
+        Command::Query(running) => running.run(&database()?),
+        Command::Ui(ui) => ui.run(&database()?),
+        Command::Cluster(cluster) => cluster.run(&database()?),
+        Command::Completion(completion) => completion.run(),
+        Command::Man(pages) => pages.run(),
         Command::Serve(_) | Command::Stop if args.global.names_endpoint() => {
             Err(Failure::Misuse("`serve` and `stop` act on a local directory, and take no --endpoint".into()))
         }

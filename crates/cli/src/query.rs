@@ -215,12 +215,18 @@ pub fn output(format: OutputFormat) -> Result<Output, Failure> {
     if format == OutputFormat::Parquet && stdout.is_terminal() {
         return Err(Failure::Misuse("Parquet is not for a terminal; redirect the output to a file".into()));
     }
-    let width = rustix::termios::tcgetwinsize(&stdout).ok().map(|size| usize::from(size.ws_col));
-    Ok(Output {
-        format,
-        terminal_width: width.filter(|&width| width > 0),
-        handle: Handle::of_descriptor(stdout.as_fd()),
-    })
+    Ok(Output { format, terminal_width: width(), handle: Handle::of_descriptor(stdout.as_fd()) })
+}
+
+/// Of standard output, if that is a terminal that knows its size.
+pub fn width() -> Option<usize> {
+    rustix::termios::tcgetwinsize(io::stdout()).ok().map(|size| usize::from(size.ws_col)).filter(|&width| width > 0)
+}
+
+/// As `weir sql` does with no flags.
+pub fn run_plainly(database: &Database, text: String) -> Result<(), Failure> {
+    let query = Query { text, output: output(OutputFormat::Pretty)?, ..Query::default() };
+    database.run(&Command::Query(Box::new(query)), &mut Pipes::default()).map(drop)
 }
 
 pub fn read_script(path: &Path) -> Result<String, Failure> {

@@ -123,6 +123,17 @@ pub fn described(database: &Database, path: &str) -> Result<PathDescription, Fai
     }
 }
 
+/// All but the directories, at any depth.
+pub fn overview(database: &Database, path: &str) -> Result<String, Failure> {
+    let mut entries = listed(database, path, true)?;
+    entries.retain(|entry| !matches!(entry.kind, EntryKind::Directory));
+    Ok(if entries.is_empty() { "There are no tables yet.".into() } else { entries_table(&entries) })
+}
+
+pub fn summary(database: &Database, path: String) -> Result<String, Failure> {
+    Describe { path, stats: true, partition_stats: false, permissions: false, format: Format::Pretty }.text(database)
+}
+
 impl Remove {
     fn run(self, database: &Database, assume_yes: bool) -> Result<(), Failure> {
         let Self { path, recursive, force, ask_always, ask_once } = self;

@@ -16,7 +16,7 @@ use weir_server::Role;
 use weir_server::network::{Allowances, Limits, Network, Tls};
 
 /// In a configuration file, these count from the file's own directory.
-const PATH_FLAGS: [&str; 5] = ["data", "tls-cert", "tls-key", "client-ca", "allow-path"];
+const PATH_FLAGS: [&str; 6] = ["data", "cluster-key-file", "tls-cert", "tls-key", "client-ca", "allow-path"];
 const MIN_QUERY_MEMORY: ByteSize = ByteSize::mib(16);
 const MESSAGE_SIZES: [ByteSize; 2] = [ByteSize::mib(1), ByteSize::gib(1)];
 const MAX_COUNT: usize = 1_000_000;
@@ -31,7 +31,7 @@ pub struct Serve {
     /// Listen for YDB's clients and for `weir -e`, on [HOST:]PORT. The host is loopback unless given
     #[arg(long, value_name = "ADDRESS", value_parser = address, help_heading = "Network")]
     grpc: Option<SocketAddr>,
-    /// Listen for WebSocket clients, on [HOST:]PORT
+    /// Serve the console, WebSocket clients, /metrics and /health, on [HOST:]PORT
     #[arg(long, value_name = "ADDRESS", value_parser = address, help_heading = "Network")]
     http: Option<SocketAddr>,
     /// The server's certificate chain, in PEM. Any address but loopback needs one
@@ -91,13 +91,23 @@ pub struct Serve {
     /// How long running requests may go on after SIGTERM
     #[arg(long, value_name = "TIME", default_value = "10s", value_parser = humantime::parse_duration, help_heading = "Limits")]
     drain_time: Duration,
+    /// Keep the tables' segments under this prefix, moving them there if need be. The database remembers it
+    #[arg(long, value_name = "s3://BUCKET/PREFIX", help_heading = "Storage")]
+    segments: Option<String>,
+    /// The disk space for copies of segments, from a bucket or on a worker [default: half of what is free]
+    #[arg(long, value_name = "SIZE", help_heading = "Storage")]
+    segment_cache: Option<ByteSize>,
+    #[command(flatten)]
+    node: crate::cluster::NodeFlags,
+    #[command(flatten)]
+    log: crate::logging::LogFlags,
 }
 
 /// Parses the command line, with the flags of a server's configuration file added.
 pub fn parse_with_config() -> Result<Args, Failure> {
     let typed: Vec<_> = std::env::args_os().collect();
     let args = Args::try_parse_from(&typed).map_err(Failure::Arguments)?;
-    let Command::Serve(serve) = &args.command else { return Ok(args) };
+    let Some(Command::Serve(serve)) = &args.command else { return Ok(args) };
     let Some(path) = &serve.config else { return Ok(args) };
     let within = |cause: &str| Failure::Misuse(format!("{}: {}", path.display(), cause.trim_start_matches("error: ")));
     let added = flags_in(path, &typed).map_err(|cause| within(&cause))?;
@@ -153,7 +163,11 @@ impl Serve {
             hosts: self.allow_host,
             origins: self.allow_origin,
             drain_time: if self.background { Duration::ZERO } else { self.drain_time },
+            node: self.node.settings(),
+            segments: self.segments,
+            segment_cache_bytes: self.segment_cache.map(|size| size.as_u64()),
         };
+        self.log.start();
         database.serve(role, network)
     }
 

@@ -23,6 +23,7 @@ pub struct Caller {
     allowed: Option<Arc<Allowances>>,
     pub(crate) query_memory_bytes: Option<usize>,
     pub(crate) ticket: Option<Arc<Ticket>>,
+    pub(crate) address: Option<std::net::IpAddr>,
 }
 
 /// A token whose signature is good.
@@ -58,7 +59,7 @@ pub struct CallerContext {
 }
 
 /// What network callers may use besides the database.
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default)]
 pub struct Allowances {
     /// Real paths, with no links in them.
     directories: Vec<PathBuf>,
@@ -77,7 +78,7 @@ pub struct ClientFiles {
 impl Caller {
     pub fn local(context: impl Into<Arc<CallerContext>>) -> Self {
         let (principal, context) = (Principal::Administrator, context.into());
-        Self { principal, context, allowed: None, query_memory_bytes: None, ticket: None }
+        Self { principal, context, allowed: None, query_memory_bytes: None, ticket: None, address: None }
     }
 
     pub(crate) fn remote(
@@ -86,7 +87,12 @@ impl Caller {
         allowed: Arc<Allowances>,
         query_memory_bytes: Option<usize>,
     ) -> Self {
-        Self { principal, context: server, allowed: Some(allowed), query_memory_bytes, ticket: None }
+        Self { principal, context: server, allowed: Some(allowed), query_memory_bytes, ticket: None, address: None }
+    }
+
+    /// The same caller, with no files, buckets or commands.
+    pub(crate) fn confined(&self, query_memory_bytes: Option<usize>) -> Self {
+        Self::remote(self.principal, self.context.clone(), Arc::default(), query_memory_bytes)
     }
 
     /// Whether the token that let it in would no longer do so.
@@ -129,6 +135,11 @@ impl Allowances {
             }
         }
         Ok(allowed)
+    }
+
+    pub(crate) fn prefixes(&self) -> Vec<String> {
+        let directories = self.directories.iter().filter_map(|path| Some(path.to_str()?.into()));
+        directories.chain(self.buckets.iter().cloned()).collect()
     }
 }
 

@@ -4,9 +4,10 @@ use crate::lake::{Handover, Lakes};
 use crate::memory::{MERGE_WIDTH, Memory};
 use crate::query::ScriptCache;
 use crate::revocation::{Revocable, Watched};
+use crate::running::{Listed, Register};
 use crate::topics::{Audiences, Quotas};
 use crate::transfers::Scheduler;
-use crate::{Caller, Cancel, ClientFiles};
+use crate::{Caller, Cancel, ClientFiles, Cluster};
 use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
 use datafusion::execution::{SessionState, SessionStateBuilder};
 use parking_lot::Mutex;
@@ -14,6 +15,7 @@ use std::borrow::Cow;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 use tokio::runtime::Runtime;
+use weir_depot::{BucketKeeper, KeeperOptions, Place, S3};
 use weir_export::Threads;
 use weir_files::OsDisk;
 use weir_store::{Event, Pass, Store, Transaction};
@@ -42,8 +44,22 @@ pub struct Engine {
     pub(crate) transfers: Arc<Scheduler>,
     pub(crate) scripts: ScriptCache,
     pub(crate) lakes: Lakes,
+    pub(crate) running: Arc<Register>,
+    pub(crate) cluster: OnceLock<Arc<Cluster>>,
+    /// `None` while the segments are on this disk.
+    pub(crate) keeper: Option<Arc<BucketKeeper>>,
     revocable: Revocable,
     planner: OnceLock<Result<SessionState>>,
+}
+
+/// Where a database's segments are to be. By default they stay where they are.
+#[derive(Debug, Clone, Default)]
+pub struct SegmentSettings {
+    pub url: Option<String>,
+    /// The disk space for copies.
+    pub cache_bytes: Option<u64>,
+    /// Where the relative paths in this process's AWS settings start.
+    pub directory: PathBuf,
 }
 
 /// One caller's use of the engine.
@@ -54,6 +70,7 @@ pub struct Session<'a> {
     pub client_files: Option<ClientFiles>,
     pub(crate) pass: Pass,
     pub(crate) handover: Handover,
+    pub(crate) listed: Listed<'a>,
     _watched: Option<Watched<'a>>,
 }
 
@@ -90,11 +107,25 @@ impl Session<'_> {
 impl Engine {
     /// The caller makes sure that no other process has `store_dir` open. Transfers run until [`Self::close`].
     pub fn open(store_dir: &Path, temp_dir: &Path, memory_limit_bytes: u64) -> Result<Arc<Self>> {
+        Self::open_with(store_dir, temp_dir, memory_limit_bytes, SegmentSettings::default())
+    }
+
+    pub fn open_with(
+        store_dir: &Path,
+        temp_dir: &Path,
+        memory_limit_bytes: u64,
+        segments: SegmentSettings,
+    ) -> Result<Arc<Self>> {
         let memory = Memory::divide(memory_limit_bytes);
         let cores = std::thread::available_parallelism()?.get();
         let mut runtime = tokio::runtime::Builder::new_multi_thread();
         runtime.worker_threads(cores).thread_name("query").thread_stack_size(STACK_BYTES).enable_time();
-        let store = Store::open(Arc::new(OsDisk), store_dir, weir_store::Options::with_memory(memory.store_bytes))?;
+        let SegmentSettings { url, cache_bytes: budget_bytes, directory } = segments;
+        let options = KeeperOptions { url, budget_bytes, memory_bytes: memory.transit_bytes() };
+        let connect = || Ok((S3::of_process(&directory)?, Place::of(store_dir)?));
+        let keeper = BucketKeeper::open(Arc::new(OsDisk), store_dir, options, connect)?;
+        let options = weir_store::Options::with_memory(memory.store_bytes);
+        let store = Store::open_with(Arc::new(OsDisk), store_dir, options, keeper.clone().map(|own| own as _))?;
         let engine = Arc::new(Self {
             lakes: Lakes::new(&store),
             store,
@@ -108,6 +139,9 @@ impl Engine {
             quotas: Quotas::default(),
             transfers: Arc::default(),
             scripts: ScriptCache::default(),
+            running: Arc::default(),
+            cluster: OnceLock::new(),
+            keeper,
             revocable: Revocable::default(),
             planner: OnceLock::new(),
         });
@@ -129,7 +163,8 @@ impl Engine {
     pub fn session(&self, cancel: Cancel, caller: Caller) -> Session<'_> {
         let pass = Pass::connected(caller.principal);
         let _watched = self.revocable.watch(&self.store, &caller, &pass, &cancel);
-        Session { engine: self, cancel, caller, client_files: None, handover: Handover::default(), pass, _watched }
+        let (handover, listed) = (Handover::default(), Listed::not_yet(self));
+        Session { engine: self, cancel, caller, client_files: None, handover, listed, pass, _watched }
     }
 
     /// For work that the server does in a role's name, with nobody logged in. Each commit checks its rights.
@@ -141,6 +176,7 @@ impl Engine {
             caller,
             client_files: None,
             handover: Handover::default(),
+            listed: Listed::not_yet(self),
             pass: Pass::new(principal),
             _watched: None,
         }

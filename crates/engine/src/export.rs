@@ -1,21 +1,23 @@
 //! Exports as this node runs them, and the export of a whole table or query.
 
+use crate::cluster::{LONE_NODE, host_name};
 use crate::lake::Buckets;
 use crate::memory::ImportShare;
+use crate::query::Batches;
 use crate::{
     Access, CallerContext, Cancel, ClientFiles, Outline, QueryOptions, Reach, ResultSink, Rows, Session, TableRange,
 };
 use arrow::array::RecordBatch;
+use futures::TryStreamExt;
 use serde::{Deserialize, Serialize};
 use std::io::Write;
 use std::ops::Bound;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use tokio::runtime::Handle;
 use weir_export::{ExportOptions, ExportSpec, Exported, Node, Shape, Shell, Threads, Tree};
 use weir_formats::{ParameterOptions, Progress};
 use weir_types::{Column, Result, bail, error};
-
-const NODE_NAME: &str = "local";
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -51,7 +53,7 @@ pub struct ExportSummary {
 
 /// What an export or a dump may use on this node, for as long as this is held.
 pub(crate) struct Site {
-    pub name: &'static str,
+    pub name: String,
     pub host_name: String,
     pub cancel: Cancel,
     pub buckets: Buckets,
@@ -62,13 +64,21 @@ pub(crate) struct Site {
     share: ImportShare,
 }
 
+pub(crate) fn is_url(path: &Path) -> bool {
+    path.to_str().is_some_and(weir_buckets::is_url)
+}
+
 impl Site {
     pub fn of(session: &Session<'_>) -> Self {
+        Self::stopped_by(session, session.cancel.clone())
+    }
+
+    pub fn stopped_by(session: &Session<'_>, cancel: Cancel) -> Self {
         Self {
-            name: NODE_NAME,
-            host_name: sysinfo::System::host_name().unwrap_or_else(|| "localhost".into()),
-            cancel: session.cancel.clone(),
-            buckets: session.buckets(),
+            name: session.engine.cluster.get().map_or(LONE_NODE, |cluster| &cluster.name).into(),
+            host_name: host_name(),
+            buckets: session.buckets(cancel.clone()),
+            cancel,
             caller: session.caller.context.clone(),
             reach: session.reach(),
             client_files: session.client_files.clone(),
@@ -95,6 +105,21 @@ impl Site {
         self.client_files.as_ref().map_or_else(|| self.reach.locate(given), |client| client.context.resolve(given))
     }
 
+    /// Fails if this node may not run the export at all, for a caller to whom `s3://` means this server.
+    pub fn check(&self, spec: &ExportSpec, s3_endpoint: Option<String>) -> Result<()> {
+        match spec.on_node(&self.name, &self.host_name).path() {
+            None => self.may_run_commands.clone(),
+            Some(path) if self.buckets.target(path)?.is_none() => self.locate(path).map(drop),
+            Some(_) if self.buckets.s3_endpoint() == s3_endpoint => Ok(()),
+            Some(path) => bail!(BadRequest, "its AWS settings name another server for {}", path.display()),
+        }
+    }
+
+    pub fn export_stream(&self, spec: &ExportSpec, mut batches: Batches, runtime: &Handle) -> Result<Exported> {
+        let mut next = || runtime.block_on(self.cancel.guard(batches.try_next())).flatten().transpose();
+        self.export(spec, std::iter::from_fn(&mut next), None, &Progress::default())
+    }
+
     pub fn export(
         &self,
         spec: &ExportSpec,
@@ -105,7 +130,7 @@ impl Site {
         let CallerContext { directory, umask, environment } = &*self.caller;
         let shell = Shell { directory: directory.as_ref().map(Path::new), umask: *umask, environment };
         let node = Node {
-            name: self.name,
+            name: &self.name,
             host_name: &self.host_name,
             tree: self.tree(),
             in_bucket: &|path| self.buckets.target(path),

@@ -60,6 +60,11 @@ impl Memory {
         self.work_bytes / WORK_PERCENT * 10
     }
 
+    /// For segments on their way to a bucket and from it: a sixteenth of the limit, as far as that helps.
+    pub fn transit_bytes(&self) -> usize {
+        (self.work_bytes / WORK_PERCENT * 100 / 16).min(512 * MIB)
+    }
+
     /// A pool for one query, which takes at most this much of the shared one.
     pub fn for_query(&self, bytes: usize) -> Self {
         let work_bytes = bytes.min(self.work_bytes);

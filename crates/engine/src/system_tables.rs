@@ -2,15 +2,19 @@
 
 use crate::catalog::{given_columns, key_positions, schema_of};
 use crate::query::{SEARCH_TABLE, search_columns};
+use crate::running::Register;
 use crate::scheme::{partitions, physical_path};
 use crate::topics::describe_topic;
 use crate::transfers::{Scheduler, describe_transfer};
+use crate::{Engine, RunningQuery};
 use arrow::array::RecordBatch;
-use weir_store::Transaction;
+use std::sync::Arc;
+use std::time::SystemTime;
+use weir_store::{Entry, Transaction};
 use weir_types::text::{Value, array_of};
 use weir_types::{Column, Result, YqlType, arrow_schema};
 
-/// A database has one node, which owns everything.
+/// The primary owns everything.
 const NODE_ID: u32 = 1;
 
 #[derive(Debug, Clone, Copy)]
@@ -26,26 +30,42 @@ pub enum SystemTable {
     GroupMembers,
     Permissions,
     Owners,
+    /// The session makes its rows, as it does those of `Status`.
     Nodes,
     PartitionStats,
     /// The files in the cache. Its rows depend on the caller, so the session makes them.
     Status,
     /// Its rows are found by a scan of their own.
     Search,
+    Queries,
+    Objects,
 }
 
-type Row = Vec<Option<Value<'static>>>;
+/// What the tables show that is not in the store.
+#[derive(Clone)]
+pub struct ServerState {
+    transfers: Arc<Scheduler>,
+    running: Arc<Register>,
+}
 
-fn text(text: impl ToString) -> Option<Value<'static>> {
+impl ServerState {
+    pub fn of(engine: &Engine) -> Self {
+        Self { transfers: engine.transfers.clone(), running: engine.running.clone() }
+    }
+}
+
+pub type Row = Vec<Option<Value<'static>>>;
+
+pub fn text(text: impl ToString) -> Option<Value<'static>> {
     Some(Value::Bytes(text.to_string().into_bytes().into()))
 }
 
-fn number(number: impl Into<i128>) -> Option<Value<'static>> {
+pub fn number(number: impl Into<i128>) -> Option<Value<'static>> {
     Some(Value::Integer(number.into()))
 }
 
 impl SystemTable {
-    pub const NAMED: [(&str, Self); 15] = [
+    pub const NAMED: [(&str, Self); 17] = [
         (".sys/transfers", Self::Transfers),
         (".sys/consumers", Self::Consumers),
         (".sys/topic_partitions", Self::TopicPartitions),
@@ -61,6 +81,8 @@ impl SystemTable {
         (".sys/status", Self::Status),
         (SEARCH_TABLE, Self::Search),
         ("user_functions", Self::Functions),
+        (".sys/queries", Self::Queries),
+        (".sys/objects", Self::Objects),
     ];
 
     pub fn at(path: &str) -> Option<Self> {
@@ -96,6 +118,19 @@ impl SystemTable {
                 ("dead_letter_table", Utf8.nullable()),
                 ("lambda", Utf8),
             ],
+            Self::Queries => vec![
+                ("id", Uint64),
+                ("user", Utf8.nullable()),
+                ("client", Utf8.nullable()),
+                ("interface", Utf8),
+                ("kind", Utf8),
+                ("started", Timestamp),
+                ("elapsed", Interval),
+                ("row_count", Uint64.nullable()),
+                ("cancelled", Bool),
+                ("text", Utf8),
+            ],
+            Self::Objects => vec![("path", Utf8), ("kind", Utf8)],
             Self::Consumers => vec![
                 ("topic", Utf8),
                 ("consumer", Utf8),
@@ -128,7 +163,7 @@ impl SystemTable {
             Self::GroupMembers => vec![("GroupSid", Utf8), ("MemberSid", Utf8)],
             Self::Permissions => vec![("Path", Utf8), ("Sid", Utf8), ("Permission", Utf8)],
             Self::Owners => vec![("Path", Utf8), ("Sid", Utf8)],
-            Self::Nodes => vec![("NodeId", Uint32), ("Host", Utf8.nullable()), ("CpuThreads", Uint32)],
+            Self::Nodes => crate::cluster::node_columns(),
             Self::PartitionStats => vec![
                 ("OwnerId", Uint64),
                 ("PathId", Uint64),
@@ -158,26 +193,28 @@ impl SystemTable {
     }
 
     /// With a `path`, the rows about other objects may be left out.
-    pub fn read(self, scheduler: &Scheduler, transaction: &mut Transaction, path: Option<&str>) -> Result<RecordBatch> {
-        let mut rows = match self {
-            Self::Transfers => transfers(scheduler, transaction)?,
+    pub fn read(self, server: &ServerState, transaction: &mut Transaction, path: Option<&str>) -> Result<RecordBatch> {
+        let rows = match self {
+            Self::Transfers => transfers(&server.transfers, transaction)?,
+            Self::Queries => server.running.list(transaction).into_iter().map(query).collect(),
+            Self::Objects => objects(transaction),
             Self::Columns => columns(transaction, path),
-            Self::Search | Self::Status => Vec::new(),
+            Self::Search | Self::Status | Self::Nodes => Vec::new(),
             Self::Users => users(transaction),
             Self::Groups | Self::GroupMembers => groups(transaction, matches!(self, Self::GroupMembers))?,
             Self::Permissions | Self::Owners => permissions(transaction, matches!(self, Self::Owners))?,
             Self::Consumers => consumers(transaction)?,
             Self::TopicPartitions => topic_partitions(transaction)?,
             Self::TablePartitions => table_partitions(transaction)?,
-            Self::Nodes => {
-                let threads = std::thread::available_parallelism()?.get() as u32;
-                vec![vec![number(NODE_ID), sysinfo::System::host_name().and_then(text), number(threads)]]
-            }
             Self::PartitionStats => partition_stats(transaction)?,
             Self::Functions => weir_yql::functions()
                 .map(|own| [own.name, own.group, own.signature, own.summary].map(text).into())
                 .collect(),
         };
+        self.batch(rows)
+    }
+
+    pub fn batch(self, mut rows: Vec<Row>) -> Result<RecordBatch> {
         let columns = self.columns();
         let array =
             |(at, column): (usize, &Column)| array_of(&column.ty, &mut rows.iter_mut().map(|row| row[at].take()));
@@ -208,6 +245,48 @@ fn transfers(scheduler: &Scheduler, transaction: &mut Transaction) -> Result<Vec
         ]);
     }
     Ok(rows)
+}
+
+fn query(own: RunningQuery) -> Row {
+    let started = own.started.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
+    vec![
+        number(own.id),
+        own.user.and_then(text),
+        own.client.and_then(text),
+        text(own.interface),
+        text(own.kind),
+        number(started.as_micros() as u64),
+        number(own.elapsed.as_micros() as u64),
+        own.rows.and_then(number),
+        Some(Value::Bool(own.is_cancelled)),
+        text(own.text),
+    ]
+}
+
+fn objects(transaction: &Transaction) -> Vec<Row> {
+    let (mut rows, mut directories) = (Vec::new(), vec![String::new()]);
+    while let Some(directory) = directories.pop() {
+        for entry in transaction.list(&directory).into_iter().flatten() {
+            let (path, kind) = match &entry {
+                Entry::Directory(name) => {
+                    let path = if directory.is_empty() { name.clone() } else { format!("{directory}/{name}") };
+                    (&*directories.push_mut(path), "directory")
+                }
+                Entry::Table(table) => {
+                    let feeds = transaction.changefeeds(table.id);
+                    rows.extend(feeds.iter().map(|feed| vec![text(&feed.path), text("changefeed")]));
+                    (&table.path, "table")
+                }
+                Entry::View(view) => (&view.path, "view"),
+                Entry::Topic(topic) => (&topic.path, "topic"),
+                Entry::Transfer(transfer) => (&transfer.path, "transfer"),
+            };
+            rows.push(vec![text(path), text(kind)]);
+        }
+    }
+    let system = SystemTable::NAMED.iter().filter(|(_, table)| !matches!(table, SystemTable::Search));
+    rows.extend(system.map(|(path, _)| vec![text(path), text("system")]));
+    rows
 }
 
 fn users(transaction: &Transaction) -> Vec<Row> {

@@ -3,6 +3,7 @@
 use crate::options::{Compression, ExportOptions, Format, Spelling, Target};
 use crate::render::Renderer;
 use serde::{Deserialize, Serialize};
+use std::path::{Path, PathBuf};
 use weir_formats::{BinaryStrings, CsvStyle};
 use weir_types::{Column, Result, YqlType, bail};
 
@@ -140,8 +141,22 @@ impl ExportSpec {
         ends_in_slash || self.options.max_file_bytes.is_some() || !self.shape.partition_by.is_empty()
     }
 
+    /// `None` for a command or a stream.
+    pub fn path(&self) -> Option<&Path> {
+        if let Target::Path(path) = &self.options.target { Some(path.as_ref()) } else { None }
+    }
+
+    pub fn with_path(&self, path: PathBuf) -> Self {
+        Self { options: ExportOptions { target: Target::Path(path.into()), ..self.options.clone() }, ..self.clone() }
+    }
+
+    /// Whether nodes can run it side by side. They cannot all write to one path, which may be on a shared disk.
+    pub fn is_for_each_node(&self) -> bool {
+        self.path().is_none() || self.on_node("", "") != *self
+    }
+
     /// With the placeholders in its target replaced.
-    pub(crate) fn on_node(&self, node_name: &str, host_name: &str) -> Self {
+    pub fn on_node(&self, node_name: &str, host_name: &str) -> Self {
         let fill = |text: &str| text.replace("${nodeName}", node_name).replace("${hostName}", host_name);
         let mut spec = self.clone();
         match &mut spec.options.target {

@@ -17,5 +17,6 @@ pub use input::{
     Sink, Source, Summary, Target, create_table_text, infer, read, read_inferring,
 };
 pub use output::{
-    CsvStyle, Encoder, LineEncoder, OutputFormat, ParquetCodec, ParquetEncoder, ParquetFile, Piece, RowGroup, Writer,
+    CsvStyle, Encoder, FittedTable, LineEncoder, OutputFormat, ParquetCodec, ParquetEncoder, ParquetFile, Piece,
+    RowGroup, Screen, Writer,
 };

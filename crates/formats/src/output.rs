@@ -4,6 +4,7 @@
 pub(crate) mod cell;
 mod csv;
 pub(crate) mod escape;
+mod fitted;
 mod lines;
 mod parquet;
 mod pretty;
@@ -11,6 +12,7 @@ mod slots;
 mod spreadsheet;
 
 pub use csv::CsvStyle;
+pub use fitted::{FittedTable, Screen};
 pub use lines::LineEncoder;
 pub use parquet::{ParquetCodec, ParquetEncoder, ParquetFile, RowGroup};
 

@@ -23,8 +23,8 @@ pub(crate) const FILENAME: &str = "filename";
 pub struct Key {
     pub text: Arc<str>,
     /// If it came from a listing or a catalog.
-    file: Option<Found>,
-    declared: Option<Arc<Declared>>,
+    pub(crate) file: Option<Found>,
+    pub(crate) declared: Option<Arc<Declared>>,
     /// Why a table or a pattern gave no keys. Its run ends with this.
     pub failure: Option<Arc<Error>>,
 }
@@ -213,7 +213,7 @@ async fn named_files(visit: &Visit, path: &str, key: Option<&Key>, is_alone: boo
     Ok(files)
 }
 
-async fn open_all(visit: &Arc<Visit>, mut files: Vec<Found>) -> Result<Vec<Arc<OpenFile>>> {
+pub(crate) async fn open_all(visit: &Arc<Visit>, mut files: Vec<Found>) -> Result<Vec<Arc<OpenFile>>> {
     if let Some(only) = (files.len() == 1).then(|| files.remove(0)) {
         return Ok(vec![only.open(visit).await?.into()]);
     }

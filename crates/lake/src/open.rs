@@ -184,7 +184,7 @@ impl OpenFile {
 }
 
 /// Any write, and any change of owner or mode, moves the time of the last change.
-fn version_of(metadata: &Metadata) -> Version {
+pub(crate) fn version_of(metadata: &Metadata) -> Version {
     let etag = format!("{:x}-{:x}-{:x}.{:x}", metadata.dev(), metadata.ino(), metadata.ctime(), metadata.ctime_nsec());
     Version { etag, bytes: metadata.len() }
 }

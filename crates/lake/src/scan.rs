@@ -33,12 +33,12 @@ const AHEAD_DIVISOR: u64 = 32;
 pub struct Scan {
     /// The folded name and the type of each of the table's columns.
     table: Arc<[(String, DataType)]>,
-    layout: Layout,
+    pub(crate) layout: Layout,
     /// Positions in the table.
-    wanted: Vec<usize>,
-    filter: Filter,
+    pub(crate) wanted: Vec<usize>,
+    pub(crate) filter: Filter,
     /// Of the batches.
-    schema: SchemaRef,
+    pub(crate) schema: SchemaRef,
 }
 
 /// Where a file has a column of the table.

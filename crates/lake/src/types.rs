@@ -11,7 +11,7 @@ const UTC: &str = "+00:00";
 pub(crate) const MAX_YQL_DIGITS: u8 = 35;
 
 /// Which language a table's arrays are for.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Layout {
     Sql,
     Yql,

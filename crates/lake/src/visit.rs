@@ -2,7 +2,7 @@
 
 use crate::warm::{CacheState, Change, Held, Lake};
 use parking_lot::Mutex;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
@@ -52,6 +52,11 @@ impl Reading {
         self.reach.check_catalog().and_then(|()| self.aws())
     }
 
+    /// The server that `s3://` means, unless it is Amazon's.
+    pub fn s3_endpoint(&self) -> Option<String> {
+        self.aws().ok()?.s3_endpoint().map(Into::into)
+    }
+
     /// The bucket of a URL that the caller may read.
     pub fn bucket(&self, address: &Address) -> Result<Bucket> {
         self.reach.check_bucket(&address.to_string())?;
@@ -73,7 +78,7 @@ impl Reading {
     }
 }
 
-#[derive(Debug, Clone, Copy, Default, Serialize)]
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
 pub struct Usage {
     pub files: u64,
     /// To S3 and Glue, without retries.

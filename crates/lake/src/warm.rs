@@ -8,6 +8,7 @@ use crate::visit::Reading;
 use foldhash::{HashMap, HashSet};
 use itertools::Itertools;
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 use std::any::Any;
 use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -71,7 +72,7 @@ struct Charge {
     bytes: usize,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum CacheState {
     /// A query is reading from the file.
     WarmingUp,
@@ -91,7 +92,7 @@ impl CacheState {
     }
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct CacheEvent {
     /// The file's URL or path, as the query named it.
     pub key: Arc<str>,

@@ -12,6 +12,7 @@ use arrow::compute::{concat, filter, is_not_null};
 use arrow::datatypes::DataType;
 use foldhash::HashMap;
 use itertools::Itertools;
+use serde::{Deserialize, Serialize};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 use weir_types::{Error, Result, YqlType, error, text};
@@ -59,7 +60,7 @@ pub enum Test {
 }
 
 /// An input of an expression.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Slot {
     Column(ColumnId),
     Variable(VariableId),

@@ -1,14 +1,16 @@
 //! Relations that run with no planning: a chain of simple steps over one scan, or over no table at all.
 
-use crate::compile::{Bindings, Compiler, Node, Slot, Test};
+use crate::compile::{Bindings, Compiler, Kind, Node, Slot, Test};
 use crate::evaluate::Frame;
 use crate::kernel::{self, Datum};
+use crate::packing::{NodeId, Trees, Unpacker};
 use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
 use arrow::compute::{FilterBuilder, SortColumn, SortOptions, lexsort_to_indices};
 use arrow::datatypes::{DataType, SchemaRef};
 use itertools::Itertools;
+use serde::{Deserialize, Serialize};
 use std::{collections::BTreeSet, sync::Arc};
-use weir_types::{Result, arrow_schema, error};
+use weir_types::{Result, arrow_schema, bail, error, portable};
 use weir_yql::{Relation, Step, TableKind};
 
 /// A compiled relation. It computes only the columns that its result needs.
@@ -143,6 +145,16 @@ impl Direct {
         !self.row_stages().iter().any(|stage| matches!(stage, Stage::Sort(..) | Stage::Limit { .. }))
     }
 
+    /// Whether [`Self::evaluate_rows`] does more than pick columns.
+    pub fn computes(&self) -> bool {
+        let picks = |(_, node): &(Slot, Arc<Node>)| matches!(node.kind, Kind::Slot(_) | Kind::Constant(_));
+        !self.row_stages().iter().all(|stage| matches!(stage, Stage::Project(outputs) if outputs.iter().all(picks)))
+    }
+
+    pub fn schema(&self) -> &SchemaRef {
+        &self.schema
+    }
+
     /// The rows to skip and to keep at the very end.
     pub fn limit(&self) -> (usize, Option<usize>) {
         if let Some(Stage::Limit { offset, count, .. }) = self.stages.last() { (*offset, *count) } else { (0, None) }
@@ -183,6 +195,56 @@ impl Direct {
         let columns: Vec<ArrayRef> = self.outputs.iter().map(column).try_collect()?;
         let options = RecordBatchOptions::new().with_row_count(Some(frame.rows));
         Ok(RecordBatch::try_new_with_options(self.schema.clone(), columns, &options)?)
+    }
+}
+
+/// What [`Direct::evaluate_rows`] needs, for another node.
+#[derive(Serialize, Deserialize)]
+pub struct PackedDirect {
+    trees: Trees,
+    inputs: Vec<Slot>,
+    stages: Vec<PackedStage>,
+    outputs: Vec<Slot>,
+    #[serde(with = "portable::schema")]
+    schema: SchemaRef,
+}
+
+#[derive(Serialize, Deserialize)]
+enum PackedStage {
+    Filter(NodeId, Vec<Slot>),
+    Project(Vec<(Slot, NodeId)>),
+    Flatten(NodeId, Slot, Vec<Slot>),
+}
+
+impl PackedDirect {
+    pub fn of(direct: &Direct) -> Result<Self> {
+        let mut trees = Trees::default();
+        let pack = |stage: &Stage| {
+            Ok(match stage {
+                Stage::Filter(predicate, kept) => PackedStage::Filter(trees.add(predicate)?, kept.clone()),
+                Stage::Project(outputs) => PackedStage::Project(
+                    outputs.iter().map(|(slot, node)| Ok((*slot, trees.add(node)?))).collect::<Result<_>>()?,
+                ),
+                Stage::Flatten { list, item, kept } => PackedStage::Flatten(trees.add(list)?, *item, kept.clone()),
+                _ => bail!(Internal, "a step that needs all the rows cannot be shared out"),
+            })
+        };
+        let stages = direct.row_stages().iter().map(pack).collect::<Result<_>>()?;
+        let (inputs, outputs) = (direct.inputs.clone(), direct.outputs.clone());
+        Ok(Self { trees, inputs, stages, outputs, schema: direct.schema.clone() })
+    }
+
+    pub fn unpack(self, unpacker: &Unpacker) -> Direct {
+        let Self { trees, inputs, stages, outputs, schema } = self;
+        unpacker.take(trees);
+        let unpack = |stage| match stage {
+            PackedStage::Filter(predicate, kept) => Stage::Filter(unpacker.node(predicate), kept),
+            PackedStage::Project(outputs) => {
+                Stage::Project(outputs.into_iter().map(|(slot, node)| (slot, unpacker.node(node))).collect())
+            }
+            PackedStage::Flatten(list, item, kept) => Stage::Flatten { list: unpacker.node(list), item, kept },
+        };
+        Direct { scan: None, inputs, stages: stages.into_iter().map(unpack).collect(), outputs, schema }
     }
 }
 

@@ -7,6 +7,7 @@ use crate::compile::{Kind, Node, Slot, Test};
 use crate::evaluate::Frame;
 use crate::kernel::{self, Datum};
 use crate::known::{LastBatches, lock};
+use crate::packing::{NodeId, Trees, Unpacker};
 use crate::to_datafusion;
 use arrow::array::Array;
 use arrow::datatypes::DataType;
@@ -16,6 +17,7 @@ use datafusion::logical_expr::{
     binary_expr, lit,
 };
 use itertools::Itertools;
+use serde::{Deserialize, Serialize};
 use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::sync::{Arc, Mutex};
@@ -87,10 +89,14 @@ pub fn lower(node: &Arc<Node>, inputs: &mut Inputs, depth: usize) -> Result<Expr
 pub fn opaque(node: &Arc<Node>, inputs: &mut Inputs, pinned: bool) -> Result<Expr> {
     let mut args: Vec<_> = node.slots.iter().map(|slot| (inputs.read)(*slot)).try_collect()?;
     args.extend(args.is_empty().then(|| lit(true)));
+    Ok(function_of(node, inputs.batches.clone(), pinned).call(args))
+}
+
+fn function_of(node: &Arc<Node>, batches: Arc<LastBatches>, pinned: bool) -> ScalarUDF {
     let name = node.as_call().map_or("Value".to_owned(), |(function, _)| format!("{function:?}"));
-    let signature = Signature::any(args.len(), if pinned { Volatility::Volatile } else { Volatility::Immutable });
-    Ok(ScalarUDF::new_from_impl(Fragment { node: node.clone(), name, signature, batches: inputs.batches.clone() })
-        .call(args))
+    let volatility = if pinned { Volatility::Volatile } else { Volatility::Immutable };
+    let signature = Signature::any(node.slots.len().max(1), volatility);
+    ScalarUDF::new_from_impl(Fragment { node: node.clone(), name, signature, batches })
 }
 
 /// Reads one conjunct of a filter that was pushed down to a scan, as names of columns and their tests.
@@ -175,6 +181,30 @@ impl ScalarUDFImpl for Fragment {
         let frame = self.batches.frame(call.number_rows, values);
         let value = self.node.evaluate(&frame).and_then(|value| value.expand(frame.rows));
         Ok(ColumnarValue::Array(value.map_err(to_datafusion)?))
+    }
+}
+
+/// One of those functions, for another node.
+#[derive(Serialize, Deserialize)]
+pub struct PackedFunction {
+    trees: Trees,
+    root: NodeId,
+}
+
+impl PackedFunction {
+    pub fn is_for(function: &ScalarUDF) -> bool {
+        function.inner().is::<Fragment>()
+    }
+
+    /// `None` for any other function.
+    pub fn of(function: &ScalarUDF) -> Option<weir_types::Result<Self>> {
+        let (fragment, mut trees) = (function.inner().downcast_ref::<Fragment>()?, Trees::default());
+        Some(trees.add(&fragment.node).map(|root| Self { trees, root }))
+    }
+
+    pub fn unpack(self, unpacker: &Unpacker) -> ScalarUDF {
+        unpacker.take(self.trees);
+        function_of(&unpacker.node(self.root), unpacker.batches.clone(), true)
     }
 }
 

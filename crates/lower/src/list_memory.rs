@@ -14,6 +14,10 @@ pub fn counted_list() -> Arc<AggregateUDF> {
     Arc::new(CountedList(ArrayAgg::default()).into())
 }
 
+pub fn is_counted_list(function: &AggregateUDF) -> bool {
+    function.inner().is::<CountedList>()
+}
+
 #[derive(Debug, PartialEq, Eq, Hash)]
 struct CountedList(ArrayAgg);
 

@@ -6,16 +6,22 @@ use crate::codec::{self, Receiving};
 use crate::lent_files::Lender;
 use crate::local::{Directory, LOCK};
 use crate::protocol::*;
+use crate::shell_protocol::TransactionId;
 use bytes::Bytes;
 use rustix::fs::Mode;
 use std::io::{self, Read};
 use std::os::unix::net::UnixStream;
+use std::time::Duration;
 use tokio::sync::mpsc;
 use weir_auth::{Channel, Connector};
 use weir_engine::CallerContext;
 use weir_types::{Error, ErrorKind, Result, bail, error};
 
 const IN_DOUBT: &str = "a write may or may not have been committed";
+const INTERRUPTION_CHECK_INTERVAL: Duration = Duration::from_millis(20);
+
+/// Whether the user has asked to cancel the command.
+pub type Interruption = Box<dyn Fn() -> bool + Send>;
 
 /// Opens an input, on the thread that will read it: opening a named pipe blocks.
 pub type OpenInput = Box<dyn FnOnce() -> io::Result<Box<dyn Read + Send>> + Send>;
@@ -43,6 +49,12 @@ pub trait Caller {
     }
 
     fn read_notice(&mut self, _notice: ReadNotice) {}
+
+    fn began(&mut self, _id: TransactionId) {}
+
+    fn interruption(&self) -> Option<Interruption> {
+        None
+    }
 
     fn about_to_commit(&mut self) -> Result<()> {
         Ok(())
@@ -145,6 +157,14 @@ async fn call(
     let (uploads, queued) = mpsc::channel(4);
     let _ = uploads.try_send(Upload::Request(request));
     let mut replies = Receiving::new(channel.stream(RUN_PATH, codec::sending(queued)).await?, usize::MAX);
+    if let Some((is_interrupted, uploads)) = caller.interruption().map(|own| (own, uploads.clone())) {
+        tokio::spawn(async move {
+            while !is_interrupted() {
+                tokio::time::sleep(INTERRUPTION_CHECK_INTERVAL).await;
+            }
+            uploads.send(Upload::Interrupt).await.is_ok()
+        });
+    }
     // If sending fails, the next reply says why.
     let send = async |upload| drop(uploads.send(upload).await);
     loop {
@@ -167,6 +187,7 @@ async fn call(
                 send(Upload::Proceed).await;
             }
             Reply::Read(notice) => caller.read_notice(notice),
+            Reply::Began(id) => caller.began(id),
             Reply::File(call) => {
                 let Some(lender) = &mut lender else {
                     bail!(Internal, "the server asked for files that were not lent")

@@ -6,14 +6,14 @@ use crate::cli_service::CliService;
 use crate::lifecycle::Lifecycle;
 use crate::login_service;
 use crate::network::{Listener, Protocol};
+use crate::nodes::Nodes;
 use crate::protocol::{PIECE_BYTES, RUN_PATH};
 use crate::site::Site;
-use axum::response::IntoResponse;
 use futures::FutureExt;
-use http::{Request, StatusCode};
+use http::Request;
 use hyper::body::Incoming;
 use hyper::rt::Executor;
-use hyper::server::conn::{http1, http2};
+use hyper::server::conn::http2;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use std::convert::Infallible;
@@ -25,9 +25,9 @@ use tokio::net::{TcpListener, TcpStream, UnixListener};
 use tokio::sync::Semaphore;
 use tokio_rustls::TlsAcceptor;
 use tokio_util::task::TaskTracker;
-use tower::ServiceExt;
 use weir_auth::iam::EXCHANGE_PATH;
 use weir_auth::{LOGIN_PATH, Stream, WINDOW_BYTES};
+use weir_cluster::Links;
 use weir_engine::{Gate, Peer};
 use weir_types::Result;
 
@@ -47,15 +47,16 @@ pub struct Connections {
     ydb: OnceLock<weir_ydb::Services>,
     web: OnceLock<axum::Router>,
     site: Site,
+    pub nodes: Option<Arc<Nodes>>,
     room: Arc<Semaphore>,
     pub open: TaskTracker,
 }
 
 impl Connections {
-    pub fn new(gate: Arc<Gate>, lifecycle: Arc<Lifecycle>, site: Site) -> Arc<Self> {
+    pub fn new(gate: Arc<Gate>, lifecycle: Arc<Lifecycle>, site: Site, nodes: Option<Arc<Nodes>>) -> Arc<Self> {
         let (cli, room) = (CliService::new(gate.clone(), lifecycle.clone()), Semaphore::new(gate.limits.connections));
         let (ydb, web, open) = Default::default();
-        Arc::new(Self { gate, lifecycle, cli, ydb, web, site, room: room.into(), open })
+        Arc::new(Self { gate, lifecycle, cli, ydb, web, site, nodes, room: room.into(), open })
     }
 
     pub fn accept_local(self: &Arc<Self>, socket: std::os::unix::net::UnixListener) -> Result<()> {
@@ -97,22 +98,44 @@ impl Connections {
     async fn greet(self: Arc<Self>, stream: TcpStream, protocol: Protocol, tls: Option<TlsAcceptor>) -> io::Result<()> {
         stream.set_nodelay(true)?;
         let address = stream.peer_addr()?.ip();
+        let nodes = self.nodes.as_ref().filter(|_| protocol == Protocol::Grpc);
         let Some(tls) = tls else {
-            self.serve(stream, protocol, Peer::Network { address, is_secure: false, certificate_name: None }).await;
+            match nodes {
+                Some(nodes) if self.in_time(first_byte(&stream)).await? == weir_cluster::FIRST_BYTE => {
+                    let binding = Links::plain_binding(stream.local_addr()?);
+                    nodes.serve(stream, Ok(binding), address).await;
+                }
+                _ => {
+                    self.serve(stream, protocol, Peer::Network { address, is_secure: false, certificate_name: None })
+                        .await
+                }
+            }
             return Ok(());
         };
-        let handshake = self.gate.draining.run_until_cancelled(tls.accept(stream));
-        let Some(stream) = tokio::time::timeout(GREETING_TIME, handshake).await?.transpose()? else { return Ok(()) };
+        let stream = self.in_time(tls.accept(stream)).await?;
+        if let Some(nodes) = nodes.filter(|_| stream.get_ref().1.alpn_protocol() == Some(weir_cluster::tls::PROTOCOL)) {
+            let binding = weir_cluster::tls::binding(stream.get_ref().1);
+            nodes.serve(stream, binding, address).await;
+            return Ok(());
+        }
         let certificate = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
         let certificate_name = certificate.and_then(weir_auth::tls::common_name).map(Into::into);
         self.serve(stream, protocol, Peer::Network { address, is_secure: true, certificate_name }).await;
         Ok(())
     }
 
+    async fn in_time<T>(&self, step: impl Future<Output = io::Result<T>>) -> io::Result<T> {
+        let done = tokio::time::timeout(GREETING_TIME, self.gate.draining.run_until_cancelled(step)).await?;
+        done.ok_or(io::ErrorKind::ConnectionAborted)?
+    }
+
     async fn serve(self: Arc<Self>, stream: impl Stream, protocol: Protocol, peer: Peer) {
         match protocol {
             Protocol::Grpc => self.serve_grpc(stream, peer).await,
-            Protocol::Http => self.serve_http(stream, peer).await,
+            Protocol::Http => {
+                let router = self.web.get_or_init(|| weir_web::router(self.gate.clone()));
+                self.site.serve(stream, peer, router, &self.gate.draining).await;
+            }
         }
     }
 
@@ -140,6 +163,11 @@ impl Connections {
                 let is_command = request.uri().path() == RUN_PATH;
                 in_use.get_or_init(|| (is_local && !is_command).then(|| this.lifecycle.keep_alive()));
                 let answer = match request.uri().path() {
+                    path if !(is_local && path == RUN_PATH)
+                        && let Err(refusal) = this.gate.engine.require_primary() =>
+                    {
+                        std::future::ready(tonic::Status::invalid_argument(refusal.message).into_http()).boxed()
+                    }
                     RUN_PATH => std::future::ready(this.cli.call(request, &peer)).boxed(),
                     LOGIN_PATH => login_service::log_in(this.gate.clone(), peer.clone(), request).boxed(),
                     EXCHANGE_PATH => login_service::exchange(this.gate.clone(), peer.clone(), request).boxed(),
@@ -170,27 +198,11 @@ impl Connections {
         }
         let _ = connection.await;
     }
+}
 
-    async fn serve_http(self: Arc<Self>, stream: impl Stream, peer: Peer) {
-        let route = service_fn(|mut request: Request<Incoming>| {
-            request.extensions_mut().insert(peer.clone());
-            let router = self.web.get_or_init(|| weir_web::router(self.gate.clone()));
-            let answer = self.site.check(request.headers()).map(|()| router.clone().oneshot(request));
-            async move {
-                match answer {
-                    Ok(answer) => answer.await,
-                    Err(refusal) => Ok((StatusCode::FORBIDDEN, refusal.message + "\n").into_response()),
-                }
-            }
-        });
-        let mut builder = http1::Builder::new();
-        builder.timer(TokioTimer::new()).header_read_timeout(GREETING_TIME);
-        let mut connection = pin!(builder.serve_connection(TokioIo::new(stream), route).with_upgrades());
-        if self.gate.draining.run_until_cancelled(&mut connection).await.is_none() {
-            connection.as_mut().graceful_shutdown();
-            let _ = connection.await;
-        }
-    }
+async fn first_byte(stream: &TcpStream) -> io::Result<u8> {
+    let mut first = [0];
+    stream.peek(&mut first).await.map(|_| first[0])
 }
 
 /// Takes a request as far as it will go on its connection's own task. Most small ones end there, and need no other.

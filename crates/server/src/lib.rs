@@ -14,8 +14,11 @@ mod lifecycle;
 pub mod local;
 mod login_service;
 pub mod network;
+pub mod nodes;
+pub mod operations;
 pub mod protocol;
 mod serve;
+pub mod shell_protocol;
 mod site;
 mod topic_protocol;
 

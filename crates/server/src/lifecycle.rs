@@ -4,11 +4,12 @@
 //! binary's commands too, since they may be the other half of a pipeline that it is waiting for.
 
 use crate::Role;
+use crate::local::SOCKET;
 use crate::protocol::{Build, Settings};
 use parking_lot::Mutex;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
 use weir_engine::Gate;
 use weir_types::{Result, bail};
 
@@ -16,14 +17,18 @@ use weir_types::{Result, bail};
 const GRACE: Duration = Duration::from_secs(1);
 
 pub struct Lifecycle {
-    role: Role,
+    pub role: Role,
     build: Build,
     /// Every setting that applies to this role has a value.
-    settings: Settings,
+    pub settings: Settings,
     activity: watch::Sender<Activity>,
     /// Held while a command starts or the server closes, so that nothing comes between looking and acting.
     deciding: Mutex<()>,
     pub gate: Arc<Gate>,
+    /// The URLs of the network listeners.
+    pub listeners: Mutex<Vec<String>>,
+    /// Tells commands that would never end by themselves that `weir serve` is waiting.
+    pub making_way: Notify,
 }
 
 struct Activity {
@@ -46,7 +51,8 @@ type Counter = fn(&mut Activity) -> &mut usize;
 impl Lifecycle {
     pub fn new(role: Role, settings: Settings, gate: Arc<Gate>) -> Self {
         let activity = watch::Sender::new(Activity { running_commands: 0, attached: 0, changed: Instant::now() });
-        Self { role, build: Build::current(), settings, activity, deciding: Mutex::new(()), gate }
+        let (deciding, listeners, making_way) = Default::default();
+        Self { role, build: Build::current(), settings, activity, deciding, gate, listeners, making_way }
     }
 
     /// Decides for a client with this binary and these flags.
@@ -94,8 +100,17 @@ impl Lifecycle {
         if self.role == Role::Foreground {
             bail!(BadRequest, "`weir serve` is already running on this directory, as process {}", std::process::id());
         }
+        self.making_way.notify_waiters();
         self.close_when_idle().await;
         Ok(())
+    }
+
+    /// Closes a background server that has no other command to run.
+    pub fn close_if_unused(&self) {
+        if self.close_if(|_| self.role == Role::Background) {
+            // So that the client can tell as soon as it has its answer.
+            let _ = std::fs::remove_file(SOCKET);
+        }
     }
 
     /// Whether it has now closed, having been idle for long enough.

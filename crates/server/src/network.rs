@@ -1,5 +1,6 @@
 //! What `weir serve` opens to the network, and the rules that keep its defaults safe.
 
+use crate::nodes::{Address, NodeSettings};
 use rustls::ServerConfig;
 use std::net::{SocketAddr, TcpListener};
 use std::path::PathBuf;
@@ -23,6 +24,11 @@ pub struct Network {
     pub limits: Limits,
     /// How long running work may go on after SIGTERM.
     pub drain_time: Duration,
+    pub node: Option<NodeSettings>,
+    /// The prefix in a bucket that is to hold the segments.
+    pub segments: Option<String>,
+    /// The disk space for copies of segments, from a bucket or from the primary.
+    pub segment_cache_bytes: Option<u64>,
 }
 
 pub struct Tls {
@@ -49,10 +55,15 @@ impl Network {
         let read = |own: &Tls| {
             tls::for_server(Identity { certificate: &own.certificate, key: &own.key }, own.client_ca.as_deref())
         };
-        let (tls, mut listeners) = (self.tls.as_ref().map(read).transpose()?, Vec::new());
+        let (mut tls, mut listeners) = (self.tls.as_ref().map(read).transpose()?, Vec::new());
+        if let Some(primary) = self.primary().filter(|_| tls.is_none())
+            && (primary.is_secure || self.grpc.is_some_and(|address| !is_loopback(address)))
+        {
+            tls = Some(weir_cluster::tls::for_worker()?);
+        }
         for (protocol, address, alpn) in [(Protocol::Grpc, self.grpc, "h2"), (Protocol::Http, self.http, "http/1.1")] {
             let Some(address) = address else { continue };
-            if !address.ip().to_canonical().is_loopback() {
+            if !is_loopback(address) {
                 if self.allows_anonymous {
                     bail!(BadRequest, "--anonymous is only for loopback addresses, and others can reach {address}");
                 } else if tls.is_none() {
@@ -62,13 +73,24 @@ impl Network {
             let socket = TcpListener::bind(address);
             let socket = socket.map_err(|cause| Error::io(format_args!("cannot listen on {address}"), cause))?;
             let tls = tls.clone().map(|mut tls| {
-                tls.alpn_protocols = vec![alpn.into()];
+                let for_nodes =
+                    (protocol == Protocol::Grpc && self.node.is_some()).then_some(weir_cluster::tls::PROTOCOL);
+                tls.alpn_protocols = for_nodes.into_iter().chain([alpn.as_bytes()]).map(Vec::from).collect();
                 Arc::new(tls)
             });
             listeners.push(Listener { protocol, socket, tls });
         }
         Ok(listeners)
     }
+
+    /// Only a worker has one.
+    pub(crate) fn primary(&self) -> Option<&Address> {
+        self.node.as_ref()?.primary.as_ref()
+    }
+}
+
+fn is_loopback(address: SocketAddr) -> bool {
+    address.ip().to_canonical().is_loopback()
 }
 
 impl Listener {

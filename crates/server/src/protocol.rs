@@ -8,6 +8,8 @@ use crate::access_protocol::{AccessCommand, AccessOutcome};
 use crate::export_protocol::{ExportCommand, ExportOutcome};
 use crate::lent_files::{FileAnswer, FileCall, FileError};
 use crate::local::Handle;
+use crate::operations::{OperationCommand, OperationOutcome};
+use crate::shell_protocol::{ShellCommand, ShellOutcome, TransactionId};
 pub use crate::topic_protocol::*;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
@@ -136,6 +138,8 @@ pub enum Command {
     Topic(TopicCommand),
     Export(Box<ExportCommand>),
     Access(AccessCommand),
+    Operation(OperationCommand),
+    Shell(Box<ShellCommand>),
     /// Cancel every running command, and exit.
     Stop,
     /// Exit once no command is running.
@@ -195,6 +199,8 @@ pub(crate) enum Upload {
     Proceed,
     /// The answer to [`Reply::File`].
     File(Result<FileAnswer, FileError>),
+    /// Cancels a command of the shell, whose client stays to hear how it ended.
+    Interrupt,
 }
 
 /// Server to client.
@@ -216,6 +222,7 @@ pub(crate) enum Reply {
     AboutToCommit,
     Read(ReadNotice),
     File(FileCall),
+    Began(TransactionId),
     Done(Outcome),
     Failed(Error),
     /// Nothing ran, and the server is exiting: start one with these settings and ask again.
@@ -242,6 +249,8 @@ pub enum Outcome {
     Described(Box<PathDescription>),
     Export(ExportOutcome),
     Access(AccessOutcome),
+    Operation(OperationOutcome),
+    Shell(ShellOutcome),
     Cursor(Option<String>),
     /// Nobody was left to take the output.
     ReaderLeft,

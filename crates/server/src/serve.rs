@@ -8,8 +8,11 @@ use crate::connections::Connections;
 use crate::lifecycle::Lifecycle;
 use crate::local::{Directory, LOCK, SOCKET, STORE, TEMP};
 use crate::network::{Listener, Network};
+use crate::nodes::WORKER_STORE;
 use crate::protocol::{Command, Settings};
 use crate::site::Site;
+use futures::FutureExt;
+use futures::future::OptionFuture;
 use rustix::fs::Mode;
 use rustix::process::{Resource, Rlimit, Signal};
 use std::fs::File;
@@ -19,7 +22,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 use tokio::signal::unix::{SignalKind, signal};
-use weir_engine::{Engine, Gate, Policy};
+use weir_engine::{Engine, Gate, Policy, SegmentSettings};
 use weir_types::Result;
 
 const DEFAULT_IDLE_EXIT: Duration = Duration::from_secs(300);
@@ -47,7 +50,15 @@ pub fn serve(directory: &Directory, flags: Settings, role: Role, network: Networ
     });
     // These come first, so that a mistake in them leaves a background server running.
     let (listeners, site, context) = (network.bind()?, Site::of(&network)?, client::own_context());
-    let opened = open(directory, settings, role);
+    let (cache_bytes, is_worker) = (network.segment_cache_bytes, network.primary().is_some());
+    let rights = || (network.allowances.clone(), context.clone());
+    let candidate = network.node.as_ref().map(|node| node.prepare(&listeners, rights(), cache_bytes)).transpose()?;
+    let opened = if is_worker {
+        open(directory, settings, role, WORKER_STORE, SegmentSettings::default())
+    } else {
+        let (url, started_in) = (network.segments.clone(), context.directory.clone().unwrap_or_default());
+        open(directory, settings, role, STORE, SegmentSettings { url, cache_bytes, directory: started_in.into() })
+    };
     if role == Role::Background {
         // The starter may be gone, which changes nothing for the server.
         let _ = serde_json::to_writer(std::io::stdout(), &opened.as_ref().map(|_| ()));
@@ -58,7 +69,7 @@ pub fn serve(directory: &Directory, flags: Settings, role: Role, network: Networ
     tracing::info!("serving {} as process {}", directory.path().display(), std::process::id());
     let Network { allows_anonymous, allowances, limits, drain_time, .. } = network;
     let gate = Gate::new(engine.clone(), Policy { allows_anonymous, allowances, limits, context });
-    if !listeners.is_empty() && !gate.admits_anyone() {
+    if !listeners.is_empty() && !is_worker && !gate.admits_anyone() {
         tracing::warn!("nobody can log in yet; `weir user create NAME --admin` makes the first administrator");
     }
     let runtime = tokio::runtime::Builder::new_multi_thread()
@@ -68,11 +79,14 @@ pub fn serve(directory: &Directory, flags: Settings, role: Role, network: Networ
         .max_blocking_threads(limits.requests + SPARE_THREADS)
         .build()?;
     let lifecycle = Arc::new(Lifecycle::new(role, settings, gate.clone()));
-    let connections = Connections::new(gate.clone(), lifecycle.clone(), site);
-    runtime.block_on(listen(&connections, socket, listeners, &lifecycle, drain_time))?;
+    let served = runtime.block_on(async {
+        let nodes = candidate.map(|candidate| candidate.join(&engine)).transpose()?;
+        let connections = Connections::new(gate.clone(), lifecycle.clone(), site, nodes);
+        listen(&connections, socket, listeners, &lifecycle, drain_time).await
+    });
     tracing::info!("stopping");
     drop(runtime);
-    engine.close()
+    served.and(engine.close())
 }
 
 struct Opened {
@@ -81,7 +95,13 @@ struct Opened {
     _lock: File,
 }
 
-fn open(directory: &Directory, settings: Settings, role: Role) -> Result<Opened> {
+fn open(
+    directory: &Directory,
+    settings: Settings,
+    role: Role,
+    store: &str,
+    segments: SegmentSettings,
+) -> Result<Opened> {
     let _starting = match role {
         Role::Background => None,
         Role::Foreground => {
@@ -103,7 +123,7 @@ fn open(directory: &Directory, settings: Settings, role: Role) -> Result<Opened>
     let _ = std::fs::remove_dir_all(TEMP);
     std::fs::create_dir_all(TEMP).map_err(|error| directory.failure("cannot write to", error))?;
     let memory_limit_bytes = settings.memory_limit_bytes.expect("the default was filled in");
-    let engine = Engine::open(Path::new(STORE), Path::new(TEMP), memory_limit_bytes)
+    let engine = Engine::open_with(Path::new(store), Path::new(TEMP), memory_limit_bytes, segments)
         .map_err(|error| error.context(format!("cannot open the database in {}", directory.path().display())))?;
     let socket = UnixListener::bind(SOCKET).map_err(|error| directory.failure("cannot listen in", error))?;
     Ok(Opened { engine, socket, _lock })
@@ -124,6 +144,7 @@ async fn listen(
     for listener in listeners {
         // Whoever started the server may read these to learn the ports, or may have closed the pipe.
         let _ = writeln!(std::io::stdout(), "{}", listener.url()?);
+        lifecycle.listeners.lock().push(listener.url()?);
         connections.accept(listener)?;
     }
     let gate = &lifecycle.gate;
@@ -133,7 +154,11 @@ async fn listen(
             tokio::time::sleep(CHECK_INTERVAL).await;
         }
     };
+    // It ends before the server drains only if the cluster refuses this node.
+    let staying = connections.nodes.clone().map(|nodes| tokio::spawn(nodes.stay(gate.clone())));
+    let stayed = OptionFuture::from(staying).map(|stayed| stayed.and_then(Result::ok).unwrap_or(Ok(()))).shared();
     let patience = tokio::select! {
+        Err(_) = stayed.clone() => Duration::ZERO,
         () = gate.draining.cancelled() => Duration::MAX,
         () = watch => Duration::MAX,
         () = signalled() => drain_time,
@@ -141,6 +166,7 @@ async fn listen(
     lifecycle.close();
     let _ = std::fs::remove_file(SOCKET);
     let drained = async || {
+        let _ = stayed.clone().await;
         lifecycle.no_commands().await;
         while !gate.is_idle() {
             tokio::time::sleep(DRAIN_CHECK_INTERVAL).await;
@@ -152,7 +178,9 @@ async fn listen(
     }
     lifecycle.stop();
     lifecycle.no_commands().await;
+    let stayed_well = stayed.clone().await;
+    connections.nodes.iter().for_each(|nodes| nodes.closing.cancel());
     connections.open.close();
     let _ = tokio::time::timeout(FAREWELL, async { tokio::join!(drained(), connections.open.wait()) }).await;
-    Ok(())
+    stayed_well
 }

@@ -1,14 +1,29 @@
-//! Keeps other sites' pages away from the HTTP listener.
+//! Serves HTTP connections, and keeps other sites' pages away from them.
 //!
 //! A browser names the page in `Origin`. A page whose own name has been pointed at this machine would pass that
 //! test, so `Host` must be a name that is known to be the server's.
 
 use crate::network::Network;
+use axum::response::IntoResponse;
 use http::header::{HOST, ORIGIN};
 use http::uri::Authority;
+use http::{Request, StatusCode};
+use hyper::body::Incoming;
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper_util::rt::{TokioIo, TokioTimer};
 use std::net::IpAddr;
+use std::pin::pin;
+use std::time::Duration;
+use tokio_util::sync::CancellationToken;
+use tower::ServiceExt;
+use weir_auth::Stream;
 use weir_auth::tls::Certificate;
+use weir_engine::Peer;
 use weir_types::{Result, bail};
+
+/// How long a connection may take to send a request's headers.
+const HEADER_TIME: Duration = Duration::from_secs(30);
 
 pub struct Site {
     hosts: Vec<String>,
@@ -23,7 +38,28 @@ impl Site {
         Ok(Self { hosts, origins: network.origins.clone(), certificate })
     }
 
-    pub fn check(&self, headers: &http::HeaderMap) -> Result<()> {
+    /// After `ending`, it answers only the request that it has begun.
+    pub async fn serve(&self, stream: impl Stream, peer: Peer, router: &axum::Router, ending: &CancellationToken) {
+        let route = service_fn(|mut request: Request<Incoming>| {
+            request.extensions_mut().insert(peer.clone());
+            let answer = self.check(request.headers()).map(|()| router.clone().oneshot(request));
+            async move {
+                match answer {
+                    Ok(answer) => answer.await,
+                    Err(refusal) => Ok((StatusCode::FORBIDDEN, refusal.message + "\n").into_response()),
+                }
+            }
+        });
+        let mut builder = http1::Builder::new();
+        builder.timer(TokioTimer::new()).header_read_timeout(HEADER_TIME);
+        let mut connection = pin!(builder.serve_connection(TokioIo::new(stream), route).with_upgrades());
+        if ending.run_until_cancelled(&mut connection).await.is_none() {
+            connection.as_mut().graceful_shutdown();
+            let _ = connection.await;
+        }
+    }
+
+    fn check(&self, headers: &http::HeaderMap) -> Result<()> {
         let authority = headers.get(HOST).and_then(|host| Authority::try_from(host.as_bytes()).ok());
         let Some(authority) = authority.filter(|authority| self.is_own(authority.host())) else {
             bail!(Unauthorized, "the server does not know itself by this Host; --allow-host adds a name");

@@ -42,6 +42,12 @@ pub fn uuid_as_text(column: Expr) -> Expr {
     Kernel::UuidText.call(vec![column])
 }
 
+/// For a node that gets a plan, and finds its functions by name.
+pub fn kernels() -> [Arc<ScalarUDF>; 7] {
+    use Kernel::*;
+    [Add, Subtract, Multiply, Divide, Widen, RoundToEven, UuidText].map(|kernel| Arc::new(kernel.into()))
+}
+
 impl Kernel {
     pub fn call(self, args: Vec<Expr>) -> Expr {
         ScalarUDF::from(self).call(args)

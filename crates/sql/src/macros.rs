@@ -241,6 +241,10 @@ impl Expander {
     }
 }
 
+pub fn names() -> impl Iterator<Item = &'static str> {
+    MACROS.iter().flat_map(|(names, ..)| names.iter().copied())
+}
+
 fn null() -> Expr {
     Expr::value(ast::Value::Null)
 }

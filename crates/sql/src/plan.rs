@@ -184,7 +184,8 @@ impl ContextProvider for Planner<'_> {
     }
 
     fn udf_names(&self) -> Vec<String> {
-        self.session.scalar_functions().keys().filter(|name| !name.starts_with('#')).cloned().collect()
+        let own = self.session.scalar_functions().keys().filter(|name| !name.starts_with('#')).cloned();
+        own.chain(crate::macros::names().map(Into::into)).collect()
     }
 
     fn higher_order_function_names(&self) -> Vec<String> {

@@ -112,6 +112,18 @@ impl<Column, Value> Condition<Column, Value> {
         if is_null { Self::IsNull(column) } else { Self::IsNotNull(column) }
     }
 
+    pub fn map_values<Other>(self, map: &impl Fn(Value) -> Other) -> Condition<Column, Other> {
+        let each = |parts: Vec<Self>| parts.into_iter().map(|part| part.map_values(map)).collect();
+        match self {
+            Self::Unknown => Condition::Unknown,
+            Self::All(parts) => Condition::All(each(parts)),
+            Self::Any(parts) => Condition::Any(each(parts)),
+            Self::Compare(column, orders, value) => Condition::Compare(column, orders, map(value)),
+            Self::IsNull(column) => Condition::IsNull(column),
+            Self::IsNotNull(column) => Condition::IsNotNull(column),
+        }
+    }
+
     /// The column of a single test.
     pub fn column(&self) -> Option<&Column> {
         match self {

@@ -6,6 +6,7 @@ pub mod access;
 mod arrow_form;
 mod error;
 pub mod lake;
+pub mod portable;
 mod range;
 pub mod text;
 pub mod topic;

@@ -2,6 +2,7 @@
 //!
 //! A browser can set no header, so a password comes in a message, and never in a URL.
 
+use crate::owner::Doorway;
 use crate::request::Login;
 use axum::http::{HeaderMap, header};
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -12,33 +13,42 @@ use weir_types::{Error, Result, bail, error};
 /// The token is checked again for each query, so a socket outlives neither it nor its user.
 pub struct Visitor {
     pub peer: Peer,
+    /// On the listener of `weir ui`, where nothing else logs anyone in.
+    doorway: Option<Doorway>,
     token: Option<String>,
 }
 
 pub enum Welcome {
-    /// The token that a password was traded for, and its expiry.
-    Token(String, SystemTime),
+    /// The token that a password or a link was traded for, and its expiry.
+    Token(String, Option<SystemTime>),
     AsAsked,
     /// The login failed for this reason, on a server that needs none.
     Anonymous(Error),
 }
 
 impl Visitor {
-    pub fn new(peer: Peer) -> Self {
-        Self { peer, token: None }
+    pub fn new(peer: Peer, doorway: Option<Doorway>) -> Self {
+        Self { peer, doorway, token: None }
     }
 
     pub fn caller(&self, gate: &Gate) -> Result<Caller> {
-        gate.admit(self.token.as_deref(), &self.peer)
+        match &self.doorway {
+            Some(doorway) => doorway.caller(self.token.as_deref()),
+            None => gate.admit(self.token.as_deref(), &self.peer),
+        }
     }
 
     pub async fn log_in(&mut self, gate: &Gate, login: Login) -> Result<Welcome> {
+        if let Some(doorway) = &self.doorway {
+            let token = doorway.log_in(login.token.as_deref())?;
+            return Ok(Welcome::Token(self.token.insert(token).clone(), None));
+        }
         let (token, welcome) = match login {
             Login { username: None, password: None, token: Some(token) } => (Some(token), Welcome::AsAsked),
             Login { username: None, password: None, token: None } => (None, Welcome::AsAsked),
             Login { username: Some(user), password, token: None } => {
                 match gate.login(&user, &password.unwrap_or_default(), &self.peer).await {
-                    Ok(token) => (Some(token.text.0.clone()), Welcome::Token(token.text.0, token.expires)),
+                    Ok(token) => (Some(token.text.0.clone()), Welcome::Token(token.text.0, Some(token.expires))),
                     Err(refusal) if self.may_be_anonymous(gate) => (None, Welcome::Anonymous(refusal)),
                     Err(refusal) => return Err(refusal),
                 }

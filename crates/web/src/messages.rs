@@ -5,7 +5,7 @@ use axum::extract::ws::Message;
 use serde_json::{Value, json};
 use std::time::{Duration, SystemTime};
 use weir_engine::CacheEvent;
-use weir_types::{Error, ErrorKind};
+use weir_types::{Column, Error, ErrorKind};
 
 /// The original SDK knows these by their prefixed names only.
 #[derive(Clone, Copy)]
@@ -46,6 +46,15 @@ pub fn info(id: &str, info: Value) -> Message {
     message(&json!({ "messageType": "INFO", "requestId": id, "info": info }))
 }
 
+pub fn result_set(id: &str, index: usize, columns: &[Column]) -> Message {
+    let columns: Value = columns.iter().map(|own| json!({ "name": own.name, "type": own.ty.to_string() })).collect();
+    message(&json!({ "messageType": "RESULT_SET", "requestId": id, "index": index, "columns": columns }))
+}
+
+pub fn result_set_end(id: &str, index: usize, is_truncated: bool) -> Message {
+    message(&json!({ "messageType": "RESULT_SET_END", "requestId": id, "index": index, "truncated": is_truncated }))
+}
+
 pub fn dataset(id: Option<&str>, event: &CacheEvent) -> Message {
     let event = json!({ "dataset": event.key, "status": event.state.name() });
     message(&json!({ "messageType": "LAMBDA_EVENT", "requestId": id, "lambdaEvent": event }))
@@ -61,7 +70,9 @@ pub fn welcome(welcome: &Welcome) -> Message {
     let mut value = json!({ "messageType": "LOGGED_IN" });
     if let Welcome::Token(token, expires) = welcome {
         value["token"] = token.as_str().into();
-        value["expiresInSeconds"] = expires.duration_since(SystemTime::now()).unwrap_or_default().as_secs().into();
+        if let Some(expires) = expires {
+            value["expiresInSeconds"] = expires.duration_since(SystemTime::now()).unwrap_or_default().as_secs().into();
+        }
     }
     message(&value)
 }

@@ -1,18 +1,17 @@
 //! One query: from the engine's events to messages, and its one ending.
 
 use crate::messages::{self, Level, millis};
-use crate::request::Query;
+use crate::produce::{Step, Steps};
+use crate::request::{Job, Query};
 use crate::rows::{MESSAGE_BYTES, Piece, RowFormat};
-use arrow::array::RecordBatch;
 use axum::extract::ws::Message;
 use serde_json::{Value, json};
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
-use tokio::sync::{Semaphore, mpsc, oneshot};
+use tokio::sync::{Semaphore, mpsc};
 use tokio_util::sync::CancellationToken;
-use weir_engine::{CacheWatch, Caller, Gate, Session, SqlEvent, SqlRequest, Usage};
-use weir_types::{Column, Error, Result, error};
+use weir_engine::{CacheWatch, Caller, Gate, Report, SqlEvent, Usage};
+use weir_types::{Error, Result, error};
 
 /// How long the rows of a query's last run wait for its end, so that a short answer is one message with a true total.
 const LINGER: Duration = Duration::from_millis(5);
@@ -33,23 +32,6 @@ pub struct Controls {
     pub cancel: CancellationToken,
     /// `DATA` messages that may be sent.
     pub window: Option<Arc<Semaphore>>,
-}
-
-enum Rows {
-    Encoded(Vec<Piece>),
-    /// How many to pass over is known only once the rows before them are counted.
-    Plain(Arc<[Column]>, RecordBatch),
-}
-
-enum Step {
-    Planned {
-        keys: usize,
-        planning: Duration,
-    },
-    /// With how many runs are left.
-    Events(Vec<SqlEvent<Vec<Piece>>>, usize),
-    /// The query counts as running until this is dropped, so a server that drains waits for its rows to leave.
-    End(oneshot::Sender<()>),
 }
 
 pub struct Answer {
@@ -76,6 +58,8 @@ struct Tally {
     failed_keys: usize,
     rows: usize,
     usage: Usage,
+    /// Of YQL.
+    script: Option<Report>,
 }
 
 impl Answer {
@@ -84,7 +68,7 @@ impl Answer {
             id,
             line,
             controls,
-            format: RowFormat { layout: Default::default(), binary: Default::default() },
+            format: RowFormat::default(),
             logs_each_key: false,
             received_at: Instant::now(),
             serial: 0,
@@ -97,20 +81,13 @@ impl Answer {
 
     /// Runs the query, or reports why it cannot run. Gives its last message, which the caller sends.
     pub async fn give(mut self, query: Result<(Box<Query>, Caller)>) -> Result<Message> {
-        let (gate, cancel, mut tags) = (self.line.gate.clone(), self.controls.cancel.clone(), Value::Null);
-        let work = async {
-            let (mut query, caller) = query?;
-            tags = query.tags.take();
-            self.run(*query, caller).await
-        };
-        let outcome = tokio::select! {
-            biased;
-            outcome = work => outcome,
-            () = cancel.cancelled() => Err(error!(Cancelled, "the query was cancelled")),
-            () = gate.stopping.cancelled() => Err(error!(Unavailable, "the server is stopping")),
-            () = tokio::time::sleep(gate.limits.query_time) => {
-                Err(error!(Timeout, "the query ran past the server's limit of {} s", gate.limits.query_time.as_secs()))
+        let mut tags = Value::Null;
+        let outcome = match query {
+            Ok((mut query, caller)) => {
+                tags = query.tags.take();
+                self.run(*query, caller).await
             }
+            Err(refusal) => Err(refusal),
         };
         match outcome {
             Ok(()) => self.report(tags).await?,
@@ -119,19 +96,40 @@ impl Answer {
         self.format.message(&self.id, self.serial + 1, true, &self.unsent)
     }
 
+    /// Why the query must end early, once it must.
+    fn ending(&self) -> impl Future<Output = Error> + use<> {
+        let (gate, cancel, received_at) = (self.line.gate.clone(), self.controls.cancel.clone(), self.received_at);
+        async move {
+            tokio::select! {
+                () = cancel.cancelled() => error!(Cancelled, "the query was cancelled"),
+                () = gate.stopping.cancelled() => error!(Unavailable, "the server is stopping"),
+                () = tokio::time::sleep_until((received_at + gate.limits.query_time).into()) => {
+                    error!(Timeout, "the query ran past the server's limit of {} s", gate.limits.query_time.as_secs())
+                }
+            }
+        }
+    }
+
     async fn run(&mut self, query: Query, caller: Caller) -> Result<()> {
-        let Query { sql, keys, parameters, scan_cursor, layout, binary, logs_each_key, idle_options, .. } = query;
+        let Query { job, layout, binary, logs_each_key, idle_options, .. } = query;
         (self.format, self.logs_each_key) = (RowFormat { layout, binary }, logs_each_key);
         for name in idle_options {
             self.log(Level::Warn, format!("`{name}` has no effect on Weir")).await?;
         }
         let Line { gate, turns, watch, .. } = self.line.clone();
-        let _turn = turns.acquire().await;
+        let _turn = tokio::select! {
+            biased;
+            cause = self.ending() => return Err(cause),
+            // What it is to cancel may be holding a turn.
+            turn = turns.acquire_many(u32::from(!matches!(job, Job::Cancel(_)))) => turn,
+        };
         self.tally.waiting = self.received_at.elapsed();
-        let (request, format) = (SqlRequest { text: sql, keys, parameters, watch: Some(watch) }, self.format);
+        // A script may have committed by the time that it is told to stop, so its own outcome is waited for.
+        let (may_write, abandoning, format) = (matches!(job, Job::Yql(_)), self.ending(), self.format);
         let (sender, mut steps) = mpsc::channel(1);
-        let producing = gate.run(caller, move |session| produce(session, request, format, scan_cursor, &sender));
-        let relaying = async move {
+        let producing =
+            gate.run_until(caller, self.ending(), move |session| Steps { session, format, sender }.produce(job, watch));
+        let relaying = async {
             loop {
                 let due = self.unsent_due.unwrap_or(self.received_at);
                 tokio::select! {
@@ -144,14 +142,33 @@ impl Answer {
                 }
             }
         };
-        let (produced, relayed) = tokio::join!(producing, relaying);
-        relayed.and(produced)
+        self.tally.script = tokio::select! {
+            biased;
+            // Unless it was cancelled, it ends only after all its steps have been relayed.
+            produced = producing => produced,
+            Err(failure) = relaying => Err(failure),
+            cause = abandoning, if !may_write => Err(cause),
+        }?;
+        Ok(())
     }
 
     async fn relay(&mut self, step: Step) -> Result<()> {
         let (events, running) = match step {
             Step::Events(events, running) => (events, running),
             Step::End(_running) => return Ok(()),
+            Step::ResultSet(index, columns) => return self.send(messages::result_set(&self.id, index, &columns)).await,
+            Step::Rows(pieces) => {
+                self.gather(pieces).await?;
+                self.unsent_due.get_or_insert_with(|| Instant::now() + LINGER);
+                return Ok(());
+            }
+            Step::ResultSetEnd { index, is_truncated } => {
+                if !self.unsent.is_empty() {
+                    self.flush().await?;
+                }
+                self.unsent_due = None;
+                return self.send(messages::result_set_end(&self.id, index, is_truncated)).await;
+            }
             Step::Planned { keys, planning } => {
                 (self.tally.keys, self.tally.planning) = (keys, planning);
                 return match keys {
@@ -162,17 +179,7 @@ impl Answer {
         };
         for event in events {
             match event {
-                SqlEvent::Rows { encoded, .. } => {
-                    for piece in encoded {
-                        if self.unsent_bytes >= MESSAGE_BYTES / 2 {
-                            self.flush().await?;
-                        }
-                        self.tally.first_rows.get_or_insert_with(|| self.received_at.elapsed());
-                        self.tally.rows += piece.rows;
-                        self.unsent_bytes += piece.json.len();
-                        self.unsent.push(piece);
-                    }
-                }
+                SqlEvent::Rows { encoded, .. } => self.gather(encoded).await?,
                 SqlEvent::Cache(event) => self.send(messages::dataset(Some(&self.id), &event)).await?,
                 SqlEvent::Ended { key, outcome: Err(error) } => {
                     self.tally.failed_keys += 1;
@@ -196,6 +203,19 @@ impl Answer {
         Ok(())
     }
 
+    async fn gather(&mut self, pieces: Vec<Piece>) -> Result<()> {
+        for piece in pieces {
+            if self.unsent_bytes >= MESSAGE_BYTES / 2 {
+                self.flush().await?;
+            }
+            self.tally.first_rows.get_or_insert_with(|| self.received_at.elapsed());
+            self.tally.rows += piece.rows;
+            self.unsent_bytes += piece.json.len();
+            self.unsent.push(piece);
+        }
+        Ok(())
+    }
+
     async fn flush(&mut self) -> Result<()> {
         if let Some(window) = &self.controls.window {
             window.acquire().await.map_err(|_| Error::cancelled())?.forget();
@@ -208,10 +228,11 @@ impl Answer {
     }
 
     async fn report(&self, tags: Value) -> Result<()> {
-        let Tally { waiting, planning, first_rows, keys, failed_keys, rows, usage } = self.tally;
+        let Tally { waiting, planning, first_rows, keys, failed_keys, rows, usage, ref script } = self.tally;
+        let planning = script.as_ref().map_or(planning, |script| script.compilation);
         let total = self.received_at.elapsed();
         self.log(Level::Info, format!("{rows} rows in {} ms", millis(total))).await?;
-        let info = json!({
+        let mut info = json!({
             "queueTimeMs": millis(waiting),
             "planningTimeMs": millis(planning),
             "firstRowsTimeMs": first_rows.map(millis),
@@ -227,6 +248,11 @@ impl Answer {
             "decodedBlocks": usage.decoded_blocks,
             "tags": tags,
         });
+        if let Some(Report { tables, plans, .. }) = script {
+            info["writtenRows"] = tables.values().map(|table| table.written).sum::<u64>().into();
+            info["deletedRows"] = tables.values().map(|table| table.deleted).sum::<u64>().into();
+            info["plans"] = json!(plans);
+        }
         self.send(messages::info(&self.id, info)).await
     }
 
@@ -237,52 +263,4 @@ impl Answer {
     async fn send(&self, message: Message) -> Result<()> {
         self.line.outbox.send(message).await.map_err(|_| Error::cancelled())
     }
-}
-
-/// Ends as soon as nobody takes its steps.
-fn produce(
-    session: &Session<'_>,
-    request: SqlRequest,
-    format: RowFormat,
-    skipped: u64,
-    steps: &mpsc::Sender<Step>,
-) -> Result<()> {
-    let send = |step| steps.blocking_send(step).map_err(|_| Error::cancelled());
-    let answer = session.sql(request, move |columns, batch| match skipped {
-        0 => format.encode(columns, &batch).map(Rows::Encoded),
-        _ => Ok(Rows::Plain(columns.clone(), batch)),
-    })?;
-    send(Step::Planned { keys: answer.keys, planning: answer.planning })?;
-    // By address, since one key may be given twice.
-    let (mut to_skip, mut running) = (HashMap::new(), answer.keys);
-    let run_of = |key: &Option<Arc<str>>| key.as_ref().map(|key| key.as_ptr());
-    for events in answer.events {
-        let mut encoded = Vec::new();
-        for event in events? {
-            encoded.push(match event {
-                SqlEvent::Rows { key, rows, encoded: Rows::Encoded(encoded) } => SqlEvent::Rows { key, rows, encoded },
-                SqlEvent::Rows { key, rows, encoded: Rows::Plain(columns, batch) } => {
-                    let left = to_skip.entry(run_of(&key)).or_insert(skipped);
-                    let passed = (*left).min(rows as u64) as usize;
-                    *left -= passed as u64;
-                    SqlEvent::Rows {
-                        key,
-                        rows: rows - passed,
-                        encoded: format.encode(&columns, &batch.slice(passed, rows - passed))?,
-                    }
-                }
-                SqlEvent::Cache(event) => SqlEvent::Cache(event),
-                SqlEvent::Ended { key, outcome } => {
-                    to_skip.remove(&run_of(&key));
-                    running -= 1;
-                    SqlEvent::Ended { key, outcome }
-                }
-            });
-        }
-        send(Step::Events(encoded, running))?;
-    }
-    let (end, relayed) = oneshot::channel();
-    send(Step::End(end))?;
-    _ = relayed.blocking_recv();
-    Ok(())
 }

@@ -2,7 +2,6 @@
 
 use serde::Deserialize;
 use serde_json::{Map, Value};
-use weir_formats::BinaryStrings;
 use weir_types::{Error, Result, bail, error};
 
 /// What BoilingData calls a request that has no id of its own.
@@ -41,14 +40,44 @@ pub enum Layout {
     Columns,
 }
 
-pub struct Query {
-    pub sql: String,
+#[derive(Debug, Clone, Copy, Default, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Binary {
+    #[default]
+    Unicode,
+    Base64,
+    /// For people: text, with `\xFF` for each byte that is none.
+    Escaped,
+}
+
+pub enum Job {
+    Sql(Sql),
+    Yql(Yql),
+    /// The id of a running query, of any interface.
+    Cancel(u64),
+}
+
+pub struct Sql {
+    pub text: String,
     pub keys: Vec<String>,
     pub parameters: Value,
     /// Rows to pass over, in each key's result.
     pub scan_cursor: u64,
+}
+
+pub struct Yql {
+    pub text: String,
+    pub parameters: Map<String, Value>,
+    pub is_read_only: bool,
+    pub only_explains: bool,
+    /// Of each result set.
+    pub max_rows: Option<usize>,
+}
+
+pub struct Query {
+    pub job: Job,
     pub layout: Layout,
-    pub binary: BinaryStrings,
+    pub binary: Binary,
     /// How many `DATA` messages may be unacknowledged. `None` leaves it to the socket.
     pub window: Option<usize>,
     pub logs_each_key: bool,
@@ -87,9 +116,13 @@ pub fn parse(text: &[u8]) -> (Option<String>, Result<Request, Refusal>) {
         other => other,
     };
     let kind = fields.take::<String>("messageType", "a string");
-    let is_query = kind.as_ref().is_ok_and(|kind| kind.as_deref().is_none_or(|kind| kind == "SQL_QUERY"));
+    let is_query = kind.as_ref().is_ok_and(|kind| matches!(kind.as_deref(), None | Some("SQL_QUERY" | "CANCEL_QUERY")));
     let request = id.clone().and(kind).and_then(|kind| match kind.as_deref().unwrap_or("SQL_QUERY") {
-        "SQL_QUERY" => query(fields).map(|query| Request::Query(query.into())),
+        "SQL_QUERY" => query(statement(&mut fields)?, fields),
+        "CANCEL_QUERY" => {
+            let id = fields.take("queryId", "an id from `.sys/queries`")?;
+            query(Job::Cancel(id.ok_or_else(|| error!(BadRequest, "CANCEL_QUERY needs `queryId`"))?), fields)
+        }
         "LOGIN" => {
             let mut text = |name| fields.take(name, "a string");
             Ok(Request::Login(Login {
@@ -101,37 +134,55 @@ pub fn parse(text: &[u8]) -> (Option<String>, Result<Request, Refusal>) {
         "CANCEL" => Ok(Request::Cancel),
         "ACK" => Ok(Request::Ack(fields.take("batches", "a count")?.unwrap_or(1).min(MAX_WINDOW))),
         "PING" => Ok(Request::Ping),
-        _ => bail!(BadRequest, "`messageType` must be SQL_QUERY, LOGIN, CANCEL, ACK or PING"),
+        _ => bail!(BadRequest, "`messageType` must be SQL_QUERY, LOGIN, CANCEL, CANCEL_QUERY, ACK or PING"),
     });
     (id.unwrap_or_default(), request.map_err(|error| refusal(error, is_query)))
 }
 
-fn query(mut fields: Fields) -> Result<Query> {
+fn statement(fields: &mut Fields) -> Result<Job> {
     let hooks: Map<String, Value> = fields.take("jsHooks", "an object")?.unwrap_or_default();
     if let Some((name, _)) = hooks.iter().find(|(_, code)| !is_empty(code)) {
         bail!(Unsupported, "jsHooks.{name} is not supported: Weir runs no JavaScript; shape the rows in SQL");
     }
-    if let Some(engine) = fields.take::<String>("engine", "a string")?.filter(|own| !own.eq_ignore_ascii_case("DUCKDB"))
-    {
-        bail!(Unsupported, "the engine {engine} is not supported; Weir reads DuckDB's SQL");
+    let engine = fields.take("engine", "a string")?.unwrap_or_else(|| "DUCKDB".to_owned());
+    let is_yql = engine.eq_ignore_ascii_case("YQL");
+    if !is_yql && !engine.eq_ignore_ascii_case("DUCKDB") {
+        bail!(Unsupported, "the engine {engine} is not supported; use DUCKDB or YQL");
     }
     if let Some((name, advice)) = REFUSED.iter().find(|(name, _)| fields.0.get(*name).is_some_and(|own| !is_empty(own)))
     {
         bail!(Unsupported, "`{name}` is not supported; {advice}");
     }
+    let text = fields.take("sql", "a string")?.ok_or_else(|| error!(BadRequest, "a query needs `sql`"))?;
+    let keys: Vec<_> = fields.take("keys", "an array of strings")?.unwrap_or_default();
+    let scan_cursor = fields.take("scanCursor", "a count of rows")?.unwrap_or(0);
+    let is_read_only = fields.take("readOnly", "true or false")?.unwrap_or(false);
+    let only_explains = fields.take("explain", "true or false")?.unwrap_or(false);
+    let max_rows = fields.take("maxRows", "a count of rows")?;
+    if !is_yql {
+        if only_explains || max_rows.is_some() {
+            bail!(BadRequest, "`explain` and `maxRows` are for the engine YQL; use EXPLAIN and LIMIT");
+        }
+        let parameters = fields.take("parameters", "an array or an object")?.unwrap_or_default();
+        return Ok(Job::Sql(Sql { text, keys, parameters, scan_cursor }));
+    } else if !keys.is_empty() || scan_cursor > 0 {
+        bail!(BadRequest, "`keys` and `scanCursor` are for the engine DUCKDB");
+    }
+    let parameters = fields.take("parameters", "an object, for YQL")?.unwrap_or_default();
+    Ok(Job::Yql(Yql { text, parameters, is_read_only, only_explains, max_rows }))
+}
+
+fn query(job: Job, mut fields: Fields) -> Result<Request> {
     let window = fields.take("window", "a count")?;
     if window.is_some_and(|window| !(1..=MAX_WINDOW).contains(&window)) {
         bail!(BadRequest, "`window` must be from 1 to {MAX_WINDOW}");
     }
     // The original SDK sends these with every query. The size matters only with `splitAccess`.
     fields.0.retain(|name, _| !matches!(name.as_str(), "callbacks" | "splitSizeMB"));
-    Ok(Query {
-        sql: fields.take("sql", "a string")?.ok_or_else(|| error!(BadRequest, "a query needs `sql`"))?,
-        keys: fields.take("keys", "an array of strings")?.unwrap_or_default(),
-        parameters: fields.take("parameters", "an array or an object")?.unwrap_or_default(),
-        scan_cursor: fields.take("scanCursor", "a count of rows")?.unwrap_or(0),
+    let query = Query {
+        job,
         layout: fields.take("layout", r#""rows" or "columns""#)?.unwrap_or_default(),
-        binary: fields.take("binary", r#""unicode" or "base64""#)?.unwrap_or_default(),
+        binary: fields.take("binary", r#""unicode", "base64" or "escaped""#)?.unwrap_or_default(),
         logs_each_key: fields
             .take::<String>("logLevel", "a string")?
             .is_some_and(|own| own == "debug" || own == "trace"),
@@ -144,7 +195,8 @@ fn query(mut fields: Fields) -> Result<Query> {
             .map(|(name, _)| name)
             .take(16)
             .collect(),
-    })
+    };
+    Ok(Request::Query(query.into()))
 }
 
 fn is_empty(value: &Value) -> bool {

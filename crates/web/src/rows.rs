@@ -3,8 +3,9 @@
 //! In the layout `rows` they are objects, as BoilingData sends them. In `columns` a message has parts, each an array
 //! of values for each column: half the bytes, and a *shape* tells a reader with only doubles which strings are numbers.
 
-use crate::request::Layout;
-use arrow::array::{RecordBatch, RecordBatchOptions};
+use crate::request::{Binary, Layout};
+use arrow::array::{Array, ArrayData, BinaryViewArray, RecordBatch, RecordBatchOptions, make_array};
+use arrow::datatypes::DataType;
 use axum::extract::ws::Message;
 use serde_json::{Map, Value, json};
 use std::io::Write;
@@ -25,18 +26,28 @@ pub struct Piece {
     pub json: Vec<u8>,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub struct RowFormat {
     pub layout: Layout,
-    pub binary: BinaryStrings,
+    pub binary: Binary,
 }
 
 impl RowFormat {
     pub fn encode(self, columns: &[Column], batch: &RecordBatch) -> Result<Vec<Piece>> {
+        let (strings, batch) = match self.binary {
+            Binary::Unicode => (BinaryStrings::Unicode, batch.clone()),
+            Binary::Base64 => (BinaryStrings::Base64, batch.clone()),
+            Binary::Escaped => {
+                let arrays = batch.columns().iter().map(|array| escaped(array.to_data()).map(make_array));
+                let size = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
+                let batch = RecordBatch::try_new_with_options(batch.schema(), arrays.collect::<Result<_>>()?, &size)?;
+                (BinaryStrings::Unicode, batch)
+            }
+        };
         let encoders = match self.layout {
-            Layout::Rows => vec![LineEncoder::json_items(columns, self.binary, BASE64_OPTION)],
+            Layout::Rows => vec![LineEncoder::json_items(columns, strings, BASE64_OPTION)],
             Layout::Columns => {
-                columns.iter().map(|own| LineEncoder::json_values(own, self.binary, BASE64_OPTION)).collect()
+                columns.iter().map(|own| LineEncoder::json_values(own, strings, BASE64_OPTION)).collect()
             }
         };
         let (mut pieces, mut start, mut count) = (Vec::new(), 0, FIRST_ROWS);
@@ -65,6 +76,26 @@ impl RowFormat {
             .map(|text| Message::Text(text.into()))
             .map_err(|_| error!(Internal, "JSON is not UTF-8"))
     }
+}
+
+/// With `\xFF` in place of each byte that is not part of a character, at any depth.
+fn escaped(data: ArrayData) -> Result<ArrayData> {
+    if *data.data_type() != DataType::BinaryView {
+        if data.child_data().is_empty() {
+            return Ok(data);
+        }
+        let children = data.child_data().iter().cloned().map(escaped).collect::<Result<_>>()?;
+        return Ok(data.into_builder().child_data(children).build()?);
+    }
+    let escape = |bytes: &[u8]| {
+        let mut text = Vec::with_capacity(bytes.len());
+        for chunk in bytes.utf8_chunks() {
+            text.extend_from_slice(chunk.valid().as_bytes());
+            chunk.invalid().iter().for_each(|byte| _ = write!(text, "\\x{byte:02X}"));
+        }
+        text
+    };
+    Ok(BinaryViewArray::from(data).iter().map(|value| value.map(escape)).collect::<BinaryViewArray>().into_data())
 }
 
 fn close(text: &mut Vec<u8>, closing: &[u8]) {

@@ -2,13 +2,14 @@
 
 use crate::login::{self, Visitor};
 use crate::messages;
+use crate::owner::Doorway;
 use crate::query::{Answer, Controls, Line};
 use crate::request::{self, Login, NO_ID, Query, Refusal, Request};
 use axum::Extension;
 use axum::extract::ws::{CloseFrame, Message, WebSocket, WebSocketUpgrade, close_code};
 use axum::extract::{self, State};
-use axum::http::{HeaderMap, StatusCode};
-use axum::response::{IntoResponse, Response};
+use axum::http::HeaderMap;
+use axum::response::Response;
 use futures::stream::{SplitSink, SplitStream};
 use futures::{SinkExt, StreamExt};
 use std::collections::HashMap;
@@ -19,7 +20,7 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, MissedTickBehavior};
 use tokio_util::sync::CancellationToken;
 use weir_engine::{CacheEvent, CacheWatch, Gate, Peer};
-use weir_types::{Error, ErrorKind, Result, error};
+use weir_types::{Error, Result, error};
 
 const MAX_REQUEST_BYTES: usize = 16 << 20;
 const MAX_RUNNING: usize = 32;
@@ -36,10 +37,12 @@ const CLOSE_PATIENCE: Duration = Duration::from_secs(2);
 const PING_INTERVAL: Duration = Duration::from_secs(30);
 
 pub struct Sockets {
-    gate: Arc<Gate>,
+    pub gate: Arc<Gate>,
     /// Those that have yet to log in have room of their own, so they cannot crowd the others out.
     strangers: Arc<Semaphore>,
     guests: Arc<Semaphore>,
+    /// Ends them all at once.
+    pub closing: CancellationToken,
 }
 
 impl Sockets {
@@ -48,6 +51,7 @@ impl Sockets {
             strangers: Semaphore::new(MAX_STRANGERS).into(),
             guests: Semaphore::new(gate.limits.sessions).into(),
             gate,
+            closing: CancellationToken::new(),
         }
     }
 
@@ -60,11 +64,12 @@ impl Sockets {
 pub async fn upgrade(
     State(sockets): State<Arc<Sockets>>,
     Extension(peer): Extension<Peer>,
+    doorway: Option<Extension<Doorway>>,
     extract::Query(mut url): extract::Query<HashMap<String, String>>,
     headers: HeaderMap,
     upgrade: WebSocketUpgrade,
 ) -> Response {
-    let (gate, mut visitor) = (&sockets.gate, Visitor::new(peer));
+    let (gate, mut visitor) = (&sockets.gate, Visitor::new(peer, doorway.map(|Extension(doorway)| doorway)));
     let admitted = async {
         gate.enter()?;
         let mut warning = None;
@@ -78,7 +83,7 @@ pub async fn upgrade(
     };
     let (seat, is_known, warning) = match admitted.await {
         Ok(admitted) => admitted,
-        Err(Error { kind, message, .. }) => return (status_of(kind), message + "\n").into_response(),
+        Err(error) => return crate::refusal(error),
     };
     let most = gate.limits.message_bytes.min(MAX_REQUEST_BYTES);
     upgrade.max_message_size(most).max_frame_size(most).on_upgrade(move |socket| async move {
@@ -108,16 +113,6 @@ pub async fn upgrade(
     })
 }
 
-fn status_of(kind: ErrorKind) -> StatusCode {
-    match kind {
-        ErrorKind::Unauthenticated => StatusCode::UNAUTHORIZED,
-        ErrorKind::Unauthorized => StatusCode::FORBIDDEN,
-        ErrorKind::Overloaded => StatusCode::TOO_MANY_REQUESTS,
-        ErrorKind::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
-        _ => StatusCode::BAD_REQUEST,
-    }
-}
-
 /// Messages that are ready together leave in one write.
 async fn write(mut sink: SplitSink<WebSocket, Message>, mut unsent: mpsc::Receiver<Message>) {
     _ = sink.send_all(&mut futures::stream::poll_fn(|context| unsent.poll_recv(context)).map(Ok)).await;
@@ -141,6 +136,7 @@ struct Socket {
 impl Socket {
     async fn serve(mut self, stream: &mut SplitStream<WebSocket>, mut datasets: mpsc::UnboundedReceiver<CacheEvent>) {
         let (gate, login_due) = (self.line.gate.clone(), self.login_due.unwrap_or_else(Instant::now));
+        let closing = self.sockets.closing.clone();
         let mut pings = tokio::time::interval_at(Instant::now() + PING_INTERVAL, PING_INTERVAL);
         pings.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let (code, error) = loop {
@@ -161,6 +157,7 @@ impl Socket {
                 () = tokio::time::sleep_until(login_due), if self.login_due.is_some() => {
                     Err(error!(Unauthenticated, "this server needs a login, and none came; send a LOGIN message"))
                 }
+                () = closing.cancelled() => break (close_code::AWAY, error!(Unavailable, "the console was closed")),
                 () = gate.draining.cancelled(), if self.queries.is_empty() => {
                     break (close_code::AWAY, error!(Unavailable, "the server is stopping"));
                 }

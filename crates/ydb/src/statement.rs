@@ -5,7 +5,9 @@ use crate::sessions::{Lease, Turn};
 use arrow::array::{ArrayRef, RecordBatch, new_null_array};
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::Instant;
 use weir_engine::{Access, Mode, Prepared, QueryOptions, Ran, Report, ResultSink, Rows, Session, Text, Within};
+use weir_engine::{Interface, Work};
 use weir_types::{Column, Result, bail, error};
 use weir_wire::proto::TypedValue;
 use weir_wire::{Outcome, ResultFormat, ResultSetEncoder, decode_value, parameter_type};
@@ -71,24 +73,28 @@ impl Statement {
 
     /// Runs it on this thread, if the engine knows that to take microseconds. Otherwise nothing has happened.
     pub async fn run_at_once(&mut self, call: &Call) -> Outcome<Option<(Prepared, Vec<RecordBatch>)>> {
-        let _running = call.gate().enter()?;
+        let (_running, started) = (call.gate().enter()?, Instant::now());
+        let count = |failure| call.gate().engine.count_query(Interface::Ydb, started.elapsed(), failure);
         let Ran { script, results, pending } = {
             let (session, parameters) = (call.session(), &self.parameters);
             let within =
                 self.lease.as_mut().map(|lease| Within { transaction: lease.transaction(), commits: self.commits });
             let source = Text { text: &self.text, given: &self.given, dialect: self.options.dialect() };
             let values = |declared: &[Column]| bind(parameters, declared, Mode::Run);
-            match session.execute_at_once(source, self.options, values, within).map_err(explained)? {
+            let ran = session.execute_at_once(source, self.options, values, within);
+            match ran.inspect_err(|error| count(Some(error.kind))).map_err(explained)? {
                 Some(ran) => ran,
                 None => return Ok(None),
             }
         };
-        pending.durable().await?;
+        pending.durable().await.inspect_err(|error| count(Some(error.kind)))?;
+        count(None);
         self.settle();
         Ok(Some((script, results)))
     }
 
     pub fn prepare(&mut self, session: &Session<'_>) -> Result<Prepared> {
+        session.announce(Work::new(Interface::Ydb, Work::QUERY, &self.text));
         let source = Text { text: &self.text, given: &self.given, dialect: self.options.dialect() };
         session.prepare(source, self.lease.as_mut().map(Lease::transaction))
     }

@@ -53,7 +53,7 @@ pub trait Catalog {
         None
     }
 
-    /// The path of every table. Called only to suggest one in an error.
+    /// The path of everything but directories. Called only to suggest one in an error.
     fn paths(&self) -> Vec<String> {
         Vec::new()
     }

@@ -15,7 +15,7 @@ pub use catalog::{Catalog, ROW_NUMBER_COLUMN, TableKind, TableSchema, normalize_
 pub use check::TypeClass;
 pub use library::*;
 pub use plan::*;
-pub use syntax::{Place, count_file_sources};
+pub use syntax::{Place, count_file_sources, editing, shell, suggestion};
 
 use weir_types::{Column, Result};
 

@@ -25,6 +25,7 @@ pub enum Discovery {
         groups: bool,
     },
     /// Print the address that the server gives to SDKs
+    #[command(after_help = "Example:\n  weir -p prod discovery list")]
     List,
 }
 

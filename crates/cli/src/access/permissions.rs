@@ -16,19 +16,26 @@ pub enum Permissions {
     )]
     Grant(Assignment),
     /// Take rights away
+    #[command(after_help = "Example:\n  weir scheme permissions revoke -p ydb.generic.write sales ann")]
     #[command(visible_alias = "remove")]
     Revoke(Assignment),
     /// Replace the rights that a user or a group was given on a path
+    #[command(after_help = "Example:\n  weir scheme permissions set -p select sales analysts")]
     Set(Assignment),
     /// Revoke all that was granted on a path
+    #[command(after_help = "Example:\n  weir scheme permissions clear sales")]
     Clear { path: String },
     /// Give a path to another owner
+    #[command(after_help = "Example:\n  weir scheme permissions chown sales ann")]
     Chown { path: String, owner: String },
     /// Stop the rights on the directories above from counting on a path
+    #[command(after_help = "Example:\n  weir scheme permissions clear-inheritance sales/salaries")]
     ClearInheritance { path: String },
-    /// Let them count again
+    /// Let the rights on the directories above count on a path again
+    #[command(after_help = "Example:\n  weir scheme permissions set-inheritance sales/salaries")]
     SetInheritance { path: String },
     /// Print a path's owner and permissions
+    #[command(after_help = "Example:\n  weir scheme permissions list sales")]
     List { path: String },
 }
 

@@ -31,14 +31,17 @@ pub enum User {
         password: NewPassword,
     },
     /// Change a user's password, which ends its tokens
+    #[command(after_help = "Example:\n  weir user password ann")]
     Password {
         name: String,
         #[command(flatten)]
         password: NewPassword,
     },
     /// Drop a user, which ends its tokens and whatever it is running
+    #[command(after_help = "Example:\n  weir user drop ann")]
     Drop { name: String },
     /// List users, with their groups and keys
+    #[command(after_help = "Example:\n  weir user list --format json")]
     List {
         #[arg(long, default_value = "pretty")]
         format: Format,
@@ -52,6 +55,7 @@ pub enum User {
         output: PathBuf,
     },
     /// Drop a key, which ends the user's tokens
+    #[command(after_help = "Example:\n  weir user drop-key loader \"$(jq -r .id loader.json)\"")]
     DropKey { name: String, id: String },
     /// Write a token, for --token-file
     #[command(after_help = "Example:\n  weir user create-token loader --lifetime 30days -o loader.token")]

@@ -22,6 +22,7 @@ pub enum Config {
     #[command(subcommand)]
     Profile(Box<ProfileCommand>),
     /// Print the connection settings that a command would use
+    #[command(after_help = "Example:\n  weir -v config info")]
     Info(Secrets),
 }
 
@@ -31,6 +32,7 @@ pub enum ProfileCommand {
     #[command(after_help = "Example:\n  weir config profile get db1 | weir config profile create db2 --user user1")]
     Create(Definition),
     /// Change some settings of a profile
+    #[command(after_help = "Example:\n  weir config profile update prod --user ann")]
     Update {
         #[command(flatten)]
         definition: Definition,
@@ -38,8 +40,10 @@ pub enum ProfileCommand {
         unset: Unset,
     },
     /// Make a profile, whether or not it exists
+    #[command(after_help = "Example:\n  weir config profile replace prod -e grpcs://db.example --token-file token")]
     Replace(Definition),
     /// Delete a profile
+    #[command(after_help = "Example:\n  weir config profile delete prod")]
     #[command(visible_alias = "remove")]
     Delete {
         name: String,
@@ -48,12 +52,15 @@ pub enum ProfileCommand {
         force: bool,
     },
     /// Use a profile whenever none is named
+    #[command(after_help = "Example:\n  weir config profile activate prod")]
     #[command(visible_alias = "set")]
     Activate { name: String },
     /// Use no profile unless one is named
+    #[command(after_help = "Example:\n  weir config profile deactivate")]
     #[command(visible_alias = "unset")]
     Deactivate,
     /// List the profiles
+    #[command(after_help = "Example:\n  weir config profile list --with-content")]
     List {
         /// Print their settings too
         #[arg(long)]
@@ -62,6 +69,7 @@ pub enum ProfileCommand {
         secrets: Secrets,
     },
     /// Print a profile's settings
+    #[command(after_help = "Example:\n  weir config profile get prod")]
     Get {
         name: String,
         #[command(flatten)]

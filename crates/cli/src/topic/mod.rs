@@ -41,6 +41,7 @@ pub enum Topic {
         flags: TopicFlags,
     },
     /// Drop a topic, with its messages and consumers
+    #[command(after_help = "Example:\n  weir topic drop clicks")]
     Drop { path: String },
     /// Add, drop, describe or rewind a consumer
     #[command(subcommand)]
@@ -73,8 +74,10 @@ pub enum Consumer {
         flags: ConsumerFlags,
     },
     /// Drop a consumer and its offsets
+    #[command(after_help = "Example:\n  weir topic consumer drop clicks --consumer billing")]
     Drop(Named),
     /// Show a consumer's settings and offsets
+    #[command(after_help = "Example:\n  weir topic consumer describe clicks --consumer billing --partition-stats")]
     Describe {
         #[command(flatten)]
         named: Named,
@@ -165,7 +168,8 @@ impl Named {
             return Err(error!(Scheme, "`{path}` is not a topic").into());
         };
         let consumer = topic.consumers.iter().find(|consumer| consumer.name == *name);
-        let consumer = consumer.ok_or_else(|| error!(Scheme, "topic `{path}` has no consumer `{name}`"))?;
+        let hint = || weir_yql::suggestion(name, topic.consumers.iter().map(|consumer| &consumer.name));
+        let consumer = consumer.ok_or_else(|| error!(Scheme, "topic `{path}` has no consumer `{name}`{}", hint()))?;
         print(&match format {
             Format::Pretty => describe::consumer_text(&topic, consumer, with_statistics) + "\n",
             Format::Json => format!("{}\n", describe::consumer_json(consumer)),

@@ -40,6 +40,7 @@ pub struct Kv {
 #[derive(Subcommand)]
 enum Step {
     /// Create the table and fill it
+    #[command(after_help = "Example:\n  weir workload kv init --init-upserts 100000")]
     Init {
         /// How many rows to start with; their keys count from 0
         #[arg(long, default_value_t = 1000, value_name = "COUNT")]
@@ -49,6 +50,7 @@ enum Step {
         min_partitions: u64,
     },
     /// Send transactions, each connection one after another
+    #[command(after_help = "Example:\n  weir workload kv run upsert --threads 64 --seconds 10")]
     Run {
         #[arg(value_parser = one_of(&OPERATIONS))]
         operation: Operation,
@@ -75,6 +77,7 @@ enum Step {
         quiet: bool,
     },
     /// Drop the table
+    #[command(after_help = "Example:\n  weir workload kv clean")]
     Clean,
 }
 

@@ -25,6 +25,7 @@ pub struct Topic {
 #[derive(Subcommand)]
 enum Step {
     /// Create the topic and its consumers
+    #[command(after_help = "Example:\n  weir workload topic init --partitions 4")]
     Init {
         /// How many partitions it has
         #[arg(short, long, default_value_t = 1, value_name = "COUNT", value_parser = count())]
@@ -37,12 +38,14 @@ enum Step {
     #[command(subcommand)]
     Run(Load),
     /// Drop the topic
+    #[command(after_help = "Example:\n  weir workload topic clean")]
     Clean,
 }
 
 #[derive(Subcommand)]
 enum Load {
     /// Write messages. Latency is until each is durable
+    #[command(after_help = "Example:\n  weir workload topic run write --threads 4 --message-size 200")]
     Write {
         /// How many producers write; they take the partitions in turn
         #[arg(short, long, default_value_t = 1, value_name = "COUNT", value_parser = count())]
@@ -53,6 +56,7 @@ enum Load {
         length: Length,
     },
     /// Read and commit messages. Latency is since each was created
+    #[command(after_help = "Example:\n  weir workload topic run read --threads 4")]
     Read {
         /// How many consumers read
         #[arg(short, long, default_value_t = 1, value_name = "COUNT", value_parser = count())]
@@ -64,6 +68,7 @@ enum Load {
         length: Length,
     },
     /// Write and read at once
+    #[command(after_help = "Example:\n  weir workload topic run full --message-size 200")]
     Full {
         /// How many producers write; they take the partitions in turn
         #[arg(short, long, default_value_t = 1, value_name = "COUNT", value_parser = count())]

@@ -1,11 +1,11 @@
-//! Runs the `console` blocks of the manual and of `tests/golden`, and compares what they print.
+//! Runs the `console` blocks of the manual, the examples and `tests/golden`, and compares what they print.
 //!
 //! A line that starts with `$ ` is a shell command, continued after `\`, `|` or on lines that start
 //! with `> `. The lines after it are its standard output. A command may fail only if it ends in
 //! `2>&1`, and in a golden script its exit status is then shown. The blocks of a page share a
 //! directory and a database. With `WEIR_REGENERATE=1`, pages are rewritten for review as a diff.
 
-use crate::sandbox::{Sandbox, repository};
+use crate::sandbox::{Sandbox, repository, succeeded};
 use crate::served::Served;
 use regex::Regex;
 use std::fmt::Write;
@@ -39,6 +39,12 @@ fn the_manual_prints_what_it_shows() {
     check_pages(pages_in("docs").chain([repository().join("README.md")]), false);
 }
 
+#[test]
+fn the_examples_print_what_they_show() {
+    let folders = fs::read_dir(repository().join("examples")).unwrap();
+    check_pages(folders.map(|entry| entry.unwrap().path().join("README.md")).filter(|page| page.exists()), false);
+}
+
 fn pages_in(folder: &str) -> impl Iterator<Item = PathBuf> + use<> {
     let paths = fs::read_dir(repository().join(folder)).unwrap().map(|entry| entry.unwrap().path());
     paths.filter(|path| path.extension().is_some_and(|extension| extension == "md"))
@@ -53,7 +59,19 @@ fn check_pages(pages: impl Iterator<Item = PathBuf>, show_status: bool) {
 
 fn difference(page: &Path, show_status: bool) -> Option<String> {
     let written = fs::read_to_string(page).unwrap();
-    let replayed = replay(&Sandbox::new(), &written, show_status);
+    let sandbox = Sandbox::new();
+    if let Some(example) = page.parent().filter(|folder| folder.starts_with(repository().join("examples"))) {
+        // An example runs in a copy of its folder, with the files that all of them share above it.
+        succeeded(
+            sandbox
+                .command("sh")
+                .args(["-c", r#"cp -R "$0"/../* .. && cp -R "$0"/* ."#])
+                .arg(example)
+                .output()
+                .unwrap(),
+        );
+    }
+    let replayed = replay(&sandbox, &written, show_status);
     let difference = first_difference(page, &written, &replayed)?;
     if std::env::var_os("WEIR_REGENERATE").is_some() {
         fs::write(page, &replayed).unwrap();

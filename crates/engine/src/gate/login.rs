@@ -2,6 +2,7 @@
 
 use super::{Gate, Peer};
 use crate::accounts::token_for;
+use std::sync::atomic::Ordering::Relaxed;
 use weir_auth::token::Token;
 use weir_auth::{password, service_key};
 use weir_types::access::Secret;
@@ -23,7 +24,9 @@ impl Gate {
                 token_for(&role, self.limits.token_lifetime)
             }
             None => {
-                tracing::warn!("a login failed, from {peer:?}");
+                self.refusals.logins.fetch_add(1, Relaxed);
+                // The name is left out, since it may be a password that was typed in the wrong place.
+                tracing::warn!(client = peer.address().map(tracing::field::display), "a login failed");
                 Err(error!(Unauthenticated, "the user or the password is wrong"))
             }
         }

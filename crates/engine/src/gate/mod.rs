@@ -9,7 +9,8 @@ use attempts::Attempts;
 use quick_cache::sync::Cache;
 use std::net::IpAddr;
 use std::sync::Arc;
-use std::time::Duration;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::{Duration, SystemTime};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio_util::sync::CancellationToken;
 use weir_auth::token;
@@ -84,6 +85,8 @@ pub struct Gate {
     pub draining: CancellationToken,
     /// Running requests must end too.
     pub stopping: CancellationToken,
+    pub started: SystemTime,
+    pub refusals: Refusals,
     allows_anonymous: bool,
     allowances: Arc<Allowances>,
     context: Arc<CallerContext>,
@@ -101,7 +104,19 @@ pub struct Running {
     _permit: OwnedSemaphorePermit,
 }
 
+/// What the gate has turned away since the server started.
+#[derive(Default)]
+pub struct Refusals {
+    /// For lack of room.
+    pub requests: AtomicU64,
+    pub logins: AtomicU64,
+}
+
 impl Peer {
+    pub fn address(&self) -> Option<IpAddr> {
+        if let Self::Network { address, .. } = self { Some(address.to_canonical()) } else { None }
+    }
+
     pub fn is_secure(&self) -> bool {
         matches!(self, Self::Network { is_secure: true, .. })
     }
@@ -117,6 +132,8 @@ impl Gate {
             limits,
             draining: CancellationToken::new(),
             stopping: CancellationToken::new(),
+            started: SystemTime::now(),
+            refusals: Refusals::default(),
             allows_anonymous,
             allowances: allowances.into(),
             context: context.into(),
@@ -147,8 +164,13 @@ impl Gate {
         accounts.check(principal, "", Rights::CONNECT)?;
         let mut caller =
             Caller::remote(principal, self.context.clone(), self.allowances.clone(), self.limits.query_memory_bytes);
-        caller.ticket = ticket;
+        (caller.ticket, caller.address) = (ticket, peer.address());
         Ok(caller)
+    }
+
+    /// The data directory's owner, who has proved that to a listener. Its files and commands are a network caller's.
+    pub fn owner(&self, context: CallerContext, allowances: Allowances) -> Caller {
+        Caller::remote(Principal::Administrator, context.into(), allowances.into(), self.limits.query_memory_bytes)
     }
 
     /// Whether someone who was admitted has been neither dropped nor barred since.
@@ -172,16 +194,20 @@ impl Gate {
         if self.draining.is_cancelled() {
             bail!(Unavailable, "the server is stopping");
         }
-        let full =
-            |_| error!(Overloaded, "the server is running its limit of {} requests; retry", self.limits.requests);
+        let full = |_| self.refuse(format_args!("is running its limit of {} requests", self.limits.requests));
         Ok(Running { _permit: self.room.clone().try_acquire_owned().map_err(full)? })
     }
 
     /// Room for a large message. The largest that is allowed always fits alone.
     pub fn take_in(&self, bytes: usize) -> Result<Running> {
-        let full = |_| error!(Overloaded, "the server has no memory for another large request now; retry");
+        let full = |_| self.refuse("has no memory for another large request now");
         let bytes = bytes.min(self.limits.message_bytes) as u32;
         Ok(Running { _permit: self.intake.clone().try_acquire_many_owned(bytes).map_err(full)? })
+    }
+
+    fn refuse(&self, why: impl std::fmt::Display) -> Error {
+        self.refusals.requests.fetch_add(1, Relaxed);
+        error!(Overloaded, "the server {why}; retry")
     }
 
     pub fn admits_anyone(&self) -> bool {
@@ -189,7 +215,12 @@ impl Gate {
     }
 
     pub fn is_idle(&self) -> bool {
-        self.room.available_permits() == self.limits.requests
+        self.running_requests() == 0
+    }
+
+    /// Those that count towards the limit.
+    pub fn running_requests(&self) -> usize {
+        self.limits.requests - self.room.available_permits()
     }
 
     /// Runs blocking work on a thread of its own. It is cancelled if the future is dropped, or the server stops.
@@ -212,8 +243,8 @@ impl Gate {
         let abandoned = scopeguard::guard(cancel.clone(), |cancel| cancel.cancel(error!(Cancelled, "the client left")));
         let mut work = tokio::task::spawn_blocking(move || {
             let _running = running;
-            let session = engine.session(cancel.clone(), caller);
-            session.check_caller().and_then(|()| work(&session)).map_err(|error| cancel.explain(error))
+            let session = engine.session(cancel, caller);
+            session.conclude(session.check_caller().and_then(|()| work(&session)))
         });
         let joined = tokio::select! {
             biased;

@@ -3,19 +3,25 @@
 //! Workers take keys from one queue, so a slow key holds up no other. Each run ends with exactly one `Ended`, whatever
 //! became of the others. Workers wait while the reader is behind, and stop when it drops the events.
 
+use super::delegation::{Delegation, Errand};
 use super::lanes::{Compiled, Compiler, Program, Programs};
 use super::table::Opened;
 use super::{MAX_ATTEMPTS, listings, not_to_retry};
+use crate::cluster::NEWS_TIME;
 use crate::{Rows, Session};
 use arrow::array::{RecordBatch, RecordBatchOptions};
 use datafusion::physical_plan::display::DisplayableExecutionPlan;
+use futures::future::{BoxFuture, join_all};
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 use parking_lot::{Mutex, RwLock};
+use serde::{Deserialize, Serialize};
+use std::collections::{HashSet, VecDeque};
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
+use tokio::runtime::Handle;
 use tokio::sync::{OnceCell, Semaphore, mpsc};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
@@ -49,7 +55,7 @@ pub enum SqlEvent<T> {
     },
 }
 
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub struct KeyReport {
     pub rows: u64,
     pub elapsed: Duration,
@@ -69,6 +75,7 @@ pub struct FanOut<T> {
     pub only_plans: bool,
     pub watch: Option<CacheWatch>,
     pub encode: Encode<T>,
+    pub delegation: Option<Delegation>,
 }
 
 enum Message<T> {
@@ -84,7 +91,7 @@ struct Job<T> {
     compiler: Box<dyn Compiler>,
     sources: RwLock<Arc<[Known]>>,
     programs: Programs,
-    queue: Mutex<std::vec::IntoIter<Option<Key>>>,
+    queue: Mutex<VecDeque<Option<Key>>>,
     unended: AtomicUsize,
     all_ended: CancellationToken,
     visit: Arc<Visit>,
@@ -93,6 +100,9 @@ struct Job<T> {
     encode: Encode<T>,
     messages: mpsc::UnboundedSender<Message<T>>,
     room: Arc<Semaphore>,
+    delegation: Option<Delegation>,
+    runtime: Handle,
+    cores: usize,
 }
 
 /// How many partitions each of so many runs should have.
@@ -103,11 +113,8 @@ pub fn partitions_for(cores: usize, runs: usize) -> usize {
 impl<T: Send + 'static> FanOut<T> {
     /// Each item is all the events that are ready.
     pub fn start(self, session: &Session<'_>) -> Rows<Vec<SqlEvent<T>>> {
-        let Self { compiler, sources, keys, visit, only_plans, watch, encode } = self;
-        let (cores, runs) =
-            (session.engine.cores, keys.map_or(vec![None], |keys| keys.into_iter().map(Some).collect()));
-        let is_remote = runs.iter().flatten().any(|key| weir_buckets::is_url(&key.text));
-        let workers = runs.len().min((LOCAL_WORKERS_PER_CORE * cores).max(if is_remote { REMOTE_WORKERS } else { 0 }));
+        let Self { compiler, sources, keys, visit, only_plans, watch, encode, delegation } = self;
+        let cores = session.engine.cores;
         let (messages, received) = mpsc::unbounded_channel();
         let (room, all_ended) =
             (Arc::new(Semaphore::new(BATCHES_AHEAD_PER_CORE * cores * BLOCK_ROWS)), CancellationToken::new());
@@ -115,8 +122,8 @@ impl<T: Send + 'static> FanOut<T> {
             compiler,
             sources: RwLock::new(sources.into_iter().map(|source| (source, Arc::default())).collect()),
             programs: Programs::default(),
-            unended: runs.len().into(),
-            queue: Mutex::new(runs.into_iter()),
+            unended: keys.as_ref().map_or(1, Vec::len).into(),
+            queue: Mutex::default(),
             all_ended: all_ended.clone(),
             visit,
             only_plans,
@@ -124,9 +131,12 @@ impl<T: Send + 'static> FanOut<T> {
             encode,
             messages,
             room: room.clone(),
+            delegation,
+            runtime: session.engine.runtime.handle().clone(),
+            cores,
         });
-        let workers = (0..workers).map(|_| AbortOnDropHandle::new(session.engine.runtime.spawn(job.clone().work())));
-        let reader = Reader { received, room, watch, all_ended, gathers: false, _workers: workers.collect() };
+        let _workers = keys.map_or_else(|| job.run_here(vec![None]), |keys| job.share_out(keys));
+        let reader = Reader { received, room, watch, all_ended, gathers: false, _workers };
         Rows::from_stream(session, stream::unfold(reader, Reader::next).boxed())
     }
 }
@@ -180,8 +190,77 @@ struct Run {
 }
 
 impl<T: Send + 'static> Job<T> {
+    fn share_out(self: &Arc<Self>, keys: Vec<Key>) -> Vec<AbortOnDropHandle<()>> {
+        let (own, errands) = match &self.delegation {
+            Some(delegation) => delegation.divide(keys, &self.visit.reading),
+            None => (keys, Vec::new()),
+        };
+        let errands =
+            errands.into_iter().map(|errand| AbortOnDropHandle::new(self.runtime.spawn(self.clone().delegate(errand))));
+        errands.collect_vec().into_iter().chain(self.run_here(own.into_iter().map(Some).collect())).collect()
+    }
+
+    fn run_here(self: &Arc<Self>, runs: Vec<Option<Key>>) -> Vec<AbortOnDropHandle<()>> {
+        let is_remote = runs.iter().flatten().any(|key| weir_buckets::is_url(&key.text));
+        let workers =
+            runs.len().min((LOCAL_WORKERS_PER_CORE * self.cores).max(if is_remote { REMOTE_WORKERS } else { 0 }));
+        self.queue.lock().extend(runs);
+        (0..workers).map(|_| AbortOnDropHandle::new(self.runtime.spawn(self.clone().work()))).collect()
+    }
+
+    /// Passes on what another node does with some keys. Those that it leaves untouched run elsewhere.
+    fn delegate(self: Arc<Self>, mut errand: Errand) -> BoxFuture<'static, ()> {
+        Box::pin(async move {
+            let mut open = std::mem::take(&mut errand.keys).into_iter().into_group_map_by(|key| key.text.clone());
+            let (node, mut with_rows, mut declined) = (errand.node.clone(), HashSet::new(), Vec::new());
+            let relay = async {
+                let mut events = self.delegation.as_ref().expect("it made the errand").send(&mut errand).await?;
+                while !open.is_empty() {
+                    for event in events.next().await? {
+                        match event {
+                            SqlEvent::Rows { key, rows, encoded: (columns, batch) } => {
+                                with_rows.insert(key.clone());
+                                self.send_rows(key, rows, || (self.encode)(&columns, batch)).await?;
+                            }
+                            SqlEvent::Cache(event) => self.send(Message::Event(SqlEvent::Cache(event), 0)),
+                            SqlEvent::Ended { key: name, outcome } => {
+                                let (text, is_declined) =
+                                    (name.clone().unwrap_or_default(), outcome.is_err() && !with_rows.contains(&name));
+                                if !is_declined {
+                                    self.end(name, outcome).await;
+                                }
+                                let key = open.get_mut(&text).and_then(Vec::pop);
+                                if open.get(&text).is_some_and(Vec::is_empty) {
+                                    open.remove(&text);
+                                }
+                                declined.extend(key.filter(|_| is_declined).map(Some));
+                            }
+                        }
+                    }
+                }
+                Ok(())
+            };
+            let relayed: Result<()> = tokio::select! { relayed = relay => relayed, loss = node.lost() => Err(loss) };
+            let mut others = self.run_here(declined);
+            if let Err(failure) = relayed {
+                let loss = tokio::time::timeout(NEWS_TIME, node.lost()).await.ok();
+                let (cut_off, untouched): (Vec<_>, Vec<_>) =
+                    open.into_values().flatten().partition(|key| with_rows.contains(&Some(key.text.clone())));
+                others.extend(match loss {
+                    Some(_) => self.share_out(untouched),
+                    None => self.run_here(untouched.into_iter().map(Some).collect()),
+                });
+                for key in cut_off {
+                    self.end(Some(key.text), Err(loss.as_ref().unwrap_or(&failure).clone())).await;
+                }
+            }
+            drop((node, errand));
+            join_all(others).await;
+        })
+    }
+
     async fn work(self: Arc<Self>) {
-        while let Some(key) = { self.queue.lock().next() } {
+        while let Some(key) = { self.queue.lock().pop_front() } {
             let (started, name) = (Instant::now(), key.as_ref().map(|key| key.text.clone()));
             let (mut run, mut usage, mut attempts) = (Run { key, rows: 0, ignores_hints: false }, Usage::default(), 0);
             let outcome = loop {
@@ -198,22 +277,26 @@ impl<T: Send + 'static> Job<T> {
                     outcome => break outcome,
                 }
             };
-            let outcome = outcome.map_err(|error| match &name {
-                Some(name) if !error.message.contains(&**name) => not_to_retry(error).context(name),
-                _ => not_to_retry(error),
-            });
-            self.take_room(MIN_EVENT_ROWS).await;
-            // Under the lock, the last run to be counted is also the last to be sent.
-            let _in_order = self.queue.lock();
-            let is_last = self.unended.fetch_sub(1, Relaxed) == 1;
-            if is_last {
-                usage += self.finish(&self.visit);
-            }
-            let outcome = outcome.map(|()| KeyReport { rows: run.rows, elapsed: started.elapsed(), usage });
-            self.send(Message::Event(SqlEvent::Ended { key: name, outcome }, MIN_EVENT_ROWS));
-            if is_last {
-                self.all_ended.cancel();
-            }
+            self.end(name, outcome.map(|()| KeyReport { rows: run.rows, elapsed: started.elapsed(), usage })).await;
+        }
+    }
+
+    async fn end(&self, name: Option<Arc<str>>, outcome: Result<KeyReport>) {
+        let mut outcome = outcome.map_err(|error| match &name {
+            Some(name) if !error.message.contains(&**name) => not_to_retry(error).context(name),
+            _ => not_to_retry(error),
+        });
+        self.take_room(MIN_EVENT_ROWS).await;
+        // Under the lock, the last run to be counted is also the last to be sent.
+        let _in_order = self.queue.lock();
+        let is_last = self.unended.fetch_sub(1, Relaxed) == 1;
+        if is_last {
+            let shared = self.finish(&self.visit);
+            outcome.iter_mut().for_each(|report| report.usage += shared);
+        }
+        self.send(Message::Event(SqlEvent::Ended { key: name, outcome }, MIN_EVENT_ROWS));
+        if is_last {
+            self.all_ended.cancel();
         }
     }
 
@@ -244,13 +327,13 @@ impl<T: Send + 'static> Job<T> {
         }
         let (program, opened) = self.compile(visit, run).await?;
         let key = run.key.as_ref().map(|key| key.text.clone());
-        let lane = program.lane(&key.clone().unwrap_or_default(), opened).await?;
+        let mut lane = program.lane(&key.clone().unwrap_or_default(), opened).await?;
         if self.only_plans {
-            let plan = DisplayableExecutionPlan::new(&*lane.plan).indent(false).to_string();
+            let plan = DisplayableExecutionPlan::new(&*program.explain(&lane).await?).indent(false).to_string();
             let rows = listings::text_table(["explain_key", "explain_value"], [["physical_plan", &plan]])?;
             return self.give(&program, rows, run).await;
         }
-        let mut batches = program.start(&lane)?;
+        let mut batches = program.start(&mut lane)?;
         while let Some(batch) = batches.try_next().await.map_err(program.explain_error)? {
             for start in (0..batch.num_rows()).step_by(BLOCK_ROWS) {
                 self.give(&program, batch.slice(start, BLOCK_ROWS.min(batch.num_rows() - start)), run).await?;
@@ -263,24 +346,26 @@ impl<T: Send + 'static> Job<T> {
 
     async fn give(&self, program: &Program, batch: RecordBatch, run: &mut Run) -> Result<()> {
         let (rows, schema) = (batch.num_rows(), &program.schema);
+        let encode = || {
+            let arrays = batch.columns().iter().zip(schema.fields()).map(|(array, field)| {
+                conform(array, field.data_type(), program.result_layout)
+                    .map_err(|error| error.context(format_args!("column `{}`", field.name())))
+            });
+            let options = RecordBatchOptions::new().with_row_count(Some(rows));
+            let batch = RecordBatch::try_new_with_options(schema.clone(), arrays.try_collect()?, &options)?;
+            (self.encode)(&program.columns, batch)
+        };
+        self.send_rows(run.key.as_ref().map(|key| key.text.clone()), rows, encode).await?;
+        run.rows += rows as u64;
+        Ok(())
+    }
+
+    async fn send_rows(&self, key: Option<Arc<str>>, rows: usize, encode: impl FnOnce() -> Result<T>) -> Result<()> {
         let room = rows.max(MIN_EVENT_ROWS);
         self.take_room(room).await;
         let taken = scopeguard::guard((), |()| self.room.add_permits(room));
-        let arrays = batch.columns().iter().zip(schema.fields()).map(|(array, field)| {
-            conform(array, field.data_type(), program.result_layout)
-                .map_err(|error| error.context(format_args!("column `{}`", field.name())))
-        });
-        let options = RecordBatchOptions::new().with_row_count(Some(rows));
-        let encoded = (self.encode)(
-            &program.columns,
-            RecordBatch::try_new_with_options(schema.clone(), arrays.try_collect()?, &options)?,
-        )?;
+        self.send(Message::Event(SqlEvent::Rows { key, rows, encoded: encode()? }, room));
         scopeguard::ScopeGuard::into_inner(taken);
-        run.rows += rows as u64;
-        self.send(Message::Event(
-            SqlEvent::Rows { key: run.key.as_ref().map(|key| key.text.clone()), rows, encoded },
-            room,
-        ));
         Ok(())
     }
 

@@ -4,7 +4,8 @@
 //! program, which one run at a time fills with its key and its files. There are as many lanes as runs at once.
 
 use super::table::{CurrentSources, Opened};
-use crate::query::with_yields;
+use crate::cluster::{Spread, Spreader};
+use crate::query::physical_plan;
 use arrow::datatypes::SchemaRef;
 use datafusion::error::DataFusionError;
 use datafusion::execution::{SendableRecordBatchStream, SessionState, TaskContext};
@@ -48,11 +49,14 @@ pub struct Program {
     instantiate: Instantiate,
     /// If it reads Weir's own tables. Every key sees this one snapshot.
     transaction: Option<Arc<Mutex<Transaction>>>,
+    /// For a statement with no keys, whose one run may be shared out.
+    spreader: Option<Spreader>,
     idle: Mutex<Vec<Lane>>,
 }
 
 pub struct Lane {
-    pub plan: Arc<dyn ExecutionPlan>,
+    plan: Arc<dyn ExecutionPlan>,
+    spread: Option<Spread>,
     bind: Option<Bind>,
     key: CurrentKey,
     sources: Arc<CurrentSources>,
@@ -86,13 +90,24 @@ impl Program {
         columns: Vec<Column>,
         instantiate: Instantiate,
         transaction: Option<Arc<Mutex<Transaction>>>,
+        spreader: Option<Spreader>,
     ) -> Arc<Self> {
         let (result_layout, explain_error): (_, fn(_) -> _) = match language {
             Layout::Sql => (Layout::Yql, weir_sql::from_datafusion),
             Layout::Yql => (Layout::Sql, weir_lower::from_datafusion),
         };
         let (schema, columns, idle) = (arrow_schema(&columns), columns.into(), Mutex::default());
-        Arc::new(Self { columns, schema, result_layout, explain_error, planner, instantiate, transaction, idle })
+        Arc::new(Self {
+            columns,
+            schema,
+            result_layout,
+            explain_error,
+            planner,
+            instantiate,
+            transaction,
+            spreader,
+            idle,
+        })
     }
 
     /// A lane that is filled for a run.
@@ -119,16 +134,28 @@ impl Program {
         planner.config_mut().options_mut().extensions.insert(key.clone());
         // Functions get their options from the properties, which this fills.
         planner.mark_start_execution();
-        let plan = planner.query_planner().create_physical_plan(&logical, &planner).await.and_then(with_yields);
+        let plan = physical_plan(&planner, &logical).await.map_err(self.explain_error)?;
+        let spread = match &self.spreader {
+            Some(spreader) => spreader.spread(&planner, &logical, &plan).await.map_err(self.explain_error)?,
+            None => None,
+        };
         if let Some(transaction) = &self.transaction {
             let durability = transaction.lock().durability();
             durability.wait()?;
         }
-        Ok(Lane { plan: plan.map_err(self.explain_error)?, bind, key, sources, context: planner.task_ctx() })
+        Ok(Lane { plan, spread, bind, key, sources, context: planner.task_ctx() })
     }
 
-    pub fn start(&self, lane: &Lane) -> Result<SendableRecordBatchStream> {
-        execute_stream(lane.plan.clone(), lane.context.clone()).map_err(self.explain_error)
+    pub async fn explain(&self, lane: &Lane) -> Result<Arc<dyn ExecutionPlan>> {
+        let Some(spread) = &lane.spread else { return Ok(lane.plan.clone()) };
+        spread.explained().await.map_err(self.explain_error)
+    }
+
+    pub fn start(&self, lane: &mut Lane) -> Result<SendableRecordBatchStream> {
+        let Some(spread) = lane.spread.take() else {
+            return execute_stream(lane.plan.clone(), lane.context.clone()).map_err(self.explain_error);
+        };
+        Ok(spread.start())
     }
 
     /// Takes back the lane of a run that has ended well.

@@ -3,6 +3,7 @@
 //! `table` makes a dataset a table of DataFusion's. `fan_out` runs one statement for each of many keys, on the plans
 //! that `lanes` keeps; `sql` and `yql` compile for it.
 
+mod delegation;
 mod fan_out;
 mod keys;
 mod lanes;
@@ -12,11 +13,12 @@ mod sql;
 mod table;
 mod yql;
 
+pub(crate) use delegation::KeysCall;
 pub use fan_out::{KeyReport, SqlEvent};
 pub(crate) use listings::{status_columns, status_rows};
 pub(crate) use objects::{BucketDirectory, Buckets};
 pub use sql::{SqlAnswer, SqlRequest};
-pub(crate) use table::{LakeTable, keeps_order};
+pub(crate) use table::{LakeScan, LakeTable, keeps_order};
 
 use crate::{Reach, Session};
 use datafusion::execution::SessionState;

@@ -40,10 +40,10 @@ impl Session<'_> {
         }))
     }
 
-    pub(crate) fn buckets(&self) -> Buckets {
+    pub(crate) fn buckets(&self, cancel: Cancel) -> Buckets {
         // What the compiler has opened may be about to be replaced.
         self.handover.0.lock().clear();
-        Buckets { reading: self.reading(), cancel: self.cancel.clone(), spool_dir: self.engine.temp_dir.clone() }
+        Buckets { reading: self.reading(), cancel, spool_dir: self.engine.temp_dir.clone() }
     }
 }
 
@@ -55,6 +55,10 @@ pub(crate) struct Buckets {
 }
 
 impl Buckets {
+    pub fn s3_endpoint(&self) -> Option<String> {
+        self.reading.s3_endpoint()
+    }
+
     /// `None` for a local path.
     pub fn target(&self, path: &Path) -> Result<Option<BucketTarget>> {
         let Some(url) = path.to_str().filter(|text| weir_buckets::is_url(text)) else { return Ok(None) };

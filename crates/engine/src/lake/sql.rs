@@ -1,10 +1,12 @@
 //! The WebSocket's statements: DuckDB-flavoured SQL over files and over Weir's own tables, which it only reads.
 
+use super::delegation;
 use super::fan_out::{FanOut, SqlEvent, partitions_for};
 use super::lanes::{Compiled, Compiler, Program};
 use super::table::{LakeTable, Opened, keeps_order};
 use super::{keys, listings};
 use crate::catalog::Tables;
+use crate::cluster::Spreader;
 use crate::query::{Planning, Recorder};
 use crate::{EntryKind, Mode, Rows, Session};
 use arrow::array::RecordBatch;
@@ -19,12 +21,12 @@ use datafusion::physical_plan::ExecutionPlan;
 use itertools::Itertools;
 use parking_lot::Mutex;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
-use weir_lake::{CacheWatch, Layout, yql_type};
+use std::time::{Duration, Instant, SystemTime};
+use weir_lake::{CacheWatch, Key, Layout, yql_type};
 use weir_lower::Bindings;
 use weir_sql::{Planned, Source, Statement, Table, Wanted, from_datafusion};
 use weir_store::Transaction;
-use weir_types::lake::Hint;
+use weir_types::lake::{Files, Hint, KEY};
 use weir_types::{Column, Result, arrow_schema, bail};
 use weir_yql::{Catalog, Dialect, normalize_path};
 
@@ -54,7 +56,18 @@ impl Session<'_> {
         request: SqlRequest,
         encode: impl Fn(&Arc<[Column]>, RecordBatch) -> Result<T> + Send + Sync + 'static,
     ) -> Result<SqlAnswer<T>> {
-        let (started, has_keys, visit) = (Instant::now(), !request.keys.is_empty(), self.reading().visit(None));
+        self.start_sql(request, None, encode)
+    }
+
+    /// A worker has its keys from the primary, with the time that the statement sees.
+    pub(super) fn start_sql<T: Send + 'static>(
+        &self,
+        request: SqlRequest,
+        lent: Option<(Vec<Key>, SystemTime)>,
+        encode: impl Fn(&Arc<[Column]>, RecordBatch) -> Result<T> + Send + Sync + 'static,
+    ) -> Result<SqlAnswer<T>> {
+        let (started, visit, (lent, now)) = (Instant::now(), self.reading().visit(None), lent.unzip());
+        let (has_keys, now) = (!request.keys.is_empty() || lent.is_some(), now.unwrap_or_else(SystemTime::now));
         let statement = Statement::parse(&request.text, &request.parameters, has_keys)?;
         let transaction = Arc::new(Mutex::new(self.begin()));
         let own_table = |source: &Source| match source {
@@ -66,16 +79,29 @@ impl Session<'_> {
             Ok(Source::Files(scan)) => scan.hint_for_keys(),
             _ => &Hint::Unknown,
         };
-        let keys = has_keys.then(|| self.wait(keys::expand(&visit, &request.keys, hint, false))).transpose()?;
+        let expand = || self.wait(keys::expand(&visit, &request.keys, hint, false));
+        let keys = has_keys.then(|| lent.map_or_else(expand, Ok)).transpose()?;
         let runs = keys.as_ref().map_or(1, Vec::len);
         let mut planner = self.sql_planner()?;
+        planner.execution_props_mut().query_execution_start_time = Some(now.into());
         let partitions = &mut planner.config_mut().options_mut().execution.target_partitions;
         *partitions = partitions_for(*partitions, runs);
         let (sources, only_plans) = (statement.sources.clone(), statement.wanted == Wanted::Plan);
         let transaction = tables.iter().any(Option::is_some).then_some(transaction);
-        let compiler = Box::new(SqlCompiler { statement, tables, planner, transaction, has_keys });
+        let (spreader, SqlRequest { text, parameters, watch, .. }) = (self.spreader().filter(|_| !has_keys), request);
+        let compiler = Box::new(SqlCompiler { statement, tables, planner, transaction, has_keys, spreader });
+        let is_key = |source: &Source| matches!(source, Source::Files(own) if matches!(&own.files, Files::Paths(paths) if *paths == [KEY]));
+        let lent = || delegation::Statement::Sql {
+            text,
+            parameters: parameters.to_string(),
+            started: now,
+            is_watched: watch.is_some(),
+        };
+        let delegation = (has_keys && !only_plans && sources.iter().all(is_key))
+            .then(|| self.delegation(lent, Arc::default()))
+            .flatten();
         let fan_out =
-            FanOut { compiler, sources, keys, visit, only_plans, watch: request.watch, encode: Box::new(encode) };
+            FanOut { compiler, sources, keys, visit, only_plans, watch, encode: Box::new(encode), delegation };
         Ok(SqlAnswer { keys: runs, planning: started.elapsed(), events: fan_out.start(self) })
     }
 
@@ -225,6 +251,7 @@ struct SqlCompiler {
     planner: SessionState,
     transaction: Option<Arc<Mutex<Transaction>>>,
     has_keys: bool,
+    spreader: Option<Spreader>,
 }
 
 impl Compiler for SqlCompiler {
@@ -239,7 +266,8 @@ impl Compiler for SqlCompiler {
         };
         let tables = sources.iter().zip(opened).enumerate().map(table).collect_vec();
         let Planned { plan, names } = self.statement.plan(&planner, &tables)?;
-        if keeps_order(&plan) {
+        let is_ordered = keeps_order(&plan);
+        if is_ordered {
             planner.config_mut().options_mut().execution.target_partitions = 1;
         }
         let types = plan.schema().fields().iter().map(|field| yql_type(field.data_type()));
@@ -250,6 +278,7 @@ impl Compiler for SqlCompiler {
             _ => names.into_iter().zip(types).map(|(name, ty)| Column::new(name, ty)).collect(),
         };
         let instantiate = Box::new(move |_: &str| Ok((plan.clone(), None)));
-        Ok(Compiled::Program(Program::new((Layout::Sql, planner), columns, instantiate, self.transaction.clone())))
+        let (transaction, spreader) = (self.transaction.clone(), self.spreader.clone().filter(|_| !is_ordered));
+        Ok(Compiled::Program(Program::new((Layout::Sql, planner), columns, instantiate, transaction, spreader)))
     }
 }

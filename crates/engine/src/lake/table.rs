@@ -1,29 +1,27 @@
 //! A dataset as a table of DataFusion's. The scan prunes by the filters; DataFusion applies them.
 
 use super::not_to_retry;
+use crate::cluster::{Divisible, Division, Lending, PartScan, deal, least_partitions};
+use crate::operator::{plain_operator, properties, shown_in_plans};
 use crate::query::{Recorder, cut};
 use arrow::array::RecordBatch;
 use arrow::datatypes::{Field, Schema, SchemaRef};
 use async_trait::async_trait;
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::stats::Precision;
-use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
+use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{Result, Statistics, internal_datafusion_err};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::logical_expr::{BinaryExpr, Expr, LogicalPlan, Operator, TableProviderFilterPushDown, TableType};
-use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr};
 use datafusion::physical_plan::coop::cooperative;
-use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType, SchedulingType};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use datafusion::physical_plan::{
-    DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties, StatisticsArgs,
-};
+use datafusion::physical_plan::{ExecutionPlan, PlanProperties, StatisticsArgs};
 use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 use parking_lot::Mutex;
 use std::fmt;
 use std::sync::Arc;
-use weir_lake::{Dataset, Filter, Layout, Part, Scan};
+use weir_lake::{Dataset, Filter, Layout, LentPart, Part, Scan};
 use weir_lower::{Test, column_tests, to_datafusion};
 use weir_types::lake::{FileScan, Orders};
 
@@ -177,19 +175,15 @@ impl TableProvider for LakeTable {
         let (shares, partitions) = match &self.supply {
             Supply::Now(Opened::Files(dataset)) => {
                 let mut shares = scan.shares(dataset, most);
-                shares.truncate(shares.iter().filter(|parts| !parts.is_empty()).count().max(1));
+                shares.truncate(
+                    shares.iter().filter(|parts| !parts.is_empty()).count().max(least_partitions(session.config())),
+                );
                 let partitions = shares.len();
                 (shares, partitions)
             }
             _ => (Vec::new(), most),
         };
-        let properties = PlanProperties::new(
-            EquivalenceProperties::new(schema),
-            Partitioning::UnknownPartitioning(partitions),
-            EmissionType::Incremental,
-            Boundedness::Bounded,
-        );
-        let properties = Arc::new(properties.with_scheduling_type(SchedulingType::Cooperative));
+        let properties = properties(schema, partitions);
         Ok(Arc::new(LakeScan {
             table: self.clone(),
             scan,
@@ -202,7 +196,8 @@ impl TableProvider for LakeTable {
     }
 }
 
-struct LakeScan {
+#[derive(Clone)]
+pub struct LakeScan {
     table: LakeTable,
     scan: Arc<Scan>,
     wanted: Vec<usize>,
@@ -213,7 +208,9 @@ struct LakeScan {
     properties: Arc<PlanProperties>,
 }
 
-impl fmt::Debug for LakeScan {
+shown_in_plans!(LakeScan);
+
+impl fmt::Display for LakeScan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let names = |columns: &[usize]| columns.iter().map(|&at| self.table.own_schema.field(at).name()).join(", ");
         write!(
@@ -237,35 +234,65 @@ impl fmt::Debug for LakeScan {
     }
 }
 
-impl DisplayAs for LakeScan {
-    fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{self:?}")
+impl LakeScan {
+    pub fn as_divisible(&self) -> Option<&dyn Divisible> {
+        self.dataset().map(|_| self as _)
+    }
+
+    fn dataset(&self) -> Option<&Dataset> {
+        if let Supply::Now(Opened::Files(dataset)) = &self.table.supply { Some(dataset) } else { None }
+    }
+
+    /// Each part, with its node's position if that is a worker's.
+    fn owners(
+        &self,
+        Division { shares, lending }: &Division,
+    ) -> impl Iterator<Item = (&Part, Option<(usize, LentPart)>)> {
+        let endpoint = self.dataset().and_then(|dataset| dataset.visit().reading.s3_endpoint());
+        let may_go = move |part: &LentPart| match lending {
+            Lending::Objects => weir_buckets::is_url(&part.file.place),
+            other => *other == Lending::Any,
+        };
+        self.shares.iter().flatten().map(move |part| {
+            let lent =
+                part.lend().filter(may_go).map(|lent| (shares.of_file(&lent.file.place, endpoint.as_deref()), lent));
+            (part, lent.filter(|(owner, _)| *owner > 0))
+        })
+    }
+}
+
+impl Divisible for LakeScan {
+    fn shared_bytes(&self, division: &Division) -> u64 {
+        /// About how much larger a file's values are in memory.
+        const DECODED_RATIO: u64 = 3;
+        let bytes = self.shares.iter().flatten().map(Part::bytes).sum::<u64>() * DECODED_RATIO;
+        let has_help = self.owners(division).any(|(_, lent)| lent.is_some());
+        if has_help { bytes * self.wanted.len() as u64 / self.table.schema.fields().len().max(1) as u64 } else { 0 }
+    }
+
+    fn divide(&self, division: &Division) -> Vec<Arc<dyn ExecutionPlan>> {
+        let (mut own, mut lent) = (Vec::new(), vec![Vec::new(); division.shares.nodes.len() - 1]);
+        for (part, owner) in self.owners(division).sorted_by_key(|(part, _)| part.name()) {
+            match owner {
+                Some((owner, lent_part)) => lent[owner - 1].push((part.rows(), lent_part)),
+                None => own.push(part.clone()),
+            }
+        }
+        let (partitions, scan) = (self.shares.len(), self.scan.lend(self.dataset().expect("only files are divided")));
+        let on_worker = |parts: Vec<(u64, LentPart)>| {
+            let hands = deal(parts, |(rows, _)| *rows, partitions).into_iter();
+            Arc::new(PartScan::of(
+                scan.clone(),
+                hands.map(|hand| hand.into_iter().map(|(_, part)| part).collect()).collect(),
+            )) as _
+        };
+        let on_primary = Arc::new(Self { shares: deal(own, Part::rows, partitions), ..self.clone() }) as _;
+        [on_primary].into_iter().chain(lent.into_iter().map(on_worker)).collect()
     }
 }
 
 impl ExecutionPlan for LakeScan {
-    fn name(&self) -> &str {
-        "ParquetScan"
-    }
-
-    fn properties(&self) -> &Arc<PlanProperties> {
-        &self.properties
-    }
-
-    fn children(&self) -> Vec<&Arc<dyn ExecutionPlan>> {
-        Vec::new()
-    }
-
-    fn with_new_children(self: Arc<Self>, _: Vec<Arc<dyn ExecutionPlan>>) -> Result<Arc<dyn ExecutionPlan>> {
-        Ok(self)
-    }
-
-    fn apply_expressions(
-        &self,
-        _: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,
-    ) -> Result<TreeNodeRecursion> {
-        Ok(TreeNodeRecursion::Continue)
-    }
+    plain_operator!("ParquetScan");
 
     fn statistics_from_inputs(&self, _: &[Arc<Statistics>], args: &StatisticsArgs) -> Result<Arc<Statistics>> {
         let shares = args.partition().and_then(|at| self.shares.get(at..=at)).unwrap_or(&self.shares);

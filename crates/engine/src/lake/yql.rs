@@ -3,6 +3,7 @@
 //! The key is a hidden parameter, so the plans are those that a stream of parameters gets. The compiler needs the
 //! session, so it runs on a thread that borrows it, and the runs ask that thread.
 
+use super::delegation;
 use super::fan_out::{FanOut, SqlEvent, partitions_for};
 use super::lanes::{Bind, Compiled, Compiler, Program};
 use super::table::{LakeTable, Opened, keeps_order};
@@ -16,10 +17,11 @@ use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use itertools::Itertools;
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 use std::cell::RefCell;
 use std::sync::{Arc, OnceLock, mpsc};
 use weir_formats::{ParameterOptions, ParameterReader};
-use weir_lake::Layout;
+use weir_lake::{Key, Layout};
 use weir_lower::{Bindings, from_datafusion, logical_plan, reusable_plan};
 use weir_sql::Source;
 use weir_store::Transaction;
@@ -30,21 +32,43 @@ use weir_yql::{Catalog, Dialect, Relation, Script, Statement, TableSchema};
 const MAX_FAILURES_SHOWN: usize = 10;
 
 type Errand = Box<dyn FnOnce(&Session<'_>) + Send>;
-type Piece = (Arc<[Column]>, RecordBatch);
+pub type Piece = (Arc<[Column]>, RecordBatch);
 
 #[derive(Clone)]
 struct YqlCompiler(Arc<Query>);
 
-struct Query {
+#[derive(Clone, Serialize, Deserialize)]
+pub struct YqlStatement {
     text: String,
-    dialect: Dialect,
+    is_legacy: bool,
     parameters: ParameterOptions,
     /// Every key sees the same clock.
+    now_micros: i64,
+}
+
+pub enum Keys<'a> {
+    /// They may be patterns.
+    Given(&'a [String]),
+    /// By the primary, whose tables are out of reach here.
+    Lent(Vec<Key>),
+}
+
+/// A statement that has started.
+pub struct Runs {
+    pub events: Rows<Vec<SqlEvent<Piece>>>,
+    count: usize,
+    /// Those of some program, for a result with no rows.
+    pub columns: Arc<OnceLock<Vec<Column>>>,
+    recorder: Recorder,
+}
+
+struct Query {
+    statement: YqlStatement,
+    sees_tables: bool,
     clock: Bindings,
     transaction: Arc<Mutex<Transaction>>,
     recorder: Recorder,
     runs: Mutex<usize>,
-    /// Those of some program, for a result with no rows.
     columns: Arc<OnceLock<Vec<Column>>>,
     errands: mpsc::Sender<Errand>,
 }
@@ -65,13 +89,31 @@ impl Session<'_> {
             .timeout
             .map(|time| (Watchdog::new(self.cancel.clone()), time))
             .inspect(|(own, time)| own.allow(*time));
+        let (text, parameters, now_micros) = (text.into(), parameters.clone(), Bindings::new(Vec::new()).now_micros);
+        let statement = YqlStatement { text, is_legacy: options.legacy, parameters, now_micros };
+        let recorder = self.run_for_keys(statement, Keys::Given(keys), |runs| {
+            sink.expect(Outline { has_changes: false, has_several_results: false })?;
+            let recorder = runs.recorder.clone();
+            self.deliver(runs, sink).map(|()| recorder)
+        })?;
+        Ok(recorder.finish())
+    }
+
+    pub(super) fn run_for_keys<T>(
+        &self,
+        statement: YqlStatement,
+        keys: Keys,
+        read: impl FnOnce(Runs) -> Result<T>,
+    ) -> Result<T> {
         let (recorder, (errands, asked)) = (Recorder::new(Mode::Run), mpsc::channel::<Errand>());
-        let columns = Arc::<OnceLock<_>>::default();
+        let (columns, mut clock) = (Arc::<OnceLock<_>>::default(), Bindings::new(Vec::new()));
+        clock.now_micros = statement.now_micros;
+        let delegation = self.delegation(|| delegation::Statement::Yql(statement.clone()), columns.clone());
+        let has_one_source = weir_yql::count_file_sources(&statement.text) == 1;
         let compiler = YqlCompiler(Arc::new(Query {
-            text: text.into(),
-            dialect: if options.legacy { Dialect::Legacy } else { Dialect::Query },
-            parameters: parameters.clone(),
-            clock: Bindings::new(Vec::new()),
+            statement,
+            sees_tables: matches!(keys, Keys::Given(_)),
+            clock,
             transaction: Arc::new(Mutex::new(self.begin())),
             recorder: recorder.clone(),
             runs: Mutex::new(1),
@@ -80,12 +122,14 @@ impl Session<'_> {
         }));
         let sources = compiler.0.script(self, &[], &[])?.err().into_iter().collect_vec();
         let hint = match &sources[..] {
-            [Source::Files(scan)] if weir_yql::count_file_sources(text) == 1 => scan.hint_for_keys(),
+            [Source::Files(scan)] if has_one_source => scan.hint_for_keys(),
             _ => &Hint::Unknown,
         };
-        sink.expect(Outline { has_changes: false, has_several_results: false })?;
         let visit = self.reading().visit(None);
-        let keys = self.wait(keys::expand(&visit, keys, hint, true))?;
+        let keys = match keys {
+            Keys::Given(keys) => self.wait(keys::expand(&visit, keys, hint, true))?,
+            Keys::Lent(keys) => keys,
+        };
         *compiler.0.runs.lock() = keys.len();
         recorder.note_compiled();
         recorder.note_executions(keys.len());
@@ -93,23 +137,20 @@ impl Session<'_> {
         std::thread::scope(|scope| {
             let helper = std::thread::Builder::new().stack_size(STACK_BYTES);
             helper.spawn_scoped(scope, || asked.into_iter().for_each(|errand| errand(self)))?;
-            let (runs, compiler, keys) = (keys.len(), Box::new(compiler), Some(keys));
-            let events = FanOut { compiler, sources, keys, visit, only_plans: false, watch: None, encode }.start(self);
-            self.deliver(events, runs, (&columns, &recorder), sink)
-        })?;
-        Ok(recorder.finish())
+            let (count, compiler, keys) = (keys.len(), Box::new(compiler), Some(keys));
+            let fan_out = FanOut { compiler, sources, keys, visit, only_plans: false, watch: None, encode, delegation };
+            read(Runs { events: fan_out.start(self), count, columns, recorder })
+        })
     }
 
     /// Gives one result set for as long as the columns stay the same.
     fn deliver(
         &self,
-        events: Rows<Vec<SqlEvent<Piece>>>,
-        runs: usize,
-        (any_columns, recorder): (&OnceLock<Vec<Column>>, &Recorder),
+        Runs { events, count: runs, columns: any_columns, recorder }: Runs,
         sink: &mut dyn ResultSink,
     ) -> Result<()> {
         let failures = Arc::<Mutex<Vec<Error>>>::default();
-        let (noted, recorder) = (failures.clone(), recorder.clone());
+        let noted = failures.clone();
         let piece = move |event| match event {
             SqlEvent::Rows { encoded, .. } => Some(encoded),
             SqlEvent::Ended { outcome: Ok(report), .. } => {
@@ -164,8 +205,11 @@ impl Query {
     /// The script, or the source that it needs next.
     fn script(&self, session: &Session<'_>, sources: &[Source], opened: &[Opened]) -> Result<Result<Script, Source>> {
         let transaction = self.transaction.lock();
-        let catalog = WithOpened { tables: Tables(&transaction, session), sources, opened, needed: RefCell::default() };
-        let script = weir_yql::compile_after(&self.text, &catalog, self.dialect, 0, &[Column::new(KEY, YqlType::Utf8)]);
+        let (tables, sees_tables) = (Tables(&transaction, session), self.sees_tables);
+        let catalog = WithOpened { tables, sees_tables, sources, opened, needed: RefCell::default() };
+        let dialect = if self.statement.is_legacy { Dialect::Legacy } else { Dialect::Query };
+        let script =
+            weir_yql::compile_after(&self.statement.text, &catalog, dialect, 0, &[Column::new(KEY, YqlType::Utf8)]);
         match (catalog.needed.take(), script) {
             (Some(source), _) => Ok(Err(source)),
             (None, script)
@@ -190,6 +234,7 @@ impl Query {
 /// The database, and the files that a run has opened. It notes the first source that is not among those.
 struct WithOpened<'a> {
     tables: Tables<'a>,
+    sees_tables: bool,
     sources: &'a [Source],
     opened: &'a [Opened],
     needed: RefCell<Option<Source>>,
@@ -205,7 +250,7 @@ impl Catalog for WithOpened<'_> {
     }
 
     fn table(&self, path: &str) -> Option<Arc<TableSchema>> {
-        self.tables.table(path)
+        self.tables.table(path).filter(|_| self.sees_tables)
     }
 
     fn require_visible(&self, path: &str) -> Result<()> {
@@ -247,7 +292,7 @@ impl YqlCompiler {
             unreachable!("any other script has been refused");
         };
         query.columns.get_or_init(|| columns.clone());
-        let given = ParameterReader::new(&script.parameters[1..], &query.parameters, None)?;
+        let given = ParameterReader::new(&script.parameters[1..], &query.statement.parameters, None)?;
         let values: Vec<_> = given.fixed().iter().flatten().cloned().collect();
         let mut planner = session.planner()?.into_owned();
         let options = planner.config_mut().options_mut();
@@ -271,6 +316,7 @@ impl YqlCompiler {
             columns.clone(),
             instantiate,
             Some(query.transaction.clone()),
+            None,
         )))
     }
 }

@@ -58,6 +58,10 @@ impl OpenTransaction {
         Self { transaction: None, is_read_only, writes: 0, topics: TopicWork::default() }
     }
 
+    pub fn has_begun(&self) -> bool {
+        self.transaction.is_some()
+    }
+
     /// The messages and offsets that commit with it.
     pub fn topics(&self) -> &TopicWork {
         &self.topics

@@ -7,6 +7,7 @@ use arrow::array::{
 };
 use arrow::buffer::NullBuffer;
 use arrow::datatypes::SchemaRef;
+use serde::{Deserialize, Serialize};
 use std::collections::HashMap;
 use std::sync::Arc;
 use weir_lower::Test;
@@ -15,7 +16,7 @@ use weir_store::{ColumnId, Predicate, Scan, Table, TableColumn, Transaction, Vie
 use weir_types::access::Rights;
 use weir_types::text::Formatter;
 use weir_types::view_table::{LIKE_COLUMN, NAME_COLUMN, PARTITION_COLUMN, push_combined};
-use weir_types::{Column, Result, YqlType, arrow_schema};
+use weir_types::{Column, Result, YqlType, arrow_schema, portable};
 use weir_yql::{Comparison, ROW_NUMBER_COLUMN};
 
 pub struct Physical {
@@ -25,20 +26,23 @@ pub struct Physical {
 }
 
 /// Makes the physical table's columns from those of one view.
+#[derive(Serialize, Deserialize)]
 pub struct Composer {
-    view: Arc<ViewTable>,
+    path: String,
     /// Positions in the view, for each column of the batches that it takes. The last position is the row number's.
     inputs: Vec<usize>,
     outputs: Vec<Output>,
+    #[serde(with = "portable::schema")]
     schema: SchemaRef,
 }
 
+#[derive(Serialize, Deserialize)]
 enum Output {
     Name,
-    Combined(Vec<usize>),
+    Combined(Vec<(usize, Column)>),
     Copy(usize),
     /// Of a column whose name other views give to another type.
-    Text(usize),
+    Text(usize, YqlType),
     Null,
 }
 
@@ -153,31 +157,34 @@ impl Composer {
         };
         let output = |column: &&Column| match (column.name.as_str(), shown_as(view, &column.name)) {
             (NAME_COLUMN, _) => Output::Name,
-            (LIKE_COLUMN, _) => Output::Combined(combined(view).map(&mut input).collect()),
-            (_, Some(at)) if is_text_of(view, at, column) => Output::Text(input(at)),
+            (LIKE_COLUMN, _) => {
+                let own = |at: usize| Column::new(&view.table.columns[at].name, view.table.columns[at].ty.clone());
+                Output::Combined(combined(view).map(|at| (input(at), own(at))).collect())
+            }
+            (_, Some(at)) if is_text_of(view, at, column) => Output::Text(input(at), view.table.columns[at].ty.clone()),
             (_, Some(at)) => Output::Copy(input(at)),
             (_, None) => Output::Null,
         };
         let outputs = columns.iter().map(output).collect();
-        Self { view: view.clone(), inputs, outputs, schema }
+        Self { path: view.table.path.clone(), inputs, outputs, schema }
     }
 
     pub fn compose(&self, batch: &RecordBatch) -> Result<RecordBatch> {
         let rows = batch.num_rows();
-        let column = |input: usize| &self.view.table.columns[self.inputs[input]];
-        let formatter = |input: usize| Formatter::new(column(input).ty.required(), batch.column(input));
+        let formatter = |input: usize, ty: &YqlType| Formatter::new(ty.required(), batch.column(input));
         let array = |(output, field): (&Output, &arrow::datatypes::FieldRef)| -> Result<ArrayRef> {
             Ok(match output {
-                Output::Name => Arc::new(repeated(&self.view.table.path, rows)),
+                Output::Name => Arc::new(repeated(&self.path, rows)),
                 Output::Copy(input) => batch.column(*input).clone(),
                 Output::Null => new_null_array(field.data_type(), rows),
-                Output::Text(input) => {
-                    let (formatter, nulls) = (formatter(*input)?, batch.column(*input).nulls());
+                Output::Text(input, ty) => {
+                    let (formatter, nulls) = (formatter(*input, ty)?, batch.column(*input).nulls());
                     Arc::new(texts(rows, nulls.cloned(), |text, row| formatter.push(text, row))?)
                 }
                 Output::Combined(inputs) => {
-                    let part =
-                        |&input: &usize| Ok((&column(input).name, batch.column(input).nulls(), formatter(input)?));
+                    let part = |(input, own): &(usize, Column)| {
+                        Ok((own.name.clone(), batch.column(*input).nulls(), formatter(*input, &own.ty)?))
+                    };
                     let (parts, mut value) = (inputs.iter().map(part).collect::<Result<Vec<_>>>()?, Vec::new());
                     Arc::new(texts(rows, None, |text, row| {
                         let start = text.len();

@@ -4,9 +4,10 @@ use super::Mode;
 use super::relation::{Batches, Run};
 use super::source::Source;
 use super::table_scan::{Planning, TableScan};
+use crate::cluster::{Spreader, has_subqueries};
 use crate::lake::keeps_order;
 use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::execution::{SessionState, TaskContext};
+use datafusion::execution::{SendableRecordBatchStream, SessionState, TaskContext};
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::coop::CooperativeExec;
 use datafusion::physical_plan::execution_plan::reset_plan_states;
@@ -47,11 +48,37 @@ impl Run<'_> {
         if let Some(reusable) = self.kept_plan(relation)?
             && self.prepare(&reusable)?
         {
-            let started = self.run(async { reset_plan_states(reusable.plan.clone()) }, reusable.context.clone());
+            let started = reset_plan_states(reusable.plan.clone()).map_err(from_datafusion);
+            let started = started.and_then(|plan| self.run(plan, reusable.context.clone()));
             if !matches!(&started, Err(error) if error.kind == ErrorKind::Overloaded) {
                 return started;
             }
         }
+        let (logical, reads_files) = self.logical(relation)?;
+        if self.recorder.mode == Mode::ExplainUnoptimized {
+            self.recorder.note_step(|| logical.display_indent().to_string());
+            return Ok(stream::empty().boxed());
+        }
+        let has_join = || logical.exists(|step| Ok(matches!(step, LogicalPlan::Join(_)))).unwrap_or(false);
+        let mut planner = self.session.planner()?;
+        let is_ordered = reads_files && keeps_order(&logical);
+        if is_ordered {
+            planner.to_mut().config_mut().options_mut().execution.target_partitions = 1;
+        }
+        let spreader = self.session.spreader().filter(|_| !is_ordered);
+        match self.start(&planner, &logical, &spreader) {
+            // A hash join must hold one side in memory, and fails before the first row if it cannot. Sorts can spill.
+            Err(error) if error.kind == ErrorKind::Overloaded && has_join() => {
+                let mut sorting = self.session.planner()?.into_owned();
+                sorting.config_mut().options_mut().optimizer.prefer_hash_join = false;
+                self.start(&sorting, &logical, &spreader)
+            }
+            started => started,
+        }
+    }
+
+    /// And whether it reads files.
+    pub(super) fn logical(&self, relation: &Relation) -> Result<(LogicalPlan, bool)> {
         let reads_files = Cell::new(false);
         let logical = self.planning().with_tables(self.session, |tables| {
             logical_plan(relation, self.bindings, &|path, schema| {
@@ -59,24 +86,7 @@ impl Run<'_> {
                 tables(path, schema)
             })
         })?;
-        if self.recorder.mode == Mode::ExplainUnoptimized {
-            self.recorder.note_step(|| logical.display_indent().to_string());
-            return Ok(stream::empty().boxed());
-        }
-        let has_join = || logical.exists(|step| Ok(matches!(step, LogicalPlan::Join(_)))).unwrap_or(false);
-        let mut planner = self.session.planner()?;
-        if reads_files.get() && keeps_order(&logical) {
-            planner.to_mut().config_mut().options_mut().execution.target_partitions = 1;
-        }
-        match self.start(&planner, &logical) {
-            // A hash join must hold one side in memory, and fails before the first row if it cannot. Sorts can spill.
-            Err(error) if error.kind == ErrorKind::Overloaded && has_join() => {
-                let mut sorting = self.session.planner()?.into_owned();
-                sorting.config_mut().options_mut().optimizer.prefer_hash_join = false;
-                self.start(&sorting, &logical)
-            }
-            started => started,
-        }
+        Ok((logical, reads_files.get()))
     }
 
     fn planning(&self) -> Planning {
@@ -87,25 +97,40 @@ impl Run<'_> {
         Source::find(self.session, &self.transaction.lock(), path)
     }
 
-    fn start(&self, planner: &SessionState, logical: &LogicalPlan) -> Result<Batches> {
-        self.run(async { with_yields(planner.create_physical_plan(logical).await?) }, planner.task_ctx())
+    fn start(&self, planner: &SessionState, logical: &LogicalPlan, spreader: &Option<Spreader>) -> Result<Batches> {
+        let logical = planner.optimize(logical).map_err(from_datafusion)?;
+        let alone = self.wait(physical_plan(planner, &logical))?;
+        // Planning for the cluster runs the subqueries.
+        let may_plan = |_: &&Spreader| !(self.recorder.mode.only_plans() && has_subqueries(&logical));
+        let Some(spreader) = spreader.iter().find(may_plan) else { return self.run(alone, planner.task_ctx()) };
+        let noted = self.recorder.accesses();
+        let spread = self.wait(spreader.spread(planner, &logical, &alone))?;
+        self.recorder.restore(noted);
+        let Some(spread) = spread else { return self.run(alone, planner.task_ctx()) };
+        self.note_spread(&spread)?;
+        self.to_first_batch(|| Ok(spread.start()))
     }
 
-    /// Runs a plan as far as its first batch.
-    fn run(&self, plan: impl Future<Output = Planned>, context: Arc<TaskContext>) -> Result<Batches> {
+    fn run(&self, plan: Arc<dyn ExecutionPlan>, context: Arc<TaskContext>) -> Result<Batches> {
+        self.recorder.note_plan(&plan);
+        self.to_first_batch(|| execute_stream(plan, context))
+    }
+
+    fn to_first_batch(
+        &self,
+        start: impl FnOnce() -> datafusion::common::Result<SendableRecordBatchStream>,
+    ) -> Result<Batches> {
+        if self.recorder.mode.only_plans() {
+            return Ok(stream::empty().boxed());
+        }
         self.wait(async {
-            let plan = plan.await?;
-            self.recorder.note_plan(&plan);
-            if self.recorder.mode.only_plans() {
-                return Ok(stream::empty().boxed());
-            }
-            let mut batches = execute_stream(plan, context)?;
+            let mut batches = start()?;
             let Some(first) = batches.try_next().await? else { return Ok(stream::empty().boxed()) };
             Ok(stream::iter([Ok(first)]).chain(batches).map_err(from_datafusion).boxed())
         })
     }
 
-    fn wait<T>(&self, work: impl Future<Output = datafusion::common::Result<T>>) -> Result<T> {
+    pub(super) fn wait<T>(&self, work: impl Future<Output = datafusion::common::Result<T>>) -> Result<T> {
         self.session.engine.runtime.block_on(self.session.cancel.guard(work))?.map_err(from_datafusion)
     }
 
@@ -140,7 +165,7 @@ impl Run<'_> {
         options.execution.target_partitions = 1;
         // Such a filter would carry one run's keys into the next.
         options.set("datafusion.optimizer.enable_dynamic_filter_pushdown", "false").map_err(from_datafusion)?;
-        let plan = self.wait(async { with_yields(planner.create_physical_plan(&logical).await?) })?;
+        let plan = self.wait(async { physical_plan(&planner, &planner.optimize(&logical)?).await })?;
         let scans = std::mem::take(&mut *scans.lock());
         Ok(Some(Reusable { plan, holes, scans, context: planner.task_ctx() }))
     }
@@ -170,9 +195,14 @@ impl Run<'_> {
 
 type Planned = datafusion::common::Result<Arc<dyn ExecutionPlan>>;
 
+/// Of an optimised plan.
+pub async fn physical_plan(planner: &SessionState, logical: &LogicalPlan) -> Planned {
+    with_yields(planner.query_planner().create_physical_plan(logical, planner).await?)
+}
+
 /// DataFusion lets go of a thread, and so can be cancelled, only as often as it reads input. Joins and FLATTEN
 /// can run for hours on a single batch of that, so they count their output as well.
-pub fn with_yields(plan: Arc<dyn ExecutionPlan>) -> Planned {
+fn with_yields(plan: Arc<dyn ExecutionPlan>) -> Planned {
     let wrapped = plan.transform_up(|node| {
         Ok(match node.children().len() == 2 || node.is::<UnnestExec>() {
             true => Transformed::yes(Arc::new(CooperativeExec::new(node)) as _),

@@ -7,22 +7,24 @@ use super::Mode;
 use super::planned::Plans;
 use super::report::Recorder;
 use super::rows::{Rows, Workers};
-use super::source::{Source, Unit};
+use super::source::{Scanned, Source, Unit};
 use crate::Session;
 use crate::catalog::{column_ids, scanned_table};
+use crate::cluster::{Spread, Spreader};
 use arrow::array::{ArrayRef, RecordBatch};
 use arrow::compute::concat_batches;
+use arrow::datatypes::Schema;
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use parking_lot::Mutex;
 use std::sync::Arc;
 use weir_formats::ParameterSets;
-use weir_lower::{Bindings, Direct, PerSet};
+use weir_lower::{Bindings, Direct, DirectScan, PerSet, from_datafusion};
 use weir_store::{Durability, Transaction};
 use weir_types::{Result, arrow_schema};
 use weir_yql::Relation;
 
-const FEW_ROWS: u64 = 1024;
+pub const FEW_ROWS: u64 = 1024;
 
 pub type Batches = BoxStream<'static, Result<RecordBatch>>;
 
@@ -132,28 +134,49 @@ impl<'a> Run<'a> {
             self.recorder.note_step(|| "Direct: no table".into());
             return Ok(Some(stream::once(async move { direct.evaluate(None) }).boxed()));
         };
-        let mut transaction = self.transaction.lock();
-        let source = Source::find(self.session, &transaction, &scan.path)?;
-        let scanned = source.scan(&mut transaction, &scan.columns, &scan.tests)?;
+        let (source, scanned) = self.scan(scan)?;
         if !direct.is_row_wise() && scanned.rows > FEW_ROWS {
             return Ok(None);
         }
-        self.recorder.note_access(&source.path, |access| access.read += scanned.rows);
-        self.recorder.note_step(|| format!("Direct\n  {}", source.describe(&scanned)));
-        let units = scanned.units;
+        self.note_direct(&source, &scanned);
+        let mut units = scanned.units;
         if direct.is_row_wise() {
-            let (offset, count) = direct.limit();
-            return Ok(Some(limited(
-                self.session.read_units(units, move |batch| direct.evaluate_rows(&batch)),
-                offset,
-                count,
-            )));
+            let ((offset, count), direct) = (direct.limit(), Arc::new(direct));
+            // Rows that are only passed on would cost the primary as much to receive as to read.
+            let rest = match direct.computes() {
+                true => {
+                    let wanted = count.map(|count| count.saturating_add(offset));
+                    self.session.spread_units(&mut units, (Some(direct.clone()), direct.schema()), wanted)?
+                }
+                false => None,
+            };
+            rest.iter().try_for_each(|rest| self.note_spread(rest))?;
+            let first = self.session.read_units(units, move |batch| direct.evaluate_rows(&batch));
+            return Ok(Some(limited(followed_by(first, rest), offset, count)));
         }
         let columns: Vec<_> = scan.columns.iter().map(|&at| source.columns[at].clone()).collect();
         let (schema, batches) = (arrow_schema(&columns), self.session.read_units(units, Ok));
         let whole =
             async move { direct.evaluate(Some(&concat_batches(&schema, &batches.try_collect::<Vec<_>>().await?)?)) };
         Ok(Some(stream::once(whole).boxed()))
+    }
+
+    pub(super) fn scan(&self, scan: &DirectScan) -> Result<(Source, Scanned)> {
+        let mut transaction = self.transaction.lock();
+        let source = Source::find(self.session, &transaction, &scan.path)?;
+        source.scan(&mut transaction, &scan.columns, &scan.tests).map(|scanned| (source, scanned))
+    }
+
+    pub(super) fn note_direct(&self, source: &Source, scanned: &Scanned) {
+        self.recorder.note_access(&source.path, |access| access.read += scanned.rows);
+        self.recorder.note_step(|| format!("Direct\n  {}", source.describe(scanned)));
+    }
+
+    pub(super) fn note_spread(&self, spread: &Spread) -> Result<()> {
+        if self.recorder.mode != Mode::Run {
+            self.recorder.note_plan(&self.wait(spread.explained())?);
+        }
+        Ok(())
     }
 }
 
@@ -164,13 +187,27 @@ impl Session<'_> {
         units: Vec<impl Into<Unit>>,
         convert: impl Fn(RecordBatch) -> Result<RecordBatch> + Send + Sync + 'static,
     ) -> Batches {
-        let reader = self.engine.store.reader().clone();
-        let units: Vec<Unit> = units.into_iter().map(Into::into).collect();
-        let is_small = units.iter().map(Unit::rows).sum::<u64>() <= FEW_ROWS;
-        let read = move |unit: Unit| unit.read(&reader).map(|batch| convert(batch?)).collect::<Result<Vec<_>>>();
-        let read = Workers::of(self).map_in_order(stream::iter(units).map(Ok), move |_| is_small, read);
-        read.map_ok(|batches| stream::iter(batches).map(Ok)).try_flatten().boxed()
+        let units = units.into_iter().map(Into::into).collect();
+        Workers::of(self.engine).read_units(self.engine.store.reader(), units, |_| (), move |_, batch| convert(batch))
     }
+
+    /// As [`crate::cluster::Spreader::spread_in_order`], if there are workers and enough for them to do.
+    pub(super) fn spread_units(
+        &self,
+        units: &mut Vec<Unit>,
+        rows: (Option<Arc<Direct>>, &Schema),
+        wanted: Option<usize>,
+    ) -> Result<Option<Spread>> {
+        let is_large = |spreader: &Spreader| units.iter().map(Unit::bytes).sum::<u64>() >= spreader.min_bytes;
+        let Some(spreader) = self.spreader().filter(is_large).filter(|_| wanted != Some(0)) else { return Ok(None) };
+        spreader.spread_in_order(&*self.planner()?, units, rows, wanted).map(Some).map_err(from_datafusion)
+    }
+}
+
+/// The workers start only if the first rows are not enough.
+pub fn followed_by(first: Batches, rest: Option<Spread>) -> Batches {
+    let Some(rest) = rest else { return first };
+    first.chain(rest.start().map_err(from_datafusion)).boxed()
 }
 
 /// Stops asking for batches as soon as it has enough rows.

@@ -67,6 +67,15 @@ impl Recorder {
         count(self.notes.lock().0.tables.entry(path.into()).or_default());
     }
 
+    pub fn accesses(&self) -> BTreeMap<String, TableAccess> {
+        self.notes.lock().0.tables.clone()
+    }
+
+    /// Planning notes what each scan reads, which must count once however often it is done.
+    pub fn restore(&self, accesses: BTreeMap<String, TableAccess>) {
+        self.notes.lock().0.tables = accesses;
+    }
+
     pub fn note_step(&self, describe: impl FnOnce() -> String) {
         if self.mode != Mode::Run {
             self.notes.lock().1.push(Step::Described(describe()));

@@ -1,12 +1,15 @@
 //! A result set as it is produced. Nothing runs far ahead of the reader, so memory stays flat.
 
-use crate::{Cancel, Session};
+use super::relation::{Batches, FEW_ROWS};
+use super::source::Unit;
+use crate::{Cancel, Engine, Session};
 use arrow::array::RecordBatch;
 use futures::stream::{self, BoxStream, Stream};
 use futures::{FutureExt, StreamExt, TryStreamExt};
 use std::sync::Arc;
 use tokio::runtime::Handle;
 use tokio_util::task::AbortOnDropHandle;
+use weir_store::Reader;
 use weir_types::{Result, error};
 
 /// Gathering batches into a piece stops at this size, however few rows they have.
@@ -62,7 +65,7 @@ impl Rows {
 
 impl<T> Rows<T> {
     pub(crate) fn from_stream(session: &Session<'_>, items: BoxStream<'static, Result<T>>) -> Self {
-        Self { items, workers: Workers::of(session), cancel: session.cancel.clone() }
+        Self { items, workers: Workers::of(session.engine), cancel: session.cancel.clone() }
     }
 
     pub(crate) fn into_stream(self) -> BoxStream<'static, Result<T>> {
@@ -80,15 +83,33 @@ impl<T> Iterator for Rows<T> {
 
 /// The engine's threads.
 #[derive(Clone)]
-pub(super) struct Workers {
-    runtime: Handle,
+pub(crate) struct Workers {
+    pub runtime: Handle,
     /// Enough to keep every core busy while the reader deals with one result.
     tasks_ahead: usize,
 }
 
 impl Workers {
-    pub fn of(session: &Session<'_>) -> Self {
-        Self { runtime: session.engine.runtime.handle().clone(), tasks_ahead: session.engine.cores + 2 }
+    pub fn of(engine: &Engine) -> Self {
+        Self { runtime: engine.runtime.handle().clone(), tasks_ahead: engine.cores + 2 }
+    }
+
+    /// Reads and converts the units on every core, and keeps their order. `convert` is told the position of the unit.
+    pub fn read_units(
+        &self,
+        reader: &Reader,
+        units: Vec<Unit>,
+        on_start: impl Fn(&Unit) + Send + 'static,
+        convert: impl Fn(usize, RecordBatch) -> Result<RecordBatch> + Send + Sync + 'static,
+    ) -> Batches {
+        let is_small = units.iter().map(Unit::rows).sum::<u64>() <= FEW_ROWS;
+        let reads = reader.read_ahead(units.into_iter().inspect(on_start), Unit::segment, Unit::read);
+        let read = self.map_in_order(
+            stream::iter(reads.enumerate()).map(Ok),
+            move |_| is_small,
+            move |(at, read)| read().into_iter().map(|batch| convert(at, batch?)).collect::<Result<Vec<_>>>(),
+        );
+        read.map_ok(|batches| stream::iter(batches).map(Ok)).try_flatten().boxed()
     }
 
     /// Does `work` for several inputs at once. Small ones are done by whoever polls the stream.

@@ -1,7 +1,7 @@
 //! Finding a text in every table and topic under a path. A hit is one value that holds it.
 
 use super::physical::{combined, repeated, texts};
-use super::relation::limited;
+use super::relation::{followed_by, limited};
 use super::source::Unit;
 use super::{ResultSink, Rows};
 use crate::Session;
@@ -19,7 +19,7 @@ use weir_store::{Predicate, Scan, Table, TopicScan, Transaction};
 use weir_types::access::Rights;
 use weir_types::text::Formatter;
 use weir_types::topic::MessageField;
-use weir_types::{Column, Result, YqlType, arrow_schema, bail};
+use weir_types::{Column, Result, YqlType, arrow_schema, bail, portable};
 use weir_yql::{Comparison, normalize_path};
 
 pub const SEARCH_TABLE: &str = ".sys/search";
@@ -40,6 +40,7 @@ pub struct Search {
 }
 
 /// Makes hits of the rows of one table or topic.
+#[derive(Serialize, Deserialize)]
 pub struct HitFinder {
     needle: Needle,
     path: String,
@@ -49,7 +50,7 @@ pub struct HitFinder {
     /// Positions in [`columns`].
     read: Vec<usize>,
     /// A one-row array for each argument.
-    arguments: Vec<ArrayRef>,
+    arguments: Vec<portable::Array>,
 }
 
 pub fn columns() -> Vec<Column> {
@@ -83,8 +84,10 @@ impl Session<'_> {
     /// Hits come by path, and then in the order of a scan.
     pub fn search(&self, search: &Search, limit: Option<usize>, sink: &mut dyn ResultSink) -> Result<()> {
         let read: Vec<_> = (0..HIT_COLUMNS).collect();
-        let units = self.read_catalog(|transaction| search.units(transaction, &read, &[]))?;
-        sink.result_set(&columns()[..HIT_COLUMNS], Rows::new(self, limited(self.read_units(units, Ok), 0, limit)))
+        let mut units = self.read_catalog(|transaction| search.units(transaction, &read, &[]))?;
+        let columns = &columns()[..HIT_COLUMNS];
+        let rest = self.spread_units(&mut units, (None, &arrow_schema(columns)), limit)?;
+        sink.result_set(columns, Rows::new(self, limited(followed_by(self.read_units(units, Ok), rest), 0, limit)))
     }
 }
 
@@ -105,7 +108,7 @@ impl Search {
                 key,
                 searched,
                 read: read.into(),
-                arguments: arguments.into(),
+                arguments: arguments.iter().cloned().map(portable::Array).collect(),
             })
         };
         let is_wanted = |column: &Column| self.field.as_ref().is_none_or(|name| *name == column.name);
@@ -188,7 +191,7 @@ impl HitFinder {
                     take(&names, &hits.iter().map(|(_, index)| *index).collect::<UInt32Array>(), None)?
                 }
                 3 => self.values(values, &hits)?,
-                _ => take(&self.arguments[position - HIT_COLUMNS], &UInt32Array::from_value(0, hits.len()), None)?,
+                _ => take(&self.arguments[position - HIT_COLUMNS].0, &UInt32Array::from_value(0, hits.len()), None)?,
             })
         };
         let (columns, rows) = (columns(), RecordBatchOptions::new().with_row_count(Some(hits.len())));

@@ -4,15 +4,17 @@ use super::physical::{Composer, Physical};
 use super::search::{self, HitFinder};
 use crate::Session;
 use crate::catalog::{column_id, column_ids, declared_columns, key_positions, scanned_table};
+use crate::cluster::node_rows;
 use crate::lake::status_rows;
-use crate::system_tables::SystemTable;
-use crate::transfers::Scheduler;
+use crate::system_tables::{ServerState, SystemTable};
 use arrow::array::{ArrayRef, AsArray, RecordBatch};
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Int64Type, UInt64Type};
 use itertools::Itertools;
+use serde::{Deserialize, Serialize};
 use std::ops::Range;
 use std::sync::Arc;
+use weir_files::SegmentName;
 use weir_lower::Test;
 use weir_search::Needle;
 use weir_store::{Predicate, Reader, Scan, ScanUnit, Table, Topic, TopicScan, TopicUnit, Transaction, message_columns};
@@ -32,17 +34,20 @@ enum Kind {
     Table(Arc<Table>, Option<String>),
     Physical(Physical),
     Topic(Arc<Topic>),
-    System(SystemTable, Arc<Scheduler>),
+    System(SystemTable, ServerState),
     Rows(RecordBatch),
 }
 
-#[derive(Clone)]
+/// One with a [segment](Self::segment) can go to another node.
+#[derive(Clone, Serialize, Deserialize)]
 pub enum Unit {
     Table(ScanUnit),
     /// Of a view, read as its physical table.
     Composed(ScanUnit, Arc<Composer>),
     Hits(Box<Unit>, Arc<HitFinder>),
+    #[serde(skip)]
     Topic(TopicUnit, Arc<[MessageField]>),
+    #[serde(skip)]
     Rows(RecordBatch),
 }
 
@@ -73,7 +78,10 @@ impl Source {
         let (columns, kind) = match (transaction.topic(path), SystemTable::at(path)) {
             (Some(topic), _) => (MessageField::ALL.map(MessageField::column).into(), Kind::Topic(topic)),
             (_, Some(table @ SystemTable::Status)) => (table.columns(), Kind::Rows(status_rows(&session.reading())?)),
-            (_, Some(table)) => (table.columns(), Kind::System(table, session.engine.transfers.clone())),
+            (_, Some(table @ SystemTable::Nodes)) => {
+                (table.columns(), Kind::Rows(table.batch(node_rows(session, transaction))?))
+            }
+            (_, Some(table)) => (table.columns(), Kind::System(table, ServerState::of(session.engine))),
             _ => return Err(missing),
         };
         Ok(Self { path: path.into(), columns, kind })
@@ -106,14 +114,14 @@ impl Source {
             }
             Kind::Rows(rows) => vec![Unit::Rows(rows.project(read)?)],
             Kind::System(SystemTable::Search, _) => search::scan(transaction, read, tests)?,
-            Kind::System(table, scheduler) => {
+            Kind::System(table, server) => {
                 let path = tests.iter().find_map(|(at, test)| match test {
                     Test::Compare(Comparison::Eq, path) if self.columns[*at].name == "path" => {
                         Some(path.as_string_view().value(0))
                     }
                     _ => None,
                 });
-                vec![Unit::Rows(table.read(scheduler, transaction, path)?.project(read)?)]
+                vec![Unit::Rows(table.read(server, transaction, path)?.project(read)?)]
             }
         };
         Ok(Scanned { rows: units.iter().map(Unit::rows).sum(), units, index, read: read.into(), tested })
@@ -143,6 +151,24 @@ impl Unit {
             Self::Topic(unit, _) => unit.rows(),
             Self::Rows(rows) => rows.num_rows() as u64,
         }
+    }
+
+    fn of_table(&self) -> Option<&ScanUnit> {
+        match self {
+            Self::Table(unit) | Self::Composed(unit, _) => Some(unit),
+            Self::Hits(unit, _) => unit.of_table(),
+            Self::Topic(..) | Self::Rows(_) => None,
+        }
+    }
+
+    /// About how much of a segment it decodes.
+    pub fn bytes(&self) -> u64 {
+        self.of_table().map_or(0, ScanUnit::bytes)
+    }
+
+    /// The one file that it reads, if it reads nothing else.
+    pub fn segment(&self) -> Option<SegmentName> {
+        self.of_table()?.segment()
     }
 
     pub fn read(self, reader: &Reader) -> Box<dyn Iterator<Item = Result<RecordBatch>> + Send> {

@@ -2,23 +2,20 @@
 
 use super::report::Recorder;
 use super::source::{Scanned, Source, Unit};
+use crate::cluster::{Divisible, Division, UnitScan, deal, least_partitions};
 use crate::lake::LakeTable;
+use crate::operator::{plain_operator, properties, shown_in_plans};
 use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
 use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::stats::Precision;
-use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::common::{Result, Statistics};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
-use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr};
 use datafusion::physical_plan::coop::cooperative;
-use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType, SchedulingType};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use datafusion::physical_plan::{
-    DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties, StatisticsArgs,
-};
+use datafusion::physical_plan::{ExecutionPlan, PlanProperties, StatisticsArgs};
 use itertools::Itertools;
 use parking_lot::Mutex;
 use std::cell::Cell;
@@ -138,21 +135,17 @@ impl TableProvider for StoredTable {
         let request =
             Request { path: self.path.clone(), table: self.schema.clone(), positions, filters: filters.into() };
         let Planning { transaction, reader, recorder, reusable } = &self.planning;
-        let (mut shares, mut description) = (vec![Share::default()], String::new());
+        let (mut shares, mut description) = (vec![Vec::new()], String::new());
         if reusable.is_none() {
             let transaction = transaction.upgrade().expect("scans are planned while their transaction is open");
             let scanned = request.scan(&self.source, &mut transaction.lock()).map_err(to_datafusion)?;
             recorder.note_access(&self.source.path, |access| access.read += scanned.rows);
             description = self.source.describe(&scanned);
-            shares = divide(scanned.units, session.config().target_partitions());
+            let partitions =
+                scanned.units.len().clamp(least_partitions(session.config()), session.config().target_partitions());
+            shares = deal(scanned.units, Unit::rows, partitions);
         }
-        let properties = PlanProperties::new(
-            EquivalenceProperties::new(schema),
-            Partitioning::UnknownPartitioning(shares.len()),
-            EmissionType::Incremental,
-            Boundedness::Bounded,
-        );
-        let properties = Arc::new(properties.with_scheduling_type(SchedulingType::Cooperative));
+        let properties = properties(schema, shares.len());
         let (shares, is_reusable) = (Mutex::new(shares), reusable.is_some());
         let scan =
             Arc::new(TableScan { request, description, shares, is_reusable, reader: reader.clone(), properties });
@@ -178,27 +171,11 @@ impl Request {
     }
 }
 
-/// What one of DataFusion's partitions reads.
-#[derive(Clone, Default)]
-struct Share {
-    rows: usize,
-    units: Vec<Unit>,
-}
-
-fn divide(units: Vec<Unit>, most: usize) -> Vec<Share> {
-    let mut shares = vec![Share::default(); most.min(units.len()).max(1)];
-    for unit in units {
-        let share = shares.iter_mut().min_by_key(|share| share.rows).expect("there is at least one");
-        share.rows += unit.rows() as usize;
-        share.units.push(unit);
-    }
-    shares
-}
-
 pub struct TableScan {
     pub request: Request,
     description: String,
-    shares: Mutex<Vec<Share>>,
+    /// What each of DataFusion's partitions reads.
+    shares: Mutex<Vec<Vec<Unit>>>,
     is_reusable: bool,
     reader: Reader,
     properties: Arc<PlanProperties>,
@@ -207,51 +184,36 @@ pub struct TableScan {
 impl TableScan {
     /// The units for the next run of a plan for many runs.
     pub fn give(&self, units: Vec<Unit>) {
-        *self.shares.lock() = divide(units, 1);
+        *self.shares.lock() = vec![units];
     }
 }
 
-impl fmt::Debug for TableScan {
+shown_in_plans!(TableScan);
+
+impl fmt::Display for TableScan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.description)
     }
 }
 
-impl DisplayAs for TableScan {
-    fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{self:?}")
+impl Divisible for TableScan {
+    fn shared_bytes(&self, _: &Division) -> u64 {
+        self.shares.lock().iter().flatten().map(Unit::bytes).sum()
+    }
+
+    fn divide(&self, division: &Division) -> Vec<Arc<dyn ExecutionPlan>> {
+        UnitScan::like(self, self.shares.lock().iter().flatten().cloned()).divide(division)
     }
 }
 
 impl ExecutionPlan for TableScan {
-    fn name(&self) -> &str {
-        "TableScan"
-    }
-
-    fn properties(&self) -> &Arc<PlanProperties> {
-        &self.properties
-    }
-
-    fn children(&self) -> Vec<&Arc<dyn ExecutionPlan>> {
-        Vec::new()
-    }
-
-    fn with_new_children(self: Arc<Self>, _: Vec<Arc<dyn ExecutionPlan>>) -> Result<Arc<dyn ExecutionPlan>> {
-        Ok(self)
-    }
-
-    fn apply_expressions(
-        &self,
-        _: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,
-    ) -> Result<TreeNodeRecursion> {
-        Ok(TreeNodeRecursion::Continue)
-    }
+    plain_operator!("TableScan");
 
     /// Exact row counts answer `COUNT(*)` without a read, and choose the smaller side of a join.
     fn statistics_from_inputs(&self, _: &[Arc<Statistics>], args: &StatisticsArgs) -> Result<Arc<Statistics>> {
         let all = self.shares.lock();
         let shares = args.partition().map_or(&all[..], |partition| &all[partition..=partition]);
-        let rows = shares.iter().map(|share| share.rows).sum();
+        let rows = shares.iter().flatten().map(Unit::rows).sum::<u64>() as usize;
         Ok(Arc::new(Statistics::new_unknown(&self.schema()).with_num_rows(match &self.request.filters[..] {
             _ if self.is_reusable => Precision::Absent,
             [] => Precision::Exact(rows),
@@ -260,14 +222,24 @@ impl ExecutionPlan for TableScan {
     }
 
     fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
-        let (reader, schema, batch_rows) = (self.reader.clone(), self.schema(), context.session_config().batch_size());
         // A plan that is kept must not keep a snapshot's files with it.
-        let units = &mut self.shares.lock()[partition].units;
+        let units = &mut self.shares.lock()[partition];
         let units = if self.is_reusable { std::mem::take(units) } else { units.clone() };
-        let batches = units.into_iter().flat_map(move |unit| unit.read(&reader));
-        let pieces = batches.map(move |batch| cut(&batch.map_err(to_datafusion)?, &schema, batch_rows)).flatten_ok();
-        Ok(Box::pin(cooperative(RecordBatchStreamAdapter::new(self.schema(), futures::stream::iter(pieces)))))
+        Ok(stream_units(units.into_iter(), &self.reader, self.schema(), &context))
     }
+}
+
+/// One partition of a scan.
+pub fn stream_units(
+    units: impl Iterator<Item = Unit> + Send + 'static,
+    reader: &Reader,
+    schema: SchemaRef,
+    context: &TaskContext,
+) -> SendableRecordBatchStream {
+    let (own, batch_rows) = (schema.clone(), context.session_config().batch_size());
+    let batches = reader.read_ahead(units, Unit::segment, Unit::read).flat_map(|read| read());
+    let pieces = batches.map(move |batch| cut(&batch.map_err(to_datafusion)?, &own, batch_rows)).flatten_ok();
+    Box::pin(cooperative(RecordBatchStreamAdapter::new(schema, futures::stream::iter(pieces))))
 }
 
 /// Gives the batch this schema, and cuts it if memory is short and batches are small. Each piece is then

@@ -91,6 +91,11 @@ fn is_about_data(error: &Error) -> bool {
     matches!(error.kind, BadRequest | Query | Scheme | Precondition | Unsupported)
 }
 
+/// The cause is left out, since it may quote a message.
+fn log_stop(transfer: &Transfer) {
+    tracing::error!(transfer = transfer.path, "a transfer has stopped; `weir status` says why");
+}
+
 fn write_mode(table: &Table) -> WriteMode {
     if key_positions(table).is_empty() { WriteMode::Insert } else { WriteMode::Replace }
 }
@@ -138,6 +143,7 @@ impl Runner {
             Err(error) if error.kind == ErrorKind::Aborted => return Ok(Next::Again),
             committed => self.unsynced = Some(committed?),
         }
+        log_stop(transfer);
         Ok(Next::WhenWoken)
     }
 
@@ -208,7 +214,11 @@ impl Runner {
                 self.unsynced = Some(committed.map_err(|error| note_refusal(messages, error))?);
                 engine.transfers.turns.send_replace(());
             }
-            if stops { Err(error!(Aborted, "the transfer has stopped")) } else { Ok(()) }
+            if stops {
+                log_stop(transfer);
+                return Err(error!(Aborted, "the transfer has stopped"));
+            }
+            Ok(())
         };
         let outcome = threads(share.threads).run(take, prepare, finish, Ok);
 

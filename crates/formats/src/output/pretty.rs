@@ -99,11 +99,11 @@ impl Table {
     }
 }
 
-const TOP: [&str; 3] = ["┌", "┬", "┐"];
-const MIDDLE: [&str; 3] = ["├", "┼", "┤"];
-const BOTTOM: [&str; 3] = ["└", "┴", "┘"];
+pub(super) const TOP: [&str; 3] = ["┌", "┬", "┐"];
+pub(super) const MIDDLE: [&str; 3] = ["├", "┼", "┤"];
+pub(super) const BOTTOM: [&str; 3] = ["└", "┴", "┘"];
 
-fn rule(widths: &[usize], [left, joint, right]: [&str; 3]) -> String {
+pub(super) fn rule(widths: &[usize], [left, joint, right]: [&str; 3]) -> String {
     format!("{left}{}{right}\n", widths.iter().map(|width| "─".repeat(width + 2)).collect::<Vec<_>>().join(joint))
 }
 

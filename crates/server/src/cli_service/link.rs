@@ -3,10 +3,10 @@
 use crate::codec::{Message, Receiving};
 use crate::local::{Handle, TrustedHandle};
 use crate::protocol::{Reply, Upload};
-use parking_lot::Mutex;
 use std::collections::VecDeque;
+use std::sync::Arc;
 use std::time::Duration;
-use tokio::sync::mpsc;
+use tokio::sync::{Mutex, mpsc};
 use weir_engine::{Cancel, ImportObserver};
 use weir_formats::{Progress, Rejected};
 use weir_types::{Error, Result, bail};
@@ -20,7 +20,7 @@ pub struct Link {
     runtime: tokio::runtime::Handle,
     is_local: bool,
     pub cancel: Cancel,
-    pub progress: Progress,
+    pub progress: Arc<Progress>,
 }
 
 struct Uploads {
@@ -33,7 +33,7 @@ impl Link {
     pub fn new(stream: Receiving<Upload>, replies: mpsc::Sender<Reply>, is_local: bool) -> Self {
         let uploads = Mutex::new(Uploads { stream, early: VecDeque::new() });
         let runtime = tokio::runtime::Handle::current();
-        Self { replies, uploads, runtime, is_local, cancel: Cancel::default(), progress: Progress::default() }
+        Self { replies, uploads, runtime, is_local, cancel: Cancel::default(), progress: Arc::default() }
     }
 
     /// A remote client's handle would name the server's own files.
@@ -43,6 +43,11 @@ impl Link {
 
     pub async fn client_left(&self) {
         self.replies.closed().await;
+    }
+
+    /// Only for a command that takes no other uploads.
+    pub async fn interrupted(&self) {
+        let _ = self.uploads.lock().await.stream.message().await;
     }
 
     pub fn send(&self, reply: Reply) -> Result<()> {
@@ -55,7 +60,7 @@ impl Link {
 
     /// The next upload, or `None` if it has not come within `patience`.
     pub fn receive(&self, patience: Duration) -> Result<Option<Upload>> {
-        let mut uploads = self.uploads.lock();
+        let mut uploads = self.uploads.blocking_lock();
         if let Some(upload) = uploads.early.pop_front() {
             return Ok(Some(upload));
         }
@@ -65,12 +70,12 @@ impl Link {
 
     /// The next upload, however long it takes.
     pub fn wait(&self) -> Result<Upload> {
-        self.runtime.block_on(self.next(&mut self.uploads.lock().stream))
+        self.runtime.block_on(self.next(&mut self.uploads.blocking_lock().stream))
     }
 
     /// Returns once the client has dealt with every reply so far.
     pub fn confirm(&self) -> Result<()> {
-        let (mut uploads, mut early_bytes) = (self.uploads.lock(), 0);
+        let (mut uploads, mut early_bytes) = (self.uploads.blocking_lock(), 0);
         self.send(Reply::AboutToCommit)?;
         loop {
             match self.runtime.block_on(self.next(&mut uploads.stream))? {

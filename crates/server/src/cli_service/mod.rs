@@ -1,12 +1,16 @@
 //! The server's end of `weir.Cli/Run`: a thin adapter from commands to a [`Session`].
 
 mod access;
+mod console;
 mod export;
 mod hits;
 mod inputs;
 mod link;
+mod operations;
 mod results;
+mod shell;
 mod topics;
+mod work;
 
 pub(crate) use link::Link;
 
@@ -15,7 +19,9 @@ use crate::export_protocol::{ExportCommand, ExportSource};
 use crate::lent_files::BorrowedTree;
 use crate::lifecycle::{Admission, Lifecycle};
 use crate::login_service::refusal;
+use crate::operations::OperationCommand;
 use crate::protocol::*;
+use crate::shell_protocol::ShellCommand;
 use futures::FutureExt;
 use hyper::body::Incoming;
 use results::Printer;
@@ -27,7 +33,7 @@ use tokio::sync::mpsc;
 use tonic::body::Body;
 use weir_auth::TICKET_HEADER;
 use weir_engine::{Caller, ClientFiles, Gate, Peer, Session};
-use weir_types::{Result, bail, error};
+use weir_types::{Error, Result, bail, error};
 
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(100);
 
@@ -35,11 +41,12 @@ const PROGRESS_INTERVAL: Duration = Duration::from_millis(100);
 pub struct CliService {
     gate: Arc<Gate>,
     lifecycle: Arc<Lifecycle>,
+    transactions: Arc<shell::Transactions>,
 }
 
 impl CliService {
     pub fn new(gate: Arc<Gate>, lifecycle: Arc<Lifecycle>) -> Self {
-        Self { gate, lifecycle }
+        Self { gate, lifecycle, transactions: Arc::default() }
     }
 
     /// Nothing is read from a caller who has not been admitted.
@@ -77,7 +84,8 @@ impl CliService {
             (Ok(Command::MakeWay), None) => self.lifecycle.make_way().await?,
             (Ok(Command::Stop | Command::MakeWay), _) => bail!(Unauthorized, "a server is stopped on its own machine"),
             (command, remote) => {
-                let _running = match self.lifecycle.admit(&request.build, request.settings).await? {
+                self.gate.engine.require_primary()?;
+                let running = match self.lifecycle.admit(&request.build, request.settings).await? {
                     Admission::Run(running) => running,
                     Admission::Restart(_) if remote.is_some() => bail!(Unavailable, "the server is stopping"),
                     Admission::Restart(settings) => return Ok(Reply::Restart(settings)),
@@ -98,7 +106,24 @@ impl CliService {
                 let tree = || Arc::new(BorrowedTree::new(link.clone()));
                 let files = lends_files.then(|| ClientFiles { tree: tree(), context: request.caller.clone() });
                 let caller = remote.unwrap_or_else(|| Caller::local(request.caller));
-                return self.supervise(command, caller, files, link).await.map(Reply::Done);
+                if let Command::Operation(OperationCommand::Console(options)) = command {
+                    return console::serve(options, &caller, &self.lifecycle, &link).await.map(Reply::Done);
+                } else if matches!(&command, Command::Shell(own) if matches!(**own, ShellCommand::Begin)) {
+                    return self
+                        .transactions
+                        .hold(&self.gate, &caller, &link)
+                        .await
+                        .map(Outcome::Shell)
+                        .map(Reply::Done);
+                }
+                let then_exit = matches!(command, Command::Operation(OperationCommand::Status { then_exit: true }))
+                    && caller.is_local();
+                let outcome = self.supervise(command, caller, files, link).await;
+                drop(running);
+                if then_exit {
+                    self.lifecycle.close_if_unused();
+                }
+                return outcome.map(Reply::Done);
             }
         }
         Ok(Reply::Done(Outcome::Finished))
@@ -115,15 +140,19 @@ impl CliService {
         let reports_progress = matches!(command, Command::Import { .. } | Command::Export(_) | Command::Generate(_));
         // It could wait for ever, and has committed all that it has written out.
         let ends_on_drain = matches!(command, Command::Topic(TopicCommand::Read { .. }));
+        let is_interruptible = matches!(command, Command::Shell(_));
         let ending = if ends_on_drain { &self.gate.draining } else { &self.gate.stopping };
         let time_limit = (!caller.is_local()).then(|| limit_time(&mut command, self.gate.limits.query_time)).flatten();
         let mut overtime = pin!(tokio::time::sleep(time_limit.unwrap_or(Duration::MAX)));
         let mut work = tokio::task::spawn_blocking({
-            let (engine, link) = (self.gate.engine.clone(), link.clone());
+            let (service, link) = (self.clone(), link.clone());
             move || {
-                let mut session = engine.session(link.cancel.clone(), caller);
+                let mut session = service.gate.engine.session(link.cancel.clone(), caller);
                 session.client_files = files;
-                run(&session, command, &link).map_err(|error| link.cancel.explain(error))
+                if let Some(work) = work::of(&command, &link.progress) {
+                    session.announce(work);
+                }
+                session.conclude(run(&session, command, &link, &service))
             }
         })
         .map(|joined| joined.map_err(|panic| error!(Internal, "{panic}"))?);
@@ -132,6 +161,7 @@ impl CliService {
                 biased;
                 outcome = &mut work => return outcome,
                 () = link.client_left() => break error!(Cancelled, "the client left"),
+                () = link.interrupted(), if is_interruptible => break Error::cancelled(),
                 () = ending.cancelled() => break error!(Cancelled, "the server was stopped"),
                 () = &mut overtime, if time_limit.is_some() => break error!(Timeout, "the query ran past the server's time limit"),
                 () = tokio::time::sleep(PROGRESS_INTERVAL), if reports_progress => {
@@ -156,12 +186,12 @@ fn limit_time(command: &mut Command, limit: Duration) -> Option<Duration> {
         Command::Export(export) => {
             matches!(&**export, ExportCommand::File { export, .. } if matches!(export.source, ExportSource::Query { .. })).then_some(limit)
         }
-        Command::Search { .. } => Some(limit),
+        Command::Search { .. } | Command::Shell(_) => Some(limit),
         _ => None,
     }
 }
 
-fn run(session: &Session<'_>, command: Command, link: &Arc<Link>) -> Result<Outcome> {
+fn run(session: &Session<'_>, command: Command, link: &Arc<Link>, service: &CliService) -> Result<Outcome> {
     Ok(match command {
         Command::Query(query) if !query.keys.is_empty() => {
             let Query { text, keys, options, parameters, output, .. } = *query;
@@ -218,6 +248,8 @@ fn run(session: &Session<'_>, command: Command, link: &Arc<Link>) -> Result<Outc
         Command::Topic(command) => topics::run(session, command, link)?,
         Command::Export(command) => Outcome::Export(export::run(session, *command, link)?),
         Command::Access(command) => Outcome::Access(access::run(session, command)?),
+        Command::Operation(command) => Outcome::Operation(operations::run(session, command, &service.lifecycle)?),
+        Command::Shell(command) => Outcome::Shell(service.transactions.run(session, *command, link)?),
         Command::Stop | Command::MakeWay => unreachable!("these concern the server, and never reach a session"),
     })
 }

@@ -8,7 +8,7 @@ use arrow::array::ArrayRef;
 use bytes::{Buf, Bytes};
 use futures::Stream;
 use std::ops::Bound;
-use weir_engine::{KeyBounds, ResultSink, Rows, Session};
+use weir_engine::{Interface, KeyBounds, ResultSink, Rows, Session, Work};
 use weir_formats::{Escapes, Input, ReadOptions, Source};
 use weir_types::{Column, Result, bail, error};
 use weir_wire::messages::{BulkUpsert, EncodedRows, FoundRows, ScanPart};
@@ -33,12 +33,21 @@ pub async fn read_rows(call: Call, request: ReadRowsRequest) -> Outcome<FoundRow
     check_session(&call, &request.session_id)?;
     let keys = request.keys.unwrap_or_default();
     let is_small = keys.value.as_ref().is_none_or(|list| list.items.len() <= FEW_KEYS);
+    let started = std::time::Instant::now();
     let read = move |session: &Session<'_>| {
+        if !is_small {
+            session.announce(Work::new(Interface::Ydb, "table read", &request.path));
+        }
         let (columns, rows, pending) = session.read_rows(&request.path, &request.columns, |key| keys_of(&keys, key))?;
         Ok((ResultSetEncoder::new(&columns, ResultFormat::Value)?.whole(&[rows], false)?, pending))
     };
     let (result_set, pending) = match is_small {
-        true => call.gate().enter().and_then(|_running| read(&call.session()))?,
+        true => {
+            let (_running, found) = (call.gate().enter()?, read(&call.session()));
+            let failure = found.as_ref().err().map(|error: &weir_types::Error| error.kind);
+            call.gate().engine.count_query(Interface::Ydb, started.elapsed(), failure);
+            found?
+        }
         false => call.run(read).await?,
     };
     pending.durable().await?;
@@ -64,6 +73,7 @@ pub async fn read_table(call: Call, request: ReadTableRequest) -> Outcome<impl S
         ..Layout::default()
     };
     Ok(call.produce(move |session, outbox| {
+        session.announce(Work::new(Interface::Ydb, "table read", &request.path));
         let parts = Parts::new(layout, |_, rows| outbox.send(scan_part(rows)));
         let mut sink = Retyped { parts, as_optional: request.return_not_null_data_as_optional() != Flag::Disabled };
         let bounds = |key: &[Column]| bounds_of(request.key_range.unwrap_or_default(), key);
@@ -111,27 +121,30 @@ impl<Sink: ResultSink> ResultSink for Retyped<Sink> {
 pub async fn bulk_upsert(call: Call, request: BulkUpsert<EncodedRows>) -> Answer {
     let BulkUpsert { table, rows, operation_params, arrow_batch_settings, csv_settings, data } = request;
     let call = call.within(&operation_params);
-    let loaded = call.run(move |session| match (arrow_batch_settings, csv_settings, rows) {
-        (Some(arrow), ..) => session.upsert_columns(&table, |columns| {
-            let batch = read_arrow(&arrow.schema, data)?;
-            let adopted = batch.schema_ref().fields().iter().zip(batch.columns()).map(|(field, array)| {
-                let (at, column) = find(columns, field.name(), "column")?;
-                Ok((at, adopt_column(field, array, &column.ty)?))
-            });
-            adopted.collect()
-        }),
-        (_, Some(csv), _) => {
-            let options = read_options(csv, &data)?;
-            session.upsert_input(
-                &table,
-                options,
-                Input { name: "CSV".into(), source: Source::Stream(Box::new(data.reader())) },
-            )
+    let loaded = call.run(move |session| {
+        session.announce(Work::new(Interface::Ydb, "bulk upsert", &table));
+        match (arrow_batch_settings, csv_settings, rows) {
+            (Some(arrow), ..) => session.upsert_columns(&table, |columns| {
+                let batch = read_arrow(&arrow.schema, data)?;
+                let adopted = batch.schema_ref().fields().iter().zip(batch.columns()).map(|(field, array)| {
+                    let (at, column) = find(columns, field.name(), "column")?;
+                    Ok((at, adopt_column(field, array, &column.ty)?))
+                });
+                adopted.collect()
+            }),
+            (_, Some(csv), _) => {
+                let options = read_options(csv, &data)?;
+                session.upsert_input(
+                    &table,
+                    options,
+                    Input { name: "CSV".into(), source: Source::Stream(Box::new(data.reader())) },
+                )
+            }
+            (_, _, Some(rows)) => {
+                session.upsert_columns(&table, |columns| decode_rows(rows, |name| find(columns, name, "column")))
+            }
+            _ => bail!(BadRequest, "the request has no rows"),
         }
-        (_, _, Some(rows)) => {
-            session.upsert_columns(&table, |columns| decode_rows(rows, |name| find(columns, name, "column")))
-        }
-        _ => bail!(BadRequest, "the request has no rows"),
     });
     loaded.await.and_then(|()| answer("Ydb.Table.BulkUpsertResult", &()))
 }

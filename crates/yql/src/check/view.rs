@@ -7,6 +7,7 @@ use super::scope::ScopeColumn;
 use super::source::Rows;
 use super::{Checker, Object, Pragmas, Term};
 use crate::catalog::DATABASE;
+use crate::syntax::editing::backquoted;
 use crate::syntax::{Result, Span, ast, fail, parse, parse_view, suggestion};
 use crate::{Catalog, Dialect, Expr, Relation, Statement, Step, Value};
 use std::mem;
@@ -120,7 +121,6 @@ pub(crate) fn relocate(text: &str, moved: &dyn Fn(&str) -> Option<String>) -> Re
     impl Catalog for Empty {}
 
     let ((statements, reads), mut checker) = (parse_view(text)?, Checker::new(text, &Empty, Dialect::Query));
-    let quoted = |name: &str| format!("`{}`", name.replace('\\', "\\\\").replace('`', "\\`"));
     let (mut relocated, mut copied) = (String::new(), 0);
     for (number, statement) in statements.iter().enumerate() {
         for read in reads.iter().filter(|read| read.statement == number) {
@@ -129,10 +129,10 @@ pub(crate) fn relocate(text: &str, moved: &dyn Fn(&str) -> Option<String>) -> Re
             let Some(path) = moved(&checker.path(&read.path)?) else { continue };
             let Span { start, end } = read.path.span;
             relocated += &text[copied..start as usize];
-            relocated += &quoted(&format!("/{}/{path}", crate::catalog::DATABASE));
+            relocated += &backquoted(&format!("/{}/{path}", crate::catalog::DATABASE));
             copied = read.alias_at.unwrap_or(end) as usize;
             relocated += &text[end as usize..copied];
-            relocated.extend(read.alias_at.map(|_| format!(" AS {}", quoted(&written))));
+            relocated.extend(read.alias_at.map(|_| format!(" AS {}", backquoted(&written))));
         }
         if let (Err(_), ast::Statement::Bind(binding)) = (checker.statement(statement), statement) {
             binding.names.iter().for_each(|name| checker.names.define(&name.text, Term::Options([].into())));

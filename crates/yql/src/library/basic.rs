@@ -4,9 +4,10 @@ use super::{Function, Group, Rule::*, entries};
 use crate::check::{Arg, Call, Checker, Term, TypeClass, cast, optional_if};
 use crate::syntax::{Result, fail, fault};
 use crate::{Comparison, Expr};
+use serde::{Deserialize, Serialize};
 use weir_types::YqlType;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum BasicFn {
     /// `value, message`
     Unwrap,

@@ -6,9 +6,10 @@ use super::{Function, Group, Rule, Rule::*, bind, entries};
 use crate::Expr;
 use crate::check::{Call, Checker, TypeClass, optional_if};
 use crate::syntax::{Result, fail};
+use serde::{Deserialize, Serialize};
 use weir_types::YqlType;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum TimeFn {
     /// A time as the result's type. Unlike a cast, it reads a TzDate as midnight in its zone.
     Make,
@@ -31,7 +32,7 @@ pub enum TimeFn {
     ToCount(i64),
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum TimePart {
     Year,
     Month,
@@ -47,7 +48,7 @@ pub enum TimePart {
     Microsecond,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Period {
     Months(u32),
     Week,

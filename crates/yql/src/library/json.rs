@@ -7,9 +7,10 @@ use super::{Function, Group, JsonPath, Rule, Rule::*, bind, entries};
 use crate::check::{Arg, Call, Checker, TypeClass, cast, optional_if};
 use crate::syntax::{Result, fail, fault};
 use crate::{Expr, ExprKind, Value};
+use serde::{Deserialize, Serialize};
 use weir_types::YqlType::{self, *};
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum JsonFn {
     /// Of these three: `document, path, variables as a JSON object, value on empty, value on error`.
     Exists {
@@ -40,14 +41,14 @@ pub enum JsonFn {
     From,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Outcome {
     /// The value given for the case.
     Default,
     Fail,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Wrapper {
     Never,
     /// Unless the result is one array or object.
@@ -55,7 +56,7 @@ pub enum Wrapper {
     Always,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Route {
     Here,
     Key,

@@ -4,9 +4,10 @@ use super::{Function, Group, Rule::*, entries};
 use crate::Expr;
 use crate::check::{Arg, Call, Checker, TypeClass, implicit, optional_if};
 use crate::syntax::{Result, fail, fault};
+use serde::{Deserialize, Serialize};
 use weir_types::YqlType::{self, *};
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum ListFn {
     /// A list of the arguments.
     Make,

@@ -1,8 +1,9 @@
 //! Mathematical functions.
 
 use super::{Function, Group, Rule, Rule::*, entries};
+use serde::{Deserialize, Serialize};
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[rustfmt::skip]
 pub enum MathFn {
     Sqrt, Cbrt, Exp, Exp2, Log, Log2, Log10, Floor, Ceil, Trunc, Rint, Sin, Cos, Tan, Asin, Acos, Atan, Sinh, Cosh, Tanh,

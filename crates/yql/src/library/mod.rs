@@ -33,10 +33,11 @@ pub use text::{DigestFn, RegexFn, UnicodeFn, UrlFn, capture_names};
 use crate::Expr;
 use crate::check::{Aggregation, Call, Checker, Term};
 use crate::syntax::Result;
+use serde::{Deserialize, Serialize};
 use std::{collections::HashMap, sync::LazyLock};
 
 /// What a call in the plan computes. Unless it says otherwise, a NULL argument gives NULL.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Function {
     /// Three-valued, of any number of arguments.
     And,
@@ -88,7 +89,7 @@ pub enum Function {
     Digest(DigestFn),
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Comparison {
     Eq,
     Ne,
@@ -98,7 +99,7 @@ pub enum Comparison {
     Ge,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Arithmetic {
     Add,
     Subtract,
@@ -107,7 +108,7 @@ pub enum Arithmetic {
     Remainder,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Bits {
     And,
     Or,

@@ -1,10 +1,11 @@
 //! LIKE patterns and regular expressions. The checker compiles constant ones to report their errors in place.
 
 use regex::bytes::{Regex, RegexBuilder};
+use serde::{Deserialize, Serialize};
 use std::borrow::Cow;
 use weir_types::{Result, bail, error};
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Pattern {
     /// Found anywhere in the text.
     Search,

@@ -4,8 +4,9 @@ use super::{Function, Group, Pattern, Rule, Rule::*, bind, compile_pattern, entr
 use crate::check::{Call, Checker};
 use crate::syntax::Result;
 use crate::{Expr, Value};
+use serde::{Deserialize, Serialize};
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum StringFn {
     Concat,
     Length,

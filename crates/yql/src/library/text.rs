@@ -6,9 +6,10 @@ use crate::syntax::{Result, fail};
 use crate::{Expr, Value};
 use itertools::Itertools;
 use regex::bytes::Regex;
+use serde::{Deserialize, Serialize};
 use weir_types::{Column, YqlType};
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum UnicodeFn {
     IsValid,
     Length,
@@ -23,7 +24,7 @@ pub enum UnicodeFn {
 }
 
 /// The last two arguments of each are the pattern and whether case matters.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum RegexFn {
     Test(Pattern),
     Count,
@@ -32,14 +33,14 @@ pub enum RegexFn {
     Capture,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[rustfmt::skip]
 pub enum UrlFn {
     Scheme, Host, HostPort, SchemeHost, SchemeHostPort, Port, Path, Tail, Fragment, CutScheme, CutWww, CutQuery, Domain,
     Parameter, Encode, Normalize, Parse, QueryToList,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[rustfmt::skip]
 pub enum DigestFn { Md5, Sha1, Sha256, Sha512, Crc32c, Crc64, Fnv32, Fnv64, Xxh3, Numeric }
 

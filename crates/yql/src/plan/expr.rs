@@ -2,6 +2,7 @@
 
 use super::{ColumnId, Relation};
 use crate::Function;
+use serde::{Deserialize, Serialize};
 use std::{ops::Deref, sync::Arc};
 use weir_types::YqlType;
 
@@ -40,7 +41,7 @@ pub enum ExprKind {
     Subquery(Relation),
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct VariableId(pub u32);
 
 #[derive(Debug, Clone, Eq)]

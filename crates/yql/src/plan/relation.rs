@@ -2,11 +2,12 @@
 
 use super::{Expr, ExprKind};
 use crate::TableSchema;
+use serde::{Deserialize, Serialize};
 use std::{ops::Deref, sync::Arc};
 use weir_types::{Column, YqlType};
 
 /// Unique among the columns that any one step can see.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct ColumnId(pub u32);
 
 #[derive(Debug, Clone, PartialEq, Eq)]

@@ -34,11 +34,18 @@ pub fn is_ansi(text: &str) -> bool {
 
 /// The tokens of `text`, the last of which is `End`.
 pub fn tokenize(text: &str, ansi: bool) -> Result<Vec<Token>> {
+    let mut tokens = Vec::new();
+    scan(text, if text.starts_with('\u{feff}') { 3 } else { 0 }, ansi, &mut tokens)?;
+    let end = tokens.last().map_or(0, |token| token.span.end);
+    tokens.push(Token { kind: Kind::End, span: Span { start: end, end }, in_export: false });
+    Ok(tokens)
+}
+
+/// Adds the tokens from the byte `at` on, up to the first fault.
+pub fn scan(text: &str, mut at: usize, ansi: bool, tokens: &mut Vec<Token>) -> Result<()> {
     let bytes = text.as_bytes();
     let span = |start: usize, end: usize| Span { start: start as u32, end: end as u32 };
     let skip = |from: usize, test: fn(&u8) -> bool| from + bytes[from..].iter().take_while(|byte| test(byte)).count();
-    let mut tokens: Vec<Token> = Vec::new();
-    let mut at = if text.starts_with('\u{feff}') { 3 } else { 0 };
     let mut export_depth = 0;
     while at < bytes.len() {
         let in_export = export_depth > 0;
@@ -91,9 +98,7 @@ pub fn tokenize(text: &str, ansi: bool) -> Result<Vec<Token>> {
         tokens.extend(kind.map(|kind| Token { kind, span: span(at, end), in_export }));
         at = end;
     }
-    let end = tokens.last().map_or(0, |token| token.span.end as usize);
-    tokens.push(Token { kind: Kind::End, span: span(end, end), in_export: false });
-    Ok(tokens)
+    Ok(())
 }
 
 fn is_word(byte: &u8) -> bool {

@@ -4,6 +4,7 @@
 
 mod access;
 pub mod ast;
+pub mod editing;
 mod export;
 mod expr;
 mod fault;
@@ -12,6 +13,7 @@ mod literal;
 mod primary;
 mod query;
 mod schema;
+pub mod shell;
 mod standalone;
 mod statement;
 mod topic;
@@ -52,7 +54,6 @@ pub fn parse_transfer(text: &str) -> Result<(Vec<ast::Statement>, ast::Expr)> {
     Parser::new(text)?.standalone_expr()
 }
 
-/// An expression from the table of functions.
 /// At least as many as the times that the text names `parquet_scan` or `glue`.
 pub fn count_file_sources(text: &str) -> usize {
     let is_source = |token: &&Token| {
@@ -62,6 +63,7 @@ pub fn count_file_sources(text: &str) -> usize {
     lexer::tokenize(text, lexer::is_ansi(text)).map_or(usize::MAX, |tokens| tokens.iter().filter(is_source).count())
 }
 
+/// An expression from the table of functions.
 pub fn parse_expr(text: &str) -> Result<ast::Expr> {
     Parser::new(text)?.expr()
 }

@@ -1,5 +1,6 @@
 //! The compiler by itself: its errors, its limits and its manual.
 
+mod editing;
 mod limits;
 
 use itertools::Itertools;

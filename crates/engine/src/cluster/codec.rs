@@ -1,0 +1,129 @@
+//! Weir's operators and functions inside the plans that go to workers.
+
+use super::export::Feed;
+use super::parts::PackedParts;
+use super::units::PackedUnits;
+use super::{PartScan, UnitScan};
+use datafusion::common::{Result, internal_datafusion_err, not_impl_err};
+use datafusion::execution::TaskContext;
+use datafusion::functions_aggregate::all_default_aggregate_functions;
+use datafusion::functions_window::all_default_window_functions;
+use datafusion::logical_expr::{AggregateUDF, ScalarUDF};
+use datafusion::physical_expr::window::{PlainAggregateWindowExpr, SlidingAggregateWindowExpr, StandardWindowExpr};
+use datafusion::physical_plan::windows::WindowUDFExpr;
+use datafusion::physical_plan::{ExecutionPlan, WindowExpr};
+use datafusion_distributed::DistributedCodec;
+use datafusion_proto::bytes::physical_plan_to_bytes_with_proto_converter;
+use datafusion_proto::physical_plan::{
+    ComposedPhysicalExtensionCodec, DeduplicatingProtoConverter, PhysicalExtensionCodec,
+    PhysicalProtoConverterExtension as Converter,
+};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use std::fmt;
+use std::sync::Arc;
+use weir_lower::{PackedFunction, Unpacker, counted_list, is_counted_list, to_datafusion};
+
+type Plan = Arc<dyn ExecutionPlan>;
+
+/// As `datafusion-distributed` would, but that lets its own codec answer for every function, with only a name.
+/// The positions of the two codecs are those that it decodes by.
+pub fn encode(plan: Plan) -> Result<Vec<u8>> {
+    let codecs = ComposedPhysicalExtensionCodec::new(vec![Arc::new(Boundaries), Arc::new(Codec::default())]);
+    Ok(physical_plan_to_bytes_with_proto_converter(plan, &codecs, &DeduplicatingProtoConverter::default())?.into())
+}
+
+/// Window functions go only by name, so they have to be DataFusion's own.
+pub fn is_known_window(call: &Arc<dyn WindowExpr>) -> bool {
+    let call = call.as_any();
+    let aggregate = (call.downcast_ref::<PlainAggregateWindowExpr>().map(|own| own.get_aggregate_expr()))
+        .or_else(|| Some(call.downcast_ref::<SlidingAggregateWindowExpr>()?.get_aggregate_expr()));
+    let standard = call.downcast_ref::<StandardWindowExpr>().map(|own| own.get_standard_func_expr().as_any());
+    match (aggregate, standard.and_then(|own| own.downcast_ref::<WindowUDFExpr>())) {
+        (Some(call), _) => all_default_aggregate_functions().iter().any(|own| **own == *call.fun()),
+        (_, call) => call.is_some_and(|call| all_default_window_functions().contains(call.fun())),
+    }
+}
+
+#[derive(serde::Serialize, serde::Deserialize)]
+enum Operator {
+    Units(PackedUnits),
+    Parts(PackedParts),
+    Feed(u64),
+}
+
+/// One serves one task.
+#[derive(Default)]
+pub struct Codec(Unpacker);
+
+impl fmt::Debug for Codec {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Codec")
+    }
+}
+
+impl PhysicalExtensionCodec for Codec {
+    fn try_encode(&self, plan: Plan, out: &mut Vec<u8>, _: &dyn Converter) -> Result<()> {
+        let operator = if let Some(scan) = plan.downcast_ref::<UnitScan>() {
+            Operator::Units(scan.pack().map_err(to_datafusion)?)
+        } else if let Some(scan) = plan.downcast_ref::<PartScan>() {
+            Operator::Parts(scan.parts.clone())
+        } else if let Some(feed) = plan.downcast_ref::<Feed>() {
+            Operator::Feed(feed.export)
+        } else {
+            return not_impl_err!("{} cannot run on a worker", plan.name());
+        };
+        write(&operator, out)
+    }
+
+    fn try_decode(&self, bytes: &[u8], inputs: &[Plan], _: &TaskContext, _: &dyn Converter) -> Result<Plan> {
+        Ok(match read(bytes)? {
+            Operator::Units(units) => Arc::new(UnitScan::unpack(units, &self.0)),
+            Operator::Parts(parts) => Arc::new(PartScan::new(parts)),
+            Operator::Feed(export) => Arc::new(Feed::new(export, inputs[0].clone())),
+        })
+    }
+
+    fn try_encode_udf(&self, function: &ScalarUDF, out: &mut Vec<u8>) -> Result<()> {
+        let packed = PackedFunction::of(function).ok_or_else(|| internal_datafusion_err!("it goes by its name"))?;
+        write(&packed.map_err(to_datafusion)?, out)
+    }
+
+    fn try_decode_udf(&self, _: &str, bytes: &[u8]) -> Result<Arc<ScalarUDF>> {
+        Ok(read::<PackedFunction>(bytes)?.unpack(&self.0).into())
+    }
+
+    fn try_decode_udaf(&self, _: &str, _: &[u8]) -> Result<Arc<AggregateUDF>> {
+        Ok(counted_list())
+    }
+}
+
+/// `datafusion-distributed`'s own operators, and the functions that go by name.
+#[derive(Debug)]
+struct Boundaries;
+
+impl PhysicalExtensionCodec for Boundaries {
+    fn try_encode(&self, plan: Plan, out: &mut Vec<u8>, converter: &dyn Converter) -> Result<()> {
+        DistributedCodec.try_encode(plan, out, converter)
+    }
+
+    fn try_decode(&self, bytes: &[u8], inputs: &[Plan], task: &TaskContext, converter: &dyn Converter) -> Result<Plan> {
+        DistributedCodec.try_decode(bytes, inputs, task, converter)
+    }
+
+    fn try_encode_udf(&self, function: &ScalarUDF, _: &mut Vec<u8>) -> Result<()> {
+        if PackedFunction::is_for(function) { not_impl_err!("it is Weir's own") } else { Ok(()) }
+    }
+
+    fn try_encode_udaf(&self, function: &AggregateUDF, _: &mut Vec<u8>) -> Result<()> {
+        if is_counted_list(function) { not_impl_err!("it is Weir's own") } else { Ok(()) }
+    }
+}
+
+fn write(value: &impl Serialize, out: &mut Vec<u8>) -> Result<()> {
+    postcard::to_io(value, out).map(drop).map_err(|cause| internal_datafusion_err!("{cause}"))
+}
+
+fn read<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
+    postcard::from_bytes(bytes).map_err(|cause| internal_datafusion_err!("{cause}"))
+}

@@ -1,0 +1,81 @@
+//! What Weir's own operators in DataFusion's plans have in common.
+
+use arrow::datatypes::SchemaRef;
+use datafusion::physical_expr::EquivalenceProperties;
+use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType, SchedulingType};
+use datafusion::physical_plan::{
+    ChildrenPropertiesMode, ExecutionPlan, Partitioning, PlanProperties, ReplaceChildrenOptions,
+};
+use std::sync::Arc;
+
+/// Of an operator whose streams yield by themselves, and give rows in no known order.
+pub fn properties(schema: SchemaRef, partitions: usize) -> Arc<PlanProperties> {
+    let (rows, partitioning) = (EquivalenceProperties::new(schema), Partitioning::UnknownPartitioning(partitions));
+    let properties = PlanProperties::new(rows, partitioning, EmissionType::Incremental, Boundedness::Bounded);
+    properties.with_scheduling_type(SchedulingType::Cooperative).into()
+}
+
+pub fn with_input(
+    operator: &Arc<dyn ExecutionPlan>,
+    input: Arc<dyn ExecutionPlan>,
+) -> datafusion::common::Result<Arc<dyn ExecutionPlan>> {
+    operator.clone().replace_children(vec![input], ReplaceChildrenOptions::new(ChildrenPropertiesMode::Recompute))
+}
+
+/// The methods of an operator that has no expressions, a field `properties`, and at most one input, in the named field.
+macro_rules! plain_operator {
+    ($name:literal $(, $input:ident)?) => {
+        fn name(&self) -> &str {
+            $name
+        }
+
+        fn properties(&self) -> &Arc<datafusion::physical_plan::PlanProperties> {
+            &self.properties
+        }
+
+        fn children(&self) -> Vec<&Arc<dyn ExecutionPlan>> {
+            vec![$(&self.$input)?]
+        }
+
+        fn with_new_children(
+            self: Arc<Self>,
+            _inputs: Vec<Arc<dyn ExecutionPlan>>,
+        ) -> datafusion::common::Result<Arc<dyn ExecutionPlan>> {
+            let own = self;
+            $(let own = Arc::new(Self { $input: _inputs[0].clone(), ..Self::clone(&own) });)?
+            Ok(own)
+        }
+
+        fn apply_expressions(
+            &self,
+            _: &mut dyn FnMut(
+                &Arc<dyn datafusion::physical_expr::PhysicalExpr>,
+            ) -> datafusion::common::Result<datafusion::common::tree_node::TreeNodeRecursion>,
+        ) -> datafusion::common::Result<datafusion::common::tree_node::TreeNodeRecursion> {
+            Ok(datafusion::common::tree_node::TreeNodeRecursion::Continue)
+        }
+    };
+}
+
+/// Makes an operator's `Display` its line in a plan.
+macro_rules! shown_in_plans {
+    ($operator:ty) => {
+        impl std::fmt::Debug for $operator {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                write!(f, "{self}")
+            }
+        }
+
+        impl datafusion::physical_plan::DisplayAs for $operator {
+            fn fmt_as(
+                &self,
+                _: datafusion::physical_plan::DisplayFormatType,
+                f: &mut std::fmt::Formatter<'_>,
+            ) -> std::fmt::Result {
+                write!(f, "{self}")
+            }
+        }
+    };
+}
+
+pub(crate) use {plain_operator, shown_in_plans};
