@@ -3,6 +3,7 @@
 import type { Connection, Message } from "./connection.js";
 import { WeirError } from "./error.js";
 import { isPassing, Link } from "./link.js";
+import { gather, mayWrite } from "./script.js";
 import { Batches, flatten } from "./stream.js";
 import type {
   ErrorMessage,
@@ -13,11 +14,14 @@ import type {
   IBoilingData,
   InfoMessage,
   Row,
+  Script,
+  ScriptResult,
 } from "./types.js";
 import { requestText, rowsOf, type Part } from "./values.js";
 
 /** Batches that the server may send ahead of those that were handled. */
 const WINDOW = 8;
+const IN_DOUBT = "the script may or may not have committed";
 
 const CALLBACKS: Partial<Record<string, keyof IBDCallbacks>> = {
   INFO: "onInfo",
@@ -25,6 +29,8 @@ const CALLBACKS: Partial<Record<string, keyof IBDCallbacks>> = {
   LOG_WARN: "onLogWarn",
   LOG_INFO: "onLogInfo",
   LOG_DEBUG: "onLogDebug",
+  RESULT_SET: "onResultSet",
+  RESULT_SET_END: "onResultSetEnd",
 };
 
 /** Takes a query's rows. */
@@ -44,6 +50,8 @@ interface Run {
   connection: Connection | undefined;
   sendings: number;
   batches: number;
+  /** Some of its answer has come. */
+  hasShown: boolean;
   /** Batches that were handled since the server was last told. */
   handled: number;
   /** It was refused for its token, and is to be sent again with a new one. */
@@ -127,6 +135,19 @@ export class Weir {
     }
   }
 
+  /** Runs YQL, which may write. After an abort it settles only once the server has said whether it stopped in time. */
+  yql(script: Script | string): Promise<ScriptResult> {
+    const { query, result } = gather(typeof script === "string" ? { sql: script } : script);
+    return new Promise((resolve, reject) => {
+      this.#start(query, { rows: () => true, end: error => (error ? reject(error) : resolve(result)) });
+    });
+  }
+
+  /** Cancels a query of any client, by its `id` in `.sys/queries`. */
+  async cancelQuery(queryId: number): Promise<void> {
+    await this.execQueryPromise({ messageType: "CANCEL_QUERY", queryId } as unknown as IBDQuery);
+  }
+
   /** The token of the present login, which another client can take as its `authcontext`. */
   getCachedAuthContext(): { idToken: string } | undefined {
     return this.#link.token === undefined ? undefined : { idToken: this.#link.token };
@@ -146,8 +167,12 @@ export class Weir {
 
   #start(query: IBDQuery, sink: Sink): { run: Run; sent: Promise<void> } {
     const { signal, requestId: id = newId() } = query;
-    const abort = () => this.#fail(run, new WeirError("CANCELLED", "the query was aborted", { cause: signal?.reason }));
-    const counts = { sendings: 0, batches: 0, handled: 0, needsLogin: false, hasEnded: false };
+    const abort = () => {
+      // Only the server knows whether it comes before the commit.
+      if (mayWrite(query) && run.connection) run.connection.send(cancellation(id));
+      else this.#fail(run, new WeirError("CANCELLED", "the query was aborted", { cause: signal?.reason }));
+    };
+    const counts = { sendings: 0, batches: 0, hasShown: false, handled: 0, needsLogin: false, hasEnded: false };
     const run: Run = { id, query, sink, errors: [], abort, connection: undefined, ...counts };
     const hook = Object.entries(query.jsHooks ?? {}).find(([, code]) => Boolean(code));
     if (this.#runs.has(id)) {
@@ -170,7 +195,7 @@ export class Weir {
   async #send(run: Run): Promise<void> {
     try {
       const options = Object.entries(run.query).filter(([name]) => !["signal", "callbacks", "jsHooks"].includes(name));
-      const request = { ...Object.fromEntries(options), messageType: "SQL_QUERY", requestId: run.id } as IBDDataQuery;
+      const request = { messageType: "SQL_QUERY", ...Object.fromEntries(options), requestId: run.id } as IBDDataQuery;
       const text = requestText({ ...request, layout: "columns", window: WINDOW, logLevel: this.props.logLevel });
       let connection;
       do connection = await this.#link.ready();
@@ -191,9 +216,11 @@ export class Weir {
       this.#receiveData(run, message as IBDDataResponse & { parts?: Part[] });
     } else if (kind === "ERROR") {
       const { status, logMessage } = message as ErrorMessage;
-      if (status === "UNAUTHENTICATED" && run?.sendings === 1 && this.#link.renew()) run.needsLogin = true;
+      const isRenewed = status === "UNAUTHENTICATED" && run?.sendings === 1 && this.#link.renew();
+      if (isRenewed && !run.hasShown && !mayWrite(run.query)) run.needsLogin = true;
       else if (!run?.hasEnded) this.#report(new WeirError(status, logMessage, message as ErrorMessage), run);
     } else {
+      if (kind === "RESULT_SET" && run) run.hasShown = true;
       if (kind === "INFO") (message as InfoMessage).info.connectionTimeMs = this.#link.connectionTimeMs;
       this.#emit(CALLBACKS[kind] ?? "unknown", message, run?.hasEnded ? undefined : run);
     }
@@ -209,7 +236,7 @@ export class Weir {
       void this.#send(run);
     } else {
       const message = { ...header, data: rowsOf(parts, this.props.decimals === "string") };
-      run.batches = header.batchSerial;
+      [run.batches, run.hasShown] = [header.batchSerial, true];
       if (run.sink.rows(message.data)) this.#acknowledge(run);
       this.#emit("onData", message, run);
       if (isLast) this.#stop(run, message);
@@ -230,7 +257,7 @@ export class Weir {
     this.#emit("onLogWarn", { messageType: "LOG_MESSAGE", requestId: null, logLevel: "LOG_WARN", logMessage });
   }
 
-  /** A query that has shown nothing of itself can run again, since none writes. */
+  /** A query that has shown nothing of itself can run again, unless it may write. */
   #closed(error: WeirError): void {
     const cutOff = [...this.#runs.values()].filter(run => run.connection);
     for (const run of cutOff) [run.connection, run.needsLogin] = [undefined, false];
@@ -238,8 +265,9 @@ export class Weir {
     if (error.status !== "CANCELLED") this.#broadcast("onSocketError", error);
     this.#broadcast("onSocketClose", undefined);
     for (const run of cutOff.filter(run => !run.hasEnded)) {
-      const isUntouched = run.batches === 0 && run.errors.length === 0;
-      if (isUntouched && isPassing(error) && run.sendings <= this.#link.retries) void this.#send(run);
+      const isUntouched = !run.hasShown && run.errors.length === 0;
+      if (mayWrite(run.query)) this.#fail(run, new WeirError("UNDETERMINED", `${error.message}; ${IN_DOUBT}`));
+      else if (isUntouched && isPassing(error) && run.sendings <= this.#link.retries) void this.#send(run);
       else this.#fail(run, error);
     }
   }
@@ -259,7 +287,7 @@ export class Weir {
     const { id: requestId, query, errors } = run;
     run.hasEnded = true;
     query.signal?.removeEventListener("abort", run.abort);
-    if (run.connection) run.connection.send(JSON.stringify({ messageType: "CANCEL", requestId }));
+    if (run.connection) run.connection.send(cancellation(requestId));
     else if (this.#runs.get(requestId) === run) this.#runs.delete(requestId);
     if (error) this.#report(error, run);
     const serial = run.batches + 1;
@@ -272,7 +300,8 @@ export class Weir {
       totalBatches: serial,
     };
     this.#emit("onQueryFinished", last ?? empty, run);
-    run.sink.end(error && query.signal?.aborted ? (query.signal.reason as Error) : errors[0]?.attach("errors", errors));
+    const isAborted = error && error.status !== "UNDETERMINED" && query.signal?.aborted;
+    run.sink.end(isAborted ? (query.signal?.reason as Error) : errors[0]?.attach("errors", errors));
   }
 
   #broadcast(name: keyof IBDCallbacks, argument: unknown): void {
@@ -301,6 +330,10 @@ export class Weir {
       }
     }
   }
+}
+
+function cancellation(requestId: string): string {
+  return JSON.stringify({ messageType: "CANCEL", requestId });
 }
 
 /** `crypto.randomUUID` is missing from pages without TLS, and an id is no secret. */

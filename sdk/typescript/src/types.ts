@@ -7,10 +7,12 @@ export type Row = Record<string, any>;
 
 export type Scalar = string | number | bigint | boolean | Date | null;
 export type Parameter = Scalar | readonly Scalar[];
+/** For a List, a Struct or Json, YQL takes arrays and objects too. */
+export type YqlParameter = Scalar | readonly YqlParameter[] | { readonly [member: string]: YqlParameter };
 export type LogLevel = "trace" | "debug" | "info" | "warn" | "error" | "fatal";
 export type BDAWSRegion = string;
 
-export const EEngineTypes = { DUCKDB: "DUCKDB", SQLITE: "SQLITE" } as const;
+export const EEngineTypes = { DUCKDB: "DUCKDB", SQLITE: "SQLITE", YQL: "YQL" } as const;
 export type EEngineTypes = keyof typeof EEngineTypes;
 export const EMessageTypes = { SQL_QUERY: "SQL_QUERY" } as const;
 export type EMessageTypes = keyof typeof EMessageTypes;
@@ -52,23 +54,69 @@ export interface IBDQuery {
   sql: string;
   /** The statement runs once for each, with it in place of `s3://KEY`. */
   keys?: readonly string[] | undefined;
-  /** An array for `?` and `$1`, or an object for `$name`. */
-  parameters?: readonly Parameter[] | Readonly<Record<string, Parameter>> | undefined;
+  /** An array for `?` and `$1`, or an object for `$name`. YQL takes only the object, and must DECLARE each name. */
+  parameters?: readonly Parameter[] | Readonly<Record<string, YqlParameter>> | undefined;
   signal?: AbortSignal | undefined;
   requestId?: string | undefined;
   callbacks?: IBDCallbacks | undefined;
   /** Rows to pass over, in each key's result. */
   scanCursor?: number | undefined;
   /** How bytes arrive. By default as text, and it is an error if they are not UTF-8. */
-  binary?: "unicode" | "base64" | undefined;
+  binary?: "unicode" | "base64" | "escaped" | undefined;
   /** They come back in {@link QueryInfo}. */
   tags?: readonly { name: string; value: string }[] | undefined;
+  /** `DUCKDB`, the default, only reads. `YQL` runs a script, as `weir sql` does. */
   engine?: EEngineTypes | undefined;
+  /** Refuses YQL that would change anything, and so lets it be sent again if the socket drops. */
+  readOnly?: boolean | undefined;
+  /** Gives the plans of YQL, and runs nothing. */
+  explain?: boolean | undefined;
+  /** Cuts each result set of YQL short. The script still runs to its end. */
+  maxRows?: number | undefined;
   splitAccess?: boolean | undefined;
   splitSizeMB?: number | undefined;
   jsHooks?: IJsHooks | undefined;
   bdStsToken?: string | undefined;
   shareInfo?: unknown;
+}
+
+export type Script = Omit<IBDQuery, "engine" | "keys" | "scanCursor">;
+
+export interface Column {
+  name: string;
+  /** As YQL spells it, such as `Int64?`. */
+  type: string;
+}
+
+export interface ResultSet {
+  columns: Column[];
+  rows: Row[];
+  /** Whether it had more than `maxRows`. */
+  truncated: boolean;
+}
+
+export interface ScriptResult {
+  resultSets: ResultSet[];
+  writtenRows: number;
+  deletedRows: number;
+  /** With `explain`, one for each step. */
+  plans: string[];
+  queryTimeMs: number;
+}
+
+/** In YQL, it comes before the rows of each result set. */
+export interface ResultSetMessage {
+  messageType: "RESULT_SET";
+  requestId: string;
+  index: number;
+  columns: Column[];
+}
+
+export interface ResultSetEndMessage {
+  messageType: "RESULT_SET_END";
+  requestId: string;
+  index: number;
+  truncated: boolean;
 }
 
 /** A request, as it is sent. */
@@ -125,6 +173,10 @@ export interface QueryInfo {
   cachedBlocks: number;
   decodedBlocks: number;
   tags: { name: string; value: string }[] | null;
+  /** These three are only for YQL. */
+  writtenRows?: number;
+  deletedRows?: number;
+  plans?: string[];
 }
 
 export interface InfoMessage {
@@ -150,6 +202,8 @@ export interface ISocketInstance {
 export interface IBDCallbacks {
   onRequest?: ((request: IBDDataQuery) => void) | undefined;
   onData?: ((message: IBDDataResponse) => void) | undefined;
+  onResultSet?: ((message: ResultSetMessage) => void) | undefined;
+  onResultSetEnd?: ((message: ResultSetEndMessage) => void) | undefined;
   /** Exactly once for each query, after its errors if it has any. */
   onQueryFinished?: ((last: IBDDataResponse) => void) | undefined;
   onLambdaEvent?: ((message: DatasetMessage) => void) | undefined;
