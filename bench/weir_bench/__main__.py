@@ -6,6 +6,8 @@ from collections.abc import Callable
 from pathlib import Path
 
 from . import (
+    bucket_jobs,
+    cluster_jobs,
     export_jobs,
     jobs,
     lake_jobs,
@@ -43,6 +45,8 @@ JOBS: dict[str, Callable[[Bench], None]] = {
     "large-view": search_jobs.large_view,
     "warm-keys": lake_jobs.warm_keys,
     "cold-keys": lake_jobs.cold_keys,
+    "cluster": cluster_jobs.cluster,
+    "segments": bucket_jobs.segments,
     "remote": remote_jobs.remote_commands,
     "bulk-upsert": network_jobs.bulk_upserts,
     "by-key": network_jobs.by_key,

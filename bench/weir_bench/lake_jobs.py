@@ -208,6 +208,13 @@ def far_away(endpoint: str) -> Iterator[tuple[str, Any]]:
             process.kill()
 
 
+def create_bucket(endpoint: str) -> Any:
+    keys = {"access_key": s3_servers.KEY_ID, "secret_key": s3_servers.SECRET, "region": "us-east-1"}
+    store = pyarrow.fs.S3FileSystem(endpoint_override=endpoint, allow_bucket_creation=True, **keys)
+    store.create_dir(BUCKET)
+    return store
+
+
 def cold_keys(bench: Bench) -> None:
     if not (binary := s3_servers.find_minio()):
         print("\nKeys, cold: not timed, since it needs minio on the PATH or in WEIR_MINIO.")
@@ -219,9 +226,7 @@ def cold_keys(bench: Bench) -> None:
         far_away(near) as (far, requests),
         mock.patch.dict(os.environ, s3_servers.without_aws() | s3_servers.aws_environment(far), clear=True),
     ):
-        keys = {"access_key": s3_servers.KEY_ID, "secret_key": s3_servers.SECRET, "region": "us-east-1"}
-        bucket = pyarrow.fs.S3FileSystem(endpoint_override=near, allow_bucket_creation=True, **keys)
-        bucket.create_dir(BUCKET)
+        bucket = create_bucket(near)
         for count in FILE_COUNTS:
             for path in trips(bench, count):
                 with bucket.open_output_stream(f"{BUCKET}/{count}/{path.name}") as out:

@@ -1,0 +1,147 @@
+"""A cluster gives the answers that one node gives."""
+
+import json
+from pathlib import Path
+
+import pytest
+import test_random_queries
+import test_tpch
+from nodes import SMALL_SEGMENTS, Cluster, Node, load_events
+from test_tpch import duck  # noqa: F401
+
+SCRIPTS = sorted((Path(__file__).parents[2] / "crates/lower/tests/scripts").iterdir())
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    with Cluster(tmp_path_factory.mktemp("cluster")) as cluster:
+        cluster.add("first"), cluster.add("second")
+        yield cluster
+
+
+@pytest.fixture(autouse=True)
+def no_query_falls_back(cluster):
+    yield
+    assert not cluster.fell_back(), cluster.primary.log()
+
+
+@pytest.fixture(scope="module")
+def weir(cluster):
+    return cluster.primary
+
+
+@pytest.fixture(scope="module")
+def alone(tmp_path_factory):
+    node = Node(tmp_path_factory.mktemp("alone"), "alone", SMALL_SEGMENTS).start()
+    yield node
+    node.stop()
+
+
+@pytest.mark.parametrize("script", SCRIPTS, ids=lambda path: path.name)
+def test_the_golden_scripts(weir, alone, script):
+    for text in (line[2:] for line in script.read_text().splitlines() if line.startswith("> ")):
+        if not any(word in text.lower() for word in ("from", "create")):
+            continue
+        text = f"PRAGMA TablePathPrefix = '/local/{script.name}'; {text}"
+        answers = [node.attempt("sql", "--format", "json-base64", "-s", text) for node in (weir, alone)]
+        order = list if "order by" in text.lower() and ";" not in text.split("'; ", 1)[1] else sorted
+        ours, theirs = ((status, order(output.splitlines()), errors) for status, output, errors in answers)
+        assert ours == theirs, text
+        if "insert" in text.lower():
+            weir.run("tools", "compact"), alone.run("tools", "compact")
+
+
+@pytest.mark.parametrize("number", range(1, 23))
+def test_tpch_agrees_with_duckdb(weir, duck, number):  # noqa: F811
+    test_tpch.test_a_query_gives_duckdbs_answer(weir, duck, number)
+
+
+@pytest.mark.parametrize("seed", [101, 102])
+def test_random_queries_agree_with_duckdb(weir, seed):
+    test_random_queries.test_random_queries_give_duckdbs_answers(weir, seed)
+
+
+@pytest.fixture(scope="module")
+def spread(tmp_path_factory, alone):
+    """Every node has some of `events`, of a table without a key, and of a view."""
+    with Cluster(tmp_path_factory.mktemp("spread"), ["--distribute-above", "0", *SMALL_SEGMENTS]) as cluster:
+        cluster.add("first"), cluster.add("second")
+        for node in (cluster.primary, alone):
+            load_events(node)
+            node.sql("create table heap (id Int64, body Utf8); create topic feed")
+            node.sql("insert into heap select id, body from events")
+            node.run("topic", "write", "feed", stdin=b"a <7919> b")
+        cluster.settle()
+        yield cluster
+        assert not cluster.fell_back(), cluster.primary.log()
+
+
+SPREAD_QUERIES = [
+    "select id, n from events where n < 2",
+    "select id from heap where body like '%<123%'",
+    "select id, String::Reverse(cast(tag as String)) from events where n = 3 limit 50 offset 100",
+    "$f = ($x) -> ($x * 2); select id, ListMap(AsList(n, id), $f) from events where id % 1000 = 0",
+    "select id, x from (select id, AsList(n, 1l) as x from events where n = 9) flatten list by x",
+    "select tag, count(*), sum(n), count(distinct n), max_by(id, id) from events group by tag order by tag",
+    "select tag, ListSort(aggregate_list(n)) from events where id % 900 = 0 group by tag order by tag",
+    "select count(distinct n), count(distinct tag), median(n) from events",
+    "select a.tag, count(*) from events as a join heap as b using (id) group by a.tag order by a.tag",
+    "select count(*) from events as a left only join (select id from heap where id % 2 = 0) as b using (id)",
+    "select count(*) from events where n > (select avg(n) from events where tag = 'tag1')",
+    "select count(*) from heap where id in (select id from events where n = 1)",
+    "select count(*) from events as a cross join (select max(n) as m from events) as b where a.n = b.m",
+    "select id, n from events order by n desc, id limit 5",
+    "select id, row_number() over (partition by tag order by id) as r from events where n = 1 order by id",
+    "select id, rank(n) over w, sum(distinct n) over w from events where id < 50 window w as (order by id) order by id",
+    "select count(*), sum(id) from (select id from events union all select id from heap union all select 1l as id)",
+    "select path, `key`, `column` from search('<7919>')",
+]
+
+
+@pytest.mark.parametrize("text", SPREAD_QUERIES)
+def test_every_node_works_on_a_query_and_rows_keep_their_order(spread, alone, text):
+    before = spread.status()
+    answer = spread.primary.rows(text)
+    assert answer and answer == alone.rows(text)
+    spread.wait_for_work("Tasks", before)
+
+
+def test_a_search_runs_on_every_node(spread, alone):
+    before = spread.status()
+    for flags in ([], ["--limit", "3"]):
+        assert spread.primary.run("search", "<791", *flags) == alone.run("search", "<791", *flags) != b""
+    spread.wait_for_work("Rows", before)
+
+
+def test_an_error_on_a_worker_is_the_error_of_one_node(spread, alone):
+    for id in range(0, 36_000, 6000):
+        text = f"select sum(Ensure(n, id != {id + 1}, 'not this one')) from events"
+        assert spread.primary.error(text) == alone.error(text)
+
+
+def test_a_transaction_reads_its_own_writes_and_all_nodes_one_clock(spread):
+    script = """create table own (id Int64 not null, body Utf8, primary key (id));
+        insert into own select id, body from events; delete from own where id % 2 = 1;
+        select count(*), count(distinct if(id >= 0, CurrentUtcTimestamp())) from own; drop table own"""
+    assert spread.primary.rows(script) == [(18_000, 1)]
+
+
+def test_a_plan_shows_its_stages_and_counts_each_row_once(spread):
+    text = "select tag, sum(n) from events group by tag"
+    assert "NetworkShuffleExec" in spread.primary.run("sql", "--explain", "-s", text).decode()
+    report = spread.folder / "report.json"
+    spread.primary.run("sql", "--diagnostics-file", report, "-s", text)
+    assert json.loads(report.read_text())["tables"]["events"]["read"] == 35_999
+
+
+def test_small_queries_stay_on_the_primary(tmp_path):
+    with Cluster(tmp_path, ["--distribute-above", "8MiB", *SMALL_SEGMENTS]) as cluster:
+        cluster.add("worker")
+        load_events(cluster.primary)
+        small = ["select sum(n) from events", "select max(body) from events where id < 100"]
+        for text in [*small, "select id from events where body like '<%' limit 3", "select count(*) from events"]:
+            cluster.primary.sql(text)
+        before = cluster.settle()
+        assert [row["Tasks"] for row in before.values()] == [0, 0]
+        cluster.primary.sql("select max(body) from events")
+        cluster.wait_for_work("Rows", before)
