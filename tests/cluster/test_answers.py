@@ -79,7 +79,7 @@ def spread(tmp_path_factory, alone):
 SPREAD_QUERIES = [
     "select id, n from events where n < 2",
     "select id from heap where body like '%<123%'",
-    "select id, String::Reverse(cast(tag as String)) from events where n = 3 limit 50 offset 100",
+    "select id, Unicode::ToUpper(tag) from events where n = 3 limit 50 offset 100",
     "$f = ($x) -> ($x * 2); select id, ListMap(AsList(n, id), $f) from events where id % 1000 = 0",
     "select id, x from (select id, AsList(n, 1l) as x from events where n = 9) flatten list by x",
     "select tag, count(*), sum(n), count(distinct n), max_by(id, id) from events group by tag order by tag",
@@ -93,7 +93,7 @@ SPREAD_QUERIES = [
     "select id, n from events order by n desc, id limit 5",
     "select id, row_number() over (partition by tag order by id) as r from events where n = 1 order by id",
     "select id, rank(n) over w, sum(distinct n) over w from events where id < 50 window w as (order by id) order by id",
-    "select count(*), sum(id) from (select id from events union all select id from heap union all select 1l as id)",
+    "select count(*), sum(id) from (select id from events union all select id from heap)",
     "select path, `key`, `column` from search('<7919>')",
 ]
 
@@ -104,6 +104,11 @@ def test_every_node_works_on_a_query_and_rows_keep_their_order(spread, alone, te
     answer = spread.primary.rows(text)
     assert answer and answer == alone.rows(text)
     spread.wait_for_work("Tasks", before)
+
+
+def test_rows_that_no_table_holds_are_counted_once(spread, alone):
+    text = "select count(*), sum(id) from (select id from events union all select 1l as id)"
+    assert spread.primary.rows(text) == alone.rows(text)
 
 
 def test_a_search_runs_on_every_node(spread, alone):

@@ -6,7 +6,6 @@ import shutil
 import signal
 import subprocess
 import threading
-import time
 from contextlib import ExitStack
 from unittest import mock
 
@@ -14,6 +13,7 @@ import boto3
 import pytest
 from botocore.config import Config
 from faulty_proxy import Proxy, refusal
+from nodes import SMALL_SEGMENTS, Cluster, eventually, load_events
 from weir_bench import s3_servers
 
 BUCKET = "segments"
@@ -113,13 +113,6 @@ def local_bytes(server):
         except FileNotFoundError:
             continue
     return total
-
-
-def eventually(condition):
-    deadline = time.monotonic() + 30
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
 
 
 def is_segment(request, method):
@@ -321,3 +314,19 @@ def test_a_cold_scan_overlaps_its_requests_and_reads_each_byte_once(serve, store
         assert server.rows(sql) == (summary(text) if sql == SUMMARY else [])
         read = sum(request.answered_bytes for request in store.proxy.requests if is_segment(request, "GET"))
         assert not together.broken and read <= sum(store.segments().values())
+
+
+@pytest.mark.parametrize("budget", ["0", "1GB"])
+def test_a_worker_reads_its_share_from_the_bucket_with_its_own_settings(store, tmp_path, budget):
+    own_way = Proxy(store.proxy.endpoint)
+    with ExitStack() as stack:
+        stack.callback(own_way.shutdown)
+        flags = ["--segments", store.url, "--distribute-above", "0", *SMALL_SEGMENTS]
+        cluster = stack.enter_context(Cluster(tmp_path, flags))
+        cluster.add("worker", "--segment-cache", budget, environment=s3_servers.aws_environment(own_way.endpoint))
+        events = load_events(cluster.primary)
+        before = cluster.settle()
+        assert cluster.primary.rows("select count(body), sum(n) from events") == [(35_998, sum(events.values()))]
+        cluster.wait_for_work("Rows", before)
+        assert {request.method for request in own_way.requests} == {"GET"} and not cluster.fell_back()
+        assert before["worker"]["HeldBytes"] == (0 if budget == "0" else before["worker"]["ShareBytes"])

@@ -56,8 +56,8 @@ def test_a_node_without_the_key_is_refused_and_so_is_a_primary(cluster, tmp_path
 
 
 def test_space_around_the_key_does_not_count(cluster, tmp_path):
-    (tmp_path / "typed").write_bytes(cluster.key.read_bytes().strip() + b"\r\n\r\n")
-    cluster.add("typed", key=tmp_path / "typed")
+    (tmp_path / "typed.key").write_bytes(cluster.key.read_bytes().strip() + b"\r\n\r\n")
+    cluster.add("typed", key=tmp_path / "typed.key")
 
 
 def test_another_version_is_refused_by_name(cluster, tmp_path):
@@ -117,6 +117,8 @@ def test_nodes_use_tls_with_no_certificate_of_their_own(tmp_path):
 def test_shares_are_even_and_in_place_and_a_join_moves_few(cluster):
     first, second = cluster.add("first"), cluster.add("second")
     load_events(cluster.primary, 100_000)
+    # No merge is then left to change the shares.
+    cluster.primary.run("tools", "compact")
     status = cluster.settle()
     total = sum(row["ShareBytes"] for row in status.values())
     assert all(0.25 <= row["ShareBytes"] / total <= 0.42 for row in status.values())
@@ -136,13 +138,13 @@ def test_shares_are_even_and_in_place_and_a_join_moves_few(cluster):
 
 
 def test_a_worker_keeps_to_its_budget_and_reads_the_rest_from_the_primary(cluster):
-    small = cluster.add("small", "--segment-cache", "1MiB")
+    small = cluster.add("small", "--segment-cache", "256KiB")
     events = load_events(cluster.primary, 100_000)
     status = cluster.settle()
-    assert status["small"]["ShareBytes"] > 2**20
+    assert status["small"]["ShareBytes"] > 2**18
     assert cluster.primary.rows("select count(body), sum(n) from events") == [(len(events) - 1, sum(events.values()))]
     cluster.wait_for_work("MissedBytes", status, ["small"])
-    assert sum(path.stat().st_size for path in small.data.rglob("*.parquet")) <= 2**20
+    assert sum(path.stat().st_size for path in small.data.rglob("*.parquet")) <= 2**18
 
 
 def test_a_restarted_primary_picks_its_workers_up_and_they_keep_their_copies(cluster):
