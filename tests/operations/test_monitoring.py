@@ -3,6 +3,7 @@
 import base64
 import json
 import os
+import re
 import shutil
 import signal
 from pathlib import Path
@@ -13,6 +14,8 @@ from prometheus_client.openmetrics.parser import text_string_to_metric_families
 from watching import ENDLESS, PASSWORD, PIPELINE, add_user, attempt, get, remote, running, start, until
 
 ROOT = Path(__file__).parents[2]
+MANUAL = (ROOT / "docs/operations.md").read_text()
+UNIT = (ROOT / "deploy/weir.service").read_text()
 
 
 @pytest.fixture(scope="module")
@@ -64,13 +67,25 @@ def test_metrics_name_only_what_the_caller_may_see(server):
     assert scrape(server, token).keys() == scrape(server, server.token).keys()
 
 
+def test_the_manuals_scraper_sees_every_figure_and_no_data(server, tmp_path):
+    script = re.search(r"weir sql -s 'create user prometheus.*?(?=```)", MANUAL, re.DOTALL)[0]
+    script = 'weir() { "$WEIR" --data "$0" "$@"; }\n' + script.replace("/etc/prometheus", str(tmp_path))
+    attempt(["sh", "-ec", script], server.data, check=True)
+    token = (tmp_path / "weir.token").read_text().strip()
+    assert scrape(server, token)["weir_transfer_failed", "keep"] == 1
+    # A transfer's error may quote the message.
+    told = attempt(remote(server, token), "status").stdout
+    assert "offset 2: the reason takes SELECT ROW" in told and "no number" not in told
+    server.sql("grant select row on readings to prometheus")
+    assert "no number" in attempt(remote(server, token), "status").stdout
+
+
 def test_the_manual_lists_every_metric(server):
-    manual = (ROOT / "docs/operations.md").read_text()
     names = {
         key[0].removesuffix("_bucket").removesuffix("_sum").removesuffix("_count")
         for key in scrape(server, server.token)
     }
-    assert [name for name in names if f"`{name}`" not in manual] == []
+    assert [name for name in names if f"`{name}`" not in MANUAL] == []
 
 
 def test_queries_are_counted_once_by_their_outcome(serve):
@@ -127,6 +142,9 @@ def test_the_log_is_json_and_holds_no_secret(tmp_path):
     assert all({"timestamp", "level", "message"} <= event.keys() for event in events)
     texts = {event.get("text"): event["status"] for event in events if event["message"] == "a query ended"}
     assert texts["create user ann password ***"] == texts["select 6 * 7\nas answer"] == "SUCCESS"
+    example = json.loads(re.search(r"```json\n(.*)", MANUAL)[1])
+    ended = next(event for event in events if event.get("text"))
+    assert ended.keys() | {"user", "client"} == example.keys()
     assert [(event["level"], event["transfer"]) for event in events if "transfer" in event] == [("ERROR", "keep")]
     assert [event["client"] for event in events if event["message"] == "a login failed"] == ["127.0.0.1"]
 
@@ -134,7 +152,17 @@ def test_the_log_is_json_and_holds_no_secret(tmp_path):
 @pytest.mark.skipif(not shutil.which("systemd-analyze"), reason="there is no systemd here")
 def test_systemd_accepts_the_unit(tmp_path):
     unit = tmp_path / "weir.service"
-    text = (ROOT / "deploy/weir.service").read_text()
-    unit.write_text(text.replace("/usr/local/bin/weir", os.path.abspath(os.environ["WEIR"])))
+    unit.write_text(UNIT.replace("/usr/local/bin/weir", os.path.abspath(os.environ["WEIR"])))
     checked = attempt(["systemd-analyze"], "verify", unit)
     assert checked.returncode == 0 and "weir.service" not in checked.stderr, checked.stderr
+
+
+def test_the_units_command_serves_and_stops_cleanly(tmp_path):
+    line = re.search("^ExecStart=/usr/local/bin/weir (.*)", UNIT, re.MULTILINE)[1]
+    flags = re.sub(r" (2136|8765) ", " 0 ", line).replace("/var/lib/weir", str(tmp_path)).split()
+    with start([os.environ["WEIR"]], *flags, env={}) as server:
+        _, http = (server.stdout.readline().strip() for _ in range(2))
+        assert (get(f"{http}/health").status, get(f"{http}/metrics").status) == (200, 401)
+        server.terminate()
+        log = server.communicate()[1]
+    assert server.returncode == 0 and json.loads(log.splitlines()[0])["level"] == "INFO"

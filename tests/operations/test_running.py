@@ -11,7 +11,7 @@ from websockets.sync.client import connect
 @pytest.fixture(scope="module")
 def server(serve):
     server = serve("--anonymous")
-    server.sql("create table items (n Int64 not null, primary key (n)); create topic events")
+    server.sql("create table items (n Int64 not null, primary key (n)); create topic events (consumer reader)")
     return server
 
 
@@ -30,7 +30,11 @@ def cancel_the_one(server):
         (["import", "file", "csv", "-p", "items"], "import", "items"),
         (["export", "file", "csv", "-s", ENDLESS], "export", ENDLESS),
         (["topic", "write", "events", "--format", "newline-delimited"], "topic write", "events"),
-        (["topic", "read", "events", "--format", "newline-delimited", "--wait"], "topic read", "events"),
+        (
+            ["topic", "read", "events", "-c", "reader", "--format", "newline-delimited", "--wait"],
+            "topic read",
+            "events",
+        ),
     ],
     ids=["sql", "import", "export", "write", "read"],
 )

@@ -70,4 +70,10 @@ def test_a_remote_user_learns_only_what_is_theirs(serve):
     ann = status(remote(server, add_user(server, "ann")))
     assert [ann["directory"], ann["stored_bytes"], ann["server"]["process"]] == [None] * 3
     assert (ann["tables"]["count"], ann["transfers"]) == (0, [])
+    bob = remote(server, add_user(server, "bob"))
+    server.sql("grant select on readings to bob")
+    for table in ("`.sys/objects` where kind != 'system'", "`.sys/properties`"):
+        assert (
+            attempt(bob, "sql", "--format", "csv", "-s", f"select distinct path from {table}").stdout == '"readings"\n'
+        )
     assert attempt([server.command[0], "-e", server.grpc], "status").returncode == 1

@@ -29,9 +29,17 @@ def attempt(command, *arguments, check=False, **options):
     )
 
 
+class Process(subprocess.Popen):
+    def __exit__(self, failure, *rest):
+        # Otherwise a test that fails would wait for an endless query.
+        if failure:
+            self.kill()
+        super().__exit__(failure, *rest)
+
+
 def start(command, *arguments, **options):
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    return subprocess.Popen([*command, *map(str, arguments)], text=True, **pipes, **options)
+    return Process([*command, *map(str, arguments)], text=True, **pipes, **options)
 
 
 def running(command):

@@ -75,7 +75,7 @@ impl Figures {
         let mut times =
             page.0.encode_descriptor("weir_query_duration_seconds", "How long they took", None, Histogram)?;
         counts.iter().try_for_each(|(label, counts)| {
-            let bounds = DURATION_BOUNDS.into_iter().chain([f64::MAX]);
+            let bounds = DURATION_BOUNDS.into_iter().chain([f64::INFINITY]);
             let buckets: Vec<_> = bounds.zip(counts.by_duration.iter().copied()).collect();
             let (sum, count) = (counts.total_time.as_secs_f64(), counts.by_duration.iter().sum());
             times.encode_family(&[*label])?.encode_histogram::<NoLabelSet>(sum, count, &buckets, None)

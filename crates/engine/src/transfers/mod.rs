@@ -148,6 +148,10 @@ pub fn describe_transfer(
 ) -> Result<TransferDescription> {
     let (status, reader) = (transaction.transfer_status(transfer.id)?, transaction.topic_reader(transfer.source)?);
     let lag = |partition| reader.position(&transfer.consumer, partition).map(|position| position.lag);
+    // The error of a message may quote it.
+    let is_hidden = status.failure.as_ref().is_some_and(|failure| failure.at.is_some())
+        && !transaction.may(&reader.topic().path, Rights::SELECT_ROW);
+    let shown = |message| if is_hidden { "the reason takes SELECT ROW on the topic to see".into() } else { message };
     Ok(TransferDescription {
         name: crate::scheme::last_name(&transfer.path).into(),
         state: match (transfer.is_paused, &status.failure) {
@@ -166,6 +170,6 @@ pub fn describe_transfer(
         dead_letters: status.dead_letters,
         lag: (0..reader.topic().partitions).map(lag).sum::<Result<_>>()?,
         stopped_at: status.failure.as_ref().and_then(|failure| failure.at),
-        error: status.failure.map(|failure| failure.message).or_else(|| scheduler.hindrance(transfer.id)),
+        error: status.failure.map(|failure| shown(failure.message)).or_else(|| scheduler.hindrance(transfer.id)),
     })
 }
