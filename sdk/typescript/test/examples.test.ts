@@ -19,15 +19,7 @@ const server = await WeirServer.start(["--allow-path", "s3://harbour"], cloud.en
 server.sql(`create user ann password '${PASSWORD}'; grant connect on \`/local\` to ann`);
 const keys = ["s3://harbour/trips/year=2030/a.parquet", "s3://harbour/trips/year=2031/b c.parquet"] as const;
 await Promise.all(keys.map((key, index) => cloud.put(key, server.numbers(3 + index))));
-await cloud.glue("CreateDatabase", { DatabaseInput: { Name: "default" } });
-const stored = (Location: string) => ({
-  Location,
-  SerdeInfo: { SerializationLibrary: "org.apache.hadoop.hive.ql.io.parquet.serde.ParquetHiveSerDe" },
-});
-await cloud.glue("CreateTable", {
-  DatabaseName: "default",
-  TableInput: { Name: "trips", StorageDescriptor: stored("s3://harbour/trips") },
-});
+await cloud.table("default", "trips", "s3://harbour/trips");
 
 // The original asks a cloud for its address, unless this function is replaced first.
 const require = createRequire(import.meta.url);

@@ -125,7 +125,14 @@ export class Cloud {
     await this.#call("s3", path, "PUT", bytes);
   }
 
-  glue(action: string, request: object): Promise<void> {
+  /** Of Parquet files, in a new database of Glue. */
+  async table(DatabaseName: string, Name: string, Location: string): Promise<void> {
+    const SerdeInfo = { SerializationLibrary: "org.apache.hadoop.hive.ql.io.parquet.serde.ParquetHiveSerDe" };
+    await this.#glue("CreateDatabase", { DatabaseInput: { Name: DatabaseName } });
+    await this.#glue("CreateTable", { DatabaseName, TableInput: { Name, StorageDescriptor: { Location, SerdeInfo } } });
+  }
+
+  #glue(action: string, request: object): Promise<void> {
     const headers = { "x-amz-target": `AWSGlue.${action}`, "content-type": "application/x-amz-json-1.1" };
     return this.#call("glue", "", "POST", JSON.stringify(request), headers);
   }
