@@ -1,6 +1,8 @@
 /** What the page itself asks of the database. All of it is YQL on system tables, with the visitor's own rights. */
 
 import type { ResultSet, Script, Weir } from "weir-sdk";
+import { el } from "./dom.js";
+import { oneLine } from "./format.js";
 
 export type Kind = "directory" | "table" | "view" | "topic" | "changefeed" | "transfer" | "system";
 
@@ -38,6 +40,14 @@ export class Database {
   }
 }
 
-export function linkTo(path: string): string {
+export function addressOf(path: string): string {
   return `#object/${encodeURIComponent(path)}`;
+}
+
+export function linkTo(path: string, label = path): HTMLAnchorElement {
+  return el("a", { href: addressOf(path) }, oneLine(label));
+}
+
+export function parentOf(path: string): string {
+  return path.slice(0, Math.max(0, path.lastIndexOf("/")));
 }

@@ -40,6 +40,23 @@ export function button(label: Child, onClick: () => unknown, attributes: Attribu
   return element;
 }
 
+/** What is typed next replaces its text. */
+export function enterField(field: HTMLInputElement): void {
+  field.focus();
+  field.select();
+}
+
+/** A row of buttons, of which one is pressed. It starts with the one at `first`. */
+export function tabs(labels: string[], choose: (index: number) => void, first = 0): HTMLElement {
+  const press = (chosen: number) => {
+    buttons.forEach((own, index) => set(own, { "aria-pressed": String(index === chosen) }));
+    choose(chosen);
+  };
+  const buttons = labels.map((label, index) => button(label, () => press(index)));
+  press(first);
+  return el("div", { class: "tabs", hidden: labels.length < 2 }, ...buttons);
+}
+
 export function failure(error: unknown): HTMLElement {
   return el("p", { class: "failure", role: "alert" }, error instanceof Error ? error.message : String(error));
 }

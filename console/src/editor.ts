@@ -4,13 +4,25 @@
  */
 
 import type { Candidate, Vocabulary } from "./completion.js";
-import { el, fill, set } from "./dom.js";
+import { el, fill, set, type Child } from "./dom.js";
 import { oneLine } from "./format.js";
 import { tokens } from "./yql.js";
 
 /** A longer text is not coloured or completed. */
 const MAX_CHARACTERS = 50_000;
 const MIN_WORD = 2;
+
+/** For an element of the class `code`. The token at `fault` is underlined. */
+export function coloured(text: string, fault?: number): Child[] {
+  const parts: Child[] = [];
+  let done = 0;
+  for (const { kind, start, end } of text.length > MAX_CHARACTERS ? [] : tokens(text)) {
+    const isFault = fault !== undefined && start <= fault && fault < end;
+    parts.push(text.slice(done, start), el("span", isFault ? `${kind} fault` : kind, text.slice(start, end)));
+    done = end;
+  }
+  return [...parts, text.slice(done)];
+}
 
 export class Editor {
   readonly input = el("textarea", {
@@ -23,7 +35,7 @@ export class Editor {
     autocomplete: "off",
     wrap: "off",
   });
-  readonly #copy = el("pre", { "aria-hidden": "true" });
+  readonly #copy = el("pre", { class: "code", "aria-hidden": "true" });
   readonly #numbers = el("pre", { class: "numbers", "aria-hidden": "true" });
   readonly #list = el("ul", { id: "candidates", role: "listbox", hidden: true });
   readonly element = el("div", "editor", this.#numbers, el("div", "sheet", this.#copy, this.input), this.#list);
@@ -75,14 +87,7 @@ export class Editor {
 
   #paint(fault?: number): void {
     const text = this.input.value;
-    const parts: (Node | string)[] = [];
-    let done = 0;
-    for (const { kind, start, end } of text.length > MAX_CHARACTERS ? [] : tokens(text)) {
-      const isFault = fault !== undefined && start <= fault && fault < end;
-      parts.push(text.slice(done, start), el("span", isFault ? `${kind} fault` : kind, text.slice(start, end)));
-      done = end;
-    }
-    fill(this.#copy, ...parts, text.slice(done));
+    fill(this.#copy, ...coloured(text, fault));
     this.#numbers.textContent = Array.from(text.split("\n"), (_, line) => line + 1).join("\n");
     this.#follow();
   }

@@ -9,7 +9,7 @@ import { keep, recall } from "./storage.js";
 const KEYS = [
   ["/", "Search all tables"],
   ["s", "Filter the schema"],
-  ["q, p, r", "Go to Query, Pipelines or Running"],
+  ["q, d, p, r", "Go to Query, Database, Pipelines or Running"],
   [`${MODIFIER}+Enter`, "Run the script, or the selection"],
   [`${MODIFIER}+Shift+Enter`, "Explain it"],
   ["Ctrl+Space, Tab", "Offer names, and take one"],

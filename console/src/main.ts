@@ -2,7 +2,7 @@
 
 import { WeirError } from "weir-sdk";
 import { Database } from "./database.js";
-import { button, el, fill, set, setText } from "./dom.js";
+import { button, el, enterField, fill, set, setText } from "./dom.js";
 import { applyTheme, listenForKeys, showKeys, themeButton, visitor } from "./frame.js";
 import { enter, wayIn, type Visit } from "./login.js";
 import { ObjectView } from "./object.js";
@@ -24,6 +24,7 @@ class Console {
   readonly #badges = { pipelines: el("span", "badge error"), running: el("span", "badge") };
   readonly #tabs = [
     el("a", { href: "#query" }, "Query"),
+    el("a", { href: "#object/" }, "Database"),
     el("a", { href: "#pipelines" }, "Pipelines", this.#badges.pipelines),
     el("a", { href: "#running" }, "Running", this.#badges.running),
   ];
@@ -38,7 +39,7 @@ class Console {
       search: new SearchView(database),
       pipelines: new PipelinesView(this.#pulse),
       running: new RunningView(this.#pulse),
-      object: new ObjectView(database, sql => {
+      object: new ObjectView(this.#pulse, sql => {
         this.#go("query");
         this.#views.query.edit(sql);
       }),
@@ -58,8 +59,9 @@ class Console {
     const main = el("main", "", ...Object.values(views).map(view => view.element));
     fill(document.body, el("div", "console", bar, this.#trouble, this.#tree.element, main));
     listenForKeys({
-      "/": () => views.search.box.select(),
-      s: () => this.#tree.filter.select(),
+      "/": () => enterField(views.search.box),
+      s: () => enterField(this.#tree.filter),
+      d: () => this.#go("object/"),
       q: () => this.#go("query"),
       p: () => this.#go("pipelines"),
       r: () => this.#go("running"),
@@ -89,11 +91,10 @@ class Console {
   }
 
   async #readSchema(mayHaveAltered: boolean): Promise<void> {
-    const wasUnknown = this.#database.objects.length === 0;
     const hasChanged = await this.#database.refreshObjects();
     if (hasChanged || mayHaveAltered) this.#views.query.forgetNames();
     if (hasChanged) this.#tree.refresh();
-    if (wasUnknown && !this.#views.object.element.hidden) this.#route();
+    if (hasChanged && this.#views.object.isOutdated()) this.#route();
   }
 
   #go(view: string): void {
@@ -106,7 +107,7 @@ class Console {
     const name = Object.hasOwn(this.#views, asked) ? asked : "query";
     const path = name === "object" ? (new URLSearchParams(`path=${encoded}`).get("path") ?? "") : undefined;
     for (const [own, view] of Object.entries(this.#views)) view.element.hidden = own !== name;
-    for (const tab of this.#tabs) set(tab, { "aria-current": tab.hash === `#${name}` && "page" });
+    for (const tab of this.#tabs) set(tab, { "aria-current": tab.hash.startsWith(`#${name}`) && "page" });
     this.#tree.select(path);
     if (path === undefined) this.#views.object.close();
     else this.#views.object.open(path);
@@ -116,11 +117,11 @@ class Console {
   }
 
   #refresh(): void {
-    const { pipelines, running } = this.#views;
+    const { object, pipelines, running } = this.#views;
     const failed = this.#pulse.transfers.filter(own => own.state === "Error").length;
     setText(set(this.#badges.pipelines, { title: "Failed transfers" }), String(failed || ""));
     setText(this.#badges.running, String(this.#pulse.queries.length || ""));
-    for (const view of [pipelines, running]) if (!view.element.hidden) view.refresh();
+    for (const view of [object, pipelines, running]) if (!view.element.hidden) view.refresh();
   }
 }
 

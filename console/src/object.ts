@@ -1,101 +1,117 @@
-/** One table, view, topic or transfer: what it is, and a few of its rows. */
+/** One directory, table, view, topic or transfer: a heading, its live plot if it has one, and a tab for each part. */
 
-import type { ResultSet } from "weir-sdk";
-import type { Database, DatabaseObject } from "./database.js";
-import { button, el, failure, fill, type Child } from "./dom.js";
-import { counted, oneLine, size, valueText } from "./format.js";
-import { grid } from "./grid.js";
+import { cards, topicCard, transferCard } from "./cards.js";
+import { linkTo, type Kind } from "./database.js";
+import { button, el, failure, fill, setText, tabs, type Child, type KeyedList } from "./dom.js";
+import { oneLine } from "./format.js";
+import { partsOf, preview, tableSize, type Part, type Read } from "./parts.js";
+import type { Pulse, Topic, Transfer } from "./pulse.js";
 import { quoted } from "./yql.js";
 
-const PREVIEW_ROWS = 100;
-
-/** Each is read by itself, since the visitor may have the right to one and not to another. */
-interface Part {
-  heading?: string;
-  sql: string;
-  show?: (set: ResultSet) => Child;
-}
+const ACTIONS = { Running: "Pause", Paused: "Resume", Error: "Try again" } as const;
 
 export class ObjectView {
-  readonly element = el("section", "page");
+  readonly element = el("section", "work object");
+  readonly #topic: KeyedList<Topic>;
+  readonly #transfer: KeyedList<Transfer>;
+  readonly #steer = button("", () => this.#steerTransfer(), { hidden: true });
+  readonly #refusal = el("div");
+  #shown: { path: string; kind: Kind | undefined } | undefined;
   #reading = new AbortController();
+  /** It stays chosen for the next object that has one. */
+  #lastTab: string | undefined;
 
   constructor(
-    readonly database: Database,
+    readonly pulse: Pulse,
     readonly edit: (sql: string) => void,
-  ) {}
+  ) {
+    [this.#topic, this.#transfer] = [cards(pulse, topicCard), cards(pulse, transferCard)];
+  }
 
+  /** The database itself has the path `""`. */
   open(path: string): void {
     this.close();
-    const object = this.database.objects.find(own => own.path === path);
-    const query = object && object.kind !== "transfer" && button("Query", () => this.edit(preview(path)));
-    const title = el("header", "", el("h2", "", oneLine(path)), el("span", "state", object?.kind ?? "missing"), query);
-    fill(this.element, title, ...(object ? partsOf(object) : []).map(part => this.#read(part, path)));
+    const kind = this.#kindOf(path);
+    this.#shown = { path, kind };
+    const [summary, pane, parts] = [el("span", "note"), el("div", "pane"), kind ? partsOf(kind, path) : []];
+    const hasRows = kind !== undefined && kind !== "directory" && kind !== "transfer";
+    const header = el(
+      "header",
+      "",
+      el("h2", "", ...crumbs(path)),
+      el("span", "state", path ? (kind ?? "missing") : "database"),
+      summary,
+      hasRows && button("Query", () => this.edit(preview(path))),
+      this.#steer,
+    );
+    const choose = (index: number) => parts[index] && this.#showPart(parts[index], path, pane);
+    const names = parts.map(part => part.name);
+    const strip = tabs(names, choose, Math.max(0, names.indexOf(this.#lastTab ?? "")));
+    strip.onclick = ({ target }) => (this.#lastTab = (target as Element).closest("button")?.textContent);
+    fill(this.element, header, fill(this.#refusal), this.#topic.element, this.#transfer.element, strip, pane);
+    if (kind !== "table") return;
+    // The parts tell of a failure.
+    tableSize(this.#reader(path)).then(
+      text => setText(summary, text),
+      () => undefined,
+    );
   }
 
   close(): void {
     this.#reading.abort();
-    this.#reading = new AbortController();
+    [this.#reading, this.#shown] = [new AbortController(), undefined];
   }
 
-  #read({ heading, sql, show = table }: Part, path: string): HTMLElement {
-    const content = el("div", "", el("p", "note", "Reading…"));
-    this.database.read(sql, sql.includes(" = $path") ? { path } : {}, { signal: this.#reading.signal }).then(
-      sets => fill(content, ...sets.map(set => show(set))),
-      (error: unknown) => fill(content, failure(error)),
-    );
-    return el("section", "", heading !== undefined && el("h3", "", heading), content);
+  /** After the schema has changed. */
+  isOutdated(): boolean {
+    const { path, kind } = this.#shown ?? {};
+    return path !== undefined && (kind === "directory" || kind !== this.#kindOf(path));
+  }
+
+  refresh(): void {
+    const transfer = this.#shownTransfer();
+    this.#topic.show(this.pulse.topics.filter(own => own.path === this.#shown?.path));
+    this.#transfer.show(transfer ? [transfer] : []);
+    this.#steer.hidden = !transfer;
+    setText(this.#steer, transfer ? ACTIONS[transfer.state] : "");
+  }
+
+  #kindOf(path: string): Kind | undefined {
+    return path === "" ? "directory" : this.pulse.database.objects.find(own => own.path === path)?.kind;
+  }
+
+  #shownTransfer(): Transfer | undefined {
+    return this.pulse.transfers.find(own => own.path === this.#shown?.path);
+  }
+
+  #reader(path: string): Read {
+    const options = { signal: this.#reading.signal };
+    return (sql, takesPath = true) => this.pulse.database.read(sql, takesPath ? { path } : {}, options);
+  }
+
+  #showPart(part: Part, path: string, pane: HTMLElement): void {
+    // A late answer finds that its place has left the page.
+    const place = el("p", "note", "Reading…");
+    fill(pane, place);
+    void part
+      .show(this.#reader(path), this.pulse.database.objects)
+      .catch(failure)
+      .then(content => place.replaceWith(content));
+  }
+
+  async #steerTransfer(): Promise<void> {
+    const transfer = this.#shownTransfer();
+    if (!transfer) return;
+    const state = transfer.state === "Running" ? "PAUSED" : "ACTIVE";
+    const sql = `ALTER TRANSFER ${quoted(transfer.path)} SET (STATE = "${state}")`;
+    fill(this.#refusal, await this.pulse.database.weir.yql({ sql }).then(() => undefined, failure));
   }
 }
 
-function preview(path: string): string {
-  return `SELECT * FROM ${quoted(path)} LIMIT ${PREVIEW_ROWS}`;
-}
-
-function partsOf({ path, kind }: DatabaseObject): Part[] {
-  const rows = { heading: "First rows", sql: preview(path), show: (set: ResultSet) => table(set, true) };
-  switch (kind) {
-    case "table":
-      return [
-        { sql: "SELECT row_count, bytes FROM `.sys/table_partitions` WHERE path = $path", show: tableSize },
-        {
-          heading: "Columns",
-          sql: "SELECT name, type, IF(key IS NULL, ''u, CAST(key + 1 AS Utf8)) AS key FROM `.sys/columns` WHERE path = $path",
-        },
-        rows,
-      ];
-    case "topic":
-    case "changefeed":
-      return [
-        { heading: "Partitions", sql: "SELECT * WITHOUT topic FROM `.sys/topic_partitions` WHERE topic = $path" },
-        { heading: "Consumers", sql: "SELECT * WITHOUT topic FROM `.sys/consumers` WHERE topic = $path" },
-        { ...rows, heading: "Oldest messages" },
-      ];
-    case "transfer":
-      return [{ sql: "SELECT * WITHOUT path FROM `.sys/transfers` WHERE path = $path", show: facts }];
-    default:
-      return [rows];
-  }
-}
-
-function table(set: ResultSet, showsTypes = false): Child {
-  return set.rows.length === 0 ? el("p", "note", "None.") : grid(set, { showsTypes });
-}
-
-function tableSize({ rows }: ResultSet): Child {
-  const total = (column: string) => rows.reduce((sum, row) => sum + Number(row[column]), 0);
-  return el(
-    "p",
-    "note",
-    `${counted(total("row_count"), "row")}, ${size(total("bytes"))}, ${counted(rows.length, "partition")}`,
-  );
-}
-
-function facts({ rows }: ResultSet): Child {
-  const known = Object.entries(rows[0] ?? {}).filter(([, value]) => value !== null);
-  const fact = ([name, value]: [string, unknown]) => [
-    el("dt", "", name.replaceAll("_", " ")),
-    el("dd", "", valueText(value)),
-  ];
-  return el("dl", "facts", ...known.flatMap(fact));
+/** The path, with a link to each directory above. */
+function crumbs(path: string): Child[] {
+  const names = (path || "/local").split("/");
+  if (path === "" || names[0] === ".sys") return [oneLine(names.join("/"))];
+  const above = names.slice(0, -1).flatMap((name, at) => [linkTo(names.slice(0, at + 1).join("/"), name), "/"]);
+  return [...above, oneLine(names.at(-1) ?? "")];
 }

@@ -1,30 +1,31 @@
-/** A card for each transfer, with its lag and its last error, and one for each topic, with its rate. */
+/** A card for each transfer, the failed ones first, and one for each topic. */
 
-import { linkTo } from "./database.js";
-import { el, KeyedList, set, setText, type Updatable } from "./dom.js";
-import { counted, oneLine, short, size, whole } from "./format.js";
-import { Plot } from "./plot.js";
+import { cards, topicCard, transferCard } from "./cards.js";
+import { el, setText, type KeyedList } from "./dom.js";
+import { whole } from "./format.js";
 import type { Pulse, Topic, Transfer } from "./pulse.js";
 
 const MAX_CARDS = 48;
 
 export class PipelinesView {
   readonly #filter = el("input", { type: "search", placeholder: "Filter by path", "aria-label": "Filter by path" });
-  readonly #transfers = new KeyedList<Transfer>(el("div", "cards"), pathOf, own => this.#transferCard(own));
-  readonly #topics = new KeyedList<Topic>(el("div", "cards"), pathOf, own => this.#topicCard(own));
+  readonly #transfers: KeyedList<Transfer>;
+  readonly #topics: KeyedList<Topic>;
   readonly #notes = [el("p", "note"), el("p", "note")] as const;
-  readonly element = el(
-    "section",
-    "page",
-    el("header", "", el("h2", "", "Transfers"), this.#filter),
-    this.#transfers.element,
-    this.#notes[0],
-    el("header", "", el("h2", "", "Topics")),
-    this.#topics.element,
-    this.#notes[1],
-  );
+  readonly element: HTMLElement;
 
   constructor(readonly pulse: Pulse) {
+    [this.#transfers, this.#topics] = [cards(pulse, transferCard), cards(pulse, topicCard)];
+    this.element = el(
+      "section",
+      "page",
+      el("header", "", el("h2", "", "Transfers"), this.#filter),
+      this.#transfers.element,
+      this.#notes[0],
+      el("header", "", el("h2", "", "Topics")),
+      this.#topics.element,
+      this.#notes[1],
+    );
     this.#filter.oninput = () => this.refresh();
   }
 
@@ -42,43 +43,4 @@ export class PipelinesView {
       chosen.length > MAX_CARDS ? `And ${whole(chosen.length - MAX_CARDS)} more, which the filter finds.` : "";
     setText(note, all.length === 0 ? ifNone : chosen.length === 0 ? "None matches the filter." : more);
   }
-
-  #transferCard({ path }: Transfer): Updatable<Transfer> {
-    const { element, title, figure, detail, plot } = card(path, "messages behind");
-    const [state, error] = [el("span"), el("p")];
-    title.append(state);
-    element.append(error);
-    const update = (own: Transfer) => {
-      setText(set(state, { class: `state ${own.state.toLowerCase()}` }), own.state);
-      setText(figure, whole(own.lag));
-      const deadLetters = own.dead_letters > 0 ? `, ${counted(own.dead_letters, "dead letter")}` : "";
-      setText(detail, oneLine(`${own.source} → ${own.target}${deadLetters}`));
-      set(error, { class: own.error === null ? "note" : "failure", hidden: own.lastError === undefined });
-      setText(error, (own.error === null ? "Earlier: " : "") + (own.lastError ?? ""));
-      plot.show(own.lags, this.pulse.time);
-    };
-    return { element, update };
-  }
-
-  #topicCard({ path }: Topic): Updatable<Topic> {
-    const { element, figure, detail, plot } = card(path, "messages/s");
-    const update = ({ rates, written, bytes }: Topic) => {
-      const rate = rates.at(-1)?.value;
-      setText(figure, rate === undefined ? "–" : short(rate));
-      setText(detail, `${whole(written)} written, ${size(bytes)} kept`);
-      plot.show(rates, this.pulse.time);
-    };
-    return { element, update };
-  }
-}
-
-function pathOf({ path }: { path: string }): string {
-  return path;
-}
-
-function card(path: string, unit: string) {
-  const title = el("h3", "", el("a", { href: linkTo(path) }, oneLine(path)));
-  const [figure, detail, plot] = [el("strong"), el("p", "note"), new Plot(unit)];
-  const element = el("article", "card", title, detail, el("p", "figure", figure, ` ${unit}`), plot.element);
-  return { element, title, figure, detail, plot };
 }

@@ -2,7 +2,7 @@
 
 import type { Database } from "./database.js";
 
-export const WINDOW_MS = 120_000;
+export const WINDOW_MS = 300_000;
 const INTERVAL_MS = 1000;
 /** A slow answer is asked for less often, so that the page takes no more than this share of the server's time. */
 const MAX_SHARE = 0.1;

@@ -2,8 +2,9 @@
 
 import { WeirError, type ResultSet, type ScriptResult } from "weir-sdk";
 import { Vocabulary } from "./completion.js";
+import { saveAsCsv } from "./csv.js";
 import type { Database } from "./database.js";
-import { button, el, failure, fill, set, type Child } from "./dom.js";
+import { button, el, failure, fill, set, tabs, type Child } from "./dom.js";
 import { Editor } from "./editor.js";
 import { counted, duration, oneLine, whole } from "./format.js";
 import { grid } from "./grid.js";
@@ -20,6 +21,7 @@ export class QueryView {
   readonly #run = button("Run", () => this.#execute(false), { class: "primary", title: `${MODIFIER}+Enter` });
   readonly #explain = button("Explain", () => this.#execute(true), { title: `${MODIFIER}+Shift+Enter` });
   readonly #cancel = button("Cancel", () => this.#running?.abort(), { class: "danger", title: "Esc", hidden: true });
+  readonly #save = el("button", { type: "button", title: "The rows that are shown", hidden: true }, "Save CSV");
   readonly #limit = el("select", { "aria-label": "Most rows to show" });
   readonly #recent = el("select", { "aria-label": "History", class: "history" });
   readonly #summary = el("span", { class: "note", role: "status" });
@@ -51,6 +53,7 @@ export class QueryView {
       this.#explain,
       this.#cancel,
       this.#summary,
+      this.#save,
       this.#recent,
       this.#limit,
     );
@@ -81,6 +84,7 @@ export class QueryView {
     const [sql, started] = [value.slice(start, end), performance.now()];
     if (this.#running || !sql.trim()) return;
     this.#remember(sql);
+    this.#offerToSave(undefined);
     this.#editor.dismiss();
     this.#editor.markFault(undefined);
     const { signal } = this.#setRunning(new AbortController());
@@ -121,20 +125,22 @@ export class QueryView {
     };
     const choose = (chosen: number) => {
       const own = resultSets[chosen];
-      tabs.forEach((tab, index) => set(tab, { "aria-pressed": String(index === chosen) }));
-      this.#results.lastChild?.replaceWith(
-        own ? grid(own, { showsTypes: true }) : el("p", "note", "The script gives no rows."),
-      );
+      fill(shown, own ? grid(own, { showsTypes: true }) : el("p", "note", "The script gives no rows."));
+      this.#offerToSave(own);
       summarise(own);
     };
-    const tabs = resultSets.map((_, index) => button(`Result ${index + 1}`, () => choose(index)));
+    const [shown, labels] = [el("div", "pane"), resultSets.map((_, index) => `Result ${index + 1}`)];
     if (isExplained) {
       fill(this.#results, el("pre", { class: "plan", tabindex: 0 }, plans.join("\n") || "Nothing is read or written."));
       summarise();
     } else {
-      fill(this.#results, tabs.length > 1 && el("div", "tabs", ...tabs), el("div"));
-      choose(0);
+      fill(this.#results, tabs(labels, choose), shown);
     }
+  }
+
+  #offerToSave(rows: ResultSet | undefined): void {
+    this.#save.hidden = !rows;
+    this.#save.onclick = () => rows && saveAsCsv(rows);
   }
 
   /** The script began at `start` of the editor's `text`. */

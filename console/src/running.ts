@@ -1,11 +1,13 @@
 /** The queries that are running, each with a way to cancel it, and the nodes that run them. */
 
+import type { ResultSet } from "weir-sdk";
 import { button, el, failure, fill, KeyedList, setText, showDialog, type Updatable } from "./dom.js";
+import { coloured } from "./editor.js";
 import { duration, oneLine, whole } from "./format.js";
 import { grid } from "./grid.js";
 import type { Pulse, RunningQuery } from "./pulse.js";
 
-const HEADINGS = ["Id", "User", "From", "Kind", "Time", "Rows", "Text", ""];
+const HEADINGS = ["", "Id", "User", "From", "Kind", "Time", "Rows", "Text"];
 const NODES = "SELECT * FROM `.sys/nodes`";
 
 export class RunningView {
@@ -37,12 +39,13 @@ export class RunningView {
     const { queries } = this.pulse;
     this.#queries.show(queries);
     [this.#table.hidden, this.#none.hidden] = [queries.length === 0, queries.length > 0];
-    if (!this.#nodes.contains(document.activeElement)) this.#showNodes();
+    // A new grid would lose the focus, and the place that it is scrolled to.
+    if (!this.#nodes.matches(":focus-within, :hover")) this.#showNodes();
   }
 
   #showNodes(): void {
     this.pulse.database.read(NODES).then(
-      sets => fill(this.#nodes, ...sets.map(nodes => grid(nodes))),
+      sets => fill(this.#nodes, ...sets.map(nodeGrid)),
       (error: unknown) => fill(this.#nodes, failure(error)),
     );
   }
@@ -50,16 +53,16 @@ export class RunningView {
   #row({ id, user, client, interface: way, kind, text }: RunningQuery): Updatable<RunningQuery> {
     const [time, rows] = [el("td", "number"), el("td", "number")];
     const cancel = button("Cancel", () => this.#cancel(id), { class: "danger", "aria-label": `Cancel query ${id}` });
-    const showText = () => showDialog(`Query ${id}`, el("pre", "", text));
+    const showText = () => showDialog(`Query ${id}`, el("pre", "code", ...coloured(text)));
     const element = el(
       "tr",
       "",
+      el("td", "", cancel),
       el("td", "number", String(id)),
       ...[user ?? "–", `${way}, ${client ?? "local"}`, kind].map(own => el("td", "", oneLine(own))),
       time,
       rows,
       el("td", "", button(oneLine(text.replace(/\s+/g, " "), 60), showText, { class: "plain" })),
-      el("td", "", cancel),
     );
     const update = (own: RunningQuery) => {
       setText(time, duration(own.elapsed / 1000));
@@ -77,4 +80,9 @@ export class RunningView {
       fill(this.#refusal, failure(error));
     }
   }
+}
+
+/** A server that is in no cluster has nothing in most columns. */
+function nodeGrid({ columns, rows }: ResultSet): HTMLElement {
+  return grid({ columns: columns.filter(({ name }) => rows.some(row => row[name] !== null)), rows });
 }

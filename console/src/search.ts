@@ -2,11 +2,12 @@
 
 import type { ResultSet, Row } from "weir-sdk";
 import { linkTo, type Database } from "./database.js";
-import { button, el, failure, fill, type Child } from "./dom.js";
+import { button, el, failure, fill, set, type Child } from "./dom.js";
 import { counted, duration, oneLine, whole } from "./format.js";
 import { grid } from "./grid.js";
 
 const MAX_HITS = 500;
+const MAX_KEY_CHARACTERS = 80;
 /** On each side of the match. */
 const CONTEXT_CHARACTERS = 40;
 
@@ -37,7 +38,7 @@ export class SearchView {
     location.hash = "#search";
     this.#searching.abort();
     const searching = (this.#searching = new AbortController());
-    const sql = `SELECT path, CAST(key AS Utf8) AS key, column, value
+    const sql = `SELECT path, column, value, CAST(key AS Utf8) AS key
       FROM SEARCH($text, "/local", ${String(ignoresCase)} AS IgnoreCase) LIMIT ${MAX_HITS + 1}`;
     [this.#summary.textContent, this.#cancel.hidden] = ["Searching…", false];
     const [content, summary] = await this.database
@@ -56,7 +57,8 @@ function found(hits: ResultSet, text: string, ignoresCase: boolean, milliseconds
   const pattern = new RegExp(text.replace(/[\\^$.*+?()[\]{}|/]/g, "\\$&"), ignoresCase ? "iu" : "u");
   const render = (column: string, row: Row) => {
     const value = row[column] as string;
-    if (column === "path") return [el("a", { href: linkTo(value), tabindex: -1 }, oneLine(value))];
+    if (column === "path") return [set(linkTo(value), { tabindex: -1 })];
+    if (column === "key") return [el("span", "note", oneLine(value, MAX_KEY_CHARACTERS))];
     return column === "value" ? excerpt(value, pattern) : undefined;
   };
   const amount = hits.truncated ? `The first ${whole(MAX_HITS)} hits` : counted(hits.rows.length, "hit");

@@ -1,6 +1,6 @@
 /** The schema tree, with a filter. It is a flat list of the rows that are in sight, and one stop for Tab. */
 
-import { linkTo, type Database, type DatabaseObject, type Kind } from "./database.js";
+import { addressOf, parentOf, type Database, type DatabaseObject, type Kind } from "./database.js";
 import { el, fill, set, svg } from "./dom.js";
 import { oneLine, whole } from "./format.js";
 
@@ -22,8 +22,6 @@ interface TreeRow extends DatabaseObject {
   /** Undefined if it has nothing inside. */
   isOpen: boolean | undefined;
 }
-
-const parentOf = (path: string) => path.slice(0, Math.max(0, path.lastIndexOf("/")));
 
 export class Tree {
   readonly filter = el("input", { type: "search", placeholder: "Filter", "aria-label": "Filter the schema" });
@@ -134,7 +132,7 @@ export class Tree {
 
   #activate(row: TreeRow): void {
     if (row.kind === "directory") this.#toggle(row);
-    else location.hash = linkTo(row.path);
+    else location.hash = addressOf(row.path);
   }
 
   #toggle({ path }: TreeRow): void {

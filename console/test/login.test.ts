@@ -1,10 +1,11 @@
 /** The ways in, and what the browser is left holding. */
 
 import assert from "node:assert/strict";
+import { createServer } from "node:http";
 import { test } from "node:test";
 import type { Page } from "playwright-core";
-import { PASSWORD, WeirServer } from "../../sdk/typescript/test/server.js";
-import { cells, run, startUi, visit } from "./visit.js";
+import { PASSWORD, WeirServer, listen } from "../../sdk/typescript/test/server.js";
+import { browser, cells, run, startUi, visit } from "./visit.js";
 
 const server = await WeirServer.start([]);
 server.sql(`create table shown (n Int32); create table hidden (n Int32);
@@ -32,6 +33,23 @@ test("a link opens the console once, survives a reload, and ends with its comman
   await (await visit(context, new URL("/", link).href)).getByText("opens with the link").waitFor();
   ui.kill("SIGINT");
   await page.getByText("This console was closed").waitFor();
+});
+
+test("another site can neither open a socket nor frame the page", async context => {
+  const open = await WeirServer.start(["--anonymous"]);
+  const site = await listen(createServer((_, response) => response.end(`<!doctype html><iframe src="${open.url}">`)));
+  const page = await browser.newPage();
+  context.after(() => page.close());
+  await page.goto(site);
+  const connect = (url: string) =>
+    new Promise(resolve => {
+      const socket = new WebSocket(url);
+      socket.onopen = socket.onerror = event => resolve(event.type);
+    });
+  assert.equal(await page.evaluate(connect, open.socketUrl), "error");
+  assert.match(page.frames()[1]?.url() ?? "", /^chrome-error:/);
+  await page.goto(open.url);
+  assert.equal(await page.evaluate(connect, open.socketUrl), "open");
 });
 
 test("a user logs in, has only their own rights, and leaves nothing behind", async context => {

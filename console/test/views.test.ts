@@ -81,12 +81,14 @@ test("the tree and the search work by keyboard, and show markup as text", async 
   await page.getByText("3 rows").waitFor();
   await page.getByRole("gridcell", { name: MARKUP }).waitFor();
   await page.getByRole("treeitem", { name: "odd" }).click();
+  await page.getByText("None.").waitFor();
+  await page.getByRole("button", { name: "Columns" }).click();
   await page.getByRole("gridcell", { name: MARKUP }).waitFor();
 
   await page.keyboard.press("/");
   await page.keyboard.type("<B>BOLD\n");
   await page.getByText("1 hit in").waitFor();
-  assert.deepEqual(await cells(page), ["port/ships", '{"id":2}', "name", MARKUP]);
+  assert.deepEqual(await cells(page), ["port/ships", "name", MARKUP, '{"id":2}']);
   assert.equal(await page.locator("mark").innerText(), "<b>bold");
   assert.equal(await page.locator("main img, main b").count(), 0);
   await page.getByLabel("Match case").check();
@@ -110,15 +112,53 @@ test("plots follow a topic and a transfer, and its last error stays", async cont
 
   server.sql("alter transfer load set using ($m) -> ([<|n: cast($m._data as Int32)|>])");
   await card("load").getByText("Earlier: partition 0, offset 1").waitFor();
-  for (const [path, fact] of [
-    ["load", "lambda"],
-    ["lines", "Oldest messages"],
-  ] as const) {
-    await page.getByRole("treeitem", { name: path }).click();
-    await page.getByText(fact, { exact: true }).waitFor();
-    await until(async () => (await page.getByText("Reading…").count()) === 0);
-    assert.equal(await page.locator(".failure:visible").count(), 0);
+
+  await card("load").getByRole("link").click();
+  await page.getByRole("button", { name: "Pause" }).click();
+  await page.getByRole("button", { name: "Resume" }).click();
+  await page.getByRole("button", { name: "Pause" }).waitFor();
+  await page.getByRole("link", { name: "lines", exact: true }).click();
+  await page.getByRole("gridcell", { name: MARKUP }).waitFor();
+  assert.deepEqual(await page.locator("td:visible:last-child").allTextContents(), ["3", MARKUP, "1"]);
+});
+
+test("every tab of every kind of object can be read", async context => {
+  server.sql(`create table \`yard/boats\` (id Serial, name Utf8 default "Tern"u, at Timestamp, primary key (id),
+      index by_name global on (name) cover (at)) with (ttl = Interval("P1D") on at);
+    alter table \`yard/boats\` add changefeed news with (format = "JSON", mode = "UPDATES");
+    create view \`yard/names\` with (security_invoker = true) as select name from \`yard/boats\`;
+    create topic \`yard/calls\`; create ydbview \`yard/notes\` (note Utf8);
+    create transfer \`yard/note\` from \`yard/calls\` to \`yard/notes\` using ($m) -> ([<|note: "called"u|>])
+      with (flush_interval = Interval("PT2S"))`);
+  const page = await visit(context, `${server.url}/#object/yard`);
+  await page.getByRole("gridcell", { name: "yard/notes" }).waitFor();
+  const [paths, seen] = [await page.locator("td:visible a").allTextContents(), [] as string[]];
+  assert.equal(paths.length, 6);
+  for (const path of [...paths, ".sys/nodes"]) {
+    await page.goto(`${server.url}/#object/${encodeURIComponent(path)}`);
+    await page.getByRole("heading", { name: new RegExp(`^${path.replaceAll("/", " ?/ ?")}$`), level: 2 }).waitFor();
+    for (const tab of await page.locator(".object .tabs button").all()) {
+      await tab.dispatchEvent("click");
+      await page.getByText("Reading…").waitFor({ state: "detached" });
+      assert.deepEqual(await page.locator(".failure:visible").allInnerTexts(), []);
+      seen.push(await page.locator(".object .pane").innerText());
+    }
   }
+  for (const fact of ["GLOBAL ON (name) COVER (at)", "Tern", 'Interval("P1D") ON at', "select name from", "PT2S"]) {
+    assert.ok(seen.join().includes(fact), fact);
+  }
+});
+
+test("a result that is saved imports unchanged", async context => {
+  server.sql(String.raw`create table sayings (n Uint64 not null, said Utf8, primary key (n));
+    create table copies (n Uint64 not null, said Utf8, primary key (n));
+    insert into sayings values (1, null), (2, ""), (18446744073709551615ul, "a, \"b\"\nц")`);
+  const page = await visit(context, server.url);
+  await run(page, "select * from sayings");
+  const [saved] = await Promise.all([page.waitForEvent("download"), page.getByText("Save CSV").click()]);
+  server.run("import", "file", "csv", "-p", "copies", "--header", await saved.path());
+  const read = (table: string) => String(server.run("sql", "-s", `select * from ${table} order by n`));
+  assert.equal(read("copies"), read("sayings"));
 });
 
 test("another client's query is listed and cancelled", async context => {

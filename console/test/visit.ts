@@ -16,7 +16,7 @@ select count(*) from $t as a cross join $t as b cross join $t as c where a.n * b
 const onPath = (process.env["PATH"] ?? "").split(delimiter).map(folder => join(folder, "chromium"));
 const executablePath = process.env["CHROMIUM"] ?? onPath.find(existsSync);
 assert.ok(executablePath, "install chromium, or name one in $CHROMIUM");
-const browser = await chromium.launch({ executablePath, args: ["--disable-gpu", "--disable-quic"] });
+export const browser = await chromium.launch({ executablePath, args: ["--disable-gpu", "--disable-quic"] });
 after(() => browser.close());
 
 /** In a profile of its own. */

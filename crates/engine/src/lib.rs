@@ -19,6 +19,7 @@ mod lake;
 mod memory;
 mod operator;
 mod overview;
+mod properties;
 mod query;
 mod revocation;
 mod running;

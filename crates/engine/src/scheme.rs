@@ -266,10 +266,17 @@ fn value_text(ty: &YqlType, value: &ArrayRef) -> Result<String> {
 }
 
 fn ttl_text(table: &Table) -> Option<String> {
-    let (ttl, mut interval) = (table.ttl.as_ref()?, Vec::new());
-    push_interval(&mut interval, ttl.seconds as i64 * weir_types::text::MICROS_PER_SECOND);
+    let ttl = table.ttl.as_ref()?;
+    let interval = interval_text(ttl.seconds as i64 * weir_types::text::MICROS_PER_SECOND);
     let unit = ttl.unit.map(|unit| format!(" AS {unit:?}").to_uppercase()).unwrap_or_default();
-    Some(format!("Interval(\"{}\") ON {}{unit}", String::from_utf8_lossy(&interval), table.column(ttl.column)?.name))
+    Some(format!("{interval} ON {}{unit}", table.column(ttl.column)?.name))
+}
+
+/// As a literal of YQL.
+pub fn interval_text(micros: i64) -> String {
+    let mut text = Vec::new();
+    push_interval(&mut text, micros);
+    format!("Interval(\"{}\")", String::from_utf8_lossy(&text))
 }
 
 pub fn partitions(transaction: &mut Transaction, table: &Table) -> Result<Vec<PartitionDescription>> {
@@ -284,7 +291,7 @@ pub fn partitions(transaction: &mut Transaction, table: &Table) -> Result<Vec<Pa
     partitions.collect()
 }
 
-fn describe_table(transaction: &mut Transaction, table: &Table) -> Result<TableDescription> {
+pub fn describe_table(transaction: &mut Transaction, table: &Table) -> Result<TableDescription> {
     let columns = table.columns.iter().take(given_columns(transaction, table).len()).map(|column| {
         let default = column.default_value()?.map(|value| value_text(&column.ty, &value)).transpose()?;
         let (name, ty, family) = (column.name.clone(), column.ty.clone(), column.family.clone());

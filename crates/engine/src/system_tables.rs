@@ -39,6 +39,7 @@ pub enum SystemTable {
     Search,
     Queries,
     Objects,
+    Properties,
 }
 
 /// What the tables show that is not in the store.
@@ -65,7 +66,7 @@ pub fn number(number: impl Into<i128>) -> Option<Value<'static>> {
 }
 
 impl SystemTable {
-    pub const NAMED: [(&str, Self); 17] = [
+    pub const NAMED: [(&str, Self); 18] = [
         (".sys/transfers", Self::Transfers),
         (".sys/consumers", Self::Consumers),
         (".sys/topic_partitions", Self::TopicPartitions),
@@ -83,6 +84,7 @@ impl SystemTable {
         ("user_functions", Self::Functions),
         (".sys/queries", Self::Queries),
         (".sys/objects", Self::Objects),
+        (".sys/properties", Self::Properties),
     ];
 
     pub fn at(path: &str) -> Option<Self> {
@@ -131,6 +133,7 @@ impl SystemTable {
                 ("text", Utf8),
             ],
             Self::Objects => vec![("path", Utf8), ("kind", Utf8)],
+            Self::Properties => vec![("path", Utf8), ("kind", Utf8), ("name", Utf8), ("value", Utf8)],
             Self::Consumers => vec![
                 ("topic", Utf8),
                 ("consumer", Utf8),
@@ -198,6 +201,7 @@ impl SystemTable {
             Self::Transfers => transfers(&server.transfers, transaction)?,
             Self::Queries => server.running.list(transaction).into_iter().map(query).collect(),
             Self::Objects => objects(transaction),
+            Self::Properties => crate::properties::rows(transaction, path)?,
             Self::Columns => columns(transaction, path),
             Self::Search | Self::Status | Self::Nodes => Vec::new(),
             Self::Users => users(transaction),

@@ -1,0 +1,20 @@
+/** A result set as a file in RFC 4180's CSV. As `weir import` reads it, NULL is nothing and an empty string is `""`. */
+
+import type { ResultSet } from "weir-sdk";
+import { el } from "./dom.js";
+import { valueText } from "./format.js";
+
+export function saveAsCsv({ columns, rows, truncated }: ResultSet): void {
+  const names = columns.map(({ name }) => name);
+  const records = [names, ...rows.map(row => names.map((name): unknown => row[name]))];
+  const lines = records.map(values => `${values.map(field).join(",")}\n`);
+  const href = URL.createObjectURL(new Blob(lines, { type: "text/csv" }));
+  el("a", { href, download: truncated ? `first-${rows.length}-rows.csv` : "result.csv" }).click();
+  URL.revokeObjectURL(href);
+}
+
+function field(value: unknown): string {
+  if (value === null) return "";
+  const text = valueText(value);
+  return /^$|[",\r\n]/.test(text) ? `"${text.replaceAll('"', '""')}"` : text;
+}
