@@ -162,6 +162,9 @@ def test_it_reads_weirs_own_tables_and_views(socket, shell, trips):
         socket.rows("SELECT count(*) > 1 FROM pragmas UNION ALL SELECT count(*) > 1 FROM boilingdata") == [(True,)] * 2
     )
     assert "table `absent` does not exist" in socket.error("SELECT * FROM absent")
+    assert "did you mean `.sys/transfers`?" in socket.error('SELECT * FROM ".sys/transfres"')
+    assert "'fare'" in socket.error("SELECT faer FROM (SELECT 1 AS fare)").partition("id you mean")[2]
+    assert "'length'" in socket.error("SELECT lenght('a')").partition("id you mean")[2]
 
 
 @pytest.mark.parametrize(

@@ -42,7 +42,7 @@ def test_the_archive_runs_its_own_example_in_an_empty_home(prefix, tmp_path):
 
 
 def test_the_archive_has_the_manual_and_the_rest(prefix):
-    documents = ["LICENSE", "README.md", "docs/shell.md", "examples/weir.service"]
+    documents = ["LICENSE", "README.md", "docs/shell.md", "deploy/weir.service"]
     completions = ["zsh/site-functions/_weir", "fish/vendor_completions.d/weir.fish"]
     for name in [*(f"doc/weir/{name}" for name in documents), *completions]:
         assert (prefix / "share" / name).stat().st_size > 100
@@ -53,6 +53,9 @@ def test_man_pages_have_flags_and_examples(prefix):
     shown = run("groff", "-man", "-Tascii", "-P-cbou", pages / "weir-import-file.1")
     assert re.search(r"SYNOPSIS\n +weir import file", shown) and "--primary-key" in shown
     assert re.search(r"EXAMPLES\n( +.*\n)* +weir import file parquet -p taxi", shown)
+    shown = run("groff", "-man", "-Tutf8", "-P-cbou", pages / "weir.1")
+    assert "Weir manual" in shown.splitlines()[0] and "\N{HYPHEN}\n" not in shown
+    assert re.search(r"--user <NAME>\n +Log in as this user", shown)
     for referred in re.findall(r"(weir[a-z\\-]*)\(1\)", "".join(page.read_text() for page in pages.iterdir())):
         assert (pages / (referred.replace("\\", "") + ".1")).exists()
 
@@ -63,6 +66,13 @@ def test_bash_completes_commands_flags_and_values(prefix):
     for typed, completed in [("imp", "import"), ("topic write --foll", "--follow"), ("sql --format rf", "rfc4180")]:
         file = prefix / "share/bash-completion/completions/weir"
         assert run("bash", "-c", script, file, "weir", *typed.split()) == completed + "\n"
+
+
+def test_bash_completes_a_file_whose_name_has_a_blank(prefix, tmp_path):
+    (tmp_path / "my sums.sql").touch()
+    script = """source "$0"; COMP_WORDS=(weir sql -f my); COMP_CWORD=3
+        _weir weir my -f; printf '[%s]' "${COMPREPLY[@]}" """
+    assert run("bash", "-c", script, prefix / "share/bash-completion/completions/weir", cwd=tmp_path) == "[my sums.sql]"
 
 
 def test_the_npm_package_runs_the_manuals_example(serve, tmp_path):

@@ -53,6 +53,33 @@ def test_a_paste_is_one_script(shell):
     assert "table `pasted` does not exist" in terminal.run("select * from pasted;")
 
 
+def test_a_paste_may_hold_commands(shell):
+    terminal = shell()
+    terminal.type("\\format csv\nselect 40\n+ 2;\nshow tables;\nselect nothing;\n\\quit\n", bracketed=True)
+    shown = terminal.after(lambda: terminal.press("Enter"))
+    assert "\n42\n" in shown and "shop/stock" in shown and "unknown column `nothing`" in shown
+
+
+def test_an_unfinished_entry_says_what_it_lacks(shell):
+    terminal = shell()
+    terminal.type("select 'a\n")
+    terminal.wait_for("a quote or a comment is open")
+    terminal.type("', 1\n")
+    terminal.wait_for("`;` ends the statement")
+    terminal.press("Right", "\\;", "Left", "M-Enter", "+", "2")
+    assert "│       3 │" in terminal.after(lambda: terminal.press("Enter"))
+    assert "ends the statement" not in terminal.screen()
+
+
+def test_a_file_is_read(shell, tmp_path):
+    (tmp_path / "my sums.sql").write_text("$seven = 7;\nselect 6 * $seven")
+    terminal = shell()
+    assert "42" in terminal.after(lambda: terminal.type("\\read my\t\n"))
+    assert terminal.values("\\read ~/my sums.sql") == [["42"]]
+    assert terminal.values("select $seven;") == [["7"]]
+    assert "cannot read the query from none.sql" in terminal.run("\\read none.sql")
+
+
 def test_words_are_coloured_as_the_lexer_reads_them(shell):
     for environment, is_coloured in [({}, True), ({"NO_COLOR": "1"}, False)]:
         terminal = shell(**environment)
@@ -72,6 +99,7 @@ def test_completion(shell):
         ("select * from trips where ci\t", "select * from trips where city"),
         ("select * from trips as t where t.fa\t", "select * from trips as t where t.`fare paid`"),
         ("select sk\t", "select sku"),
+        ("create table t (n Uui\t", "create table t (n Uuid"),
         ("select * from shop/st\t", "select * from `shop/stock`"),
         ("select * from `sh\t", "select * from `shop/stock`"),
         ("select * from `shop/stock` where `a\t", "select * from `shop/stock` where `a\\u001b[2Jb`"),
@@ -110,8 +138,8 @@ def test_history_is_private_and_holds_no_password(shell, tmp_path):
     third = shell()
     third.press("Up", "Up")
     assert "one" in third.after(lambda: third.press("Enter")).splitlines()[6]
-    third.press("C-r", "o", "t", "h")
-    assert "│ other" in third.after(lambda: third.press("Enter"))
+    third.press("C-r", "o", "t", "h", "Enter")
+    third.wait_for("│ other")
 
 
 def test_the_history_can_be_moved_or_turned_off(shell, tmp_path):
@@ -134,6 +162,8 @@ def test_commands(shell):
     assert terminal.run("\\tabels").endswith("did you mean `\\tables`?")
     assert terminal.run("\\help splittolist").startswith("String::SplitToList(")
     assert "trips" in terminal.run("\\explain select city from trips")
+    assert "TableScan: trips" in terminal.run("explain select city\nfrom trips;")
+    assert "output_rows" in terminal.run("explain analyze select city, count(*) from trips group by city;")
     assert "Error" not in terminal.run("\\explain insert into trips (id) values (1)")
     assert terminal.values("select count(*) from trips;") == [["0"]]
     assert "there are fitted, pretty" in terminal.run("\\format parquet")

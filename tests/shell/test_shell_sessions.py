@@ -80,7 +80,7 @@ def test_nothing_runs_after_a_failure_until_the_transaction_is_ended(session):
 
 
 def test_ctrl_c_cancels_the_statement_and_not_the_shell(session):
-    terminal, database = session
+    terminal, _ = session
     terminal.run(NUMBERS)
 
     def cancel(text, sign):
@@ -88,7 +88,7 @@ def test_ctrl_c_cancels_the_statement_and_not_the_shell(session):
         terminal.wait_for(f"{sign}!")
         return terminal.after(lambda: terminal.press("C-c"))
 
-    assert "Error: the statement was cancelled" in cancel(ENDLESS, "alone")
+    assert "Error: the command was cancelled" in cancel(ENDLESS, "alone")
     terminal.run("begin; delete from stock;")
     assert ("rolled back" in cancel(ENDLESS, "within"), terminal.last_line()) == (True, FAILED)
     terminal.run("rollback;")
@@ -98,7 +98,24 @@ def test_ctrl_c_cancels_the_statement_and_not_the_shell(session):
     terminal.type("select a.n + 70000 from $t as a cross join $t as b;\n")
     terminal.wait_for(r"^7\d{4}$")
     terminal.press("C-c")
-    terminal.wait_for(r"^Error: the statement was cancelled\nweir>\Z")
+    terminal.wait_for(r"^Error: the command was cancelled\nweir>\Z")
+
+
+def test_a_silent_server_does_not_trap_the_shell(serve, shell):
+    server = serve("--anonymous")
+    terminal = shell(os.environ["WEIR"], "-e", server.grpc)
+    server.process.send_signal(signal.SIGSTOP)
+    terminal.type("select * from \t1")
+    terminal.wait_for(r"^weir> select \* from 1$")
+    terminal.after(lambda: terminal.press("C-c"))
+
+    terminal.type("\\rows 7\nselect 1;", bracketed=True)
+    terminal.press("Enter")
+    terminal.wait_for("up to 7")
+    eventually(lambda: terminal.press("C-c") or "stopped waiting for the server" in terminal.screen())
+    server.process.send_signal(signal.SIGCONT)
+    terminal.type("select 40 + 2;\n")
+    terminal.wait_for(" 42 ")
 
 
 def test_an_idle_server_exits_unless_a_transaction_is_open(own, shell):

@@ -96,7 +96,7 @@ pub enum Command {
     /// Write a table or a query to files
     #[command(subcommand)]
     Export(export::Export),
-    /// Dump and restore the database, or derive a table from a file
+    /// Dump, restore or compact the database; derive a table; make sample rows
     #[command(subcommand)]
     Tools(Tools),
     /// Manage users, and their keys and tokens
@@ -117,7 +117,7 @@ pub enum Command {
     /// Open the console of the local database in a browser
     #[command(after_help = "Examples:\n  weir ui\n  weir ui --no-open --port 8765")]
     Ui(crate::ui::Ui),
-    /// Say where the database is, how large, and what is running. It fails if a transfer has
+    /// Show the database's place, size and work; exit 1 if a transfer has failed
     #[command(after_help = "Examples:\n  weir status\n  weir status --format json")]
     Status(crate::status::ShowStatus),
     /// List and cancel running queries
@@ -169,7 +169,10 @@ pub enum Table {
     Read(TableRead),
     /// Drop a table
     #[command(after_help = "Example:\n  weir table drop trips")]
-    Drop { path: String },
+    Drop {
+        /// The table
+        path: String,
+    },
 }
 
 #[derive(Subcommand)]

@@ -30,6 +30,7 @@ pub enum Export {
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("source").required(true))]
 pub struct ExportFile {
+    /// The format of the files
     #[arg(value_parser = one_of(&Format::NAMED))]
     format: Format,
     /// The same as --output

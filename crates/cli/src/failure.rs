@@ -31,6 +31,9 @@ impl Failure {
                 Self::Misuse(format!("error: '{flag}' goes before the command, as in 'weir {flag} ... sql ...'"))
                     .report();
             }
+            Self::Arguments(error) if is_query_in_place_of_command(&error) => {
+                Self::Misuse("error: a query goes after 'sql -s', as in: weir sql -s 'select 1'".into()).report();
+            }
             Self::Arguments(error) => {
                 let text = error.to_string();
                 Self::Misuse(text.replace("\nFor more information, try '--help'.", "").trim_end().into()).report();
@@ -43,6 +46,10 @@ impl Failure {
         }
         ExitCode::FAILURE
     }
+}
+
+fn is_query_in_place_of_command(error: &clap::Error) -> bool {
+    error.get(ContextKind::InvalidSubcommand).is_some_and(|given| given.to_string().contains(' '))
 }
 
 /// A flag of `weir` itself that came after a command. The parser would suggest some other flag of that command.

@@ -2,7 +2,7 @@
 
 use crate::args::Args;
 use crate::failure::{Failure, write_stdout};
-use clap::CommandFactory;
+use clap::{Arg, CommandFactory, ValueHint};
 use clap_mangen::Man;
 use clap_mangen::roff::{Roff, roman};
 use std::io;
@@ -25,14 +25,32 @@ pub struct ManPages {
 impl Completion {
     pub fn run(self) -> Result<(), Failure> {
         let mut script = Vec::new();
-        clap_complete::generate(self.shell, &mut Args::command(), "weir", &mut script);
+        clap_complete::generate(self.shell, &mut with_arguments(Args::command(), hinted), "weir", &mut script);
         Ok(write_stdout(&script).map(drop)?)
+    }
+}
+
+/// Changes each argument of each command.
+fn with_arguments(command: clap::Command, change: fn(Arg) -> Arg) -> clap::Command {
+    command.mut_args(change).mut_subcommands(|own| with_arguments(own, change))
+}
+
+/// Without a hint, bash offers files for every value, and splits their names at blanks.
+fn hinted(argument: Arg) -> Arg {
+    let name = argument.get_value_names().and_then(<[_]>::first).map_or("", |name| name.as_str());
+    let is_path = ["FILE", "DIR", "PATH", "PREFIX"].iter().any(|part| name.contains(part));
+    match argument.get_value_hint() {
+        _ if !argument.get_action().takes_values() || !argument.get_possible_values().is_empty() => argument,
+        ValueHint::Unknown if !is_path => argument.value_hint(ValueHint::Other),
+        _ => argument.value_hint(ValueHint::FilePath),
     }
 }
 
 impl ManPages {
     pub fn run(self) -> Result<(), Failure> {
-        let mut root = Args::command().disable_help_subcommand(true);
+        // The library leaves out the text of a flag that `-h` hides.
+        let root = with_arguments(Args::command(), |argument| argument.hide_short_help(false));
+        let mut root = root.disable_help_subcommand(true);
         root.build();
         let written = std::fs::create_dir_all(&self.output).and_then(|()| write_pages(&root, &self.output));
         Ok(written.map_err(|error| Error::io(format!("cannot write to {}", self.output.display()), error))?)
@@ -40,8 +58,12 @@ impl ManPages {
 }
 
 fn write_pages(command: &clap::Command, directory: &Path) -> io::Result<()> {
-    let man = Man::new(command.clone().after_help(None)).source(concat!("Weir ", env!("CARGO_PKG_VERSION")));
-    let (man, mut page) = (man.manual("Weir manual"), Vec::new());
+    let usage = command.clone().render_usage().to_string().replacen("Usage: ", "", 1);
+    let man = Man::new(command.clone().after_help(None).override_usage(usage));
+    // An empty date would shift the other parts of the title.
+    let man = man.date(" ").source(concat!("Weir ", env!("CARGO_PKG_VERSION"))).manual("Weir manual");
+    // A flag that is hyphenated cannot be copied or searched for.
+    let mut page = b".nr HY 0\n".to_vec();
     man.render(&mut page)?;
     // The library would fill the examples as a paragraph, under the heading EXTRA.
     if let Some(examples) = command.get_after_help() {
@@ -88,6 +110,9 @@ mod tests {
             (is_shown && text.starts_with("Example"), path.is_empty() || !command.has_subcommands());
         faults.extend((needs_one && !has_example).then(|| format!("`{name}` has no example")));
         faults.extend(command.get_about().is_none().then(|| format!("`{name}` does not say what it does")));
+        let is_explained = |own: &&Arg| own.is_hide_set() || own.get_help().is_some();
+        let bare = command.get_arguments().filter(|own| !is_explained(own));
+        faults.extend(bare.map(|own| format!("`{name}` does not say what `{}` is", own.get_id())));
         for own in command.get_subcommands().filter(|own| !own.is_hide_set()) {
             check(own, &[path, &[own.get_name().into()]].concat(), faults);
         }

@@ -25,7 +25,10 @@ pub enum Scheme {
     Describe(Describe),
     /// Create a directory and its parents
     #[command(after_help = "Example:\n  weir scheme mkdir sales/2031")]
-    Mkdir { path: String },
+    Mkdir {
+        /// The directory
+        path: String,
+    },
     /// Remove a directory
     #[command(after_help = "Example:\n  weir scheme rmdir -rf sales")]
     Rmdir(Remove),
@@ -36,6 +39,7 @@ pub enum Scheme {
 
 #[derive(clap::Args)]
 pub struct Remove {
+    /// The directory
     path: String,
     /// Remove all that it holds too, after asking once
     #[arg(short, long)]
@@ -53,6 +57,7 @@ pub struct Remove {
 
 #[derive(clap::Args)]
 pub struct List {
+    /// The directory
     #[arg(default_value = "/local")]
     path: String,
     /// One name a line, as when the output is not a terminal
@@ -64,12 +69,14 @@ pub struct List {
     /// List subdirectories too
     #[arg(short = 'R')]
     recursive: bool,
+    /// How to print the list
     #[arg(long, default_value = "pretty")]
     format: Format,
 }
 
 #[derive(clap::Args)]
 pub struct Describe {
+    /// A table, view, topic, transfer or directory
     path: String,
     /// Add the numbers of rows, bytes and partitions
     #[arg(long)]

@@ -11,6 +11,7 @@ use weir_server::protocol::{Command, Outcome, TableRange};
 
 #[derive(clap::Args)]
 pub struct TableRead {
+    /// The table
     path: String,
     /// Give the rows in key order, as --limit also does
     #[arg(long)]

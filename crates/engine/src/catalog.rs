@@ -46,7 +46,8 @@ impl weir_yql::Catalog for Tables<'_> {
     fn paths(&self) -> Vec<String> {
         let tables = self.0.tables().into_iter().map(|table| table.path.clone());
         let topics = self.0.topics().into_iter().map(|topic| topic.path.clone());
-        tables.chain(topics).chain(SystemTable::NAMED.map(|(path, _)| path.into())).collect()
+        let views = self.0.paths_of("view").cloned();
+        tables.chain(topics).chain(views).chain(SystemTable::NAMED.map(|(path, _)| path.into())).collect()
     }
 
     fn evaluate(&self, constant: &weir_yql::Expr) -> Option<weir_yql::Value> {
@@ -82,17 +83,18 @@ fn missing(transaction: &Transaction, wanted: &str, path: &str) -> Error {
     ];
     match kinds.iter().find(|(_, is_there)| *is_there) {
         Some((kind, _)) => error!(Scheme, "`{path}` is a {kind}, not a {wanted}"),
-        None => error!(Scheme, "{wanted} `{path}` does not exist"),
+        None => transaction.absent(wanted, path),
     }
 }
 
 /// The table that a plan's scan reads, and the index that `VIEW` asked for.
 pub fn scanned_table(transaction: &Transaction, path: &str) -> Result<(Arc<Table>, Option<String>)> {
-    existing_table(transaction, path).map(|table| (table, None)).or_else(|error| {
-        let indexed =
-            path.rsplit_once('/').and_then(|(path, index)| Some((transaction.table(path)?, Some(index.into()))));
-        indexed.filter(|_| transaction.topic(path).is_none()).ok_or(error)
-    })
+    let indexed = || {
+        let (owner, index) = path.rsplit_once('/').filter(|_| transaction.topic(path).is_none())?;
+        Some((transaction.table(owner)?, Some(index.into())))
+    };
+    let found = transaction.table(path).map(|table| (table, None)).or_else(indexed);
+    found.ok_or_else(|| missing(transaction, "table", path))
 }
 
 pub fn declared_columns(table: &Table) -> Vec<Column> {

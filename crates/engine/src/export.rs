@@ -17,7 +17,7 @@ use std::sync::Arc;
 use tokio::runtime::Handle;
 use weir_export::{ExportOptions, ExportSpec, Exported, Node, Shape, Shell, Threads, Tree};
 use weir_formats::{ParameterOptions, Progress};
-use weir_types::{Column, Result, bail, error};
+use weir_types::{Column, Result, bail, error, suggestion};
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -189,8 +189,10 @@ impl ResultSink for Exporter<'_> {
 
     fn result_set(&mut self, columns: &[Column], rows: Rows) -> Result<()> {
         let position = |name: &String| {
-            let unknown =
-                || error!(BadRequest, "--partition-by names `{name}`, which is not among the exported columns");
+            let unknown = || {
+                let hint = suggestion(name, columns.iter().map(|column| &column.name));
+                error!(BadRequest, "--partition-by names `{name}`, which is not among the exported columns{hint}")
+            };
             columns.iter().position(|column| column.name == *name).ok_or_else(unknown)
         };
         let partition_by = self.request.partition_by.iter().map(position).collect::<Result<Vec<_>>>()?;

@@ -209,6 +209,7 @@ impl Import<'_> {
             catalog::existing_table(&transaction, &self.path).map_err(|error| match transaction.topic(&self.path) {
                 _ if error.kind != ErrorKind::Scheme => error,
                 Some(_) => error!(Scheme, "{error}; write messages with `topic write`"),
+                None if error.message.ends_with('?') => error!(Scheme, "{error} If not, add --create"),
                 None => error!(Scheme, "{error}; add --create to derive it from the input"),
             })?;
         let loader = loader_for(&transaction, &table, self.options.partition.as_deref(), WriteMode::Upsert)?;

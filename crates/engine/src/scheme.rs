@@ -185,7 +185,7 @@ impl Session<'_> {
 
 fn children(transaction: &mut Transaction, directory: &str, recursive: bool) -> Result<Vec<Entry>> {
     transaction.require_visible(directory)?;
-    let listed = transaction.list(directory).ok_or_else(|| error!(Scheme, "path `{directory}` does not exist"))?;
+    let listed = transaction.list(directory).ok_or_else(|| transaction.absent("path", directory))?;
     let mut entries = Vec::new();
     for child in listed {
         entries.push(entry(transaction, directory, &child)?);

@@ -3,7 +3,7 @@
 use crate::options::{Compression, ExportOptions, Format, Target};
 use bytesize::ByteSize;
 use weir_formats::BinaryStrings;
-use weir_types::{Result, bail, error};
+use weir_types::{Result, bail, error, suggestion};
 
 #[rustfmt::skip]
 const NAMES: [&str; 14] = [
@@ -46,10 +46,9 @@ impl ExportOptions {
             "fromcharset" => self.from_charset = unless_empty()?,
             "tocharset" => self.to_charset = unless_empty()?,
             unknown => {
-                let near = NAMES.iter().find(|known| strsim::damerau_levenshtein(known, unknown) <= 2);
-                let advice =
-                    near.map_or(format!("there are {}", NAMES.join(", ")), |it| format!("did you mean `{it}`?"));
-                bail!(BadRequest, "an export has no parameter `{name}`; {advice}");
+                let hint = suggestion(unknown, NAMES);
+                let advice = if hint.is_empty() { format!("; there are {}", NAMES.join(", ")) } else { hint };
+                bail!(BadRequest, "an export has no parameter `{name}`{advice}");
             }
         }
         Ok(())

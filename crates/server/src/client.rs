@@ -20,8 +20,17 @@ use weir_types::{Error, ErrorKind, Result, bail, error};
 const IN_DOUBT: &str = "a write may or may not have been committed";
 const INTERRUPTION_CHECK_INTERVAL: Duration = Duration::from_millis(20);
 
-/// Whether the user has asked to cancel the command.
-pub type Interruption = Box<dyn Fn() -> bool + Send>;
+/// What the user now wants of a running command.
+pub type Interruption = Box<dyn Fn() -> Wish + Send>;
+
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+pub enum Wish {
+    Wait,
+    /// Ask the server to stop, and hear from it how the command ended.
+    Cancel,
+    /// Hang up, which is all that helps when the server is silent.
+    Leave,
+}
 
 /// Opens an input, on the thread that will read it: opening a named pipe blocks.
 pub type OpenInput = Box<dyn FnOnce() -> io::Result<Box<dyn Read + Send>> + Send>;
@@ -91,7 +100,8 @@ pub fn run_remote(
     let shown = CallerContext { directory: context.directory.filter(|_| lender.is_some()), ..Default::default() };
     let request = request(settings, shown, command)?;
     let lost = |cause: &str| format!("lost the connection to {} ({cause}), so {IN_DOUBT}", connector.endpoint());
-    match block_on(async { call(connector.connect().await?, request, lender, caller, &lost).await })? {
+    let interruption = caller.interruption();
+    match attend(interruption, async { call(connector.connect().await?, request, lender, caller, &lost).await })? {
         Ending::Done(outcome) => Ok(outcome),
         Ending::Restart(_) => bail!(Unavailable, "the server is stopping"),
     }
@@ -100,6 +110,24 @@ pub fn run_remote(
 /// Starts no thread, unless a name must be looked up.
 pub fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(work)
+}
+
+/// Runs a call to its end, unless the user leaves first.
+fn attend(interruption: Option<Interruption>, call: impl Future<Output = Result<Ending>>) -> Result<Ending> {
+    let Some(interruption) = interruption else { return block_on(call) };
+    block_on(async {
+        tokio::select! {
+            biased;
+            ending = call => ending,
+            () = wished(interruption, Wish::Leave) => bail!(Unavailable, "stopped waiting for the server, so {IN_DOUBT}"),
+        }
+    })
+}
+
+async fn wished(interruption: Interruption, wish: Wish) {
+    while interruption() < wish {
+        tokio::time::sleep(INTERRUPTION_CHECK_INTERVAL).await;
+    }
 }
 
 /// Stops the server, if there is one, and returns once the directory is free.
@@ -135,7 +163,9 @@ fn call_local(
     let (request, log) = (request(settings, own_context(), command)?, directory.log_path());
     let lost =
         |cause: &str| format!("lost the connection to the server ({cause}), so {IN_DOUBT}; see {}", log.display());
-    block_on(async { call(Channel::over_local(socket).await?, request, None, caller, &lost).await })
+    attend(caller.interruption(), async {
+        call(Channel::over_local(socket).await?, request, None, caller, &lost).await
+    })
 }
 
 fn request(settings: Settings, caller: CallerContext, command: &Command) -> Result<Request> {
@@ -157,11 +187,9 @@ async fn call(
     let (uploads, queued) = mpsc::channel(4);
     let _ = uploads.try_send(Upload::Request(request));
     let mut replies = Receiving::new(channel.stream(RUN_PATH, codec::sending(queued)).await?, usize::MAX);
-    if let Some((is_interrupted, uploads)) = caller.interruption().map(|own| (own, uploads.clone())) {
+    if let Some((interruption, uploads)) = caller.interruption().map(|own| (own, uploads.clone())) {
         tokio::spawn(async move {
-            while !is_interrupted() {
-                tokio::time::sleep(INTERRUPTION_CHECK_INTERVAL).await;
-            }
+            wished(interruption, Wish::Cancel).await;
             uploads.send(Upload::Interrupt).await.is_ok()
         });
     }

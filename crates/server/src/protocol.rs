@@ -13,6 +13,8 @@ use crate::shell_protocol::{ShellCommand, ShellOutcome, TransactionId};
 pub use crate::topic_protocol::*;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
+use std::path::{Path, PathBuf};
+use std::sync::{LazyLock, OnceLock};
 use std::time::{Duration, SystemTime};
 pub use weir_engine::{
     Access, Entry, EntryKind, GenerateOptions, ImportOptions, InferOptions, Mode, PathDescription, QueryOptions,
@@ -49,14 +51,24 @@ pub(crate) struct Build {
 }
 
 impl Build {
-    pub fn current() -> Self {
-        // A binary that was deleted while it ran is older than any other.
-        let modified = std::env::current_exe().and_then(|binary| binary.metadata()?.modified());
-        Self { version: env!("CARGO_PKG_VERSION").into(), modified: modified.unwrap_or(SystemTime::UNIX_EPOCH) }
+    const REPLACED: SystemTime = SystemTime::UNIX_EPOCH;
+
+    /// Where this process's binary is, or was until an upgrade replaced it under a long-lived shell.
+    pub fn path() -> Option<&'static Path> {
+        static PATH: LazyLock<Option<PathBuf>> = LazyLock::new(|| std::env::current_exe().ok());
+        PATH.as_deref()
     }
 
+    pub fn current() -> Self {
+        static FIRST_SEEN: OnceLock<Option<SystemTime>> = OnceLock::new();
+        let now = Self::path().and_then(|binary| binary.metadata().ok()?.modified().ok());
+        let modified = now.filter(|_| *FIRST_SEEN.get_or_init(|| now) == now);
+        Self { version: env!("CARGO_PKG_VERSION").into(), modified: modified.unwrap_or(Self::REPLACED) }
+    }
+
+    /// A binary that is gone cannot start a server of its own build, so it supersedes none.
     pub fn supersedes(&self, running: &Self) -> bool {
-        self.version != running.version || self.modified > running.modified
+        self.modified != Self::REPLACED && (self.version != running.version || self.modified > running.modified)
     }
 }
 

@@ -46,7 +46,7 @@ pub(crate) enum Node {
 }
 
 impl Node {
-    fn kind(&self) -> &'static str {
+    pub fn kind(&self) -> &'static str {
         match self {
             Self::Directory => "directory",
             Self::Table(_) => "table",

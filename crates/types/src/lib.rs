@@ -8,6 +8,7 @@ mod error;
 pub mod lake;
 pub mod portable;
 mod range;
+mod spelling;
 pub mod text;
 pub mod topic;
 pub mod view_table;
@@ -15,4 +16,5 @@ mod yql_type;
 
 pub use arrow_form::arrow_schema;
 pub use error::{Error, ErrorKind, Position, Result};
+pub use spelling::suggestion;
 pub use yql_type::{Column, YqlType};

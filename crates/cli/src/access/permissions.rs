@@ -24,23 +24,41 @@ pub enum Permissions {
     Set(Assignment),
     /// Revoke all that was granted on a path
     #[command(after_help = "Example:\n  weir scheme permissions clear sales")]
-    Clear { path: String },
+    Clear {
+        /// A directory, table, view, topic or transfer
+        path: String,
+    },
     /// Give a path to another owner
     #[command(after_help = "Example:\n  weir scheme permissions chown sales ann")]
-    Chown { path: String, owner: String },
+    Chown {
+        /// A directory, table, view, topic or transfer
+        path: String,
+        /// A user or a group
+        owner: String,
+    },
     /// Stop the rights on the directories above from counting on a path
     #[command(after_help = "Example:\n  weir scheme permissions clear-inheritance sales/salaries")]
-    ClearInheritance { path: String },
+    ClearInheritance {
+        /// A directory, table, view, topic or transfer
+        path: String,
+    },
     /// Let the rights on the directories above count on a path again
     #[command(after_help = "Example:\n  weir scheme permissions set-inheritance sales/salaries")]
-    SetInheritance { path: String },
+    SetInheritance {
+        /// A directory, table, view, topic or transfer
+        path: String,
+    },
     /// Print a path's owner and permissions
     #[command(after_help = "Example:\n  weir scheme permissions list sales")]
-    List { path: String },
+    List {
+        /// A directory, table, view, topic or transfer
+        path: String,
+    },
 }
 
 #[derive(clap::Args)]
 pub struct Assignment {
+    /// A directory, table, view, topic or transfer
     path: String,
     /// A user or a group
     subject: String,

@@ -23,6 +23,7 @@ pub enum User {
     /// Create a user, asking for its password
     #[command(after_help = "Example:\n  weir user create ann --admin")]
     Create {
+        /// The user's name
         name: String,
         /// Add it to ADMINS, whose members may do everything
         #[arg(long)]
@@ -33,22 +34,28 @@ pub enum User {
     /// Change a user's password, which ends its tokens
     #[command(after_help = "Example:\n  weir user password ann")]
     Password {
+        /// The user's name
         name: String,
         #[command(flatten)]
         password: NewPassword,
     },
     /// Drop a user, which ends its tokens and whatever it is running
     #[command(after_help = "Example:\n  weir user drop ann")]
-    Drop { name: String },
+    Drop {
+        /// The user's name
+        name: String,
+    },
     /// List users, with their groups and keys
     #[command(after_help = "Example:\n  weir user list --format json")]
     List {
+        /// How to print the list
         #[arg(long, default_value = "pretty")]
         format: Format,
     },
     /// Write a new service-account key, for --sa-key-file
     #[command(after_help = "Example:\n  weir user create-key loader -o loader.json")]
     CreateKey {
+        /// The user's name
         name: String,
         /// A new file, which only you can read
         #[arg(short, long, value_name = "FILE")]
@@ -56,11 +63,18 @@ pub enum User {
     },
     /// Drop a key, which ends the user's tokens
     #[command(after_help = "Example:\n  weir user drop-key loader \"$(jq -r .id loader.json)\"")]
-    DropKey { name: String, id: String },
+    DropKey {
+        /// The user's name
+        name: String,
+        /// The key's id, which `user list` shows
+        id: String,
+    },
     /// Write a token, for --token-file
     #[command(after_help = "Example:\n  weir user create-token loader --lifetime 30days -o loader.token")]
     CreateToken {
+        /// The user's name
         name: String,
+        /// How long the token lasts
         #[arg(long, value_name = "TIME", default_value = "12h", value_parser = crate::serve::time)]
         lifetime: Duration,
         /// A new file, which only you can read

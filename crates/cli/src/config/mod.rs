@@ -46,6 +46,7 @@ pub enum ProfileCommand {
     #[command(after_help = "Example:\n  weir config profile delete prod")]
     #[command(visible_alias = "remove")]
     Delete {
+        /// The profile's name
         name: String,
         /// Do not ask, and accept a name that does not exist
         #[arg(short, long)]
@@ -54,7 +55,10 @@ pub enum ProfileCommand {
     /// Use a profile whenever none is named
     #[command(after_help = "Example:\n  weir config profile activate prod")]
     #[command(visible_alias = "set")]
-    Activate { name: String },
+    Activate {
+        /// The profile's name
+        name: String,
+    },
     /// Use no profile unless one is named
     #[command(after_help = "Example:\n  weir config profile deactivate")]
     #[command(visible_alias = "unset")]
@@ -71,6 +75,7 @@ pub enum ProfileCommand {
     /// Print a profile's settings
     #[command(after_help = "Example:\n  weir config profile get prod")]
     Get {
+        /// The profile's name
         name: String,
         #[command(flatten)]
         secrets: Secrets,
@@ -86,6 +91,7 @@ pub struct Secrets {
 
 #[derive(clap::Args)]
 pub struct Definition {
+    /// The profile's name
     name: String,
     #[command(flatten)]
     flags: ConnectionFlags,

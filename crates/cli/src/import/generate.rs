@@ -11,6 +11,7 @@ pub struct Generate {
     /// The table
     #[arg(short, long, value_name = "TABLE")]
     path: String,
+    /// How many rows to add
     #[arg(long, value_name = "N")]
     rows: u64,
     /// The same seed gives an empty table the same rows

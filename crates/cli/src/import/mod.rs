@@ -38,6 +38,7 @@ pub enum Import {
 
 #[derive(clap::Args)]
 pub struct ImportFile {
+    /// The format of the input
     #[arg(value_parser = one_of(&FORMATS))]
     format: InputFormat,
     #[command(flatten)]
@@ -91,6 +92,7 @@ struct RequestFlags {
 
 #[derive(clap::Args)]
 pub struct Infer {
+    /// The format of the input
     #[arg(value_parser = one_of(&FORMATS))]
     format: InputFormat,
     #[command(flatten)]

@@ -3,9 +3,11 @@
 use super::session::Session;
 use crate::failure::{Failure, print};
 use crate::pretty::printable_lines;
+use crate::query::read_script;
 use crate::scheme;
 use itertools::Itertools;
 use std::ops::ControlFlow;
+use std::path::PathBuf;
 use weir_formats::{OutputFormat, Screen};
 use weir_server::protocol::Mode;
 use weir_yql::editing::{Class, pieces};
@@ -16,6 +18,7 @@ pub enum Action {
     Tables,
     Describe,
     Explain,
+    Read,
     Format,
     Rows,
     Timing,
@@ -25,10 +28,11 @@ pub enum Action {
 
 /// The names, of which the first is shown and completed; the argument; and the help.
 #[rustfmt::skip]
-const COMMANDS: [(Action, &[&str], &str, &str); 8] = [
+const COMMANDS: [(Action, &[&str], &str, &str); 9] = [
     (Action::Tables, &["tables", "dt"], "[DIRECTORY]", "List tables, views, topics and transfers"),
     (Action::Describe, &["describe", "d", "schema"], "PATH", "Show one of them"),
     (Action::Explain, &["explain"], "QUERY", "Show a query's plan, and run nothing"),
+    (Action::Read, &["read", "i"], "FILE", "Run a file of statements"),
     (Action::Format, &["format", "mode"], "[NAME]", "Choose how results print; only `fitted` cuts them"),
     (Action::Rows, &["rows", "maxrows"], "[COUNT]", "Choose how many rows `fitted` shows"),
     (Action::Timing, &["timing", "timer"], "[on|off]", "Show each entry's time, or do not"),
@@ -40,6 +44,7 @@ const ADVICE: &str = "
 Statements end with `;`, and may take several lines. BEGIN opens a transaction.
 A PRAGMA or a `$name = ...;` holds for the rest of the session.
 Tab completes, Ctrl+R searches the history, and Ctrl+C cancels.
+Files are loaded by `weir import file csv -p TABLE --create --header FILE`.
 ";
 
 const FITTED: &str = "fitted";
@@ -58,14 +63,6 @@ pub fn formats() -> impl Iterator<Item = (&'static str, Option<OutputFormat>)> {
     [(FITTED, None)].into_iter().chain(textual.map(|(name, format)| (name, Some(format))))
 }
 
-/// The name and the argument, if the entry is a command. Those who are lost try `help`, `quit` and `exit` bare.
-pub fn split(entry: &str) -> Option<(&str, &str)> {
-    let entry = entry.trim().trim_end_matches(';');
-    let is_bare = ["help", "quit", "exit"].iter().any(|word| word.eq_ignore_ascii_case(entry));
-    let command = entry.strip_prefix(['\\', '.']).or(is_bare.then_some(entry))?;
-    Some(command.split_once(char::is_whitespace).map_or((command, ""), |(name, rest)| (name, rest.trim())))
-}
-
 pub fn run(session: &mut Session, name: &str, argument: &str) -> Result<ControlFlow<()>, Failure> {
     let Some(action) = action(name) else {
         let hint = suggestion(&format!("\\{name}"), names().map(|own| format!("\\{own}")));
@@ -75,7 +72,11 @@ pub fn run(session: &mut Session, name: &str, argument: &str) -> Result<ControlF
     let text = match (action, argument) {
         (Action::Quit, "") => return Ok(ControlFlow::Break(())),
         (Action::Quit, _) => return Err(Failure::Misuse("\\quit takes no argument".into())),
-        (Action::Explain, query) => return session.enter(query, Mode::Explain).map(ControlFlow::Continue),
+        (Action::Explain, query) => return explain(session, query).map(ControlFlow::Continue),
+        (Action::Read, "" | "-") => return Err(Failure::Misuse("give the name of a file".into())),
+        (Action::Read, file) => {
+            return session.enter(&read_script(&path_of(file))?, Mode::Run).map(ControlFlow::Continue);
+        }
         (Action::Tables, path) | (Action::Describe, path @ "") => {
             scheme::overview(&session.database, &unquoted(path)).map_err(|failure| renewing(session, failure))?
         }
@@ -89,6 +90,20 @@ pub fn run(session: &mut Session, name: &str, argument: &str) -> Result<ControlF
         (Action::Help, function) => function_help(function)?,
     };
     print(&(printable_lines(&text) + "\n")).map(ControlFlow::Continue)
+}
+
+fn explain(session: &mut Session, query: &str) -> Result<(), Failure> {
+    match pieces(query).first().filter(|first| first.is("ANALYZE")) {
+        Some(analyze) => session.enter(&query[analyze.range().end..], Mode::Analyze),
+        None => session.enter(query, Mode::Explain),
+    }
+}
+
+/// It may be quoted or escaped as in a Unix shell, which is how Tab writes it.
+fn path_of(argument: &str) -> PathBuf {
+    let name = shlex::split(argument).and_then(|words| words.into_iter().exactly_one().ok());
+    let name = name.unwrap_or_else(|| argument.into());
+    name.strip_prefix("~/").and_then(|rest| Some(dirs::home_dir()?.join(rest))).unwrap_or_else(|| name.into())
 }
 
 fn renewing(session: &mut Session, failure: Failure) -> Failure {

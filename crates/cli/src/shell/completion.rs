@@ -4,9 +4,9 @@ use super::commands::{self, Action};
 use super::session::{Session, ask};
 use crate::database::Database;
 use itertools::Itertools;
-use rustyline::completion::Pair;
+use rustyline::completion::{FilenameCompleter, Pair};
 use std::time::{Duration, Instant};
-use weir_server::client::{Caller, Interruption};
+use weir_server::client::{Caller, Interruption, Wish};
 use weir_server::shell_protocol::{Names, ShellCommand, ShellOutcome};
 use weir_types::YqlType;
 use weir_yql::editing::{Class, KEYWORDS, Piece, backquoted, code, pieces, spell_name, statement_at};
@@ -16,9 +16,9 @@ const PATIENCE: Duration = Duration::from_secs(2);
 const INDENT: &str = "    ";
 
 #[rustfmt::skip]
-const FIRST_WORDS: [&str; 18] = [
-    "ALTER", "BATCH", "BEGIN", "COMMIT", "CREATE", "DELETE", "DESCRIBE", "DROP", "GRANT", "INSERT", "PRAGMA", "REPLACE",
-    "REVOKE", "ROLLBACK", "SELECT", "SHOW", "UPDATE", "UPSERT",
+const FIRST_WORDS: [&str; 19] = [
+    "ALTER", "BATCH", "BEGIN", "COMMIT", "CREATE", "DELETE", "DESCRIBE", "DROP", "EXPLAIN", "GRANT", "INSERT", "PRAGMA",
+    "REPLACE", "REVOKE", "ROLLBACK", "SELECT", "SHOW", "UPDATE", "UPSERT",
 ];
 const BEFORE_PATH: [&str; 11] =
     ["FROM", "JOIN", "INTO", "UPDATE", "DESCRIBE", "TABLE", "VIEW", "TOPIC", "TRANSFER", "YDBVIEW", "EXISTS"];
@@ -44,6 +44,11 @@ impl Completion {
         let before = &line[..cursor];
         if before.rsplit('\n').next().is_some_and(|last| last.trim().is_empty()) {
             return (cursor, vec![Pair { display: INDENT.into(), replacement: INDENT.into() }]);
+        }
+        if let Some((name, _)) = before.trim_start().strip_prefix(['\\', '.']).and_then(|own| own.split_once(' '))
+            && commands::action(name) == Some(Action::Read)
+        {
+            return FilenameCompleter::new().complete_path(line, cursor).unwrap_or_default();
         }
         let offer = match before.trim_start().strip_prefix(['\\', '.']) {
             Some(command) => self.in_command(command, &line[cursor..]),
@@ -88,9 +93,16 @@ impl Completion {
             let known = in_entry.filter_map(|piece| piece.name()).chain(self.bindings.clone());
             return offer.words(known.map(|name| format!("${}", spell_name(&name))));
         }
-        let Some(last) = last_before(word).filter(|last| !last.is(";")) else {
+        let Some(last) = last_before(word).filter(|last| !last.is(";") && !last.is("EXPLAIN")) else {
             return offer.in_typed_case(FIRST_WORDS);
         };
+        let types = YqlType::PRIMITIVES.map(|ty| ty.to_string());
+        if ends_operand(&code(&before[..start])) {
+            let offer = if word.is_empty() { return offer } else { offer.in_typed_case(KEYWORDS.iter().copied()) };
+            // A type follows the name of a new column.
+            let defines = statement_at(before, start).first().is_some_and(|own| own.is("CREATE") || own.is("ALTER"));
+            return offer.words(types.into_iter().filter(|_| defines));
+        }
         let rest = format!("{}{after}", &before[..start]);
         let offer = offer.names(self.names(&statement_at(&rest, start)).columns);
         if word.is_empty() || word.starts_with('`') || last.is(".") {
@@ -98,7 +110,7 @@ impl Completion {
         }
         let offer = offer.in_typed_case(KEYWORDS.iter().copied());
         let offer = offer.in_typed_case(weir_yql::functions().map(|function| function.name));
-        offer.words(YqlType::PRIMITIVES.map(|ty| ty.to_string()))
+        offer.words(types)
     }
 
     /// Nothing, if the server does not answer.
@@ -107,7 +119,7 @@ impl Completion {
         impl Caller for Hurried {
             fn interruption(&self) -> Option<Interruption> {
                 let started = self.0;
-                Some(Box::new(move || started.elapsed() > PATIENCE))
+                Some(Box::new(move || if started.elapsed() > PATIENCE { Wish::Leave } else { Wish::Wait }))
             }
         }
         let named = statement.iter().filter_map(Piece::name).unique().collect();
@@ -115,6 +127,16 @@ impl Completion {
             Ok(ShellOutcome::Names(names)) => names,
             _ => Names::default(),
         }
+    }
+}
+
+/// Neither a column nor a function can come next.
+fn ends_operand(code: &[Piece]) -> bool {
+    match code {
+        [.., before, star] if star.is("*") => ["SELECT", "DISTINCT", ",", "."].iter().any(|own| before.is(own)),
+        [.., last] if last.class == Class::Symbol => last.is(")") || last.is("]"),
+        [.., last] => last.class != Class::Keyword && !last.is("WITHOUT"),
+        [] => false,
     }
 }
 

@@ -3,19 +3,20 @@
 use super::completion::Completion;
 use super::history::{self, HistoryFile};
 use super::session::Session;
-use super::{commands, terminal};
+use super::{entry, terminal};
 use crate::failure::Failure;
 use rustix::process::{WaitOptions, wait};
 use rustyline::completion::{Completer, Pair};
 use rustyline::error::ReadlineError;
 use rustyline::highlight::{CmdKind, Highlighter};
+use rustyline::hint::{Hint, Hinter};
 use rustyline::history::FileHistory;
 use rustyline::validate::{ValidationContext, ValidationResult, Validator};
-use rustyline::{Behavior, ColorMode, CompletionType, Config, Context};
+use rustyline::{Behavior, Cmd, ColorMode, CompletionType, Config, Context, KeyCode, KeyEvent, Modifiers};
 use std::borrow::Cow;
 use std::fmt::Write;
 use weir_types::error;
-use weir_yql::editing::{Class, is_complete, pieces};
+use weir_yql::editing::{Class, pieces};
 
 pub struct Editor {
     lines: rustyline::Editor<Helper, FileHistory>,
@@ -25,14 +26,14 @@ pub struct Editor {
 struct Helper(Completion);
 
 impl Editor {
-    pub fn new(session: &Session) -> Result<Self, Failure> {
+    pub fn new() -> Result<Self, Failure> {
         let colours = if terminal::takes_colour(std::io::stdin()) { ColorMode::Enabled } else { ColorMode::Disabled };
         // The prompt stays on the terminal when results are redirected.
         let config = Config::builder().behavior(Behavior::PreferTerm).color_mode(colours);
         let config = config.completion_type(CompletionType::List).completion_show_all_if_ambiguous(true);
         let config = config.max_history_size(history::MAX_ENTRIES).map_err(unreadable)?.build();
         let mut lines = rustyline::Editor::with_config(config).map_err(unreadable)?;
-        lines.set_helper(Some(Helper(Completion::of(session))));
+        lines.bind_sequence(KeyEvent(KeyCode::Enter, Modifiers::ALT), Cmd::Newline);
         Ok(Self { history: HistoryFile::load(lines.history_mut()), lines })
     }
 
@@ -63,8 +64,28 @@ fn unreadable(error: ReadlineError) -> Failure {
 
 impl rustyline::Helper for Helper {}
 
-impl rustyline::hint::Hinter for Helper {
-    type Hint = String;
+/// Shown on an empty line of an unfinished entry, where the editor has no prompt. No key inserts it.
+struct Reminder(&'static str);
+
+impl Hint for Reminder {
+    fn display(&self) -> &str {
+        self.0
+    }
+
+    fn completion(&self) -> Option<&str> {
+        None
+    }
+}
+
+impl Hinter for Helper {
+    type Hint = Reminder;
+
+    fn hint(&self, line: &str, cursor: usize, _: &Context<'_>) -> Option<Reminder> {
+        (cursor == line.len() && line.ends_with('\n') && !entry::is_finished(line)).then(|| {
+            let is_quoted = pieces(line).last().is_some_and(|last| last.class == Class::Unclosed);
+            Reminder(if is_quoted { "  (a quote or a comment is open)" } else { "  (`;` ends the statement)" })
+        })
+    }
 }
 
 impl Completer for Helper {
@@ -77,14 +98,14 @@ impl Completer for Helper {
 
 impl Validator for Helper {
     fn validate(&self, context: &mut ValidationContext) -> rustyline::Result<ValidationResult> {
-        let is_finished = commands::split(context.input()).is_some() || is_complete(context.input());
+        let is_finished = entry::is_finished(context.input());
         Ok(if is_finished { ValidationResult::Valid(None) } else { ValidationResult::Incomplete })
     }
 }
 
 impl Highlighter for Helper {
     fn highlight<'l>(&self, line: &'l str, _cursor: usize) -> Cow<'l, str> {
-        if commands::split(line).is_some() {
+        if line.trim_start().starts_with(['\\', '.']) {
             return line.into();
         }
         let (mut shown, mut copied) = (String::new(), 0);
@@ -98,6 +119,10 @@ impl Highlighter for Helper {
 
     fn highlight_prompt<'b, 's: 'b, 'p: 'b>(&'s self, prompt: &'p str, _default: bool) -> Cow<'b, str> {
         format!("\x1b[1m{prompt}\x1b[0m").into()
+    }
+
+    fn highlight_hint<'h>(&self, hint: &'h str) -> Cow<'h, str> {
+        format!("\x1b[2m{hint}\x1b[0m").into()
     }
 
     /// One more character can change the colour of all that follows.

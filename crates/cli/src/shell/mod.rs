@@ -6,6 +6,7 @@
 mod commands;
 mod completion;
 mod editor;
+mod entry;
 mod history;
 mod session;
 mod terminal;
@@ -16,6 +17,7 @@ use crate::failure::{Failure, exit_on_interrupt, note};
 use crate::pretty::printable_lines;
 use clap::CommandFactory;
 use editor::Editor;
+use entry::Part;
 use session::Session;
 use std::io::{IsTerminal, stdin};
 use std::ops::ControlFlow;
@@ -27,9 +29,9 @@ pub fn run(flags: &Global) -> Result<(), Failure> {
         return run_piped(flags);
     }
     let mut session = Session::open(Database::chosen_by(flags)?)?;
-    let mut editor = Editor::new(&session)?;
+    let mut editor = Editor::new()?;
     note(&format!(
-        "Weir {} on {}\nEnd a statement with `;`. Tab completes, \\help lists commands, and Ctrl+D leaves.",
+        "Weir {} on {}\nEnd statements with `;`. Tab completes, \\help lists commands, Ctrl+D leaves.",
         env!("CARGO_PKG_VERSION"),
         session.database
     ));
@@ -38,11 +40,7 @@ pub fn run(flags: &Global) -> Result<(), Failure> {
             Ok(Some(entry)) => entry,
             ending => break ending.map(drop),
         };
-        let outcome = match commands::split(&entry) {
-            Some((name, argument)) => commands::run(&mut session, name, argument),
-            None => session.enter(&entry, Mode::Run).map(ControlFlow::Continue),
-        };
-        match outcome {
+        match run_entry(&mut session, &entry) {
             Ok(ControlFlow::Break(())) => break Ok(()),
             Ok(ControlFlow::Continue(())) => {}
             Err(failure) => show(failure),
@@ -50,6 +48,22 @@ pub fn run(flags: &Global) -> Result<(), Failure> {
     };
     session.close();
     ending
+}
+
+/// Stops at the first failure.
+fn run_entry(session: &mut Session, entry: &str) -> Result<ControlFlow<()>, Failure> {
+    session.ctrl_c.reset();
+    for part in entry::parts(entry) {
+        match part {
+            Part::Script(text) => session.enter(text, Mode::Run)?,
+            Part::Command(name, argument) => {
+                if commands::run(session, name, argument)?.is_break() {
+                    return Ok(ControlFlow::Break(()));
+                }
+            }
+        }
+    }
+    Ok(ControlFlow::Continue(()))
 }
 
 fn run_piped(flags: &Global) -> Result<(), Failure> {

@@ -13,7 +13,7 @@ use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 use weir_formats::OutputFormat;
 use weir_server::access_protocol::AccessCommand;
-use weir_server::client::Caller;
+use weir_server::client::{Caller, Wish};
 use weir_server::protocol::{Command, Mode, Outcome, Output, Report};
 use weir_server::shell_protocol::{ShellCommand, ShellOutcome, ShellScript, TransactionId};
 use weir_types::{Error, ErrorKind, Result, bail, error};
@@ -30,7 +30,7 @@ pub struct Session {
     pub rows: usize,
     pub shows_time: bool,
     transaction: Transaction,
-    ctrl_c: CtrlC,
+    pub ctrl_c: CtrlC,
 }
 
 #[derive(Default)]
@@ -74,7 +74,6 @@ impl Session {
 
     /// Stops at the first failure.
     pub fn enter(&mut self, text: &str, mode: Mode) -> Result<(), Failure> {
-        self.ctrl_c.reset();
         let steps = steps(text, !matches!(self.transaction, Transaction::None));
         if mode != Mode::Run && !matches!(steps[..], [Step::Script(_)]) {
             return Err(Failure::Misuse("give a query to explain".into()));
@@ -158,7 +157,14 @@ impl Session {
         let holder = std::thread::spawn(move || ask(&database, ShellCommand::Begin, &mut Holder(sender)));
         // What was typed ahead is meant for the transaction, even if none could be begun.
         self.transaction = Transaction::Failed;
-        let Ok(id) = began.recv() else { return Err(cause_of_end(holder)) };
+        let id = loop {
+            match began.recv_timeout(Duration::from_millis(20)) {
+                Ok(id) => break id,
+                Err(mpsc::RecvTimeoutError::Disconnected) => return Err(cause_of_end(holder)),
+                Err(_) if self.ctrl_c.wish() == Wish::Leave => bail!(Unavailable, "stopped waiting for the server"),
+                Err(_) => {}
+            }
+        };
         self.transaction = Transaction::Open(id, holder);
         Ok(())
     }

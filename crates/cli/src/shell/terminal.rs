@@ -4,9 +4,9 @@ use crate::failure::write_stdout;
 use crate::pretty::printable;
 use std::io::{IsTerminal, stdout};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use weir_formats::Screen;
-use weir_server::client::{Caller, Interruption};
+use weir_server::client::{Caller, Interruption, Wish};
 use weir_types::Result;
 
 /// For a terminal that does not know its own size.
@@ -23,23 +23,35 @@ pub fn screen(rows: usize) -> Option<Screen> {
     stdout().is_terminal().then(|| Screen { width, rows, is_coloured: takes_colour(stdout()) })
 }
 
-/// Whether Ctrl+C has been pressed since the entry began to run.
-#[derive(Clone)]
-pub struct CtrlC(Arc<AtomicBool>);
+/// How often Ctrl+C has been pressed since the entry began to run.
+#[derive(Clone, Default)]
+pub struct CtrlC(Arc<AtomicUsize>);
 
 impl CtrlC {
     pub fn listen() -> Result<Self> {
-        let flag = Arc::default();
-        signal_hook::flag::register(signal_hook::consts::SIGINT, Arc::clone(&flag))?;
-        Ok(Self(flag))
+        let ctrl_c = Self::default();
+        let presses = Arc::clone(&ctrl_c.0);
+        let count = move || _ = presses.fetch_add(1, Relaxed);
+        // SAFETY: the handler only changes an atomic, which is async-signal-safe.
+        unsafe { signal_hook::low_level::register(signal_hook::consts::SIGINT, count) }?;
+        Ok(ctrl_c)
+    }
+
+    /// An impatient second press should not cost the answer to the first.
+    pub fn wish(&self) -> Wish {
+        match self.0.load(Relaxed) {
+            0 => Wish::Wait,
+            1 | 2 => Wish::Cancel,
+            _ => Wish::Leave,
+        }
     }
 
     pub fn was_pressed(&self) -> bool {
-        self.0.load(Relaxed)
+        self.wish() != Wish::Wait
     }
 
     pub fn reset(&self) {
-        self.0.store(false, Relaxed);
+        self.0.store(0, Relaxed);
     }
 }
 
@@ -74,7 +86,7 @@ impl Caller for Results {
 
     fn interruption(&self) -> Option<Interruption> {
         let ctrl_c = self.ctrl_c.clone();
-        Some(Box::new(move || ctrl_c.was_pressed()))
+        Some(Box::new(move || ctrl_c.wish()))
     }
 }
 

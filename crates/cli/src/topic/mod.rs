@@ -29,6 +29,7 @@ pub enum Topic {
     /// Create a topic
     #[command(after_help = "Example:\n  weir topic create clicks --partitions-count 4 --retention-period 7d")]
     Create {
+        /// The topic
         path: String,
         #[command(flatten)]
         flags: TopicFlags,
@@ -36,13 +37,17 @@ pub enum Topic {
     /// Change a topic's settings
     #[command(after_help = "Example:\n  weir topic alter clicks --retention-storage-mb 500")]
     Alter {
+        /// The topic
         path: String,
         #[command(flatten)]
         flags: TopicFlags,
     },
     /// Drop a topic, with its messages and consumers
     #[command(after_help = "Example:\n  weir topic drop clicks")]
-    Drop { path: String },
+    Drop {
+        /// The topic
+        path: String,
+    },
     /// Add, drop, describe or rewind a consumer
     #[command(subcommand)]
     Consumer(Consumer),
@@ -59,6 +64,7 @@ pub enum Topic {
 pub struct Named {
     /// The topic
     path: String,
+    /// The consumer
     #[arg(short, long, visible_alias = "consumer-name", value_name = "NAME")]
     consumer: String,
 }
@@ -103,9 +109,10 @@ pub enum Offset {
     Commit {
         #[command(flatten)]
         named: Named,
-        /// [default with --timestamp: all]
+        /// The partition [default with --timestamp: all]
         #[arg(long, value_name = "N")]
         partition: Option<u32>,
+        /// The offset of the next message to read
         #[arg(long, value_name = "N", requires = "partition", required_unless_present = "timestamp")]
         offset: Option<u64>,
         /// The first message written at this time or later: Unix seconds, an ISO time, or `now`
@@ -119,6 +126,7 @@ pub enum Transfer {
     /// Wait until a transfer has taken every message that is in its topic now; fail if it is stopped or paused
     #[command(after_help = "Example:\n  weir transfer wait clicks_to_rows --timeout 1m")]
     Wait {
+        /// The transfer
         path: String,
         /// Give up after this long, such as 30s
         #[arg(long, value_name = "TIME", value_parser = milliseconds_or_duration)]

@@ -52,6 +52,7 @@ const FIELDS: [(&str, MessageField); 8] = [
 
 #[derive(clap::Args)]
 pub struct Read {
+    /// The topic
     path: String,
     /// Start at this consumer's offsets. Readers that commit share its partitions
     #[arg(

@@ -26,18 +26,25 @@ pub struct TopicFlags {
     /// The codecs that writers may use, of raw, gzip and zstd [default: all]
     #[arg(long, value_name = "CODECS", value_delimiter = ',')]
     supported_codecs: Option<Vec<Codec>>,
+    /// How YDB would bill the topic
     #[arg(long, value_name = "MODE", value_parser = ["reserved-capacity", "request-units"], help_heading = RECORDED)]
     metering_mode: Option<String>,
+    /// The detail of YDB's metrics
     #[arg(long, value_name = "LEVEL", help_heading = RECORDED)]
     metrics_level: Option<String>,
+    /// When YDB would split and merge partitions
     #[arg(long, value_name = "STRATEGY", value_parser = ["disabled", "up", "up-and-down", "paused"], help_heading = RECORDED)]
     auto_partitioning_strategy: Option<String>,
+    /// The most partitions to split into
     #[arg(long, value_name = "N", help_heading = RECORDED)]
     auto_partitioning_max_partitions_count: Option<u32>,
+    /// How long a load must last to count
     #[arg(long, value_name = "N", help_heading = RECORDED)]
     auto_partitioning_stabilization_window_seconds: Option<u32>,
+    /// The load at which a partition would split
     #[arg(long, value_name = "N", value_parser = 0..=100, help_heading = RECORDED)]
     auto_partitioning_up_utilization_percent: Option<i64>,
+    /// The load at which partitions would merge
     #[arg(long, value_name = "N", value_parser = 0..=100, help_heading = RECORDED)]
     auto_partitioning_down_utilization_percent: Option<i64>,
 }

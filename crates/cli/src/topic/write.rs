@@ -11,6 +11,7 @@ use weir_types::topic::Codec;
 
 #[derive(clap::Args)]
 pub struct Write {
+    /// The topic
     path: String,
     /// Read this instead of standard input
     #[arg(short, long)]
@@ -39,6 +40,7 @@ pub struct Write {
     /// Number the messages from N, and drop those that the producer has written already
     #[arg(long, value_name = "N", requires = "message_group_id", value_parser = clap::value_parser!(u64).range(1..=i64::MAX as u64))]
     seq_no: Option<u64>,
+    /// Write every message to this partition
     #[arg(long, value_name = "N")]
     partition_id: Option<u32>,
     /// An attribute of every message; `__key` is its key

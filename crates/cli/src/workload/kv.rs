@@ -52,6 +52,7 @@ enum Step {
     /// Send transactions, each connection one after another
     #[command(after_help = "Example:\n  weir workload kv run upsert --threads 64 --seconds 10")]
     Run {
+        /// What each request does
         #[arg(value_parser = one_of(&OPERATIONS))]
         operation: Operation,
         /// How long to run

@@ -8,7 +8,7 @@ use super::{keys, listings};
 use crate::catalog::Tables;
 use crate::cluster::Spreader;
 use crate::query::{Planning, Recorder};
-use crate::{EntryKind, Mode, Rows, Session};
+use crate::{Mode, Rows, Session};
 use arrow::array::RecordBatch;
 use arrow::datatypes::{DataType, SchemaRef};
 use async_trait::async_trait;
@@ -27,7 +27,7 @@ use weir_lower::Bindings;
 use weir_sql::{Planned, Source, Statement, Table, Wanted, from_datafusion};
 use weir_store::Transaction;
 use weir_types::lake::{Files, Hint, KEY};
-use weir_types::{Column, Result, arrow_schema, bail};
+use weir_types::{Column, Result, arrow_schema, bail, suggestion};
 use weir_yql::{Catalog, Dialect, normalize_path};
 
 #[derive(Default)]
@@ -128,13 +128,7 @@ impl Session<'_> {
         let (asked, guard) = (normalize_path("", name)?, transaction.lock());
         let catalog = Tables(&guard, self);
         let exists = |path: &str| catalog.table(path).is_some() || catalog.view(path).is_some();
-        let views = || {
-            self.list("", true)
-                .unwrap_or_default()
-                .into_iter()
-                .filter(|entry| matches!(entry.kind, EntryKind::View { .. }))
-        };
-        let all = || catalog.paths().into_iter().chain(views().map(|view| view.path));
+        let all = || catalog.paths().into_iter();
         let alike = || all().filter(|path| path.to_lowercase() == asked.to_lowercase()).collect_vec();
         let path = match &if exists(&asked) { vec![asked.clone()] } else { alike() }[..] {
             [only] => only.clone(),
@@ -149,9 +143,8 @@ impl Session<'_> {
                         listings::text_table(["table_name"], own.map(|path| [path]))
                     }
                     _ => {
-                        return catalog
-                            .require_visible(&asked)
-                            .and_then(|()| bail!(Scheme, "table `{asked}` does not exist"));
+                        catalog.require_visible(&asked)?;
+                        bail!(Scheme, "table `{asked}` does not exist{}", suggestion(&asked, all()));
                     }
                 };
                 let opened = Opened::Rows(rows?);

@@ -141,7 +141,9 @@ impl Program {
     }
 
     fn routed_table(&self, transaction: &Transaction, path: &str) -> Result<(Arc<Table>, Vec<ColumnId>)> {
-        let table = existing_table(transaction, path)?;
+        // The name comes from a message, and every message may give a wrong one, so no other is looked for.
+        let absent = || error!(Scheme, "table `{path}` does not exist");
+        let table = transaction.require_visible(path).and_then(|()| transaction.table(path).ok_or_else(absent))?;
         let id = |&position: &usize| {
             let wanted = &self.target.columns[position];
             let own =

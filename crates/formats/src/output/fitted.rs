@@ -16,6 +16,8 @@ use weir_types::{Column, Result, YqlType, error};
 
 /// Columns are left out before any is made narrower than this.
 const NARROWEST_CUT: usize = 20;
+/// The name of a type is cut to this before a column is left out.
+const SHORT_TYPE: usize = 10;
 const WIDTHS: Range<usize> = 16..2000;
 /// A line and two blanks.
 const FRAME: usize = 3;
@@ -109,13 +111,16 @@ impl<'a> FittedTable<'a> {
             self.kept.iter().map(|&at| Some(self.visible(text(&self.columns[at]).as_bytes()))).collect()
         };
         let (names, types) = (heading(|column| column.name.clone()), heading(|column| column.ty.to_string()));
-        let widest = |at: usize| {
+        let widest = |at: usize, type_cap: usize| {
             let cells = self.first.iter().chain(&self.last).chain([&names]).map(|row| row[at].as_deref());
             // The name of a container's type can be far longer than its values.
-            let of_type = types[at].as_deref().map_or(0, str::width).min(NARROWEST_CUT);
+            let of_type = types[at].as_deref().map_or(0, str::width).min(type_cap);
             cells.map(|cell| cell.unwrap_or("NULL").width()).fold(of_type, usize::max)
         };
-        let places = self.places(&(0..self.kept.len()).map(widest).collect::<Vec<_>>());
+        let [roomy, tight] = [NARROWEST_CUT, SHORT_TYPE]
+            .map(|type_cap| self.places(&(0..self.kept.len()).map(|at| widest(at, type_cap)).collect::<Vec<_>>()));
+        let columns_in = |places: &[Place]| places.iter().filter(|(at, _)| at.is_some()).count();
+        let places = if columns_in(&tight) > columns_in(&roomy) { tight } else { roomy };
         let widths: Vec<_> = places.iter().map(|(_, width)| *width).collect();
         let line = |row: &Row, style| self.line(&places, row, style);
 
@@ -126,7 +131,7 @@ impl<'a> FittedTable<'a> {
         text.extend((self.count > shown as u64).then(|| line(&vec![Some("⋮".into()); names.len()], Style::Faint)));
         text.extend(self.last.iter().map(|row| line(row, Style::Plain)));
         let mut counts = counted(self.count, "row", shown);
-        let shown_columns = places.iter().filter(|(at, _)| at.is_some()).count();
+        let shown_columns = columns_in(&places);
         if shown_columns < self.columns.len() {
             counts += &format!(", {}", counted(self.columns.len() as u64, "column", shown_columns));
         }

@@ -3,7 +3,7 @@
 //! The server holds `run/lock` for as long as it lives. Whoever starts or stops a server holds
 //! `run/start.lock` meanwhile, so simultaneous first calls start one. Only the owner can enter `run`.
 
-use crate::protocol::Settings;
+use crate::protocol::{Build, Settings};
 use rustix::event::{PollFd, PollFlags, poll};
 use std::fs::{DirBuilder, File};
 use std::io::{self, Read};
@@ -112,7 +112,7 @@ impl Directory {
             log.set_len(0)?;
         }
         let (reports, report_writer) = io::pipe()?;
-        let mut server = Command::new(std::env::current_exe()?);
+        let mut server = Command::new(Build::path().ok_or(io::ErrorKind::NotFound)?);
         server.arg0("weir").args(["serve", "--background", "--data"]).arg(&self.0);
         server.args(settings.memory_limit_bytes.map(|bytes| format!("--memory-limit={bytes}B")));
         server.args(settings.idle_exit.map(|idle| format!("--idle-exit={}ns", idle.as_nanos())));

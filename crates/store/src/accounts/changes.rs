@@ -109,7 +109,7 @@ impl Transaction {
     fn require_object(&self, path: &str) -> Result<()> {
         self.require_visible(path)?;
         if !path.is_empty() && self.node(path).is_none() && self.topic(path).is_none() {
-            bail!(Scheme, "path `{path}` does not exist");
+            return Err(self.absent("path", path));
         }
         Ok(())
     }

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
 use weir_types::topic::{ChangefeedMode, Codec, ConsumerChange, MAX_PARTITIONS, TopicChange, attribute_prefix};
-use weir_types::{Result, bail, error};
+use weir_types::{Result, bail, error, suggestion};
 
 const DEFAULT_RETENTION: Duration = Duration::from_secs(24 * 3600);
 const MAX_CHANGEFEED_RETENTION: Duration = Duration::from_secs(30 * 24 * 3600);
@@ -189,7 +189,8 @@ impl Topic {
 
     fn position(&self, name: &str) -> Result<usize> {
         let position = self.consumers.iter().position(|consumer| consumer.name == name);
-        position.ok_or_else(|| error!(Scheme, "topic `{}` has no consumer `{name}`", self.path))
+        let hint = || suggestion(name, self.consumers.iter().map(|consumer| &consumer.name));
+        position.ok_or_else(|| error!(Scheme, "topic `{}` has no consumer `{name}`{}", self.path, hint()))
     }
 
     pub fn check_partition(&self, partition: u32) -> Result<()> {

@@ -11,7 +11,7 @@ use crate::state::{Change, TableState};
 use std::sync::Arc;
 use std::time::SystemTime;
 use weir_types::access::Rights;
-use weir_types::{Result, bail, error};
+use weir_types::{Error, Result, bail, error, suggestion};
 
 impl Transaction {
     /// The answer is a read, whether or not there is such a table. So are those of [`Self::view`] and [`Self::list`].
@@ -32,6 +32,17 @@ impl Transaction {
     pub fn tables(&self) -> Vec<Arc<Table>> {
         let table = |node: &Node| if let Node::Table(id) = node { self.definition(*id).ok() } else { None };
         self.paths.0.iter().filter(|(path, _)| self.shows(path)).filter_map(|(_, node)| table(node)).collect()
+    }
+
+    /// Those of one kind, such as "view", or with "path" all of them. This is not a read.
+    pub fn paths_of<'a>(&'a self, kind: &'a str) -> impl Iterator<Item = &'a String> {
+        let of_kind = self.paths.0.iter().filter(move |(_, node)| kind == "path" || node.kind() == kind);
+        of_kind.map(|(path, _)| path).filter(|path| self.shows(path))
+    }
+
+    /// Says that nothing of that kind is at `path`, and suggests one that the principal may see.
+    pub fn absent(&self, kind: &str, path: &str) -> Error {
+        error!(Scheme, "{kind} `{path}` does not exist{}", suggestion(path, self.paths_of(kind)))
     }
 
     /// The children of a directory by name, or `None` if there is no such directory. The root is `""`.
@@ -130,7 +141,7 @@ impl Transaction {
 
     pub fn drop_view(&mut self, path: &str) -> Result<()> {
         self.require(path, Rights::REMOVE_SCHEMA)?;
-        self.view(path).ok_or_else(|| error!(Scheme, "view `{path}` does not exist"))?;
+        self.view(path).ok_or_else(|| self.absent("view", path))?;
         self.unlink(path)
     }
 
@@ -149,7 +160,7 @@ impl Transaction {
             Some(Node::Directory) => self.unlink(path),
             Some(_) => bail!(Scheme, "`{path}` is not a directory"),
             None if path.is_empty() => bail!(Scheme, "the database itself cannot be removed"),
-            None => bail!(Scheme, "directory `{path}` does not exist"),
+            None => Err(self.absent("directory", path)),
         }
     }
 

@@ -135,7 +135,7 @@ fn is_among(word: &str, words: &[&str]) -> bool {
 }
 
 /// Each statement with the `;` that ends it, and last whatever follows those, which may be nothing.
-pub(super) fn statements<'p, 't>(code: &'p [Piece<'t>]) -> Vec<&'p [Piece<'t>]> {
+pub fn statements<'p, 't>(code: &'p [Piece<'t>]) -> Vec<&'p [Piece<'t>]> {
     // The body of a lambda has semicolons of its own.
     let (mut statements, mut start, mut depth) = (Vec::new(), 0, 0usize);
     for (at, piece) in code.iter().enumerate() {

@@ -20,10 +20,11 @@ mod topic;
 mod types;
 mod view_table;
 
-pub use fault::{Fault, Place, Result, Span, suggestion};
+pub use fault::{Fault, Place, Result, Span};
 pub(crate) use fault::{fail, fault};
 pub use lexer::unescape;
 pub use types::primitive_type;
+pub use weir_types::suggestion;
 
 use crate::{Dialect, limits};
 use ast::Name;

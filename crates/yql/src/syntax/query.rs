@@ -2,7 +2,7 @@
 
 use super::ast::*;
 use super::lexer::Kind;
-use super::{Parser, Result, fail};
+use super::{Parser, Result, fail, suggestion};
 use crate::JoinKind;
 use itertools::Itertools;
 
@@ -200,7 +200,9 @@ impl Parser<'_> {
             self.at += 2;
             SourceKind::Files { is_glue, args: self.until(")", Self::aliased)? }
         } else if self.source(1) == "(" {
-            return Err(start.unsupported(format!("the table function `{}`", self.source(0))));
+            let mut fault = start.unsupported(format!("the table function `{}`", self.source(0)));
+            fault.message += &suggestion(self.source(0), FILE_SOURCES.iter().chain(&["AS_TABLE", "SEARCH"]));
+            return Err(fault);
         } else {
             SourceKind::Table(self.table_path()?)
         };

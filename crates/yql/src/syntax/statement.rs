@@ -27,9 +27,23 @@ impl Parser<'_> {
             statements.push(statement);
             self.statements += 1;
             if self.kind() != Kind::End && !self.sees(";") {
-                return Err(self.expected("`;` or the end of the query"));
+                let mut fault = self.expected("`;` or the end of the query");
+                fault.message += &self.misspelt_clause();
+                return Err(fault);
             }
         }
+    }
+
+    /// A hint about the next word, or about the last one, which was then taken for an alias.
+    fn misspelt_clause(&self) -> String {
+        const CLAUSES: [&str; 9] = ["FROM", "JOIN", "WHERE", "GROUP", "HAVING", "ORDER", "LIMIT", "OFFSET", "UNION"];
+        let hint = |word: &str| {
+            let is_right = CLAUSES.iter().any(|clause| clause.eq_ignore_ascii_case(word));
+            Some(suggestion(word, CLAUSES)).filter(|hint| !is_right && !hint.is_empty())
+        };
+        let last = self.tokens[self.at - 1].span;
+        let last = &self.text[last.start as usize..last.end as usize];
+        hint(self.source(0)).or_else(|| Some(format!(" after `{last}`{}", hint(last)?))).unwrap_or_default()
     }
 
     pub(super) fn statement(&mut self) -> Result<Statement> {
