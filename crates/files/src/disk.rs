@@ -24,6 +24,7 @@ pub trait Disk: Send + Sync {
     fn list(&self, directory: &Path) -> io::Result<Vec<PathBuf>>;
     /// Creates a directory and its missing parents, durably.
     fn create_directory(&self, directory: &Path) -> io::Result<()>;
+    #[track_caller]
     fn sync_directory(&self, directory: &Path) -> io::Result<()>;
 }
 
@@ -31,6 +32,8 @@ pub trait DiskFile: Send + Sync {
     /// On failure, some of the bytes may have been written.
     fn write_at(&self, offset: u64, bytes: &[u8]) -> io::Result<()>;
     fn truncate(&self, len: u64) -> io::Result<()>;
+    /// Callers are tracked so that a test can leave out any one sync of the source.
+    #[track_caller]
     fn sync(&self) -> io::Result<()>;
 }
 

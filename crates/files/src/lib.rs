@@ -18,4 +18,4 @@ pub use segment::{
     SegmentName, SegmentReader, SegmentSource, Verify, WantedColumn, encode_column, fixed_bytes, put_varint,
     segment_id_of, segment_path, without_unused_buffers, write_segment,
 };
-pub use sim_disk::{Loss, SimDisk};
+pub use sim_disk::{Loss, SimDisk, SyncSite};

@@ -4,9 +4,10 @@
 
 use crate::disk::{Disk, DiskFile};
 use parking_lot::{Mutex, MutexGuard};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::ops::Range;
+use std::panic::Location;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -19,7 +20,7 @@ pub enum Loss {
     Unsynced,
     /// Directory changes survive, but only the first half of each file's unsynced writes.
     TornWrite,
-    /// Directory changes survive, and unsynced writes do too, except that each file's first is zeros.
+    /// Directory changes survive, and unsynced writes do too, except for each file's first, which leaves what was there or zeros.
     Reordered,
     /// Unsynced bytes and removals survive, but no unsynced creation or rename.
     NewNames,
@@ -28,6 +29,9 @@ pub enum Loss {
 impl Loss {
     pub const ALL: [Self; 5] = [Self::Nothing, Self::Unsynced, Self::TornWrite, Self::Reordered, Self::NewNames];
 }
+
+/// A call of a sync in the source.
+pub type SyncSite = &'static Location<'static>;
 
 /// Clones are the same disk.
 #[derive(Clone, Default)]
@@ -44,6 +48,8 @@ struct Contents {
     capacity_bytes: Option<usize>,
     failing_syncs: usize,
     syncs: usize,
+    sync_sites: BTreeSet<SyncSite>,
+    omitted_sync: Option<SyncSite>,
     bytes_read: usize,
 }
 
@@ -90,8 +96,9 @@ impl File {
                 }
             }
             Loss::Reordered => {
-                if let Some(Write::At(_, bytes)) = writes.first_mut() {
-                    bytes.fill(0);
+                if let Some(Write::At(offset, bytes)) = writes.first_mut() {
+                    let old = self.synced.iter().skip(*offset).chain(std::iter::repeat(&0));
+                    bytes.iter_mut().zip(old).for_each(|(byte, old)| *byte = *old);
                 }
             }
             Loss::NewNames => {}
@@ -120,6 +127,16 @@ impl SimDisk {
     /// Makes the next syncs of files fail. As on Linux, the bytes stay readable but never reach the disk.
     pub fn fail_syncs(&self, count: usize) {
         self.0.lock().failing_syncs = count;
+    }
+
+    /// Makes the syncs that are called there do nothing, after a reboot too.
+    pub fn omit_sync(&self, site: SyncSite) {
+        self.0.lock().omitted_sync = Some(site);
+    }
+
+    /// Those that have been called, before a reboot too.
+    pub fn sync_sites(&self) -> BTreeSet<SyncSite> {
+        self.0.lock().sync_sites.clone()
     }
 
     /// Limits the total size of the files.
@@ -168,7 +185,15 @@ impl SimDisk {
         for &index in names.values().chain(synced_names.values()) {
             files[index] = contents.files[index].after(loss);
         }
-        Self(Arc::new(Mutex::new(Contents { files, names, synced_names, ..Contents::default() })))
+        let (sync_sites, omitted_sync) = (contents.sync_sites.clone(), contents.omitted_sync);
+        Self(Arc::new(Mutex::new(Contents {
+            files,
+            names,
+            synced_names,
+            sync_sites,
+            omitted_sync,
+            ..Contents::default()
+        })))
     }
 
     fn step(&self) -> io::Result<MutexGuard<'_, Contents>> {
@@ -183,6 +208,11 @@ impl SimDisk {
 }
 
 impl Contents {
+    fn omits(&mut self, site: SyncSite) -> bool {
+        self.sync_sites.insert(site);
+        self.omitted_sync == Some(site)
+    }
+
     fn find(&self, path: &Path) -> io::Result<usize> {
         self.names.get(path).copied().ok_or_else(|| io::ErrorKind::NotFound.into())
     }
@@ -241,7 +271,11 @@ impl Disk for SimDisk {
     }
 
     fn sync_directory(&self, directory: &Path) -> io::Result<()> {
-        let Contents { names, synced_names, .. } = &mut *self.step()?;
+        let contents = &mut *self.step()?;
+        if contents.omits(Location::caller()) {
+            return Ok(());
+        }
+        let Contents { names, synced_names, .. } = contents;
         let is_inside = |path: &Path| path.parent() == Some(directory);
         synced_names.retain(|path, _| !is_inside(path));
         synced_names
@@ -274,6 +308,9 @@ impl DiskFile for SimFile {
 
     fn sync(&self) -> io::Result<()> {
         let contents = &mut *self.disk.step()?;
+        if contents.omits(Location::caller()) {
+            return Ok(());
+        }
         let File { synced, unsynced, .. } = &mut contents.files[self.index];
         let writes = std::mem::take(unsynced);
         if contents.failing_syncs > 0 {

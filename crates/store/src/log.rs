@@ -96,7 +96,9 @@ impl Log {
             tracing::warn!("dropping {} bytes of an unfinished commit from the log", bytes.len() as u64 - log.len);
             file.truncate(log.len).map_err(failed("truncate", &path))?;
         }
-        // A killed process leaves what it wrote in the page cache, where it is readable but not yet safe.
+        // A killed process leaves what it wrote in the page cache, where it is readable but not yet safe. If it had
+        // a sync fail, the system takes those pages for written, so they have to be written again.
+        file.write_at(log.synced, &bytes[log.synced as usize..log.len as usize]).map_err(failed("write", &path))?;
         file.sync().and_then(|()| log.disk.sync_directory(directory)).map_err(failed("sync", &path))?;
         _ = log.disk.remove(&directory.join(NEXT_NAME));
         (log.file, log.synced) = (Some(file), log.len);
@@ -119,8 +121,9 @@ impl Log {
         let mut state = State { commit, next_id, ..State::default() };
         changes.into_iter().try_for_each(|change| state.apply(change).map(drop)).map_err(|_| damaged(offset))?;
         offset += FRAME_HEADER_BYTES + payload.len();
-        self.checkpointed = offset as u64;
-        while let Some((payload, _)) = frame_at(bytes, offset) {
+        (self.checkpointed, self.synced) = (offset as u64, offset as u64);
+        while let Some((payload, synced)) = frame_at(bytes, offset) {
+            self.synced = synced.clamp(self.synced, offset as u64);
             if !payload.is_empty() {
                 let changes: Vec<Change> = postcard::from_bytes(payload).map_err(|_| damaged(offset))?;
                 state.commit += 1;

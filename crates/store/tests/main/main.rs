@@ -14,6 +14,7 @@ mod model;
 mod retention;
 mod scans;
 mod search;
+mod simulation;
 mod support;
 mod topic_model;
 mod topic_support;

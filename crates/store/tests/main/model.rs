@@ -2,20 +2,24 @@
 
 use crate::support::*;
 use crate::topic_support::feed;
+use arrow::array::AsArray;
+use arrow::datatypes::Int64Type;
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound;
 use weir_store::{Alteration, ColumnId, Comparison, KeyRange, Options, Predicate, Scan, Transaction, WriteMode};
 use weir_types::topic::{ChangefeedMode, ChangefeedSpec, TopicChange};
 use weir_types::{Column, ErrorKind, Result, YqlType};
 
 /// The table's rows. With `by_tag` its key is `(id, tag)`, otherwise `id`.
-#[derive(Clone, Default)]
+#[derive(Debug, Clone, Default, PartialEq)]
 pub struct Model {
     by_tag: bool,
     default_n: Option<i64>,
+    indexes: BTreeSet<String>,
+    has_feed: bool,
     rows: BTreeMap<(Option<i64>, Option<String>), Row>,
 }
 
@@ -42,6 +46,19 @@ pub enum Write {
 }
 
 impl Model {
+    /// Of a table whose key is `id`. It checks that the indexes match the rows.
+    pub fn of(db: &Db) -> Self {
+        let transaction = db.store.begin();
+        let table = transaction.table("t").unwrap();
+        Self {
+            by_tag: false,
+            default_n: table.columns[2].default_value().unwrap().map(|n| n.as_primitive::<Int64Type>().value(0)),
+            indexes: table.indexes.iter().map(|index| index.name.clone()).collect(),
+            has_feed: transaction.topic("t/feed").is_some(),
+            rows: db.dump().into_iter().map(|row| ((row.0, None), row)).collect(),
+        }
+    }
+
     pub fn rows(&self) -> Vec<Row> {
         self.rows.values().cloned().collect()
     }
@@ -59,10 +76,21 @@ impl Model {
                 self.rows.clear();
                 return true;
             }
-            Write::ToggleIndex(_) | Write::ToggleFeed => return true,
-            Write::DefaultN(default) | Write::RenewN(default) => {
+            Write::ToggleIndex(which) => {
+                self.indexes = &self.indexes ^ &[which.to_string()].into();
+                return true;
+            }
+            Write::ToggleFeed => {
+                self.has_feed ^= true;
+                return true;
+            }
+            Write::DefaultN(default) => {
                 self.default_n = *default;
-                self.rows.values_mut().filter(|_| matches!(write, Write::RenewN(_))).for_each(|row| row.2 = *default);
+                return true;
+            }
+            Write::RenewN(default) => {
+                (self.default_n, self.indexes, self.has_feed) = (*default, BTreeSet::new(), false);
+                self.rows.values_mut().for_each(|row| row.2 = *default);
                 return true;
             }
         };

@@ -9,7 +9,7 @@ use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 use std::collections::BTreeMap;
 use weir_files::{Loss, SimDisk};
-use weir_store::{Append, CursorMove, Options, TopicScan, WriteMode};
+use weir_store::{Append, CursorMove, Options, TopicScan, Transaction, WriteMode};
 use weir_types::Result;
 use weir_types::topic::{ChangefeedMode, Codec, TopicChange};
 
@@ -26,7 +26,7 @@ struct Message {
 
 /// All that a store holds. The transfer `x` has made a row of each message before its offsets.
 #[derive(Debug, Clone, Default, PartialEq)]
-struct Contents {
+pub struct Contents {
     starts: [u64; 2],
     retained: [Vec<Message>; 2],
     /// The last sequence number and the cursor.
@@ -36,8 +36,9 @@ struct Contents {
     dead_letters: u64,
 }
 
+/// A part of a transaction.
 #[derive(Debug)]
-enum Action {
+pub enum Work {
     /// Sends some of the last messages again.
     Write {
         producer: usize,
@@ -49,6 +50,26 @@ enum Action {
         partition: usize,
         most: usize,
     },
+}
+
+impl Work {
+    pub fn random_write(rng: &mut StdRng) -> Self {
+        Self::Write {
+            producer: rng.random_range(0..3),
+            count: *[0, 1, 1, 4, 12, 45].choose(rng).unwrap(),
+            repeats: *[0, 0, 2, 30].choose(rng).unwrap(),
+            codec: *[Codec::Raw, Codec::Raw, Codec::Zstd].choose(rng).unwrap(),
+        }
+    }
+
+    pub fn random_transfer(rng: &mut StdRng) -> Self {
+        Self::Transfer { partition: rng.random_range(0..2), most: *[2, 50].choose(rng).unwrap() }
+    }
+}
+
+#[derive(Debug)]
+enum Action {
+    Commit(Work),
     Expire,
     Maintain,
     Flush,
@@ -58,13 +79,8 @@ enum Action {
 fn script(seed: u64, length: usize) -> Vec<Action> {
     let rng = &mut StdRng::seed_from_u64(seed);
     let action = |_| match rng.random_range(0..20) {
-        0..9 => Action::Write {
-            producer: rng.random_range(0..3),
-            count: *[0, 1, 1, 4, 12, 45].choose(rng).unwrap(),
-            repeats: *[0, 0, 2, 30].choose(rng).unwrap(),
-            codec: *[Codec::Raw, Codec::Raw, Codec::Zstd].choose(rng).unwrap(),
-        },
-        9..14 => Action::Transfer { partition: rng.random_range(0..2), most: *[2, 50].choose(rng).unwrap() },
+        0..9 => Action::Commit(Work::random_write(rng)),
+        9..14 => Action::Commit(Work::random_transfer(rng)),
         14..16 => Action::Expire,
         16 => Action::Maintain,
         17 | 18 => Action::Flush,
@@ -73,20 +89,27 @@ fn script(seed: u64, length: usize) -> Vec<Action> {
     (0..length).map(action).collect()
 }
 
-fn prepared() -> SimDisk {
+/// With the table `t`, the topic `q`, and the transfer `x` from that into `target`, whose changefeed is on.
+pub fn prepared_for(target: &str) -> SimDisk {
     let db = Db::with_topic(tiny(), &[TopicChange::Partitions(2), keep_for(KEPT_SECONDS as u64)]);
     db.change(|transaction| {
-        transaction.add_changefeed(db.table, &feed(ChangefeedMode::NewAndOldImages))?;
-        transaction.create_transfer("x", db.reader("q").topic().id, "t", &[])
+        let table = transaction.table(target).map_or_else(|| transaction.create_table(&spec(target, &["id"])), Ok)?;
+        transaction.add_changefeed(table.id, &feed(ChangefeedMode::NewAndOldImages))?;
+        transaction.create_transfer("x", db.reader("q").topic().id, target, &[])
     })
     .unwrap();
     db.disk.reboot(Loss::Unsynced)
 }
 
+fn prepared() -> SimDisk {
+    prepared_for("t")
+}
+
 impl Contents {
-    fn of(db: &Db) -> Self {
-        let (reader, transaction) = (db.reader("q"), db.store.begin());
+    pub fn of(db: &Db) -> Self {
+        let (reader, mut transaction) = (db.reader("q"), db.store.begin());
         let transfer = transaction.transfer("x").unwrap();
+        let target = transaction.table(&transfer.target).unwrap().id;
         let mut retained = [Vec::new(), Vec::new()];
         for batch in scanned(&db.store, &reader, &TopicScan::default()) {
             let bodies = texts(std::slice::from_ref(&batch)).into_iter().enumerate();
@@ -102,15 +125,15 @@ impl Contents {
             retained,
             producers: reader.producers().map(|(id, own)| (id.into(), (own.last_seq_no, own.cursor.clone()))).collect(),
             committed: [0, 1].map(|partition| reader.position(&transfer.consumer, partition).unwrap().committed),
-            rows: db.dump(),
+            rows: itertools::sorted(scan(&db.store, &mut transaction, target, &[]).unwrap()).collect(),
             dead_letters: transaction.transfer_status(transfer.id).unwrap().dead_letters,
         }
     }
 
-    /// Changes these contents as the action should change the store, even if it fails.
-    fn run(&mut self, action: &Action, second: i64, db: &mut Db, options: &Options) -> Result<()> {
-        match *action {
-            Action::Write { producer, count, repeats, codec } => {
+    /// Changes these contents as the work should change the store, even if it fails.
+    pub fn work(&mut self, work: &Work, second: i64, db: &Db, transaction: &mut Transaction) -> Result<()> {
+        match *work {
+            Work::Write { producer, count, repeats, codec } => {
                 let (id, partition) = PRODUCERS[producer];
                 let (last, cursor) = self.producers.entry(id.into()).or_default();
                 let first = (*last + 1).saturating_sub(repeats).max(1);
@@ -126,9 +149,9 @@ impl Contents {
                     cursor: Some(CursorMove { from: cursor.replace(to.clone()), to }),
                     ..by(id)
                 };
-                db.change(|transaction| db.appending(transaction, append, &messages(&bodies), codec))
+                db.appending(transaction, append, &messages(&bodies), codec).map(drop)
             }
-            Action::Transfer { partition, most } => {
+            Work::Transfer { partition, most } => {
                 let from = self.committed[partition];
                 let to_rows = |bodies: &mut dyn Iterator<Item = &String>| -> Vec<Row> {
                     (from as i64..)
@@ -144,22 +167,27 @@ impl Contents {
                 self.rows.sort();
 
                 let rows = to_rows(&mut texts(&db.reader("q").read(partition as u32, from, usize::MAX)?).iter());
-                db.change(|transaction| {
-                    let (transfer, to) = (transaction.transfer("x").unwrap(), from + rows.len() as u64);
-                    transaction.write(db.table, WriteMode::Insert, &ALL, &batch(&ALL, &rows))?;
-                    transaction.commit_offset(transfer.source, &transfer.consumer, partition as u32, from, to)?;
-                    transaction.advance_transfer(&transfer, 1)
-                })
+                let (transfer, to) = (transaction.transfer("x").unwrap(), from + rows.len() as u64);
+                let target = transaction.table(&transfer.target).unwrap().id;
+                transaction.write(target, WriteMode::Insert, &ALL, &batch(&ALL, &rows))?;
+                transaction.commit_offset(transfer.source, &transfer.consumer, partition as u32, from, to)?;
+                transaction.advance_transfer(&transfer, 1)
             }
-            Action::Expire => {
-                for (start, retained, committed) in
-                    itertools::izip!(&mut self.starts, &mut self.retained, self.committed)
-                {
-                    let expired = retained.partition_point(|message| message.second <= second - KEPT_SECONDS);
-                    *start += retained.drain(..expired.min((committed - *start) as usize)).len() as u64;
-                }
-                db.store.expire(at(second))
-            }
+        }
+    }
+
+    pub fn expire(&mut self, second: i64, db: &Db) -> Result<()> {
+        for (start, retained, committed) in itertools::izip!(&mut self.starts, &mut self.retained, self.committed) {
+            let expired = retained.partition_point(|message| message.second <= second - KEPT_SECONDS);
+            *start += retained.drain(..expired.min((committed - *start) as usize)).len() as u64;
+        }
+        db.store.expire(at(second))
+    }
+
+    fn run(&mut self, action: &Action, second: i64, db: &mut Db, options: &Options) -> Result<()> {
+        match action {
+            Action::Commit(work) => db.change(|transaction| self.work(work, second, db, transaction)),
+            Action::Expire => self.expire(second, db),
             Action::Maintain => db.store.maintain(),
             Action::Flush => db.store.flush(),
             Action::Reopen => {

@@ -68,7 +68,7 @@ pub fn view_rows(
 }
 
 #[derive(Debug)]
-enum Change {
+pub enum Change {
     Drop,
     Insert(Vec<Placed>),
     Import {
@@ -87,13 +87,13 @@ enum Change {
 }
 
 #[derive(Debug, Default, Clone, PartialEq)]
-struct Model(BTreeMap<&'static str, Vec<Placed>>);
+pub struct Model(BTreeMap<&'static str, Vec<Placed>>);
 
 fn random_tag(rng: &mut StdRng) -> String {
     format!("{} {}", ["heron", "Egret", "水坝", "Плотина"].choose(rng).unwrap(), rng.random_range(0..10_000_000))
 }
 
-fn random_change(rng: &mut StdRng) -> (&'static str, Change) {
+pub fn random_change(rng: &mut StdRng) -> (&'static str, Change) {
     let (partition, over) = (*PARTITIONS.choose(rng).unwrap(), rng.random_range(0..5));
     let row =
         |rng: &mut StdRng| (Some(rng.random_range(0..50)), rng.random_ratio(9, 10).then(|| random_tag(rng)), Some(-1));
@@ -114,7 +114,7 @@ fn random_change(rng: &mut StdRng) -> (&'static str, Change) {
 
 impl Change {
     /// A view that is not there is made first.
-    fn run(&self, store: &Store, transaction: &mut Transaction, path: &str) -> Result<()> {
+    pub fn run(&self, store: &Store, transaction: &mut Transaction, path: &str) -> Result<()> {
         let view = transaction.table(path).map_or_else(|| create_view(transaction, path), |table| Ok(table.id))?;
         let mut set = |table, mode, over: i64, value: Option<(ColumnId, &str)>| {
             let rows = read(store, transaction, view, Vec::new())?;
@@ -150,7 +150,7 @@ impl Change {
 }
 
 impl Model {
-    fn apply(&mut self, path: &'static str, change: &Change) {
+    pub fn apply(&mut self, path: &'static str, change: &Change) {
         let rows = self.0.entry(path).or_default();
         let is_taken = |(_, row): &Placed, over: &i64| row.0.unwrap() % 5 == *over;
         match change {
@@ -172,7 +172,7 @@ impl Model {
         rows.sort();
     }
 
-    fn of(store: &Store, transaction: &mut Transaction) -> Self {
+    pub fn of(store: &Store, transaction: &mut Transaction) -> Self {
         let mut rows =
             |path| transaction.table(path).map(|view| (path, view_rows(store, transaction, view.id, Vec::new())));
         let model = Self(VIEWS.into_iter().filter_map(&mut rows).collect());
