@@ -1,10 +1,11 @@
 """The list of running queries, and cancelling one."""
 
 import json
+import re
 
 import pytest
 import ydb
-from watching import ENDLESS, WAIT_SECONDS, add_user, attempt, remote, running, start, until
+from watching import ENDLESS, WAIT_SECONDS, add_user, attempt, get, remote, running, start, until
 from websockets.sync.client import connect
 
 
@@ -86,6 +87,28 @@ def test_a_sockets_query_is_listed_and_cancelled(server, request_):
         assert cancel_the_one(server)["interface"] == "websocket"
         failure = next(message for message in messages if message.get("logLevel") == "ERROR")
         assert (failure["status"], next(messages)["messageType"]) == ("CANCELLED", "DATA")
+
+
+@pytest.mark.parametrize("engine", ["YQL", "DUCKDB"])
+@pytest.mark.parametrize("join", ["cross join t as b where", "join t as b on a.zero = b.zero where"])
+def test_a_join_that_finds_nothing_lets_go_of_its_threads(serve, engine, join):
+    server = serve("--anonymous")
+    server.sql(
+        """create table t (n Int64, zero Int64);
+        $n = select n from as_table(ListMap(ListFromRange(0, 1000), ($n) -> (<|n: $n|>)));
+        insert into t select a.n * 1000 + b.n as n, 0 as zero from $n as a cross join $n as b"""
+    )
+
+    def cpu_seconds():
+        return float(re.search(r"^process_cpu_seconds_total (.*)", get(f"{server.http}/metrics").text, re.MULTILINE)[1])
+
+    before = cpu_seconds()
+    with connect(server.http.replace("http", "ws") + "/ws", proxy=None) as socket:
+        socket.send(json.dumps({"engine": engine, "sql": f"select count(*) from t as a {join} a.n * b.n % 7 > 8"}))
+        until(lambda: cpu_seconds() > before + 1)
+        cancel_the_one(server)
+    # A server waits for its threads.
+    assert server.stop() == 0
 
 
 def test_users_see_and_cancel_their_own_and_an_administrator_all(server):

@@ -8,7 +8,7 @@ use super::lanes::{Compiled, Compiler, Program, Programs};
 use super::table::Opened;
 use super::{MAX_ATTEMPTS, listings, not_to_retry};
 use crate::cluster::NEWS_TIME;
-use crate::{Rows, Session};
+use crate::{Cancel, Rows, Session};
 use arrow::array::{RecordBatch, RecordBatchOptions};
 use datafusion::physical_plan::display::DisplayableExecutionPlan;
 use futures::future::{BoxFuture, join_all};
@@ -102,6 +102,7 @@ struct Job<T> {
     room: Arc<Semaphore>,
     delegation: Option<Delegation>,
     runtime: Handle,
+    cancel: Cancel,
     cores: usize,
 }
 
@@ -133,6 +134,7 @@ impl<T: Send + 'static> FanOut<T> {
             room: room.clone(),
             delegation,
             runtime: session.engine.runtime.handle().clone(),
+            cancel: session.cancel.clone(),
             cores,
         });
         let _workers = keys.map_or_else(|| job.run_here(vec![None]), |keys| job.share_out(keys));
@@ -333,7 +335,7 @@ impl<T: Send + 'static> Job<T> {
             let rows = listings::text_table(["explain_key", "explain_value"], [["physical_plan", &plan]])?;
             return self.give(&program, rows, run).await;
         }
-        let mut batches = program.start(&mut lane)?;
+        let mut batches = program.start(&mut lane, &self.cancel)?;
         while let Some(batch) = batches.try_next().await.map_err(program.explain_error)? {
             for start in (0..batch.num_rows()).step_by(BLOCK_ROWS) {
                 self.give(&program, batch.slice(start, BLOCK_ROWS.min(batch.num_rows() - start)), run).await?;

@@ -4,14 +4,15 @@
 //! program, which one run at a time fills with its key and its files. There are as many lanes as runs at once.
 
 use super::table::{CurrentSources, Opened};
+use crate::Cancel;
 use crate::cluster::{Spread, Spreader};
-use crate::query::physical_plan;
+use crate::query::{Stoppable, physical_plan};
 use arrow::datatypes::SchemaRef;
 use datafusion::error::DataFusionError;
 use datafusion::execution::{SendableRecordBatchStream, SessionState, TaskContext};
 use datafusion::logical_expr::LogicalPlan;
+use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::execution_plan::reset_plan_states;
-use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 use parking_lot::Mutex;
 use std::sync::{Arc, OnceLock};
 use weir_lake::Layout;
@@ -151,9 +152,10 @@ impl Program {
         spread.explained().await.map_err(self.explain_error)
     }
 
-    pub fn start(&self, lane: &mut Lane) -> Result<SendableRecordBatchStream> {
+    pub fn start(&self, lane: &mut Lane, cancel: &Cancel) -> Result<SendableRecordBatchStream> {
         let Some(spread) = lane.spread.take() else {
-            return execute_stream(lane.plan.clone(), lane.context.clone()).map_err(self.explain_error);
+            let stoppable = Stoppable::new(lane.plan.clone(), cancel);
+            return stoppable.and_then(|own| own.start(lane.context.clone())).map_err(self.explain_error);
         };
         Ok(spread.start())
     }

@@ -18,6 +18,7 @@ mod report;
 mod rows;
 mod search;
 mod source;
+mod stoppable;
 mod table_range;
 mod table_scan;
 
@@ -36,6 +37,7 @@ pub(crate) use rows::Workers;
 pub use search::Search;
 pub(crate) use search::{SEARCH_TABLE, columns as search_columns};
 pub(crate) use source::Unit;
+pub(crate) use stoppable::Stoppable;
 pub use table_range::{KeyBounds, TableRange};
 pub(crate) use table_scan::{Planning, TableScan, cut, stream_units};
 

@@ -3,16 +3,17 @@
 use super::Mode;
 use super::relation::{Batches, Run};
 use super::source::Source;
+use super::stoppable::Stoppable;
 use super::table_scan::{Planning, TableScan};
 use crate::cluster::{Spreader, has_subqueries};
 use crate::lake::keeps_order;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::execution::{SendableRecordBatchStream, SessionState, TaskContext};
 use datafusion::logical_expr::LogicalPlan;
+use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::coop::CooperativeExec;
 use datafusion::physical_plan::execution_plan::reset_plan_states;
 use datafusion::physical_plan::unnest::UnnestExec;
-use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 use futures::{StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
 use std::cell::Cell;
@@ -112,8 +113,9 @@ impl Run<'_> {
     }
 
     fn run(&self, plan: Arc<dyn ExecutionPlan>, context: Arc<TaskContext>) -> Result<Batches> {
-        self.recorder.note_plan(&plan);
-        self.to_first_batch(|| execute_stream(plan, context))
+        let stoppable = Stoppable::new(plan, &self.session.cancel).map_err(from_datafusion)?;
+        self.recorder.note_plan(&stoppable.plan);
+        self.to_first_batch(|| stoppable.start(context))
     }
 
     fn to_first_batch(
