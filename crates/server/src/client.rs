@@ -74,14 +74,11 @@ pub trait Caller {
 impl Caller for () {}
 
 /// Runs `command`, first starting a server if there is none.
-pub fn run(
-    directory: &Directory,
-    mut settings: Settings,
-    command: &Command,
-    caller: &mut dyn Caller,
-) -> Result<Outcome> {
+pub fn run(directory: &Directory, flags: Settings, command: &Command, caller: &mut dyn Caller) -> Result<Outcome> {
+    // What a departing server hands down is for starting the next one. `weir serve` may take over with other settings.
+    let mut settings = flags;
     loop {
-        match call_local(directory, directory.connect_or_start(settings)?, settings, command, caller)? {
+        match call_local(directory, directory.connect_or_start(settings)?, flags, command, caller)? {
             Ending::Done(outcome) => return Ok(outcome),
             Ending::Restart(inherited) => settings = inherited,
         }
