@@ -6,7 +6,7 @@ import signal
 import subprocess
 import time
 
-PATIENCE_SECONDS = 15
+PATIENCE_SECONDS = 60
 KEY = "the key of this test's cluster\n"
 # So little memory makes segments of 4 MB, and so many of them from a small table.
 SMALL_SEGMENTS = ["--memory-limit", "80MB"]

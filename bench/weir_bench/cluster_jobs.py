@@ -68,7 +68,7 @@ class Cluster:
         """Waits until every node has its share and is idle."""
         deadline = time.monotonic() + SETTLE_SECONDS
         while time.monotonic() < deadline:
-            lines = self.weir.run("cluster", "status", "--format", "json").splitlines()
+            lines = self.weir.run("cluster", "status", "--format", "json-unicode").splitlines()
             states, before = [json.loads(line)["state"] for line in lines], self.cpu_seconds()
             time.sleep(3)
             if states == ["ready"] * len(self.processes) and sum(self.cpu_seconds()) - sum(before) < 3 * QUIET_SHARE:

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 import test_random_queries
 import test_tpch
+from lake_clients import Socket
 from nodes import SMALL_SEGMENTS, Cluster, Node, load_events
 from test_tpch import duck  # noqa: F401
 
@@ -64,7 +65,8 @@ def test_random_queries_agree_with_duckdb(weir, seed):
 @pytest.fixture(scope="module")
 def spread(tmp_path_factory, alone):
     """Every node has some of `events`, of a table without a key, and of a view."""
-    with Cluster(tmp_path_factory.mktemp("spread"), ["--distribute-above", "0", *SMALL_SEGMENTS]) as cluster:
+    flags = ["--distribute-above", "0", "--anonymous", "--http", "0", *SMALL_SEGMENTS]
+    with Cluster(tmp_path_factory.mktemp("spread"), flags) as cluster:
         cluster.add("first"), cluster.add("second")
         for node in (cluster.primary, alone):
             load_events(node)
@@ -106,9 +108,53 @@ def test_every_node_works_on_a_query_and_rows_keep_their_order(spread, alone, te
     spread.wait_for_work("Tasks", before)
 
 
-def test_rows_that_no_table_holds_are_counted_once(spread, alone):
-    text = "select count(*), sum(id) from (select id from events union all select 1l as id)"
+OVER_SOME = """from (select id, tag, if(id % 3 > 0, n) as n from events where id % 1500 < 4) as some
+    window w as (partition by id % 2 order by id), back as (partition by id % 2 order by id desc) order by id"""
+WINDOW_CALLS = [
+    "count_if(n > 3) over w, sum_if(n, n > 3) over w",
+    "aggregate_list(n) over w, max_by(id, n) over w",
+    "first_value(n) ignore nulls over w, last_value(n) ignore nulls over w",
+    "lag(n) over w, lag(n) over back, lead(n) over back",
+    "sum(n) over w, sum(n) over back, min(n) over back, row_number() over back",
+]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "select count(*), sum(id) from (select id from events union all select 1l as id)",
+        "select count(distinct a.id) from (select * from events where n >= 0 limit 3) as a join events as b using (tag)",
+        *(f"select id, {calls} {OVER_SOME}" for calls in WINDOW_CALLS),
+    ],
+)
+def test_what_only_one_node_can_do_is_done_once(spread, alone, text):
     assert spread.primary.rows(text) == alone.rows(text)
+
+
+def test_the_sockets_views_windows_and_recursions(spread):
+    spread.primary.sql("""create table one (v Int64); insert into one values (5);
+        create view total with (security_invoker = true) as select sum(v) as id from one;
+        create view above with (security_invoker = true) as select id from events where id > (select max(v) from one)""")
+    socket = Socket(spread.primary)
+    with socket.connection:
+        assert socket.rows("select count(*) from (select * from total union all select id from events)") == [(36_000,)]
+        assert socket.rows("select min(id) from above") == [(6,)]
+        filtered = (
+            "select sum(id) filter (where id > 1) over (partition by id % 2 order by id) from events where id < 4"
+        )
+        assert socket.rows(filtered + " order by id") == [(None,), (None,), (2,), (3,)]
+        recursion = "select 1::bigint union all select e.id from r join events e on e.id = r.x + 1 where e.id < 4"
+        assert socket.rows(f"with recursive r(x) as ({recursion}) select count(*) from r") == [(3,)]
+
+
+@pytest.mark.parametrize("source", ["wide", "(select * from wide union all select * from wide where id = 1)"])
+def test_a_merge_does_not_wait_for_a_partition_that_is_behind_another(cluster, source):
+    cluster.primary.sql("create table if not exists wide (id Int64 not null, body Utf8, primary key (id))")
+    rows = b"".join(b"%d,%s\n" % (id, b"%06d" % id * 200) for id in range(150_000))
+    cluster.primary.run("import", "file", "csv", "-p", "wide", "--overwrite", stdin=rows)
+    printed = cluster.primary.run("sql", "--format", "csv", "-s", f"select id, body from {source} order by id + 1")
+    ids = [int(line.partition(b",")[0]) for line in printed.splitlines()]
+    assert ids == sorted(ids) and set(ids) == set(range(150_000))
 
 
 def test_a_search_runs_on_every_node(spread, alone):

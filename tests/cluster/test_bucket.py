@@ -330,3 +330,13 @@ def test_a_worker_reads_its_share_from_the_bucket_with_its_own_settings(store, t
         cluster.wait_for_work("Rows", before)
         assert {request.method for request in own_way.requests} == {"GET"} and not cluster.fell_back()
         assert before["worker"]["HeldBytes"] == (0 if budget == "0" else before["worker"]["ShareBytes"])
+
+
+def test_a_worker_whose_settings_lead_elsewhere_is_refused(store, tmp_path):
+    elsewhere = Proxy(store.proxy.endpoint)
+    elsewhere.rule = lambda request: refusal(404, "NoSuchKey")
+    with Cluster(tmp_path, ["--segments", store.url]) as cluster:
+        settings = s3_servers.aws_environment(elsewhere.endpoint)
+        worker = cluster.start("astray", "--join", cluster.primary.url, environment=settings)
+        assert worker.exit_status() == 1 and "check this node's AWS settings" in worker.log()
+    elsewhere.shutdown()

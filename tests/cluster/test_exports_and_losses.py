@@ -193,5 +193,8 @@ def test_a_worker_that_is_told_to_stop_finishes_its_part(cluster):
         first = process.stdout.readline()
         cluster.second.process.send_signal(signal.SIGTERM)
         eventually(lambda: "second" not in cluster.status())
+        with socket.create_connection(("127.0.0.1", int(cluster.second.address.split(":")[1]))) as late:
+            late.sendall(b"WEIRNODE" + bytes(32))
+            assert late.recv(8) == b"WEIRNODE", "it still answers nodes"
         assert (first + process.stdout.read()).count(b"\n") == len(cluster.events)
     assert process.returncode == 0 and cluster.second.exit_status() == 0

@@ -160,3 +160,29 @@ def test_a_restarted_primary_picks_its_workers_up_and_they_keep_their_copies(clu
     cluster.wait_for_work("Rows", before)
     assert files and all(path.stat().st_mtime_ns == written for path, written in files.items())
     assert re.search("lost the primary.*joined", workers[0].log(), re.DOTALL)
+
+
+def test_compacting_leaves_no_deleted_row_on_any_node_even_just_after_a_query(cluster):
+    nodes = [cluster.primary, cluster.add("first"), cluster.add("second")]
+    for _ in range(3):
+        load_events(cluster.primary, 12_000)
+        cluster.settle()
+        cluster.primary.sql("select max(body) from events; select min(n) from events")
+        cluster.primary.sql("drop table events")
+        cluster.primary.run("tools", "compact")
+        assert [copies(node) for node in nodes] == [set()] * 3
+
+
+def test_a_cancelled_join_that_finds_nothing_stops_on_every_node(cluster):
+    worker = cluster.add("worker")
+    cluster.primary.sql("create table t (n Int64)")
+    for _ in range(2):
+        cluster.primary.run("import", "file", "csv", "-p", "t", stdin=b"".join(b"%d\n" % n for n in range(300_000)))
+    before = cluster.settle()
+    with cluster.primary.spawn(
+        "sql", "-s", "select a.n from t as a cross join t as b where a.n * b.n % 7 > 8"
+    ) as query:
+        cluster.wait_for_work("Rows", before)
+        query.send_signal(signal.SIGINT)
+    # A server waits for its threads.
+    assert (worker.stop(signal.SIGTERM), cluster.primary.stop(signal.SIGTERM)) == (0, 0)

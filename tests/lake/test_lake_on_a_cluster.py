@@ -110,6 +110,11 @@ def test_a_worker_that_cannot_read_a_file_changes_no_answer(cluster, folder, sto
         before = cluster.status()
         assert sorted(cluster.primary.rows(EACH, "--key", folder.url + "*")) == answers(keys)
         assert cluster.primary.rows(f"select sum(n) from parquet_scan('{folder.url}')") == [(sum(range(3, FILES + 3)),)]
+        # Its first rows come before any worker's.
+        joined = (
+            f"select 0l as n union all select n from parquet_scan('{folder.url}') as f cross join `.sys/nodes` as x"
+        )
+        assert len(cluster.primary.rows(joined)) == 1 + 3 * FILES * 4
         cluster.wait_for_work("Keys", before, ["blind"])
     finally:
         blind.stop(signal.SIGTERM)

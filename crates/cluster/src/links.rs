@@ -22,13 +22,15 @@ use tokio::net::{TcpStream, lookup_host};
 use tokio::runtime::Handle;
 use tonic::body::Body;
 use tonic::transport::{Channel, Endpoint};
-use weir_auth::{Stream, WINDOW_BYTES};
+use weir_auth::Stream;
 use weir_types::{Error, Result, bail, error};
 
 /// A node that has said nothing for this long is lost.
 pub(crate) const SILENCE: Duration = Duration::from_secs(5);
 /// Longer, so that the primary is the first to notice a node that has stalled for everyone.
 const PING_TIMEOUT: Duration = SILENCE.saturating_mul(2);
+/// Small, since a query has a stream for each core of each node.
+const WINDOW_BYTES: u32 = 1 << 20;
 /// Streams whose readers are busy must not use up the window that heartbeats need too.
 const CONNECTION_WINDOW_BYTES: u32 = i32::MAX as u32;
 const FRAME_BYTES: u32 = 256 << 10;

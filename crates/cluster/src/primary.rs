@@ -9,7 +9,7 @@ use futures::future::BoxFuture;
 use itertools::Itertools;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::net::{IpAddr, SocketAddr};
 use std::ops::Range;
 use std::sync::{Arc, Weak};
@@ -144,6 +144,20 @@ impl Primary {
         let shares = Arc::new(Shares::new(nodes, tables));
         self.shares.send_replace(shares.clone());
         shares
+    }
+
+    /// Returns once each worker has reported on the share that it has now or on a later one, or is gone.
+    pub async fn shares_taken(&self) {
+        let (mut awaited, mut marks) =
+            (self.shares().nodes[1..].iter().map(|node| node.number).collect_vec(), HashSet::new());
+        while !awaited.is_empty() {
+            let shares = self.last_shares();
+            let nodes = || shares.nodes.iter().zip(&shares.segments);
+            marks.extend(nodes().map(|(node, share)| (node.number, share.mark)));
+            let is_behind = |node: &Node| !marks.contains(&(node.number, node.report.lock().share));
+            awaited.retain(|number| nodes().any(|(node, _)| node.number == *number && is_behind(node)));
+            sleep(IDLE_CHECK_INTERVAL).await;
+        }
     }
 
     pub fn status(&self) -> Vec<Status> {

@@ -18,6 +18,8 @@ use weir_types::{Error, ErrorKind, Result, bail, error};
 
 const REPORT_INTERVAL: Duration = Duration::from_millis(250);
 const JOIN_INTERVAL: Duration = Duration::from_millis(250);
+/// Less than the silence after which the primary gives a worker up.
+const BUCKET_TIME: Duration = Duration::from_secs(3);
 /// The primary may have to get the bytes from a slow disk.
 const READ_TIME: Duration = Duration::from_secs(60);
 
@@ -100,6 +102,13 @@ impl Worker {
         let ToWorker::Welcome(home) = talk.ask(&FromWorker::Hello(self.profile.clone())).await? else {
             bail!(Internal, "the primary gave no welcome");
         };
+        if let Some((home, directory)) = home.clone().map(|home| (home, self.directory.clone())) {
+            // A bucket that is slow or down says nothing about this node's settings.
+            let checked = timeout(BUCKET_TIME, tokio::task::spawn_blocking(move || home.check(&directory))).await;
+            if let Ok(Ok(Err(mistake @ Error { kind: ErrorKind::BadRequest, .. }))) = checked {
+                return Err(mistake);
+            }
+        }
         let on_primary = || Ok(Arc::new(OnPrimary { links: self.links.clone(), address: self.primary.clone() }) as _);
         *self.source.0.write() = home.as_ref().map_or_else(on_primary, |home| home.origin(&self.directory))?;
         Ok(talk)
@@ -128,8 +137,12 @@ impl Worker {
         let obey = async {
             while let ToWorker::Hold(Share { segments, mark }) = inbox.receive().await? {
                 let depot = self.depot.clone();
-                let held = tokio::task::spawn_blocking(move || depot.hold(&segments)).await;
-                held.map_err(|panic| error!(Internal, "{panic}"))?;
+                // An erasure waits for the report of this mark.
+                let hold = move || {
+                    depot.hold(&segments);
+                    depot.sync_deletions(&|| Ok(()))
+                };
+                tokio::task::spawn_blocking(hold).await.map_err(|panic| error!(Internal, "{panic}"))??;
                 self.share.store(mark, SeqCst);
             }
             Ok(())

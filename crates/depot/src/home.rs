@@ -1,5 +1,6 @@
 //! One database's folder in a bucket: `PREFIX/.weir-segments/FOLDER/`, where no other database writes.
 
+use crate::claim::CLAIM_NAME;
 use crate::depot::Origin;
 use crate::objects::{Objects, S3};
 use serde::{Deserialize, Serialize};
@@ -44,6 +45,17 @@ impl SegmentHome {
     /// Reads with the AWS settings of this process, whose relative paths start at `directory`. It makes no request.
     pub fn origin(&self, directory: &Path) -> Result<Arc<dyn Origin>> {
         Ok(self.origin_in(S3::of_process(directory)?))
+    }
+
+    /// `BadRequest` if the AWS settings of this process lead to a server that lacks the folder, or refuses to show it.
+    pub fn check(&self, directory: &Path) -> Result<()> {
+        let cause = match S3::of_process(directory).and_then(|objects| objects.read(&self.to_string(), CLAIM_NAME)) {
+            Ok(Some(_)) => return Ok(()),
+            Ok(None) => "it is not there".into(),
+            Err(error) if error.kind == ErrorKind::Unavailable => return Err(error),
+            Err(error) => error.message,
+        };
+        bail!(BadRequest, "cannot read the segments in {self} ({cause}); check this node's AWS settings")
     }
 
     pub fn origin_in(&self, objects: Arc<dyn Objects>) -> Arc<dyn Origin> {

@@ -134,7 +134,8 @@ impl Session<'_> {
         /// A running query keeps the files that it reads.
         const PATIENCE: Duration = Duration::from_secs(60);
         self.begin().require("", Rights::ALTER_SCHEMA)?;
-        self.engine.store.erase(PATIENCE, || self.cancel.check())
+        self.engine.store.erase(PATIENCE, || self.cancel.check())?;
+        self.engine.wait_for_workers(&self.cancel)
     }
 
     /// Creates its parents too. Whether it was missing.

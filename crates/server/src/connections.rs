@@ -1,6 +1,6 @@
 //! Accepting connections, and routing their requests to the adapters.
 //!
-//! Once the server drains, nothing is accepted, and each connection closes when its requests have ended.
+//! Once the server drains, no client is accepted, and each connection closes when its requests have ended.
 
 use crate::cli_service::CliService;
 use crate::lifecycle::Lifecycle;
@@ -24,6 +24,7 @@ use std::time::Duration;
 use tokio::net::{TcpListener, TcpStream, UnixListener};
 use tokio::sync::Semaphore;
 use tokio_rustls::TlsAcceptor;
+use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use weir_auth::iam::EXCHANGE_PATH;
 use weir_auth::{LOGIN_PATH, Stream, WINDOW_BYTES};
@@ -63,7 +64,7 @@ impl Connections {
         socket.set_nonblocking(true)?;
         let (socket, this) = (UnixListener::from_std(socket)?, self.clone());
         self.open.spawn(async move {
-            while let Some((stream, _)) = this.next(|| socket.accept()).await {
+            while let Some((stream, _)) = next(&this.gate.draining, || socket.accept()).await {
                 this.open.spawn(this.clone().serve_grpc(stream, Peer::Local));
             }
         });
@@ -75,7 +76,7 @@ impl Connections {
         let (socket, this) = (TcpListener::from_std(listener.socket)?, self.clone());
         let (protocol, tls) = (listener.protocol, listener.tls.map(TlsAcceptor::from));
         self.open.spawn(async move {
-            while let Some((stream, _)) = this.next(|| socket.accept()).await {
+            while let Some((stream, _)) = next(this.ending(protocol), || socket.accept()).await {
                 // One too many is closed at once. Gone unanswered, its client tries again later.
                 if let Ok(permit) = this.room.clone().try_acquire_owned() {
                     this.open.spawn(this.clone().greet(stream, protocol, tls.clone()).map(|_| drop(permit)));
@@ -85,23 +86,22 @@ impl Connections {
         Ok(())
     }
 
-    async fn next<T, Accepted: Future<Output = io::Result<T>>>(&self, accept: impl Fn() -> Accepted) -> Option<T> {
-        loop {
-            match self.gate.draining.run_until_cancelled(accept()).await? {
-                Ok(accepted) => return Some(accepted),
-                Err(error) => tracing::warn!("cannot accept a connection: {error}"),
-            }
-            tokio::time::sleep(ACCEPT_PAUSE).await;
-        }
+    fn nodes_of(&self, protocol: Protocol) -> Option<&Arc<Nodes>> {
+        self.nodes.as_ref().filter(|_| protocol == Protocol::Grpc)
+    }
+
+    /// Statements that are running may have yet to connect to this node.
+    fn ending(&self, protocol: Protocol) -> &CancellationToken {
+        self.nodes_of(protocol).map_or(&self.gate.draining, |nodes| &nodes.closing)
     }
 
     async fn greet(self: Arc<Self>, stream: TcpStream, protocol: Protocol, tls: Option<TlsAcceptor>) -> io::Result<()> {
         stream.set_nodelay(true)?;
         let address = stream.peer_addr()?.ip();
-        let nodes = self.nodes.as_ref().filter(|_| protocol == Protocol::Grpc);
+        let (nodes, ending) = (self.nodes_of(protocol), self.ending(protocol));
         let Some(tls) = tls else {
             match nodes {
-                Some(nodes) if self.in_time(first_byte(&stream)).await? == weir_cluster::FIRST_BYTE => {
+                Some(nodes) if in_time(ending, first_byte(&stream)).await? == weir_cluster::FIRST_BYTE => {
                     let binding = Links::plain_binding(stream.local_addr()?);
                     nodes.serve(stream, Ok(binding), address).await;
                 }
@@ -112,7 +112,7 @@ impl Connections {
             }
             return Ok(());
         };
-        let stream = self.in_time(tls.accept(stream)).await?;
+        let stream = in_time(ending, tls.accept(stream)).await?;
         if let Some(nodes) = nodes.filter(|_| stream.get_ref().1.alpn_protocol() == Some(weir_cluster::tls::PROTOCOL)) {
             let binding = weir_cluster::tls::binding(stream.get_ref().1);
             nodes.serve(stream, binding, address).await;
@@ -124,13 +124,9 @@ impl Connections {
         Ok(())
     }
 
-    async fn in_time<T>(&self, step: impl Future<Output = io::Result<T>>) -> io::Result<T> {
-        let done = tokio::time::timeout(GREETING_TIME, self.gate.draining.run_until_cancelled(step)).await?;
-        done.ok_or(io::ErrorKind::ConnectionAborted)?
-    }
-
     async fn serve(self: Arc<Self>, stream: impl Stream, protocol: Protocol, peer: Peer) {
         match protocol {
+            _ if self.gate.draining.is_cancelled() => {}
             Protocol::Grpc => self.serve_grpc(stream, peer).await,
             Protocol::Http => {
                 let router = self.web.get_or_init(|| weir_web::router(self.gate.clone()));
@@ -198,6 +194,24 @@ impl Connections {
         }
         let _ = connection.await;
     }
+}
+
+async fn next<T, Accepted>(ending: &CancellationToken, accept: impl Fn() -> Accepted) -> Option<T>
+where
+    Accepted: Future<Output = io::Result<T>>,
+{
+    loop {
+        match ending.run_until_cancelled(accept()).await? {
+            Ok(accepted) => return Some(accepted),
+            Err(error) => tracing::warn!("cannot accept a connection: {error}"),
+        }
+        tokio::time::sleep(ACCEPT_PAUSE).await;
+    }
+}
+
+async fn in_time<T>(ending: &CancellationToken, step: impl Future<Output = io::Result<T>>) -> io::Result<T> {
+    let done = tokio::time::timeout(GREETING_TIME, ending.run_until_cancelled(step)).await?;
+    done.ok_or(io::ErrorKind::ConnectionAborted)?
 }
 
 async fn first_byte(stream: &TcpStream) -> io::Result<u8> {

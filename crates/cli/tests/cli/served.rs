@@ -1,6 +1,6 @@
 //! `weir serve` on free loopback ports, in a sandbox. There `weir` is the local administrator, and `as NAME` a user.
 
-use crate::sandbox::{Sandbox, WEIR};
+use crate::sandbox::{Sandbox, WEIR, eventually};
 use std::fs;
 use std::io::{BufRead, BufReader};
 use std::ops::Deref;
@@ -39,6 +39,16 @@ impl Served {
         Self { server, grpc, http, sandbox }
     }
 
+    /// Returns once it has joined this server's cluster.
+    pub fn add_worker(&self, name: &str, key_file: &str) -> Worker {
+        let mut command = self.command(WEIR);
+        command.args(["serve", "--data", &format!("../{name}"), "--grpc", "0", "--join", &self.grpc]);
+        command.args(["--node-name", name, "--cluster-key-file", key_file]).stdout(Stdio::null()).stderr(Stdio::null());
+        let worker = Worker(command.spawn().unwrap());
+        eventually("a worker joins", || self.log().contains(&format!("node {name} has joined")));
+        worker
+    }
+
     pub fn add_users(&self, names: &str) {
         self.run(&format!(
             "set -e; for name in {names}; do weir user create $name --no-password; weir user create-token $name -o ~/$name.token; done"
@@ -59,6 +69,15 @@ impl Served {
 
     pub fn log(&self) -> String {
         fs::read_to_string(self.path("../serve.log")).unwrap()
+    }
+}
+
+pub struct Worker(Child);
+
+impl Drop for Worker {
+    fn drop(&mut self) {
+        let _ = self.0.kill();
+        let _ = self.0.wait();
     }
 }
 

@@ -10,7 +10,7 @@ use datafusion::functions_aggregate::all_default_aggregate_functions;
 use datafusion::functions_window::all_default_window_functions;
 use datafusion::logical_expr::{AggregateUDF, ScalarUDF};
 use datafusion::physical_expr::window::{PlainAggregateWindowExpr, SlidingAggregateWindowExpr, StandardWindowExpr};
-use datafusion::physical_plan::windows::WindowUDFExpr;
+use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec, WindowUDFExpr};
 use datafusion::physical_plan::{ExecutionPlan, WindowExpr};
 use datafusion_distributed::DistributedCodec;
 use datafusion_proto::bytes::physical_plan_to_bytes_with_proto_converter;
@@ -33,15 +33,30 @@ pub fn encode(plan: Plan) -> Result<Vec<u8>> {
     Ok(physical_plan_to_bytes_with_proto_converter(plan, &codecs, &DeduplicatingProtoConverter::default())?.into())
 }
 
-/// Window functions go only by name, so they have to be DataFusion's own.
-pub fn is_known_window(call: &Arc<dyn WindowExpr>) -> bool {
+/// Whether a step has window functions that would not arrive as they are, so that its stage has to run on the primary.
+pub fn must_stay(step: &Plan) -> bool {
+    let windows = (step.downcast_ref::<WindowAggExec>().map(WindowAggExec::window_expr))
+        .or_else(|| Some(step.downcast_ref::<BoundedWindowAggExec>()?.window_expr()));
+    windows.is_some_and(|calls| !calls.iter().all(can_be_sent))
+}
+
+/// DataFusion sends only a window function's name, arguments and frame: no FILTER, IGNORE NULLS or direction.
+fn can_be_sent(call: &Arc<dyn WindowExpr>) -> bool {
+    const RANKINGS: [&str; 6] = ["row_number", "rank", "dense_rank", "percent_rank", "cume_dist", "ntile"];
+    // The filter is private, and is the last field.
+    let is_unfiltered = format!("{call:?}").ends_with("filter: None }");
     let call = call.as_any();
     let aggregate = (call.downcast_ref::<PlainAggregateWindowExpr>().map(|own| own.get_aggregate_expr()))
         .or_else(|| Some(call.downcast_ref::<SlidingAggregateWindowExpr>()?.get_aggregate_expr()));
     let standard = call.downcast_ref::<StandardWindowExpr>().map(|own| own.get_standard_func_expr().as_any());
     match (aggregate, standard.and_then(|own| own.downcast_ref::<WindowUDFExpr>())) {
-        (Some(call), _) => all_default_aggregate_functions().iter().any(|own| **own == *call.fun()),
-        (_, call) => call.is_some_and(|call| all_default_window_functions().contains(call.fun())),
+        (Some(call), _) => {
+            let is_plain = is_unfiltered && !call.is_reversed() && !call.ignore_nulls();
+            is_plain && all_default_aggregate_functions().iter().any(|own| **own == *call.fun())
+        }
+        (_, call) => call.is_some_and(|call| {
+            RANKINGS.contains(&call.fun().name()) && all_default_window_functions().contains(call.fun())
+        }),
     }
 }
 

@@ -7,7 +7,7 @@
 //! A node whose conversation ends sooner stops its command and removes its files. No round is ever repeated.
 
 use super::spread::Attempt;
-use super::{Cluster, Lending, Spreader, stages};
+use super::{Cluster, Spreader, guard};
 use crate::export::Site;
 use crate::operator::{plain_operator, properties, shown_in_plans, with_input};
 use crate::query::Batches;
@@ -92,8 +92,7 @@ impl ClusterExport {
         let (export, input) = (rand::random(), top.last().map_or(&plan, |merge| merge.children()[0]));
         let fed = Arc::new(CoalescePartitionsExec::new(Arc::new(Feed::new(export, input.clone()))));
         let whole = Spreader { min_bytes: 0, ..spreader.clone() }.of(fed, planner);
-        // An export is never run again, so it cannot try whether a worker has a file of the primary's disk.
-        let Some(mut attempt) = whole.attempt(Lending::Objects).await? else { return Ok(None) };
+        let Some(mut attempt) = whole.attempt().await? else { return Ok(None) };
         if !attempt.plan.children()[0].children()[0].is_network_boundary() {
             return Ok(None);
         }
@@ -286,7 +285,7 @@ impl ExecutionPlan for Feed {
         let feed = feed.ok_or_else(|| internal_datafusion_err!("the export has ended"))?;
         let ((in_use, unused), (is_running, stopped)) = (oneshot::channel::<()>(), oneshot::channel::<()>());
         let batches =
-            execute_stream(self.input.clone(), context)?.map_err(|error| from_datafusion(stages::arrived(error)));
+            execute_stream(self.input.clone(), context)?.map_err(|error| from_datafusion(guard::arrived(error)));
         // If this task has been stopped, so have those that it reads, and the end of its input proves nothing.
         let end = stream::once(async move {
             let _in_use = in_use;

@@ -6,6 +6,7 @@
 
 mod codec;
 mod export;
+mod guard;
 mod parts;
 mod spread;
 mod stages;
@@ -15,14 +16,14 @@ mod units;
 
 pub(crate) use export::ClusterExport;
 pub(crate) use parts::PartScan;
-pub(crate) use spread::{Divisible, Division, Lending, NEWS_TIME, Spread, Spreader, deal, least_partitions};
+pub(crate) use spread::{Divisible, Division, NEWS_TIME, Spread, Spreader, deal, least_partitions, planner_within};
 pub(crate) use status::{columns as node_columns, rows as node_rows};
 pub(crate) use subqueries::has_subqueries;
 pub(crate) use units::UnitScan;
 
 use crate::lake::KeysCall;
 use crate::query::Workers;
-use crate::{Allowances, Caller, CallerContext, Engine};
+use crate::{Allowances, Caller, CallerContext, Cancel, Engine};
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use std::net::IpAddr;
@@ -75,6 +76,7 @@ pub struct Cluster {
     reader: Reader,
     threads: Workers,
     stages: datafusion_distributed::Worker,
+    leases: guard::Leases,
     feeds: export::Feeds,
     pub(crate) done: Done,
 }
@@ -121,7 +123,7 @@ impl Engine {
                 (Side::Worker(worker), reader)
             }
         };
-        let (threads, (feeds, done)) = (Workers::of(self), Default::default());
+        let (threads, (leases, feeds, done)) = (Workers::of(self), Default::default());
         let cluster = Arc::new_cyclic(|own| Cluster {
             engine,
             name,
@@ -131,10 +133,19 @@ impl Engine {
             reader,
             threads,
             stages: stages::runner(own),
+            leases,
             feeds,
             done,
         });
         Ok(self.cluster.get_or_init(|| cluster).clone())
+    }
+
+    /// Returns once every worker that is there has deleted its copies of the segments that are gone.
+    pub(crate) fn wait_for_workers(&self, cancel: &Cancel) -> Result<()> {
+        let Some(Side::Primary { primary, .. }) = self.cluster.get().map(|cluster| &cluster.side) else {
+            return Ok(());
+        };
+        self.runtime.block_on(cancel.guard(primary.shares_taken()))
     }
 
     /// Fails on a worker, which has no database of its own.
@@ -163,6 +174,7 @@ impl Cluster {
         let routed = match (&self.side, request.uri().path()) {
             (Side::Primary { primary, .. }, _) => primary.route(request, from),
             (_, export::ExportCall::PATH) => Ok(answer::<export::ExportCall, _>(request, |talk| own.take_part(talk))),
+            (_, parts::OpenCall::PATH) => Ok(answer::<parts::OpenCall, _>(request, |talk| own.try_parts(talk))),
             (_, KeysCall::PATH) => Ok(answer::<KeysCall, _>(request, |talk| own.run_keys(talk))),
             (Side::Worker(worker), _) => worker.route(request),
         };

@@ -3,20 +3,25 @@
 //! A stage has either one task, on the primary, or one on every node. So task `n` always runs on node `n`, and a leaf
 //! gives it what that node holds.
 
+use super::guard::{Lease, arrived, own_error};
 use super::stages::{self, PRIMARY_URL, Peers};
-use super::{Cluster, PartScan, Side, UnitScan, export::Feed, subqueries};
-use crate::Session;
+use super::{Cluster, Side, UnitScan, codec, export::Feed, subqueries};
 use crate::lake::LakeScan;
-use crate::query::{TableScan, physical_plan};
+use crate::query::{Stoppable, TableScan, physical_plan};
+use crate::{Cancel, Session};
 use async_trait::async_trait;
 use datafusion::common::Result;
-use datafusion::common::tree_node::TreeNode;
+use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::execution::context::QueryPlanner;
 use datafusion::execution::{SendableRecordBatchStream, SessionState, SessionStateBuilder, TaskContext};
 use datafusion::logical_expr::LogicalPlan;
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
 use datafusion::physical_plan::execution_plan::reset_plan_states;
+use datafusion::physical_plan::limit::GlobalLimitExec;
+use datafusion::physical_plan::recursive_query::RecursiveQueryExec;
+use datafusion::physical_plan::scalar_subquery::ScalarSubqueryExec;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 use datafusion::prelude::SessionConfig;
 use datafusion_distributed::{
     DesiredTaskCountEvent, DesiredTaskCountEventResponse as Tasks, DistributedConfig, DistributedExec, DistributedExt,
@@ -35,8 +40,8 @@ use weir_types::{Error, ErrorKind};
 
 /// How long a broken connection may come before the news that its node is lost.
 pub const NEWS_TIME: Duration = Duration::from_millis(500);
-/// What a node buffers from each other node.
-const BUFFER_BYTES: usize = 16 << 20;
+/// What a node buffers from each partition of each other node.
+const BUFFER_BYTES: usize = 1 << 20;
 
 type Plan = Arc<dyn ExecutionPlan>;
 type Batches = BoxStream<'static, Result<arrow::array::RecordBatch>>;
@@ -49,7 +54,7 @@ pub trait Divisible {
     fn divide(&self, division: &Division) -> Vec<Plan>;
 }
 
-fn as_divisible(plan: &Plan) -> Option<&dyn Divisible> {
+pub(super) fn as_divisible(plan: &Plan) -> Option<&dyn Divisible> {
     (plan.downcast_ref::<TableScan>().map(|scan| scan as &dyn Divisible))
         .or_else(|| Some(plan.downcast_ref::<UnitScan>()?))
         .or_else(|| plan.downcast_ref::<LakeScan>()?.as_divisible())
@@ -58,15 +63,8 @@ fn as_divisible(plan: &Plan) -> Option<&dyn Divisible> {
 #[derive(Clone)]
 pub struct Division {
     pub shares: Arc<Shares>,
-    pub lending: Lending,
-}
-
-/// Which files of a lake may go to workers.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Lending {
-    Any,
-    Objects,
-    Nothing,
+    /// The positions of the nodes that cannot read their files of a lake. The primary reads those.
+    pub declining: Vec<usize>,
 }
 
 /// Marks the settings of a plan that may be shared out.
@@ -75,6 +73,37 @@ struct ForCluster;
 /// DataFusion takes a scan of one partition to give all its rows in one place, which on a cluster it does not.
 pub fn least_partitions(config: &SessionConfig) -> usize {
     if config.get_extension::<ForCluster>().is_some() { config.target_partitions() } else { 1 }
+}
+
+fn for_cluster(planner: &SessionState, partitions: usize) -> Result<SessionState> {
+    let mut planner = planner.clone();
+    planner.config_mut().set_extension(Arc::new(ForCluster));
+    planner.config_mut().options_mut().execution.target_partitions = partitions;
+    // What one task learns would have to reach the others.
+    planner.config_mut().options_mut().set("datafusion.optimizer.enable_dynamic_filter_pushdown", "false")?;
+    Ok(planner)
+}
+
+/// The planner for a part of a plan that has these settings.
+pub fn planner_within(planner: &SessionState, whole: &SessionConfig) -> Result<SessionState> {
+    match whole.get_extension::<ForCluster>() {
+        Some(_) => for_cluster(planner, whole.target_partitions()),
+        None => Ok(planner.clone()),
+    }
+}
+
+/// A join's broadcast would move a limit that is part of a gathering to its readers, and each would pick other rows.
+fn with_own_limits(plan: Plan) -> Result<Plan> {
+    let split = plan.transform_up(|step| {
+        Ok(match step.downcast_ref::<CoalescePartitionsExec>().filter(|own| own.fetch().is_some()) {
+            Some(own) => {
+                let gathered = Arc::new(CoalescePartitionsExec::new(own.input().clone()));
+                Transformed::yes(Arc::new(GlobalLimitExec::new(gathered, 0, own.fetch())) as _)
+            }
+            None => Transformed::no(step),
+        })
+    });
+    Ok(split?.data)
 }
 
 /// Divides the items into so many hands of about equal weight, each in their order.
@@ -93,7 +122,8 @@ pub fn deal<T>(items: impl IntoIterator<Item = T>, weight: impl Fn(&T) -> u64, c
 pub struct Spreader {
     pub cluster: Arc<Cluster>,
     pub primary: Arc<Primary>,
-    pub min_bytes: u64,
+    pub(super) min_bytes: u64,
+    pub(super) cancel: Cancel,
     pub(super) query_memory_bytes: Option<usize>,
 }
 
@@ -108,6 +138,8 @@ pub struct Spread {
 pub(super) struct Attempt {
     pub plan: Plan,
     context: Arc<TaskContext>,
+    cancel: Cancel,
+    lease: Lease,
     pub shares: Arc<Shares>,
     /// Hears of a stage that could not be sent. Otherwise its readers would wait for it.
     unsent: mpsc::UnboundedReceiver<Error>,
@@ -122,6 +154,7 @@ impl Session<'_> {
             cluster: cluster.clone(),
             primary: primary.clone(),
             min_bytes: *min_shared_bytes,
+            cancel: self.cancel.clone(),
             query_memory_bytes: self.caller.query_memory_bytes,
         })
     }
@@ -130,27 +163,27 @@ impl Session<'_> {
 impl Spreader {
     /// `alone` is the optimised plan as the primary would run it. `None` if that is the better way.
     pub async fn spread(&self, planner: &SessionState, logical: &LogicalPlan, alone: &Plan) -> Result<Option<Spread>> {
-        let division = Division { shares: self.primary.last_shares(), lending: Lending::Any };
+        let division = Division { shares: self.primary.last_shares(), declining: Vec::new() };
         if !alone.exists(|step| Ok(self.is_large(step, &division)))? {
             return Ok(None);
         }
         Ok(Some(self.of(self.plan(planner, logical).await?, planner)))
     }
 
-    fn is_large(&self, step: &Plan, division: &Division) -> bool {
-        as_divisible(step).is_some_and(|leaf| leaf.shared_bytes(division) >= self.min_bytes)
+    /// Whether it pays to share out so much decoding.
+    pub fn is_worth(&self, bytes: u64) -> bool {
+        bytes >= self.min_bytes
+    }
+
+    pub(super) fn is_large(&self, step: &Plan, division: &Division) -> bool {
+        as_divisible(step).is_some_and(|leaf| self.is_worth(leaf.shared_bytes(division)))
     }
 
     /// A plan that is right whether it is cut into stages or not. It runs the subqueries.
     pub async fn plan(&self, planner: &SessionState, logical: &LogicalPlan) -> Result<Plan> {
         let logical = Box::pin(subqueries::settled(self, planner, logical)).await?;
         let cores = self.primary.last_shares().nodes.iter().map(|node| node.profile.cores).fold(2, usize::max);
-        let mut planner = planner.clone();
-        planner.config_mut().set_extension(Arc::new(ForCluster));
-        planner.config_mut().options_mut().execution.target_partitions = cores;
-        // What one task learns would have to reach the others.
-        planner.config_mut().options_mut().set("datafusion.optimizer.enable_dynamic_filter_pushdown", "false")?;
-        physical_plan(&planner, &logical).await
+        with_own_limits(physical_plan(&for_cluster(planner, cores)?, &logical).await?)
     }
 
     pub fn of(&self, plan: Plan, planner: &SessionState) -> Spread {
@@ -163,21 +196,26 @@ impl Spreader {
 impl Spread {
     /// In the stages that it would have now.
     pub async fn explained(&self) -> Result<Plan> {
-        Ok(self.attempt(Lending::Any).await?.map_or_else(|| self.plan.clone(), |attempt| attempt.plan))
+        Ok(self.attempt().await?.map_or_else(|| self.plan.clone(), |attempt| attempt.plan))
     }
 
     /// `None` if all of it would run on the primary.
-    pub(super) async fn attempt(&self, lending: Lending) -> Result<Option<Attempt>> {
-        let Spreader { cluster, primary, query_memory_bytes, .. } = &self.spreader;
+    pub(super) async fn attempt(&self) -> Result<Option<Attempt>> {
+        // A recursion would run its stages again, and a view's subquery hands its value over within one process.
+        if self.plan.exists(|step| Ok(step.is::<RecursiveQueryExec>() || step.is::<ScalarSubqueryExec>()))? {
+            return Ok(None);
+        }
+        let Spreader { cluster, primary, query_memory_bytes, cancel, .. } = &self.spreader;
         let (shares, (failures, unsent)) = (primary.shares(), mpsc::unbounded_channel());
         let urls = stages::urls(&shares)?;
-        let (count, division) = (urls.len(), Division { shares: shares.clone(), lending });
+        let (count, division, lease) =
+            (urls.len(), self.spreader.division_of(&self.plan, &shares).await?, Lease::new(cluster));
         let tasks = {
             let (spreader, division) = (self.spreader.clone(), division.clone());
             move |DesiredTaskCountEvent { plan, .. }: DesiredTaskCountEvent| match as_divisible(plan) {
                 Some(_) => Some(Ok(Tasks::desired(if spreader.is_large(plan, &division) { count } else { 1 }))),
                 None if plan.is::<Feed>() => Some(Ok(Tasks::desired(count))),
-                None => stages::must_stay(plan).then(|| Ok(Tasks::maximum(1))),
+                None => codec::must_stay(plan).then(|| Ok(Tasks::maximum(1))),
             }
         };
         let divide = move |ScaleUpLeafNodeEvent { plan, task_count, .. }: ScaleUpLeafNodeEvent| {
@@ -208,13 +246,20 @@ impl Spread {
             .with_distributed_worker_resolver(nodes)
             .with_distributed_channel_resolver(Peers { cluster: cluster.clone(), unsent: Some(failures) })
             .with_distributed_local_worker_context(own)
-            .with_distributed_passthrough_headers(stages::headers(*query_memory_bytes))?
+            .with_distributed_passthrough_headers(stages::headers(&lease, *query_memory_bytes))?
             .with_distributed_desired_task_count_handler(tasks)
             .with_distributed_scale_up_leaf_node_handler(divide)
             .with_distributed_route_tasks_handler(route)
             .build();
         let plan = state.query_planner().create_physical_plan(&LogicalPlan::default(), &state).await?;
-        Ok(plan.is::<DistributedExec>().then(|| Attempt { plan, context: state.task_ctx(), shares, unsent }))
+        Ok(plan.is::<DistributedExec>().then(|| Attempt {
+            plan,
+            context: state.task_ctx(),
+            cancel: cancel.clone(),
+            lease,
+            shares,
+            unsent,
+        }))
     }
 
     /// Nothing runs until the first batch is asked for.
@@ -224,8 +269,7 @@ impl Spread {
 
     /// Until there are rows, a failure of the cluster is followed by an attempt with fewer nodes.
     async fn first_rows(self) -> Result<Batches> {
-        let mut lending = Lending::Any;
-        while let Some(attempt) = self.attempt(lending).await? {
+        while let Some(attempt) = self.attempt().await? {
             let (shares, mut batches) = (attempt.shares.clone(), attempt.start()?);
             let failure = match batches.try_next().await {
                 Ok(None) => return Ok(stream::empty().boxed()),
@@ -233,12 +277,9 @@ impl Spread {
                 Err(failure) => failure,
             };
             drop(batches);
-            match stages::own_error(&failure) {
-                Some(cause) if PartScan::has_declined(cause) && lending != Lending::Nothing => {
-                    lending = Lending::Nothing;
-                    tracing::debug!("the primary reads the files by itself: {cause}");
-                }
-                Some(cause @ Error { kind: ErrorKind::Unavailable | ErrorKind::Internal, .. }) => {
+            match own_error(&failure) {
+                // What a worker finds damaged may be only its own way to the segments.
+                Some(cause @ Error { kind: ErrorKind::Unavailable | ErrorKind::Internal | ErrorKind::Damaged, .. }) => {
                     if tokio::time::timeout(NEWS_TIME, shares.loss()).await.is_err() {
                         tracing::warn!("the primary runs a query by itself: {cause}");
                         break;
@@ -247,26 +288,26 @@ impl Spread {
                 _ => return Err(failure),
             }
         }
-        Ok(execute_stream(reset_plan_states(self.plan)?, self.context)?.boxed())
+        Ok(Stoppable::new(reset_plan_states(self.plan)?, &self.spreader.cancel)?.start(self.context)?.boxed())
     }
 }
 
 impl Attempt {
     /// No batch is empty. It fails as soon as any of the nodes is lost.
     pub fn start(self) -> Result<Batches> {
-        let Self { plan, context, shares, mut unsent } = self;
-        // The plan keeps the primary from deleting the segments that workers are reading.
-        let batches =
-            execute_stream(plan.clone(), context)?.try_filter(|batch| std::future::ready(batch.num_rows() > 0));
+        let Self { plan, context, cancel, lease, shares, mut unsent } = self;
+        let batches = Stoppable::new(plan.clone(), &cancel)?.start(context)?;
+        let batches = batches.try_filter(|batch| std::future::ready(batch.num_rows() > 0));
         let failure = Box::pin(async move {
-            let _plan = plan;
+            // The plan keeps the primary from deleting the segments that workers are reading.
+            let _held = (plan, lease);
             tokio::select! { lost = shares.loss() => lost, Some(failure) = unsent.recv() => failure }
         });
         let next = stream::try_unfold((batches, failure), |(mut batches, mut failure)| async move {
             let batch = tokio::select! {
                 biased;
                 failure = &mut failure => Err(to_datafusion(failure)),
-                batch = batches.try_next() => batch.map_err(stages::arrived),
+                batch = batches.try_next() => batch.map_err(arrived),
             };
             Ok(batch?.map(|batch| (batch, (batches, failure))))
         });

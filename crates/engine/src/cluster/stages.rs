@@ -1,35 +1,25 @@
 //! Running a stage of the primary's plan on this node, and reaching the stages of other nodes.
-//!
-//! `datafusion-distributed` carries an error of Weir's as mere text, and takes a task that has panicked for one that
-//! has ended. So every stage gets a [`Guard`] at its top.
 
 use super::codec::{self, Codec};
+use super::guard::{Lease, arrived, causes, departing, own_error};
 use super::{Cluster, Side};
 use crate::Caller;
-use crate::operator::{plain_operator, shown_in_plans};
 use arrow::array::RecordBatch;
 use async_trait::async_trait;
 use datafusion::common::{DataFusionError, Result, internal_datafusion_err};
-use datafusion::execution::{SendableRecordBatchStream, SessionState, TaskContext};
+use datafusion::execution::{SessionState, TaskContext};
 use datafusion::physical_plan::metrics::ExecutionPlanMetricsSet;
-use datafusion::physical_plan::repartition::RepartitionExec;
-use datafusion::physical_plan::scalar_subquery::ScalarSubqueryExec;
-use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
-use datafusion::physical_plan::{ExecutionPlan, PlanProperties};
 use datafusion_distributed::grpc::{BoxCloneSyncChannel, create_worker_client};
 use datafusion_distributed::{
-    BroadcastExec, ChannelResolver, CoordinatorToWorkerMsg, DistributedExt, ExecuteTaskRequest, GetWorkerInfoRequest,
+    ChannelResolver, CoordinatorToWorkerMsg, DistributedExt, ExecuteTaskRequest, GetWorkerInfoRequest,
     GetWorkerInfoResponse, MaybeEncoded, SetPlanRequest, Worker, WorkerChannel, WorkerPlanRewriteEvent,
     WorkerPlanRewriteEventResponse, WorkerQueryContext, WorkerToCoordinatorMsg,
 };
 use futures::future::BoxFuture;
 use futures::stream::BoxStream;
 use futures::{FutureExt, StreamExt, TryStreamExt};
-use http::HeaderMap;
-use std::error::Error as StdError;
-use std::fmt;
-use std::panic::AssertUnwindSafe;
+use http::{HeaderMap, HeaderName};
+use http_body_util::BodyExt;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, LazyLock, Weak};
 use tokio::sync::mpsc;
@@ -42,9 +32,10 @@ use weir_types::{Error, error};
 
 /// Each worker has its own way to the primary.
 pub static PRIMARY_URL: LazyLock<Url> = LazyLock::new(|| "weir://primary".parse().expect("it is a URL"));
-const MEMORY_HEADER: &str = "weir-query-memory";
-/// Starts the text of an error on its way, which goes on as JSON.
-const ERROR_TAG: &str = "weir-error:";
+const MEMORY_HEADER: HeaderName = HeaderName::from_static("weir-query-memory");
+const LEASE_HEADER: HeaderName = HeaderName::from_static("weir-lease");
+/// The call that brings a task's plan. Its request lasts as long as the query.
+const PLAN_PATH: &str = "/worker.WorkerService/CoordinatorChannel";
 
 /// A worker's ends in its name.
 pub fn urls(shares: &Shares) -> Result<Vec<Url>> {
@@ -53,15 +44,10 @@ pub fn urls(shares: &Shares) -> Result<Vec<Url>> {
     urls.map_err(|cause| internal_datafusion_err!("a node's address is no URL: {cause}"))
 }
 
-pub fn headers(query_memory_bytes: Option<usize>) -> HeaderMap {
-    query_memory_bytes.map(|bytes| (http::HeaderName::from_static(MEMORY_HEADER), bytes.into())).into_iter().collect()
-}
-
-/// Whether a step holds something that cannot be sent, so that its stage has to run on the primary.
-pub fn must_stay(step: &Arc<dyn ExecutionPlan>) -> bool {
-    let windows = (step.downcast_ref::<WindowAggExec>().map(WindowAggExec::window_expr))
-        .or_else(|| Some(step.downcast_ref::<BoundedWindowAggExec>()?.window_expr()));
-    step.is::<ScalarSubqueryExec>() || windows.is_some_and(|calls| !calls.iter().all(codec::is_known_window))
+/// `lease` is for the primary's own tasks.
+pub fn headers(lease: &Lease, query_memory_bytes: Option<usize>) -> HeaderMap {
+    let memory = query_memory_bytes.map(|bytes| (MEMORY_HEADER, bytes.into()));
+    memory.into_iter().chain([(LEASE_HEADER, lease.number.into())]).collect()
 }
 
 pub fn runner(cluster: &Weak<Cluster>) -> Worker {
@@ -79,7 +65,12 @@ impl Cluster {
     ) -> Result<SessionState, Error> {
         self.done.tasks.fetch_add(1, Relaxed);
         let (engine, mut caller) = (self.engine()?, Caller::clone(&self.caller));
-        caller.query_memory_bytes = headers.get(MEMORY_HEADER).and_then(|bytes| bytes.to_str().ok()?.parse().ok());
+        let number = |name| headers.get(name)?.to_str().ok()?.parse::<u64>().ok();
+        caller.query_memory_bytes = number(MEMORY_HEADER).map(|bytes| bytes as usize);
+        let (cluster, lease) = (self.clone(), number(LEASE_HEADER).unwrap_or_default());
+        let guarded = move |WorkerPlanRewriteEvent { plan, .. }: WorkerPlanRewriteEvent| {
+            cluster.leases.guarded(lease, plan).map(WorkerPlanRewriteEventResponse::new)
+        };
         let session = engine.session(Default::default(), caller);
         let (own, config) = (session.planner()?, builder.config().get_or_insert_default());
         config.options_mut().execution = own.config_options().execution.clone();
@@ -94,66 +85,20 @@ impl Cluster {
     }
 
     /// On the engine's threads, where whatever it starts then runs too.
-    pub(super) fn run_stage(&self, request: Request) -> BoxFuture<'static, Response> {
+    pub(super) fn run_stage(self: &Arc<Self>, mut request: Request) -> BoxFuture<'static, Response> {
+        if request.uri().path() == PLAN_PATH {
+            let lease = Lease::new(self);
+            request.headers_mut().insert(LEASE_HEADER, lease.number.into());
+            let holding = move |frame| {
+                let _lease = &lease;
+                frame
+            };
+            request = request.map(|body| tonic::body::Body::new(body.map_frame(holding)));
+        }
         let answer = self.threads.runtime.spawn(self.stages.clone().into_worker_server().oneshot(request));
         let failed = |panic| tonic::Status::internal(format!("{panic}")).into_http();
         AbortOnDropHandle::new(answer).map(move |answer| answer.map_or_else(failed, |Ok(answer)| answer)).boxed()
     }
-}
-
-/// Whatever divides a stage's rows among its readers has to stay at the very top.
-fn guarded(WorkerPlanRewriteEvent { plan, .. }: WorkerPlanRewriteEvent) -> Result<WorkerPlanRewriteEventResponse> {
-    let guard = |input: &Arc<dyn ExecutionPlan>| {
-        Arc::new(Guard { input: input.clone(), properties: input.properties().clone() })
-    };
-    Ok(WorkerPlanRewriteEventResponse::new(match plan.is::<RepartitionExec>() || plan.is::<BroadcastExec>() {
-        true => crate::operator::with_input(&plan, guard(plan.children()[0]))?,
-        false => guard(&plan),
-    }))
-}
-
-#[derive(Clone)]
-struct Guard {
-    input: Arc<dyn ExecutionPlan>,
-    properties: Arc<PlanProperties>,
-}
-
-shown_in_plans!(Guard);
-
-impl fmt::Display for Guard {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("Guard")
-    }
-}
-
-impl ExecutionPlan for Guard {
-    plain_operator!("Guard", input);
-
-    fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
-        let batches = AssertUnwindSafe(self.input.execute(partition, context).map_err(departing)?).catch_unwind();
-        let panicked = |_| Err(to_datafusion(error!(Internal, "the query failed inside Weir; see the node's log")));
-        let batches = batches.map(move |batch| batch.unwrap_or_else(panicked).map_err(departing));
-        Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), batches)))
-    }
-}
-
-fn causes(error: &DataFusionError) -> impl Iterator<Item = &(dyn StdError + 'static)> {
-    std::iter::successors(Some(error as &dyn StdError), |cause| (*cause).source())
-}
-
-pub fn own_error(error: &DataFusionError) -> Option<&Error> {
-    causes(error).find_map(|cause| cause.downcast_ref())
-}
-
-fn departing(error: DataFusionError) -> DataFusionError {
-    let text = own_error(&error).and_then(|own| serde_json::to_string(own).ok());
-    text.map_or(error, |text| DataFusionError::External(format!("{ERROR_TAG}{text}").into()))
-}
-
-/// The reverse of `departing`.
-pub fn arrived(error: DataFusionError) -> DataFusionError {
-    let own = causes(&error).find_map(|cause| serde_json::from_str(cause.to_string().strip_prefix(ERROR_TAG)?).ok());
-    own.map_or(error, to_datafusion)
 }
 
 pub struct Peers {
@@ -223,7 +168,18 @@ impl WorkerChannel for Peer {
         metrics: ExecutionPlanMetricsSet,
         context: &Arc<TaskContext>,
     ) -> Result<Vec<BoxStream<'static, Result<RecordBatch>>>> {
-        let streams = self.client.execute_task(headers, request, metrics, context).await.map_err(blame(&self.name))?;
+        // Partitions that share a call also share its buffer and its end, so a merge of them could wait for ever.
+        let mut streams = Vec::new();
+        for partition in request.target_partition_start..request.target_partition_end {
+            let request = ExecuteTaskRequest {
+                task_key: request.task_key,
+                target_partition_start: partition,
+                target_partition_end: partition + 1,
+                producer_head: request.producer_head.clone(),
+            };
+            let own = self.client.execute_task(headers.clone(), request, metrics.clone(), context);
+            streams.extend(own.await.map_err(blame(&self.name))?);
+        }
         Ok(streams.into_iter().map(|batches| batches.map_err(blame(&self.name)).boxed()).collect())
     }
 

@@ -101,7 +101,7 @@ impl Delegation {
         }
         let files = keys.iter().map(|key| key.file_to_lend(reading)).collect_vec();
         let sizes = files.iter().flatten().map(|file| file.version.as_ref().map_or(KEY_BYTES, |(_, bytes)| *bytes));
-        if sizes.map(|bytes| bytes + KEY_BYTES).sum::<u64>() < self.spreader.min_bytes {
+        if !self.spreader.is_worth(sizes.map(|bytes| bytes + KEY_BYTES).sum()) {
             return (keys, Vec::new());
         }
         let errand = |node: &Arc<Node>| Errand { node: node.clone(), keys: Vec::new(), lent: LentKeys::default() };

@@ -227,13 +227,15 @@ impl TableProvider for YqlView {
 
     async fn scan(
         &self,
-        _: &dyn datafusion::catalog::Session,
+        whole: &dyn datafusion::catalog::Session,
         projection: Option<&Vec<usize>>,
         _: &[Expr],
         _: Option<usize>,
     ) -> PlanResult<Arc<dyn ExecutionPlan>> {
         let wanted = projection.cloned().unwrap_or_else(|| (0..self.plan.schema().fields().len()).collect());
-        self.planner.create_physical_plan(&LogicalPlanBuilder::new(self.plan.clone()).select(wanted)?.build()?).await
+        let planner = crate::cluster::planner_within(&self.planner, whole.config())?;
+        let logical = planner.optimize(&LogicalPlanBuilder::new(self.plan.clone()).select(wanted)?.build()?)?;
+        crate::query::physical_plan(&planner, &logical).await
     }
 }
 

@@ -1,7 +1,7 @@
 //! A dataset as a table of DataFusion's. The scan prunes by the filters; DataFusion applies them.
 
 use super::not_to_retry;
-use crate::cluster::{Divisible, Division, Lending, PartScan, deal, least_partitions};
+use crate::cluster::{Divisible, Division, PartScan, deal, least_partitions};
 use crate::operator::{plain_operator, properties, shown_in_plans};
 use crate::query::{Recorder, cut};
 use arrow::array::RecordBatch;
@@ -246,17 +246,12 @@ impl LakeScan {
     /// Each part, with its node's position if that is a worker's.
     fn owners(
         &self,
-        Division { shares, lending }: &Division,
+        Division { shares, declining }: &Division,
     ) -> impl Iterator<Item = (&Part, Option<(usize, LentPart)>)> {
         let endpoint = self.dataset().and_then(|dataset| dataset.visit().reading.s3_endpoint());
-        let may_go = move |part: &LentPart| match lending {
-            Lending::Objects => weir_buckets::is_url(&part.file.place),
-            other => *other == Lending::Any,
-        };
         self.shares.iter().flatten().map(move |part| {
-            let lent =
-                part.lend().filter(may_go).map(|lent| (shares.of_file(&lent.file.place, endpoint.as_deref()), lent));
-            (part, lent.filter(|(owner, _)| *owner > 0))
+            let lent = part.lend().map(|lent| (shares.of_file(&lent.file.place, endpoint.as_deref()), lent));
+            (part, lent.filter(|(owner, _)| *owner > 0 && !declining.contains(owner)))
         })
     }
 }

@@ -2,7 +2,7 @@
 
 use super::relation::Run;
 use super::{Action, Mode, ResultSink};
-use crate::cluster::{ClusterExport, Spreader, UnitScan, has_subqueries};
+use crate::cluster::{ClusterExport, Spreader, UnitScan};
 use crate::export::Site;
 use arrow::array::{RecordBatch, StringViewArray};
 use itertools::Itertools;
@@ -61,7 +61,7 @@ impl Run<'_> {
             return self.wait(ClusterExport::of_plan(spreader, &planner, plan));
         }
         let logical = planner.optimize(&self.logical(input)?.0).map_err(from_datafusion)?;
-        if self.recorder.mode.only_plans() && has_subqueries(&logical) {
+        if !self.may_plan_for_cluster(&logical) {
             return Ok(None);
         }
         let noted = self.recorder.accesses();

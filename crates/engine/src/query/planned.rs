@@ -101,15 +101,20 @@ impl Run<'_> {
     fn start(&self, planner: &SessionState, logical: &LogicalPlan, spreader: &Option<Spreader>) -> Result<Batches> {
         let logical = planner.optimize(logical).map_err(from_datafusion)?;
         let alone = self.wait(physical_plan(planner, &logical))?;
-        // Planning for the cluster runs the subqueries.
-        let may_plan = |_: &&Spreader| !(self.recorder.mode.only_plans() && has_subqueries(&logical));
-        let Some(spreader) = spreader.iter().find(may_plan) else { return self.run(alone, planner.task_ctx()) };
+        let Some(spreader) = spreader.as_ref().filter(|_| self.may_plan_for_cluster(&logical)) else {
+            return self.run(alone, planner.task_ctx());
+        };
         let noted = self.recorder.accesses();
         let spread = self.wait(spreader.spread(planner, &logical, &alone))?;
         self.recorder.restore(noted);
         let Some(spread) = spread else { return self.run(alone, planner.task_ctx()) };
         self.note_spread(&spread)?;
         self.to_first_batch(|| Ok(spread.start()))
+    }
+
+    /// That runs the subqueries, which a plan that is only explained must not.
+    pub(super) fn may_plan_for_cluster(&self, logical: &LogicalPlan) -> bool {
+        !(self.recorder.mode.only_plans() && has_subqueries(logical))
     }
 
     fn run(&self, plan: Arc<dyn ExecutionPlan>, context: Arc<TaskContext>) -> Result<Batches> {

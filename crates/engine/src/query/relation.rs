@@ -198,7 +198,7 @@ impl Session<'_> {
         rows: (Option<Arc<Direct>>, &Schema),
         wanted: Option<usize>,
     ) -> Result<Option<Spread>> {
-        let is_large = |spreader: &Spreader| units.iter().map(Unit::bytes).sum::<u64>() >= spreader.min_bytes;
+        let is_large = |spreader: &Spreader| spreader.is_worth(units.iter().map(Unit::bytes).sum());
         let Some(spreader) = self.spreader().filter(is_large).filter(|_| wanted != Some(0)) else { return Ok(None) };
         spreader.spread_in_order(&*self.planner()?, units, rows, wanted).map(Some).map_err(from_datafusion)
     }

@@ -7,7 +7,7 @@ use crate::Cancel;
 use arrow::array::RecordBatch;
 use arrow::datatypes::{FieldRef, Schema};
 use datafusion::common::Result;
-use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::logical_expr::ColumnarValue;
 use datafusion::physical_plan::joins::utils::JoinFilter;
@@ -16,6 +16,7 @@ use datafusion::physical_plan::joins::{
 };
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{ExecutionPlan, PhysicalExpr, execute_stream};
+use datafusion_distributed::NetworkBoundaryExt;
 use futures::StreamExt;
 use std::fmt;
 use std::hash::{Hash, Hasher};
@@ -36,7 +37,11 @@ impl Stoppable {
             let condition = Condition { inner: filter.expression().clone(), wanted: Arc::downgrade(&wanted) };
             Some(JoinFilter::new(Arc::new(condition), filter.column_indices().into(), filter.schema().clone()))
         };
-        let rebuilt = plan.transform_up(|node| {
+        let rebuilt = plan.transform_down(|node| {
+            // What is below is another stage, which is made stoppable where it runs.
+            if node.is_network_boundary() {
+                return Ok(Transformed::new(node, false, TreeNodeRecursion::Jump));
+            }
             let join: Arc<dyn ExecutionPlan> = if let Some(join) = node.downcast_ref::<NestedLoopJoinExec>()
                 && let Some(filter) = join.filter()
             {
