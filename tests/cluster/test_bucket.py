@@ -307,7 +307,7 @@ def test_a_cold_scan_overlaps_its_requests_and_reads_each_byte_once(serve, store
 
         def meet(request, together=together, turns=turns):
             is_page = is_segment(request, "GET") and request.headers["range"].startswith("bytes=0-")
-            if is_page and 2 <= next(turns) < 6:
+            if is_page and next(turns) < 4:
                 together.wait()
 
         store.proxy.rule = meet

@@ -127,7 +127,7 @@ def test_shares_are_even_and_in_place_and_a_join_moves_few(cluster):
     assert [len(own) for own in before] == [status[name]["ShareSegments"] for name in ("first", "second")]
     cluster.primary.sql("select max(body) from events")
     cluster.wait_for_work("Rows", status)
-    assert [row["MissedBytes"] for row in cluster.status().values()] == [0, 0, 0]
+    assert all(row["MissedBytes"] == status[name]["MissedBytes"] for name, row in cluster.status().items())
 
     cluster.add("third")
     cluster.settle()

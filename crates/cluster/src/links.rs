@@ -4,8 +4,8 @@
 
 use crate::greeting::{Credentials, not_a_node};
 use crate::tls;
-use futures::FutureExt;
 use futures::future::BoxFuture;
+use futures::{FutureExt, TryFutureExt};
 use hyper::body::Incoming;
 use hyper::rt::Executor;
 use hyper::server::conn::http2;
@@ -68,19 +68,26 @@ impl fmt::Display for Address {
 pub struct Links {
     pub(crate) credentials: Credentials,
     pub runtime: Handle,
-    channels: Mutex<HashMap<Address, Channel>>,
+    channels: Arc<Mutex<HashMap<Address, Channel>>>,
 }
 
 impl Links {
     pub fn new(credentials: Credentials) -> Arc<Self> {
-        Arc::new(Self { credentials, runtime: Handle::current(), channels: Mutex::default() })
+        Arc::new(Self { credentials, runtime: Handle::current(), channels: Arc::default() })
     }
 
     /// It connects when it is used, and again whenever it has to.
     pub fn channel(&self, address: &Address) -> Channel {
         let open = || {
             let (credentials, address) = (self.credentials.clone(), address.clone());
-            let connect = move |_| dial(credentials.clone(), address.clone()).map(|stream| stream.map(TokioIo::new));
+            let (runtime, channels) = (self.runtime.clone(), Arc::downgrade(&self.channels));
+            let connect = move |_| {
+                let (channels, address) = (channels.clone(), address.clone());
+                // A channel keeps a failure that nobody waited for, and would give it to a later query.
+                let dialled = dial(credentials.clone(), address.clone())
+                    .inspect_err(move |_| channels.upgrade().iter().for_each(|all| _ = all.lock().remove(&address)));
+                runtime.spawn(dialled).map(|dialled| dialled.map_err(|_| Error::cancelled())?.map(TokioIo::new))
+            };
             (Endpoint::from_static("http://node").executor(On(self.runtime.clone())))
                 .initial_stream_window_size(WINDOW_BYTES)
                 .initial_connection_window_size(CONNECTION_WINDOW_BYTES)

@@ -126,7 +126,7 @@ impl<M: Message> Receiving<M> {
     fn take(&mut self) -> Result<Option<M>> {
         while !self.unread.is_empty() {
             let (tag, wanted) =
-                self.within.map_or((None, HEAD_BYTES - self.gathered.len()), |(tag, left)| (Some(tag), left));
+                self.within.map_or_else(|| (None, HEAD_BYTES - self.gathered.len()), |(tag, left)| (Some(tag), left));
             let piece = self.unread.split_to(wanted.min(self.unread.len()));
             let left = wanted - piece.len();
             self.within = tag.zip((left > 0).then_some(left));

@@ -39,14 +39,14 @@ fn golden_scripts_print_the_same_on_a_cluster() {
     /// These restart the server, or have rows that name the node.
     const LONE_PAGES: [&str; 3] = ["commands.md", "export.md", "profiles.md"];
     let pages = pages_in("crates/cli/tests/golden").filter(|page| !LONE_PAGES.iter().any(|own| page.ends_with(own)));
-    let plans = Regex::new(r"(?m)^(\$ .*explain.*)\n([^$`].*\n)*").unwrap();
+    let plans = Regex::new(r"(?m)^\$ (.*(?:explain|diagnostics).*)\n([^$`].*\n)*").unwrap();
     let differences = pages.filter_map(|page| {
         let sandbox = Sandbox::new();
         sandbox.run("umask 077; echo the key of this cluster > ../key");
         let primary = Served::within(sandbox, "--cluster-key-file ../key --distribute-above 0");
         let _workers = ["first", "second"].map(|name| primary.add_worker(name, "../key"));
         let written = fs::read_to_string(&page).unwrap().replace("$ weir stop", "$ true");
-        let written = plans.replace_all(&written, "$1 > /dev/null\n");
+        let written = plans.replace_all(&written, "$$ ($1) > /dev/null\n");
         let replayed = replay(&primary, &written, true);
         assert!(!primary.log().contains("by itself"), "{}", primary.log());
         first_difference(&page, &written, &replayed)

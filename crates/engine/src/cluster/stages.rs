@@ -19,11 +19,12 @@ use futures::future::BoxFuture;
 use futures::stream::BoxStream;
 use futures::{FutureExt, StreamExt, TryStreamExt};
 use http::{HeaderMap, HeaderName};
-use http_body_util::BodyExt;
+use http_body_util::{BodyStream, StreamBody};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, LazyLock, Weak};
 use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
+use tonic::body::Body;
 use tower::ServiceExt;
 use url::Url;
 use weir_cluster::{Address, Request, Response, Shares};
@@ -89,16 +90,19 @@ impl Cluster {
         if request.uri().path() == PLAN_PATH {
             let lease = Lease::new(self);
             request.headers_mut().insert(LEASE_HEADER, lease.number.into());
-            let holding = move |frame| {
-                let _lease = &lease;
-                frame
-            };
-            request = request.map(|body| tonic::body::Body::new(body.map_frame(holding)));
+            request = request.map(|body| watched(body, lease));
         }
         let answer = self.threads.runtime.spawn(self.stages.clone().into_worker_server().oneshot(request));
         let failed = |panic| tonic::Status::internal(format!("{panic}")).into_http();
         AbortOnDropHandle::new(answer).map(move |answer| answer.map_or_else(failed, |Ok(answer)| answer)).boxed()
     }
+}
+
+/// Holds the lease until the body ends. The engine's threads may all be busy with the very plan that it has to stop.
+fn watched(body: Body, lease: Lease) -> Body {
+    let (frames, received) = futures::channel::mpsc::unbounded();
+    tokio::spawn(BodyStream::new(body).map(Ok).forward(frames).map(move |_| drop(lease)));
+    Body::new(StreamBody::new(received))
 }
 
 pub struct Peers {
