@@ -1,0 +1,107 @@
+//! CSV, JSON and parameters. The first byte of an input chooses the options.
+
+use crate::{accepted, check_array};
+use arrow::array::RecordBatch;
+use parking_lot::Mutex;
+use std::collections::BTreeMap;
+use std::sync::atomic::AtomicBool;
+use weir_formats::*;
+use weir_types::{Column, Result, YqlType};
+
+pub fn csv(bytes: &[u8]) {
+    let Some((&choice, text)) = bytes.split_first() else { return };
+    let options = ReadOptions {
+        format: if choice & 2 == 0 { InputFormat::Csv } else { InputFormat::Tsv },
+        header: choice & 4 == 0,
+        escapes: (choice & 8 != 0).then_some(Escapes::Backslash),
+        ..ReadOptions::default()
+    };
+    import(text, options, choice);
+}
+
+pub fn json(bytes: &[u8]) {
+    let Some((&choice, text)) = bytes.split_first() else { return };
+    import(text, ReadOptions { format: InputFormat::Json, ..ReadOptions::default() }, choice);
+}
+
+pub fn parameters(bytes: &[u8]) {
+    let Some((&choice, text)) = bytes.split_first() else { return };
+    let formats = [ParameterFormat::Json, ParameterFormat::Csv, ParameterFormat::Tsv];
+    let options = ParameterOptions {
+        format: formats[usize::from(choice) % formats.len()],
+        newline_delimited: choice & 4 == 0,
+        ..ParameterOptions::default()
+    };
+    let mut declared = columns(choice);
+    let pair = YqlType::Tuple(vec![YqlType::Int32.nullable().nullable(), YqlType::Struct(declared.clone())]);
+    let nested = YqlType::Dict(YqlType::Utf8.into(), YqlType::List(pair.into()).into());
+    declared.push(Column::new("d", nested.nullable()));
+    let Some(mut reader) = accepted(ParameterReader::new(&declared, &options, Some(input(text)))) else { return };
+    while let Some(sets) = accepted(reader.next(&AtomicBool::new(false))).flatten() {
+        sets.arrays.iter().zip(&declared).for_each(|(array, column)| check_array(array, &column.ty));
+    }
+}
+
+/// `a`, `b` and `c`, which between the choices have every type.
+fn columns(choice: u8) -> Vec<Column> {
+    let types = YqlType::PRIMITIVES.into_iter().chain([YqlType::Decimal { precision: 22, scale: 2 }]).cycle();
+    let chosen = types.skip(usize::from(choice >> 4) * 3);
+    ["a", "b", "c"].into_iter().zip(chosen).map(|(name, ty)| Column::new(name, ty.nullable())).collect()
+}
+
+fn input(text: &[u8]) -> Input {
+    Input { name: "in".into(), source: Source::Stream(Box::new(std::io::Cursor::new(text.to_vec()))) }
+}
+
+/// The rows, or the first error, are the same however the input is cut.
+fn import(text: &[u8], options: ReadOptions, choice: u8) {
+    let [whole, cut] = [1 << 16, 24].map(|chunk_bytes| {
+        let (sink, inputs, spool_dir) = (Printed::default(), [Ok(input(text))].into_iter(), &std::env::temp_dir());
+        let (cancel, progress) = (&AtomicBool::new(false), &Progress::default());
+        let context = Context { threads: 1, chunk_bytes, spool_dir, cancel, progress };
+        let summary = if choice & 1 == 0 {
+            read_inferring(inputs, &options, &[], context, &sink)
+        } else {
+            let target = Target { columns: columns(choice), ..Target::default() };
+            sink.start(&target).and_then(|()| read(inputs, &options, &target, context, &sink))
+        };
+        let rows = summary.map(|_| sink.chunks.into_inner().into_values().flatten().collect::<Vec<_>>());
+        accepted(rows.clone());
+        rows.map(|rows| String::from_utf8(rows).expect("JSON is UTF-8"))
+    });
+    assert_eq!(whole, cut);
+}
+
+#[derive(Default)]
+struct Printed {
+    columns: Mutex<Vec<Column>>,
+    chunks: Mutex<BTreeMap<u64, Vec<u8>>>,
+}
+
+impl Sink for Printed {
+    fn start(&self, target: &Target) -> Result<()> {
+        *self.columns.lock() = target.columns.clone();
+        self.chunks.lock().clear();
+        Ok(())
+    }
+
+    fn write(&self, ordinal: u64, positions: &[usize], batch: RecordBatch) -> Result<()> {
+        let columns: Vec<_> = positions.iter().map(|&at| self.columns.lock()[at].clone()).collect();
+        batch.columns().iter().zip(&columns).for_each(|(array, column)| check_array(array, &column.ty));
+        let format = OutputFormat::JsonBase64;
+        let (encoder, mut writer) = (Encoder::new(format, &columns)?, Writer::new(Vec::new(), format, None));
+        writer.begin(&encoder)?;
+        writer.write(encoder.encode(&[batch])?)?;
+        writer.end()?;
+        self.chunks.lock().entry(ordinal).or_default().extend(writer.into_inner());
+        Ok(())
+    }
+
+    fn reject(&self, _: &Rejected) -> Result<()> {
+        Ok(())
+    }
+
+    fn checkpoint(&self) -> Result<()> {
+        unreachable!("no interval is set")
+    }
+}
