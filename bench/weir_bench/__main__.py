@@ -15,6 +15,7 @@ from . import (
     network_jobs,
     remote_jobs,
     search_jobs,
+    soak_jobs,
     socket_jobs,
     stream_jobs,
     topic_jobs,
@@ -53,6 +54,7 @@ JOBS: dict[str, Callable[[Bench], None]] = {
     "topic-streams": topic_jobs.topic_streams,
     "sockets": socket_jobs.sockets,
     "start-up": network_jobs.start_up,
+    "soak": soak_jobs.soak,
 }
 PEERS: dict[str, Callable[[Path], System]] = {"clickhouse": ClickHouse, "duckdb": DuckDB}
 

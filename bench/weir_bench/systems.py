@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import subprocess
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -141,6 +142,7 @@ class Weir(System):
         with subprocess.Popen(serve, stderr=subprocess.PIPE) as server:
             assert server.stderr is not None
             server.stderr.readline()
+            threading.Thread(target=server.stderr.read, daemon=True).start()
             try:
                 yield server.pid
             finally:

@@ -120,6 +120,9 @@ pub enum Command {
     /// Show the database's place, size and work; exit 1 if a transfer has failed
     #[command(after_help = "Examples:\n  weir status\n  weir status --format json")]
     Status(crate::status::ShowStatus),
+    /// Read every stored file, list what is damaged, and save the rest; exit 1 if there is damage
+    #[command(after_help = "Examples:\n  weir check\n  weir check --save rescued")]
+    Check(crate::check::Check),
     /// List and cancel running queries
     #[command(subcommand)]
     Query(crate::running::Running),

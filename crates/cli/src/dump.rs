@@ -141,10 +141,13 @@ fn refuse_partial_result(is_asked: bool) -> Result<(), Failure> {
 
 fn run(database: &Database, command: ExportCommand, done: &str) -> Result<(), Failure> {
     if let (ExportOutcome::Copied(summary), elapsed) = run_metered(database, command, true)? {
-        let DumpSummary { objects, rows, messages, bytes, notes } = summary;
-        notes.iter().for_each(|line| note(line));
-        let size = ByteSize(bytes).display().si();
-        note(&format!("{elapsed} {done}. Objects: {objects}. Rows: {rows}. Messages: {messages}. Data: {size}."));
+        report(summary, &format!("{elapsed} {done}"));
     }
     Ok(())
+}
+
+pub fn report(DumpSummary { objects, rows, messages, bytes, notes }: DumpSummary, done: &str) {
+    notes.iter().for_each(|line| note(line));
+    let size = ByteSize(bytes).display().si();
+    note(&format!("{done}. Objects: {objects}. Rows: {rows}. Messages: {messages}. Data: {size}."));
 }

@@ -5,6 +5,7 @@
 mod access;
 mod allocator;
 mod args;
+mod check;
 mod cluster;
 mod config;
 mod database;
@@ -79,6 +80,7 @@ fn run(args: Args) -> Result<(), Failure> {
         Command::Auth(auth) => auth.run(&database()?, args.global.assume_yes),
         Command::Discovery(discovery) => discovery.run(&database()?),
         Command::Status(status) => status.run(&database()?),
+        Command::Check(check) => check.run(&database()?),
         Command::Query(running) => running.run(&database()?),
         Command::Ui(ui) => ui.run(&database()?),
         Command::Cluster(cluster) => cluster.run(&database()?),

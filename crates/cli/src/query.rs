@@ -7,7 +7,8 @@ use crate::inputs::{Inputs, Paths};
 use crate::parameter_flags::ParameterFlags;
 use crate::report;
 use clap::ValueEnum;
-use std::io::{self, IsTerminal};
+use std::fs::File;
+use std::io::{self, IsTerminal, Read};
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -16,6 +17,7 @@ use weir_server::client::{Caller, OpenInput};
 use weir_server::local::Handle;
 use weir_server::protocol::{Access, Command, Mode, Outcome, Output, Query, QueryOptions};
 use weir_types::Error;
+use weir_yql::limits::TEXT_BYTES;
 
 /// Each mode, and whether it may write. Every transaction is serializable, which satisfies them all.
 const TRANSACTION_MODES: [(&str, bool); 6] = [
@@ -230,7 +232,14 @@ pub fn run_plainly(database: &Database, text: String) -> Result<(), Failure> {
 }
 
 pub fn read_script(path: &Path) -> Result<String, Failure> {
-    let text = if path == "-" { io::read_to_string(io::stdin()) } else { std::fs::read_to_string(path) };
+    let read = |source: &mut dyn Read| {
+        let mut bytes = Vec::new();
+        if source.take(TEXT_BYTES as u64 + 1).read_to_end(&mut bytes)? > TEXT_BYTES {
+            return Err(io::Error::other(format!("it is over the limit of {} MiB", TEXT_BYTES >> 20)));
+        }
+        String::from_utf8(bytes).map_err(io::Error::other)
+    };
+    let text = if path == "-" { read(&mut io::stdin()) } else { File::open(path).and_then(|mut own| read(&mut own)) };
     text.map_err(|error| Failure::Misuse(format!("cannot read the query from {}: {error}", path.display())))
 }
 

@@ -9,11 +9,12 @@ use crate::tables::bytes_of;
 use crate::{joined, relative};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use itertools::Itertools;
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::SystemTime;
 use weir_store::{
-    Consumer, Producer, Table, Topic, TopicScan, TopicUnit, Transaction, Transfer, TransferFailure, TransferId,
-    TransferStatus, message_columns,
+    Consumer, Producer, Table, Topic, TopicReader, TopicScan, TopicUnit, Transaction, Transfer, TransferFailure,
+    TransferId, TransferStatus, message_columns,
 };
 use weir_types::topic::{ChangefeedMode, ChangefeedSpec, Codec, ConsumerChange, MessageField, TopicChange};
 use weir_types::{Column, Result, error};
@@ -39,25 +40,31 @@ pub fn save(
 ) -> Result<manifest::Topic> {
     let (reader, store, directory) =
         (transaction.topic_reader(topic.id)?, saver.context.store, saver.directory_for(path));
+    let numbers = (0..topic.partitions).filter(|_| with_data);
+    let offsets: Vec<_> = numbers.map(|number| Offsets::of(&reader, number)).try_collect()?;
     let partition = |number: u32| {
-        if !with_data {
-            return Ok(manifest::Partition::default());
-        }
-        let units = reader.scan(&TopicScan { partitions: Some(vec![number]), ..TopicScan::default() })?;
-        let read = |unit: &TopicUnit| Ok(vec![message_columns(&unit.read(store.reader())?, &MessageField::ALL)?]);
+        let Some(offsets) = offsets.get(number as usize) else { return Ok(manifest::Partition::default()) };
+        let scan = |run: &Range<u64>| {
+            reader.scan(&TopicScan { partitions: Some(vec![number]), offsets: run.clone(), ..TopicScan::default() })
+        };
+        let units: Vec<_> = offsets.runs.iter().map(scan).flatten_ok().try_collect()?;
+        let read = |unit: &TopicUnit| {
+            let mut batches = unit.read(store.reader())?;
+            batches.iter_mut().for_each(|batch| batch.offset = offsets.saved(batch.offset));
+            Ok(vec![message_columns(&batches, &MessageField::ALL)?])
+        };
         let files = saver.save_units(&format!("{directory}/{number}-"), &columns(), &units, read)?;
-        Ok(manifest::Partition { start_offset: reader.statistics(number)?.start_offset, files })
+        Ok(manifest::Partition { start_offset: offsets.saved(offsets.retained.start), files })
     };
     let consumer = |consumer: &Consumer| {
-        let positions =
-            (0..topic.partitions).filter(|_| with_data).map(|number| reader.position(&consumer.name, number));
+        let committed = (0..).zip(&offsets).map(|(number, own)| own.saved(reader.committed(consumer, number)));
         Ok(manifest::Consumer {
             name: consumer.name.clone(),
             important: consumer.is_important,
             read_from: consumer.read_from,
             availability_period: consumer.availability_period,
             codecs: codec_names(&consumer.codecs),
-            offsets: positions.map_ok(|position| position.committed).try_collect()?,
+            offsets: committed.collect(),
         })
     };
     let producers = reader.producers().filter(|_| with_data).map(|(id, producer)| manifest::Producer {
@@ -79,6 +86,25 @@ pub fn save(
         producers: producers.collect(),
         partitions: (0..topic.partitions).map(partition).collect::<Result<_>>()?,
     })
+}
+
+/// A partition has no gaps, so the messages before a damaged block move up to those after it. Later ones stay.
+struct Offsets {
+    retained: Range<u64>,
+    runs: Vec<Range<u64>>,
+}
+
+impl Offsets {
+    fn of(reader: &TopicReader, partition: u32) -> Result<Self> {
+        let statistics = reader.statistics(partition)?;
+        Ok(Self { retained: statistics.start_offset..statistics.end_offset, runs: reader.runs(partition)? })
+    }
+
+    fn saved(&self, offset: u64) -> u64 {
+        let intact_from_there: u64 = self.runs.iter().map(|run| run.end.saturating_sub(run.start.max(offset))).sum();
+        let lost_from_there = self.retained.end.saturating_sub(offset.max(self.retained.start)) - intact_from_there;
+        offset + lost_from_there
+    }
 }
 
 pub fn changefeed(feed: &weir_store::Changefeed, topic: manifest::Topic) -> manifest::Changefeed {

@@ -116,6 +116,22 @@ impl Engine {
         memory_limit_bytes: u64,
         segments: SegmentSettings,
     ) -> Result<Arc<Self>> {
+        let engine = Self::assemble(store_dir, temp_dir, memory_limit_bytes, segments, false)?;
+        engine.transfers.start(&engine).map(|()| engine)
+    }
+
+    /// For reading what is left of a database whose log is damaged. Every commit fails, and no transfer runs.
+    pub fn salvage(store_dir: &Path, temp_dir: &Path, memory_limit_bytes: u64) -> Result<Arc<Self>> {
+        Self::assemble(store_dir, temp_dir, memory_limit_bytes, SegmentSettings::default(), true)
+    }
+
+    fn assemble(
+        store_dir: &Path,
+        temp_dir: &Path,
+        memory_limit_bytes: u64,
+        segments: SegmentSettings,
+        salvage: bool,
+    ) -> Result<Arc<Self>> {
         let memory = Memory::divide(memory_limit_bytes);
         let cores = std::thread::available_parallelism()?.get();
         let mut runtime = tokio::runtime::Builder::new_multi_thread();
@@ -124,7 +140,7 @@ impl Engine {
         let options = KeeperOptions { url, budget_bytes, memory_bytes: memory.transit_bytes() };
         let connect = || Ok((S3::of_process(&directory)?, Place::of(store_dir)?));
         let keeper = BucketKeeper::open(Arc::new(OsDisk), store_dir, options, connect)?;
-        let options = weir_store::Options::with_memory(memory.store_bytes);
+        let options = weir_store::Options { salvage, ..weir_store::Options::with_memory(memory.store_bytes) };
         let store = Store::open_with(Arc::new(OsDisk), store_dir, options, keeper.clone().map(|own| own as _))?;
         let engine = Arc::new(Self {
             lakes: Lakes::new(&store),
@@ -156,7 +172,7 @@ impl Engine {
             });
             transfers.notice(event);
         });
-        engine.transfers.start(&engine).map(|()| engine)
+        Ok(engine)
     }
 
     /// `cancel` is cancelled if the caller loses a right that the session has used.

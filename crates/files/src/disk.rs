@@ -37,6 +37,16 @@ pub trait DiskFile: Send + Sync {
     fn sync(&self) -> io::Result<()>;
 }
 
+/// Of a file that should be there whole. `None` if the failure says nothing of the file.
+pub fn damage_in(error: &io::Error) -> Option<&'static str> {
+    const EIO: i32 = 5;
+    match error.kind() {
+        io::ErrorKind::UnexpectedEof => Some("it is cut short"),
+        io::ErrorKind::NotFound => Some("it is missing"),
+        _ => (error.raw_os_error() == Some(EIO)).then_some("the disk cannot read it"),
+    }
+}
+
 /// The operating system's files.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct OsDisk;

@@ -12,7 +12,7 @@ mod sim_disk;
 pub use ahead::ReadAhead;
 pub use cache::{Cache, CacheKey, Part};
 pub use decoder::{Fetched, ParquetDecoder, guarded};
-pub use disk::{Disk, DiskFile, MemoryFile, OsDisk};
+pub use disk::{Disk, DiskFile, MemoryFile, OsDisk, damage_in};
 pub use segment::{
     Attachment, BLOCK_ROWS, BlockStatistics, Rank, SegmentDirectory, SegmentIndex, SegmentKeeper, SegmentLayout,
     SegmentName, SegmentReader, SegmentSource, Verify, WantedColumn, encode_column, fixed_bytes, put_varint,

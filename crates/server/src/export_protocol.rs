@@ -1,11 +1,13 @@
-//! The commands that take data out whole, and bring it back: `export file`, `tools dump` and `tools restore`.
+//! The commands that take data out whole, and bring it back: `export file`, dumps, restores and checks.
 
 use crate::lent_files::Loan;
 use crate::local::Handle;
 use serde::{Deserialize, Serialize};
 use std::ffi::OsString;
 use std::path::Path;
-pub use weir_engine::{DumpOptions, DumpSummary, ExportSource, ExportSummary, FileExport, RestoreOptions};
+pub use weir_engine::{
+    Checked, Damage, DumpOptions, DumpSummary, ExportSource, ExportSummary, FileExport, RestoreOptions,
+};
 use weir_export::Target;
 
 #[derive(Serialize, Deserialize)]
@@ -24,6 +26,9 @@ pub enum ExportCommand {
         options: RestoreOptions,
         directory: OsString,
     },
+    Check {
+        save: Option<OsString>,
+    },
 }
 
 impl ExportCommand {
@@ -36,6 +41,7 @@ impl ExportCommand {
             }
             Self::Dump { directory, .. } => (directory.as_ref(), Loan::Create),
             Self::Restore { directory, .. } => (directory.as_ref(), Loan::Read),
+            Self::Check { save } => (save.as_ref()?.as_ref(), Loan::Create),
         };
         (!path.to_string_lossy().starts_with("s3://")).then_some((path, loan))
     }
@@ -48,4 +54,5 @@ pub enum ExportOutcome {
     ReaderLeft,
     /// What a dump or a restore took.
     Copied(DumpSummary),
+    Checked(Checked),
 }

@@ -22,4 +22,4 @@ pub mod shell_protocol;
 mod site;
 mod topic_protocol;
 
-pub use serve::{Role, serve};
+pub use serve::{Role, check_unopened, serve};

@@ -22,7 +22,8 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 use tokio::signal::unix::{SignalKind, signal};
-use weir_engine::{Engine, Gate, Policy, SegmentSettings};
+use weir_engine::{Caller, Cancel, Checked, Engine, Gate, Policy, SegmentSettings};
+use weir_formats::Progress;
 use weir_types::Result;
 
 const DEFAULT_IDLE_EXIT: Duration = Duration::from_secs(300);
@@ -87,6 +88,14 @@ pub fn serve(directory: &Directory, flags: Settings, role: Role, network: Networ
     tracing::info!("stopping");
     drop(runtime);
     served.and(engine.close())
+}
+
+/// Checks a directory whose server cannot start, in this process.
+pub fn check_unopened(directory: &Directory, settings: Settings, save: Option<&Path>) -> Result<Checked> {
+    let (_starting, _lock) = (directory.lock_start()?, directory.lock(LOCK)?);
+    let memory_limit_bytes = settings.memory_limit_bytes.unwrap_or_else(weir_engine::default_memory_limit_bytes);
+    let engine = Engine::salvage(&directory.path().join(STORE), &directory.path().join(TEMP), memory_limit_bytes)?;
+    engine.session(Cancel::default(), Caller::local(client::own_context())).check(save, &Progress::default())
 }
 
 struct Opened {

@@ -1,6 +1,7 @@
 //! The one commit point: append to the log, publish the new state, and share the sync.
 
 use crate::catalog::TableId;
+use crate::check::Damage;
 use crate::files::StoredFile;
 use crate::history::{History, KeySet};
 use crate::log::{self, Log};
@@ -75,9 +76,9 @@ struct Writer {
 }
 
 impl Committer {
-    pub fn new(log: Log, durable: u64) -> Self {
+    pub fn new(log: Log, durable: u64, is_closed: bool) -> Self {
         Self {
-            writer: Mutex::new(Writer { log, is_closed: false, retired: VecDeque::new() }),
+            writer: Mutex::new(Writer { log, is_closed, retired: VecDeque::new() }),
             history: Mutex::default(),
             durable: durable.into(),
             is_syncing: Mutex::new(false),
@@ -194,6 +195,11 @@ impl Shared {
         self.checkpoint_locked(&mut self.committer.writer.lock())
     }
 
+    pub fn check_log(&self) -> Result<Option<Damage>> {
+        let mut writer = self.committer.writer.lock();
+        writer.log.check(&self.latest(), self.committer.durable.load(Ordering::Acquire))
+    }
+
     fn checkpoint_locked(&self, writer: &mut Writer) -> Result<()> {
         if writer.is_closed {
             bail!(Unavailable, "the database is closed");
@@ -205,7 +211,8 @@ impl Shared {
     }
 
     fn note_durable(&self, writer: &mut Writer, commit: u64) {
-        self.committer.durable.fetch_max(commit, Ordering::Release);
+        let before = self.committer.durable.fetch_max(commit, Ordering::Release);
+        writer.log.mark.set(commit.max(before));
         let count = writer.retired.partition_point(|(removed_at, _)| *removed_at <= commit);
         if count > 0 {
             let released = writer.retired.drain(..count).map(|(_, file)| file).collect_vec();
@@ -234,7 +241,9 @@ impl Shared {
         }
         let synced = Durability::new(self.clone(), self.latest().commit).wait();
         self.committer.writer.lock().is_closed = true;
-        synced.and_then(|()| Durability::new(self.clone(), self.latest().commit).wait())
+        synced.and_then(|()| Durability::new(self.clone(), self.latest().commit).wait())?;
+        self.committer.writer.lock().log.leave_spare(&self.latest());
+        Ok(())
     }
 }
 

@@ -84,7 +84,8 @@ impl Drop for StoredFile {
     }
 }
 
-fn remove(disk: &dyn Disk, path: &Path) -> Result<()> {
+/// A file that is not there counts as removed.
+pub fn remove(disk: &dyn Disk, path: &Path) -> Result<()> {
     match disk.remove(path) {
         Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(()),
         removed => removed.map_err(failed("delete", path)),

@@ -13,6 +13,7 @@ mod cancel;
 mod catalog;
 mod cells;
 mod changefeed;
+mod check;
 mod columns;
 mod commit;
 mod compaction;
@@ -61,6 +62,7 @@ pub use catalog::{
     AutoPartitioning, ColumnId, Index, InitialPartitions, SEARCH_INDEX, Table, TableColumn, TableId, TableSpec,
 };
 pub use cells::compacted;
+pub use check::{Damage, Findings};
 pub use commit::Durability;
 pub use expiry::{Ttl, TtlUnit};
 pub use key::KeyRange;

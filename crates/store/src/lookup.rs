@@ -88,6 +88,9 @@ impl TableState {
 
 impl Reader {
     fn block_keys(&self, segment: &Segment, key: &[TypedColumn], block: usize) -> Result<Arc<Keys>> {
+        if segment.lost_blocks.contains(&block) {
+            return Ok(Arc::new(Keys::Words { words: Vec::new(), width: 8 }));
+        }
         self.cache().get_or_load(CacheKey { file: segment.id.0, part: Part::Keys { block: block as u32 } }, || {
             let keys = Keys::encode(&self.window(segment, key, segment.block_rows(block))?);
             let bytes = keys.memory_bytes();

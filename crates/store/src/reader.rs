@@ -45,6 +45,10 @@ impl Reader {
         Self(Arc::new(Source { segments, ..Source::clone(&self.0) }))
     }
 
+    pub(crate) fn with_cache(&self, cache: Cache) -> Self {
+        Self(Arc::new(Source { cache: cache.into(), ..Source::clone(&self.0) }))
+    }
+
     /// The stored bytes of segments, for a node that serves them to others.
     pub fn segments(&self) -> &Arc<dyn SegmentSource> {
         &self.0.segments

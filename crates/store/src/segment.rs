@@ -40,6 +40,9 @@ pub struct Segment {
     pub is_indexed: OnceLock<()>,
     #[serde(skip)]
     pub file: OnceLock<Arc<StoredFile>>,
+    /// Blocks that a check has found damaged. In its snapshot their rows are dead, and they seem to have no keys.
+    #[serde(skip)]
+    pub lost_blocks: Vec<usize>,
 }
 
 impl Segment {
@@ -176,6 +179,7 @@ impl Files {
             vain_searches,
             is_indexed,
             file: file.into(),
+            lost_blocks: Vec::new(),
         })
     }
 }

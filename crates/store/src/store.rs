@@ -36,6 +36,8 @@ pub struct Options {
     pub background: bool,
     /// Microseconds since 1970, for topics to use in place of the system's clock.
     pub clock: Option<Arc<AtomicI64>>,
+    /// Opens as much of a damaged log as comes before the damage, and changes no file. Every commit fails.
+    pub salvage: bool,
 }
 
 impl Options {
@@ -50,6 +52,7 @@ impl Options {
             segment_bytes: (bytes / 8).clamp(4 << 20, 32 << 20),
             background: true,
             clock: None,
+            salvage: false,
         }
     }
 }
@@ -97,24 +100,32 @@ impl Store {
         let files = Files::open(disk.clone(), &directory, keeper.clone(), options.background)?;
         let on_disk = files.list()?;
         let is_new = on_disk.is_empty() && !keeper.as_ref().is_some_and(|keeper| keeper.has_database());
-        let (mut log, state) = match Log::recover(disk.clone(), &directory)? {
+        let opened = match options.salvage {
+            true => Some(Log::salvage(disk.clone(), &directory)?),
+            false => Log::recover(disk.clone(), &directory)?,
+        };
+        let (mut log, state) = match opened {
             Some(recovered) => recovered,
             None if is_new => (Log::create(disk, &directory)?, State::default()),
             None => bail!(Damaged, "{} has segments but no log; restore it from a backup", directory.display()),
         };
         let mut next_id = on_disk.iter().map(|(_, id)| id + 1).fold(state.next_id, u64::max);
         if let Some(keeper) = keeper {
-            let live: Vec<_> = state.segments().map(Segment::name).collect();
-            let local = log.has_local_segments().then(|| &**reader.segments());
-            next_id = next_id.max(keeper.take_over(&live, local)?);
-            log.leave_local_segments(&state)?;
+            if !options.salvage {
+                let live: Vec<_> = state.segments().map(Segment::name).collect();
+                let local = log.has_local_segments().then(|| &**reader.segments());
+                next_id = next_id.max(keeper.take_over(&live, local)?);
+                log.leave_local_segments(&state)?;
+            }
             reader = reader.with_segments(keeper);
         } else if !log.has_local_segments() {
             bail!(Damaged, "its segments are in a bucket, and the file `home` that says where is missing");
         }
-        files.adopt(&state, on_disk);
+        if !options.salvage {
+            files.adopt(&state, on_disk);
+        }
         let shared = Arc::new(Shared {
-            committer: Committer::new(log, state.commit),
+            committer: Committer::new(log, state.commit, options.salvage),
             maintenance: Maintenance::default(),
             upkeep: Upkeep::default(),
             state: RwLock::new(Arc::new(state)),
@@ -123,7 +134,7 @@ impl Store {
             reader,
             files,
         });
-        let maintainer = shared.options.background.then(|| {
+        let maintainer = (shared.options.background && !shared.options.salvage).then(|| {
             let shared = shared.clone();
             thread::Builder::new().name("weir-maintain".into()).spawn(move || shared.maintain_until_closed())
         });

@@ -106,7 +106,7 @@ fn a_database_that_has_lost_a_part_is_refused_and_its_segments_stay() {
     let objects = site.bucket.lock().objects.clone();
     assert!(Store::open(Arc::new(site.disk.clone()), "/db", Options::default()).is_err());
     assert!(Site { bucket: Bucket::default(), ..site.clone() }.refusal().contains("check AWS_ENDPOINT_URL"));
-    for (file, cause) in [("/db/log", "no log"), ("/db/home", "the file `home`")] {
+    for (file, cause) in [("/db/log", "log: it is missing"), ("/db/home", "the file `home`")] {
         let site = Site { disk: site.disk.reboot(weir_files::Loss::Nothing), ..site.clone() };
         site.disk.remove(Path::new(file)).unwrap();
         assert!(site.refusal().contains(cause) && site.with_url(None).refusal().contains(cause));

@@ -30,6 +30,12 @@ pub(super) struct Place {
     head_bytes: u64,
 }
 
+impl Place {
+    pub(super) fn whole(&self) -> Range<u64> {
+        0..self.body_bytes + self.head_bytes
+    }
+}
+
 fn checksum(number: u64, piece: &[u8]) -> [u8; 4] {
     let mut hasher = crc32fast::Hasher::new_with_initial(number as u32);
     hasher.update(piece);

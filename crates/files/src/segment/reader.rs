@@ -105,6 +105,16 @@ impl SegmentReader<'_> {
         Ok((rows.start, ArrayRef::clone(&array)))
     }
 
+    /// Checks every byte that a read could use, and decodes no page.
+    pub fn verify(&self) -> Result<()> {
+        const PAGES_PER_READ: usize = 64;
+        let index = self.index()?;
+        let pages = index.pages.iter().map(|(offset, page)| *offset..offset + u64::from(page.len)).collect_vec();
+        let verified = pages.chunks(PAGES_PER_READ).try_for_each(|pages| self.read_pages(&index, pages).map(drop));
+        verified.and_then(|()| self.decoder()).map_err(|error| self.blame(error))?;
+        index.attachment.iter().try_for_each(|place| self.attachment_body(slice::from_ref(&place.whole())).map(drop))
+    }
+
     pub(super) fn key(&self, part: Part) -> CacheKey {
         CacheKey { file: self.name().cached_as(), part }
     }

@@ -1,12 +1,12 @@
 //! Where the bytes of segments come from, and the name by which they are asked for.
 
 use super::{Checked, SegmentLayout, segment_path};
-use crate::disk::Disk;
+use crate::disk::{Disk, damage_in};
 use serde::{Deserialize, Serialize};
+use std::fmt;
 use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::{fmt, io};
 use weir_types::{Result, error};
 
 /// Stands for one segment's content in any database. An id alone does not: another database has the same ids, and
@@ -97,11 +97,8 @@ pub struct SegmentDirectory {
 impl SegmentSource for SegmentDirectory {
     fn read(&self, name: SegmentName, ranges: &[Range<u64>], verify: Verify) -> Result<Vec<Vec<u8>>> {
         let read = self.disk.read_ranges(&segment_path(&self.path, name.id), ranges);
-        let buffers = read.map_err(|error| match error.kind() {
-            io::ErrorKind::UnexpectedEof => error!(Damaged, "it is cut short"),
-            io::ErrorKind::NotFound => error!(Damaged, "it is missing"),
-            _ => error.into(),
-        })?;
+        let buffers =
+            read.map_err(|error| damage_in(&error).map_or_else(|| error.into(), |how| error!(Damaged, "{how}")))?;
         verify(&buffers).map(|()| buffers)
     }
 

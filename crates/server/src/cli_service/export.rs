@@ -1,4 +1,4 @@
-//! `export file`, `tools dump` and `tools restore`, as calls of a session.
+//! `export file`, `tools dump`, `tools restore` and `check`, as calls of a session.
 
 use super::link::Link;
 use super::results::Destination;
@@ -20,6 +20,9 @@ pub fn run(session: &Session<'_>, command: ExportCommand, link: &Link) -> Result
         }
         ExportCommand::Restore { options, directory } => {
             session.restore(&options, directory.as_ref(), &link.progress).map(ExportOutcome::Copied)
+        }
+        ExportCommand::Check { save } => {
+            session.check(save.as_ref().map(AsRef::as_ref), &link.progress).map(ExportOutcome::Checked)
         }
     }
 }

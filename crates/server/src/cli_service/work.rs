@@ -30,6 +30,7 @@ pub fn of(command: &Command, progress: &Arc<Progress>) -> Option<Work> {
             }
             ExportCommand::Dump { options, .. } => counted("dump", &options.path),
             ExportCommand::Restore { options, .. } => counted("restore", &options.path),
+            ExportCommand::Check { .. } => counted("check", "/local"),
         },
         _ => return None,
     })

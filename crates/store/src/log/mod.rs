@@ -9,8 +9,13 @@
 //! reported; any other is a torn tail and is dropped. The header crc covers the frame's offset, so no
 //! stored value can pass for a frame.
 
-use crate::files::failed;
+mod mark;
+mod recovery;
+
+use crate::check::Damage;
+use crate::files::{failed, remove};
 use crate::state::{Change, State};
+use mark::Mark;
 use serde::{Deserialize, Serialize};
 use std::io;
 use std::path::{Path, PathBuf};
@@ -48,6 +53,9 @@ pub struct Log {
     checkpointed: u64,
     has_reserve: bool,
     version: u32,
+    pub mark: Mark,
+    /// What opening it found, until a check has reported that.
+    damage: Option<Damage>,
 }
 
 /// A sync that runs while commits go on being appended.
@@ -73,75 +81,16 @@ impl Log {
             checkpointed: 0,
             has_reserve: false,
             version: VERSION,
+            mark: Mark::default(),
+            damage: None,
         }
     }
 
     pub fn create(disk: Arc<dyn Disk>, directory: &Path) -> Result<Self> {
         let mut log = Self::unopened(disk, directory);
         log.checkpoint(&State::default())?;
+        log.mark = Mark::create(&*log.disk, directory, 0);
         Ok(log)
-    }
-
-    /// Replays the log, if there is one, and makes what it found durable.
-    pub fn recover(disk: Arc<dyn Disk>, directory: &Path) -> Result<Option<(Self, State)>> {
-        let mut log = Self::unopened(disk, directory);
-        let path = log.path();
-        let bytes = match log.disk.read(&path) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
-            read => read.map_err(failed("read", &path))?,
-        };
-        let state = log.replay(&bytes).map_err(|error| error.context(path.display()))?;
-        let file = log.disk.open(&path).map_err(failed("open", &path))?;
-        if log.len < bytes.len() as u64 {
-            tracing::warn!("dropping {} bytes of an unfinished commit from the log", bytes.len() as u64 - log.len);
-            file.truncate(log.len).map_err(failed("truncate", &path))?;
-        }
-        // A killed process leaves what it wrote in the page cache, where it is readable but not yet safe. If it had
-        // a sync fail, the system takes those pages for written, so they have to be written again.
-        file.write_at(log.synced, &bytes[log.synced as usize..log.len as usize]).map_err(failed("write", &path))?;
-        file.sync().and_then(|()| log.disk.sync_directory(directory)).map_err(failed("sync", &path))?;
-        _ = log.disk.remove(&directory.join(NEXT_NAME));
-        (log.file, log.synced) = (Some(file), log.len);
-        Ok(Some((log, state)))
-    }
-
-    fn replay(&mut self, bytes: &[u8]) -> Result<State> {
-        let version = bytes.get(MAGIC.len()..).and_then(<[u8]>::first_chunk).map(|bytes| u32::from_le_bytes(*bytes));
-        match version.filter(|&version| bytes.starts_with(&file_header(version))) {
-            Some(version @ (VERSION | KEPT_VERSION)) => self.version = version,
-            Some(other) => {
-                bail!(Unsupported, "its format is version {other} and this Weir reads {VERSION}; upgrade Weir")
-            }
-            None => bail!(Damaged, "its header is damaged, or it is not Weir's log"),
-        }
-        let damaged = |offset: usize| error!(Damaged, "the record at byte {offset} is damaged; restore from a backup");
-        let mut offset = FILE_HEADER_BYTES;
-        let (payload, _) = frame_at(bytes, offset).ok_or_else(|| damaged(offset))?;
-        let Manifest { commit, next_id, changes } = postcard::from_bytes(payload).map_err(|_| damaged(offset))?;
-        let mut state = State { commit, next_id, ..State::default() };
-        changes.into_iter().try_for_each(|change| state.apply(change).map(drop)).map_err(|_| damaged(offset))?;
-        offset += FRAME_HEADER_BYTES + payload.len();
-        (self.checkpointed, self.synced) = (offset as u64, offset as u64);
-        while let Some((payload, synced)) = frame_at(bytes, offset) {
-            self.synced = synced.clamp(self.synced, offset as u64);
-            if !payload.is_empty() {
-                let changes: Vec<Change> = postcard::from_bytes(payload).map_err(|_| damaged(offset))?;
-                state.commit += 1;
-                changes
-                    .into_iter()
-                    .try_for_each(|change| state.apply(change).map(drop))
-                    .map_err(|_| damaged(offset))?;
-            }
-            offset += FRAME_HEADER_BYTES + payload.len();
-        }
-        if (offset + 1..bytes.len())
-            .filter_map(|later| frame_at(bytes, later))
-            .any(|(_, synced)| synced > offset as u64)
-        {
-            return Err(damaged(offset));
-        }
-        self.len = offset as u64;
-        Ok(state)
     }
 
     fn path(&self) -> PathBuf {
@@ -218,23 +167,32 @@ impl Log {
 
     /// Replaces the log with one whose manifest is `state`, which makes that state durable.
     pub fn checkpoint(&mut self, state: &State) -> Result<()> {
-        let manifest = Manifest { commit: state.commit, next_id: state.next_id, changes: state.to_changes() };
-        let mut frame = frame(&manifest)?;
-        seal(&mut frame, FILE_HEADER_BYTES as u64, 0);
-        let (next, path) = (self.directory.join(NEXT_NAME), self.path());
-        let written = self.disk.create(&next).and_then(|file| {
-            file.write_at(0, &file_header(self.version))?;
-            file.write_at(FILE_HEADER_BYTES as u64, &frame)?;
-            file.sync().map(|()| file)
-        });
         self.checkpointed = self.len;
-        let file = written.inspect_err(|_| _ = self.disk.remove(&next)).map_err(failed("write", &next))?;
+        let (file, len) = self.write_checkpoint(state, NEXT_NAME, |file| file.sync())?;
         self.file = None;
+        let (next, path) = (self.directory.join(NEXT_NAME), self.path());
         let renamed = self.disk.rename(&next, &path).and_then(|()| self.disk.sync_directory(&self.directory));
         renamed.map_err(failed("replace", &path))?;
-        self.len = (FILE_HEADER_BYTES + frame.len()) as u64;
-        (self.file, self.synced, self.checkpointed) = (Some(file), self.len, self.len);
+        (self.file, self.len, self.synced, self.checkpointed) = (Some(file), len, len, len);
         Ok(())
+    }
+
+    /// Gives the file and its length, or leaves none.
+    fn write_checkpoint(
+        &self,
+        state: &State,
+        name: &str,
+        finish: impl FnOnce(&dyn DiskFile) -> io::Result<()>,
+    ) -> Result<(Arc<dyn DiskFile>, u64)> {
+        let manifest = Manifest { commit: state.commit, next_id: state.next_id, changes: state.to_changes() };
+        let (mut frame, path) = (frame(&manifest)?, self.directory.join(name));
+        seal(&mut frame, FILE_HEADER_BYTES as u64, 0);
+        let written = self.disk.create(&path).and_then(|file| {
+            file.write_at(0, &file_header(self.version))?;
+            file.write_at(FILE_HEADER_BYTES as u64, &frame)?;
+            finish(&*file).map(|()| (file, (FILE_HEADER_BYTES + frame.len()) as u64))
+        });
+        written.inspect_err(|_| _ = self.disk.remove(&path)).map_err(failed("write", &path))
     }
 }
 

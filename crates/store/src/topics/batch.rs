@@ -6,9 +6,9 @@ use crate::files::Kind;
 use crate::reader::Reader;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
-use std::io;
 use std::ops::Range;
 use std::sync::Arc;
+use weir_files::damage_in;
 use weir_types::{Error, Result, bail, error};
 
 /// Consecutive messages that one producer wrote in one commit. Never empty, unless sliced so.
@@ -103,11 +103,8 @@ impl Reader {
         let path = Kind::Messages.path(self.directory(), file.id);
         let damaged = |how: &str| error!(Damaged, "topic file {} is damaged: {how}", path.display());
         let read = self.disk().read_ranges(&path, &[0..FILE_HEADER.len() as u64, start..start + len]);
-        let mut parts = read.map_err(|error| match error.kind() {
-            io::ErrorKind::UnexpectedEof => damaged("it is cut short"),
-            io::ErrorKind::NotFound => damaged("it is missing"),
-            _ => Error::io(format_args!("cannot read {}", path.display()), error),
-        })?;
+        let failed = |error| Error::io(format_args!("cannot read {}", path.display()), error);
+        let mut parts = read.map_err(|error| damage_in(&error).map_or_else(|| failed(error), damaged))?;
         if parts[0] != FILE_HEADER {
             bail!(Damaged, "topic file {} is damaged, or was written by a newer Weir", path.display());
         } else if crc32fast::hash(&parts[1]) != crc {

@@ -1,7 +1,7 @@
 //! Reading one version of a topic: by offset, by time, or as independent units.
 
 use super::batch::Batch;
-use super::definition::Topic;
+use super::definition::{Consumer, Topic};
 use super::partition::{Block, Extent, Partition};
 use super::state::{Producer, TopicState};
 use crate::accounts::Permit;
@@ -121,6 +121,19 @@ impl TopicReader {
         let newest_expired = if start < end { first_time } else { last_time.unwrap_or(i64::MAX) };
         let expired = if consumer.read_from > newest_expired { 0 } else { start.saturating_sub(committed) };
         Ok(Position { committed, next, lag: end - next, expired })
+    }
+
+    pub fn committed(&self, consumer: &Consumer, partition: u32) -> u64 {
+        self.state.committed(consumer.id, partition)
+    }
+
+    /// The retained offsets: one range at most, unless a check has left out damaged blocks.
+    pub fn runs(&self, partition: u32) -> Result<Vec<Range<u64>>> {
+        let Partition { extent, blocks, .. } = self.partition(partition)?;
+        let ranges = blocks.values().map(|block| block.offset.max(extent.start)..block.end());
+        Ok(ranges
+            .coalesce(|run, next| if run.end == next.start { Ok(run.start..next.end) } else { Err((run, next)) })
+            .collect())
     }
 
     /// Of the first retained message that was written at `time` or later, or else the end.

@@ -50,6 +50,10 @@ pub struct Transaction {
 impl Transaction {
     pub(crate) fn new(shared: Arc<Shared>, pass: Pass) -> Self {
         let snapshot = shared.latest();
+        Self::on(shared, pass, snapshot)
+    }
+
+    pub(crate) fn on(shared: Arc<Shared>, pass: Pass, snapshot: Arc<State>) -> Self {
         let (paths, topics) = (snapshot.paths.clone(), TopicDraft::new(snapshot.topics.clone()));
         let (cancel, path_reads, dropped, drafts, reads) = Default::default();
         Self {

@@ -10,12 +10,11 @@ use crate::projection::Projection;
 use crate::reader::Reader;
 use crate::scan::{self, Scan, ScanUnit, Selection};
 use crate::state::TableState;
-use crate::threads::{joined, threads_for};
+use crate::threads::map_on_cores;
 use crate::views::PartitionNames;
 use crate::{access, predicate};
 use arrow::array::{ArrayRef, RecordBatch};
 use itertools::Itertools;
-use parking_lot::Mutex;
 use weir_types::Result;
 use weir_types::access::Rights;
 
@@ -103,20 +102,12 @@ impl Transaction {
         const SCANS_PER_THREAD: usize = 8;
         let plan = |(table, scan): &'_ (TableId, Scan)| self.plan(*table, scan, true);
         let (plans, reader) = (scans.iter().map(plan).collect::<Result<Vec<_>>>()?, &self.shared.reader);
-        let left = Mutex::new(plans.into_iter().zip(scans).enumerate());
-        let work = || {
-            let taken = std::iter::from_fn(|| left.lock().next());
-            let units = taken.map(|(at, ((selection, projection, _), (_, scan)))| {
-                (at, units_of(reader, selection, projection, scan))
+        let planned =
+            map_on_cores(plans.into_iter().zip(scans), scans.len() / SCANS_PER_THREAD, |(plan, (_, scan))| {
+                let (selection, projection, _) = plan;
+                units_of(reader, selection, projection, scan)
             });
-            units.collect::<Vec<_>>()
-        };
-        let mut planned = std::thread::scope(|scope| {
-            let others: Vec<_> = (1..threads_for(scans.len() / SCANS_PER_THREAD)).map(|_| scope.spawn(work)).collect();
-            work().into_iter().chain(others.into_iter().flat_map(joined)).collect::<Vec<_>>()
-        });
-        planned.sort_by_key(|(at, _)| *at);
-        planned.into_iter().map(|(_, units)| units).collect()
+        planned.into_iter().collect()
     }
 
     /// Scans in ascending key order, NULL first.

@@ -166,9 +166,10 @@ fn after_any_one_failed_operation_the_store_goes_on() {
 fn a_torn_tail_is_dropped_wherever_it_is_cut() {
     let db = Db::new(roomy());
     db.upsert(&rows(0..2, "acknowledged"));
-    let intact = db.disk.used_bytes();
+    let log_bytes = || db.disk.read(Path::new(LOG)).unwrap().len();
+    let intact = log_bytes();
     drop(db.writing(WriteMode::Upsert, &ALL, &rows(2..4, "in flight")).unwrap().commit());
-    for len in intact..db.disk.used_bytes() {
+    for len in intact..log_bytes() {
         let disk = db.disk.reboot(Loss::Nothing);
         disk.tamper(Path::new(LOG), |log| log.truncate(len)).unwrap();
         let db = Db::on(disk, roomy()).unwrap();
@@ -225,6 +226,8 @@ fn segments_without_a_log_are_not_mistaken_for_an_empty_database() {
     db.import(&rows(0..50, "a"), 50).unwrap();
     let disk = db.disk.reboot(Loss::Nothing);
     disk.remove(Path::new(LOG)).unwrap();
+    assert!(open(&disk, tiny()).err().unwrap().message.contains("log: it is missing"));
+    disk.remove(Path::new("/db/durable")).unwrap();
     assert!(open(&disk, tiny()).err().unwrap().message.contains("has segments but no log"));
     assert_eq!(segment_files(&disk).len(), 1);
 }

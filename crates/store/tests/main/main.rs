@@ -4,6 +4,7 @@ mod accounts;
 mod alter;
 mod catalog;
 mod changefeeds;
+mod damage;
 mod durability;
 mod erasure;
 mod indexes;

@@ -39,6 +39,7 @@ pub fn tiny() -> Options {
         segment_bytes: 16 << 10,
         background: false,
         clock: None,
+        salvage: false,
     }
 }
 

@@ -17,7 +17,7 @@ pub(super) struct Frames {
     buffer: Vec<u8>,
     start: usize,
     filled: usize,
-    /// How far past `start` no line ends.
+    /// How far past `start` no frame ends.
     searched: usize,
     next_line: u64,
     is_at_end: bool,
@@ -70,6 +70,10 @@ impl Frames {
         if self.filled > MAX_PARAMETER_BYTES {
             bail!(BadRequest, "one set of parameters is over the limit of {} MiB", MAX_PARAMETER_BYTES >> 20);
         }
+        if self.filled + READ_BYTES > self.buffer.capacity().max(MAX_PARAMETER_BYTES / 8) {
+            // Only the pages in use cost memory, whereas each doubling would leave a copy behind.
+            self.buffer.reserve_exact(MAX_PARAMETER_BYTES + READ_BYTES - self.buffer.len());
+        }
         self.buffer.resize(self.buffer.len().max(self.filled + READ_BYTES), 0);
         match self.reader.read(&mut self.buffer[self.filled..][..READ_BYTES]) {
             Ok(0) => self.is_at_end = true,
@@ -94,10 +98,11 @@ impl Frames {
         });
         let rest = &self.buffer[self.start..self.filled];
         let is_whole_input = self.is_unframed() && line == 1 && (dialect.is_none() || rest.is_empty());
+        let line_end = || memchr::memchr(b'\n', &rest[self.searched..]).map(|found| self.searched + found);
         let newline = match dialect {
             _ if is_whole_input => None,
-            Some(dialect) => dialect.split_record(rest, 0, &mut Vec::new()),
-            None => memchr::memchr(b'\n', &rest[self.searched..]).map(|found| self.searched + found),
+            Some(dialect) => line_end().and_then(|_| dialect.split_record(rest, 0, &mut Vec::new())),
+            None => line_end(),
         };
         let bytes = match newline {
             Some(newline) => &rest[..newline],

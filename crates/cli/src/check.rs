@@ -1,0 +1,53 @@
+//! `weir check`.
+
+use crate::database::Database;
+use crate::export::run_metered;
+use crate::failure::{Failure, note, print};
+use std::path::PathBuf;
+use weir_server::export_protocol::{Checked, Damage, ExportCommand, ExportOutcome};
+use weir_types::{ErrorKind, error};
+
+#[derive(clap::Args)]
+pub struct Check {
+    /// Write all that is intact to this new or empty directory, as a dump
+    #[arg(long, value_name = "DIR")]
+    save: Option<PathBuf>,
+}
+
+impl Check {
+    pub fn run(self, database: &Database) -> Result<(), Failure> {
+        let Checked { findings, saved } = self.examine(database)?;
+        for Damage { path, cause, loss } in &findings.damage {
+            print(&format!("/local{}{path}: {cause}. Lost: {loss}.\n", if path.is_empty() { "" } else { "/" }))?;
+        }
+        note(&format!("Files checked: {}. Faults: {}.", findings.files, findings.damage.len()));
+        let advice = match self.save.zip(saved) {
+            Some((directory, summary)) => {
+                let directory = directory.display();
+                crate::dump::report(summary, &format!("Saved into {directory}"));
+                format!(
+                    "`weir --data NEW tools restore -p . -i {directory} --with-users` makes a new one of what was saved"
+                )
+            }
+            None => "`weir check --save DIR` saves the rest".into(),
+        };
+        if findings.damage.is_empty() {
+            Ok(())
+        } else {
+            Err(error!(Damaged, "the database has damage; {advice}").into())
+        }
+    }
+
+    fn examine(&self, database: &Database) -> Result<Checked, Failure> {
+        if let Database::Local(local) = database
+            && let Err(error) = local.directory.connect_or_start(local.settings)
+            && error.kind == ErrorKind::Damaged
+        {
+            return Ok(weir_server::check_unopened(&local.directory, local.settings, self.save.as_deref())?);
+        }
+        match run_metered(database, ExportCommand::Check { save: self.save.clone().map(Into::into) }, true)? {
+            (ExportOutcome::Checked(checked), _) => Ok(checked),
+            _ => unreachable!("the server answers `Check` in kind"),
+        }
+    }
+}
