@@ -18,6 +18,7 @@ from . import (
     soak_jobs,
     socket_jobs,
     stream_jobs,
+    survey_jobs,
     topic_jobs,
     transfer_jobs,
 )
@@ -54,6 +55,7 @@ JOBS: dict[str, Callable[[Bench], None]] = {
     "topic-streams": topic_jobs.topic_streams,
     "sockets": socket_jobs.sockets,
     "start-up": network_jobs.start_up,
+    "survey": survey_jobs.survey,
     "soak": soak_jobs.soak,
 }
 PEERS: dict[str, Callable[[Path], System]] = {"clickhouse": ClickHouse, "duckdb": DuckDB}

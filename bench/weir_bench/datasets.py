@@ -10,7 +10,6 @@ import pyarrow as pa
 from .shapes import Shape
 
 FORMATS = ("csv", "json", "parquet")
-SAMPLE_ROWS = 120_000
 
 
 @dataclass(frozen=True)
@@ -30,10 +29,10 @@ def prepare(folder: Path, shape: Shape, format: str, megabytes: int) -> Dataset:
     if not path.exists():
         folder.mkdir(parents=True, exist_ok=True)
         draft = path.with_suffix(".draft")
-        write(shape, SAMPLE_ROWS, format, draft)
-        write(shape, int(SAMPLE_ROWS * megabytes * 1e6 / draft.stat().st_size), format, draft)
+        write(shape, shape.sample_rows, format, draft)
+        write(shape, max(1, int(shape.sample_rows * megabytes * 1e6 / draft.stat().st_size)), format, draft)
         draft.rename(path)
-    return Dataset(shape, format, path, next(shape.rows(1000)).schema)
+    return Dataset(shape, format, path, next(shape.rows(min(1000, shape.sample_rows))).schema)
 
 
 def write(shape: Shape, rows: int, format: str, path: Path) -> None:

@@ -20,7 +20,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.fs
 import pyarrow.parquet as pq
-from websockets.sync.client import connect
+from websockets.sync.client import ClientConnection, connect
 
 from . import s3_servers
 from .jobs import Bench
@@ -76,6 +76,17 @@ def by_shell(weir: Weir, pattern: str, test: str) -> Rows:
     return [list(json.loads(line).values()) for line in lines]
 
 
+def ask_socket(connection: ClientConnection, request: dict[str, object]) -> Rows:
+    connection.send(json.dumps({"messageType": "SQL_QUERY"} | request))
+    rows: Rows = []
+    while True:
+        message = json.loads(connection.recv())
+        assert message.get("logLevel") != "ERROR", message
+        rows += [list(row.values()) for row in message.get("data", [])]
+        if "data" in message and message["batchSerial"] == message["totalBatches"]:
+            return rows
+
+
 @contextmanager
 def websocket(weir: Weir, allowed: str) -> Iterator[Callable[[list[str], str], Rows]]:
     """A fresh server, which the command line uses too."""
@@ -87,15 +98,7 @@ def websocket(weir: Weir, allowed: str) -> Iterator[Callable[[list[str], str], R
             with connect(server.stdout.readline().strip().replace("http", "ws") + "/ws", proxy=None) as connection:
 
                 def ask(keys: list[str], test: str) -> Rows:
-                    request = {"messageType": "SQL_QUERY", "requestId": test, "sql": for_keys(test), "keys": keys}
-                    connection.send(json.dumps(request))
-                    rows: Rows = []
-                    while True:
-                        message = json.loads(connection.recv())
-                        assert message.get("logLevel") != "ERROR", message
-                        rows += [list(row.values()) for row in message.get("data", [])]
-                        if "data" in message and message["batchSerial"] == message["totalBatches"]:
-                            return rows
+                    return ask_socket(connection, {"requestId": test, "sql": for_keys(test), "keys": keys})
 
                 yield ask
         finally:

@@ -20,10 +20,8 @@ def remote_client(local: Weir) -> Iterator[Weir]:
     serve = [*local.command, "serve", "--grpc", "0", "--anonymous"]
     with subprocess.Popen(serve, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True) as server:
         assert server.stdout is not None
-        remote = Weir(local.binary, local.folder)
-        remote.name, remote.command = "Remote", [str(local.binary), "-e", server.stdout.readline().strip()]
         try:
-            yield remote
+            yield local.remote(server.stdout.readline().strip())
         finally:
             local.close()
 

@@ -29,6 +29,11 @@ class Shape:
     rows: Callable[[int], Iterator[pa.Table]]
     # Valid in YQL, ClickHouse and DuckDB alike, over a table named `t`.
     scans: tuple[str, ...] = ()
+    # Enough to tell the size of a row.
+    sample_rows: int = 120_000
+    has_nulls: bool = False
+    # Rows with one key are alike, so it does not matter which a system keeps.
+    repeats_keys: bool = False
 
 
 def seeded(block: Callable[[Generator, Ids], dict[str, object]], shuffled: bool) -> Callable[[int], Iterator[pa.Table]]:
@@ -103,7 +108,7 @@ def readings(random: Generator, ids: Ids) -> dict[str, object]:
     }
 
 
-def survey(random: Generator, ids: Ids) -> dict[str, object]:
+def survey(random: Generator, ids: Ids, columns: int = 200) -> dict[str, object]:
     n = len(ids)
     kinds: tuple[Callable[[], object], ...] = (
         lambda: integers(random, n, 10),
@@ -111,7 +116,7 @@ def survey(random: Generator, ids: Ids) -> dict[str, object]:
         lambda: amounts(random, n, 20),
         lambda: words(random, n, 500),
     )
-    return {"id": ids} | {f"c{column}": kinds[column % 4]() for column in range(1, 200)}
+    return {"id": ids} | {f"c{column}": kinds[column % 4]() for column in range(1, columns)}
 
 
 def trips(random: Generator, ids: Ids) -> dict[str, object]:

@@ -90,8 +90,8 @@ def soak(bench: Bench) -> None:
             samples.append(usage(server, weir))
         done.set()
         turns = [client.result() for client in running]
-        updates = {"sent": [[turns[0] * UPDATES_A_TURN]], "stored": weir.query("select sum(turns) from accounts")}
-        check_agreement("updates", updates)
+        stored = weir.query("select sum(turns) from accounts")
+        check_agreement("updates", {"sent": [[turns[0] * UPDATES_A_TURN]], "stored": stored})
         weir.run("transfer", "wait", "pump")
         weir.run("check")
 

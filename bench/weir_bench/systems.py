@@ -67,13 +67,18 @@ class System(ABC):
     def drop(self) -> None:
         self.query("drop table if exists t")
 
-    def column_list(self, data: Dataset, constraint: str = "") -> str:
-        return ", ".join(
-            f"{field.name} {TYPE_NAMES[str(field.type)][self.dialect]}{constraint}" for field in data.schema
-        )
+    # How a column that is required, and one that is not, is declared with its type.
+    declarations = ("{} not null", "{}")
+
+    def column_list(self, data: Dataset) -> str:
+        def declared(field: pa.Field) -> str:
+            is_optional = data.shape.has_nulls and field.name not in data.shape.key
+            return self.declarations[is_optional].format(TYPE_NAMES[str(field.type)][self.dialect])
+
+        return ", ".join(f"{field.name} {declared(field)}" for field in data.schema)
 
     def keyed_table(self, data: Dataset) -> str:
-        return f"create table t ({self.column_list(data, ' not null')}, primary key ({', '.join(data.shape.key)}))"
+        return f"create table t ({self.column_list(data)}, primary key ({', '.join(data.shape.key)}))"
 
     def fingerprint(self, data: Dataset) -> Rows:
         """One row that depends on every column."""
@@ -97,6 +102,12 @@ class Weir(System):
     def __init__(self, binary: Path, folder: Path) -> None:
         self.binary, self.folder = binary, folder
         self.command = [str(binary), "--data", str(folder)]
+
+    def remote(self, endpoint: str) -> "Weir":
+        """The same commands over the network."""
+        remote = Weir(self.binary, self.folder)
+        remote.name, remote.command = "Remote", [str(self.binary), "-e", endpoint]
+        return remote
 
     def run(self, *arguments: str, stdin: IO[bytes] | None = None, stdout: IO[bytes] | None = None) -> bytes:
         done = subprocess.run(
@@ -152,6 +163,7 @@ class Weir(System):
 class ClickHouse(System):
     name = "ClickHouse"
     dialect = 1
+    declarations = ("{}", "Nullable({})")
 
     def __init__(self, folder: Path) -> None:
         self.session = Session(str(folder))
@@ -173,8 +185,9 @@ class ClickHouse(System):
             f"create table t ({self.column_list(data)}) engine = ReplacingMergeTree "
             f"order by ({', '.join(data.shape.key)}) settings fsync_after_insert = 1, fsync_part_directory = 1"
         )
-        # Merges would take cores from whatever is timed, and no key repeats, so scans need no FINAL either.
+        # Merges would take cores from whatever is timed. Unless keys repeat, scans need no FINAL either.
         self.query("system stop merges t")
+        self.query(f"set final = {int(data.shape.repeats_keys)}")
 
     def load(self, data: Dataset, pipe: IO[bytes] | None) -> None:
         structure = self.column_list(data).replace("'", "''")
@@ -213,6 +226,9 @@ class DuckDB(System):
     def load(self, data: Dataset, pipe: IO[bytes] | None) -> None:
         if pipe and data.format == "parquet":
             raise CannotDo
+        if data.shape.repeats_keys:
+            self.query(f"insert or ignore into t from '{data.path}'")
+            return
         options = {"csv": "format csv, header, auto_detect false", "json": "format json", "parquet": "format parquet"}
         self.query(f"copy t from '{name_of(pipe) if pipe else data.path}' ({options[data.format]})")
 

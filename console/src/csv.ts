@@ -4,6 +4,9 @@ import type { ResultSet } from "weir-sdk";
 import { el } from "./dom.js";
 import { valueText } from "./format.js";
 
+/** A download is likely to be opened in a spreadsheet, for which an apostrophe in front means text. */
+const FORMULA = /^[\t\r]|^\s*[=+\-@＝＋－＠]/;
+
 export function saveAsCsv({ columns, rows, truncated }: ResultSet): void {
   const names = columns.map(({ name }) => name);
   const records = [names, ...rows.map(row => names.map((name): unknown => row[name]))];
@@ -15,6 +18,7 @@ export function saveAsCsv({ columns, rows, truncated }: ResultSet): void {
 
 function field(value: unknown): string {
   if (value === null) return "";
-  const text = valueText(value);
+  const plain = valueText(value);
+  const text = FORMULA.test(plain) && Number.isNaN(Number(plain)) ? `'${plain}` : plain;
   return /^$|[",\r\n]/.test(text) ? `"${text.replaceAll('"', '""')}"` : text;
 }

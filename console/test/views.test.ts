@@ -2,6 +2,7 @@
 
 import assert from "node:assert/strict";
 import { once } from "node:events";
+import { readFileSync } from "node:fs";
 import { test } from "node:test";
 import { WeirServer, until } from "../../sdk/typescript/test/server.js";
 import { ENDLESS, cells, run, start, visit } from "./visit.js";
@@ -159,6 +160,10 @@ test("a result that is saved imports unchanged", async context => {
   server.run("import", "file", "csv", "-p", "copies", "--header", await saved.path());
   const read = (table: string) => String(server.run("sql", "-s", `select * from ${table} order by n`));
   assert.equal(read("copies"), read("sayings"));
+
+  await run(page, `select "=1+1" as \`@sum\`, -2 as n`);
+  const [guarded] = await Promise.all([page.waitForEvent("download"), page.getByText("Save CSV").click()]);
+  assert.equal(readFileSync(await guarded.path(), "utf8"), "'@sum,n\n'=1+1,-2\n");
 });
 
 test("another client's query is listed and cancelled", async context => {

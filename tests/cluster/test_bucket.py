@@ -294,6 +294,20 @@ def test_no_command_reaches_the_segments(serve, store):
     assert store.segments() == kept and server.rows(SUMMARY) == summary(lines("a"))
 
 
+def test_rows_in_the_bucket_are_saved_from_a_damaged_log(serve, store, tmp_path):
+    server = serve("--segments", store.url, "--segment-cache", "0")
+    load(server, text := lines("a", range(ROWS)))
+    server.sql("delete from t where id = 1")
+    server.stop(signal.SIGKILL)
+    log = server.data / "store/log"
+    log.write_bytes(log.read_bytes()[:-30])
+    command = [*server.command, "check", "--save", tmp_path / "saved"]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert done.stdout.endswith("Lost: the last commit.\n") and done.stdout.count("\n") == 1, done.stderr
+    (rescuer := serve()).run("tools", "restore", "-p", ".", "-i", tmp_path / "saved")
+    assert rescuer.rows(SUMMARY) == summary(text)
+
+
 def test_a_cold_scan_overlaps_its_requests_and_reads_each_byte_once(serve, store):
     server, text = serve("--segments", store.url, "--segment-cache", "0"), b""
     for start in range(0, 7 * ROWS, ROWS):

@@ -29,7 +29,8 @@ class Terminal:
 
     def tmux(self, *arguments, stdin=""):
         command = ["tmux", "-S", self.socket.name, *map(str, arguments)]
-        options = {"env": self.environment, "cwd": self.socket.parent, "capture_output": True, "text": True}
+        options = {"env": self.environment, "cwd": self.socket.parent, "capture_output": True}
+        options |= {"encoding": "utf-8", "errors": "surrogateescape"}
         return subprocess.run(command, input=stdin, check=True, **options).stdout
 
     @property

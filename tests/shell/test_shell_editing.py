@@ -53,6 +53,13 @@ def test_a_paste_is_one_script(shell):
     assert "table `pasted` does not exist" in terminal.run("select * from pasted;")
 
 
+def test_no_part_of_a_paste_runs_if_it_is_not_utf8(shell):
+    terminal = shell()
+    terminal.type("begin;\nselect 'caf\udce9';\n" + "create table leaked (n Int32);\n" * 400, bracketed=True)
+    terminal.wait_for(r"none of it was run\s+^weir>")
+    assert "does not exist" in terminal.run("select * from leaked;")
+
+
 def test_a_paste_may_hold_commands(shell):
     terminal = shell()
     terminal.type("\\format csv\nselect 40\n+ 2;\nshow tables;\nselect nothing;\n\\quit\n", bracketed=True)

@@ -3,6 +3,7 @@
 use crate::database::Database;
 use crate::export::run_metered;
 use crate::failure::{Failure, note, print};
+use crate::pretty::printable;
 use std::path::PathBuf;
 use weir_server::export_protocol::{Checked, Damage, ExportCommand, ExportOutcome};
 use weir_types::{ErrorKind, error};
@@ -17,8 +18,9 @@ pub struct Check {
 impl Check {
     pub fn run(self, database: &Database) -> Result<(), Failure> {
         let Checked { findings, saved } = self.examine(database)?;
-        for Damage { path, cause, loss } in &findings.damage {
-            print(&format!("/local{}{path}: {cause}. Lost: {loss}.\n", if path.is_empty() { "" } else { "/" }))?;
+        for Damage { path, cause, loss, .. } in &findings.damage {
+            let line = format!("/local{}{path}: {cause}. Lost: {loss}.", if path.is_empty() { "" } else { "/" });
+            print(&(printable(&line) + "\n"))?;
         }
         note(&format!("Files checked: {}. Faults: {}.", findings.files, findings.damage.len()));
         let advice = match self.save.zip(saved) {
@@ -31,11 +33,12 @@ impl Check {
             }
             None => "`weir check --save DIR` saves the rest".into(),
         };
-        if findings.damage.is_empty() {
-            Ok(())
-        } else {
-            Err(error!(Damaged, "the database has damage; {advice}").into())
+        if findings.damage.iter().any(|damage| !damage.is_mended) {
+            return Err(error!(Damaged, "the database has damage; {advice}").into());
+        } else if !findings.damage.is_empty() {
+            return Err(error!(Damaged, "the database is whole again, but its disk has changed a file").into());
         }
+        Ok(())
     }
 
     fn examine(&self, database: &Database) -> Result<Checked, Failure> {

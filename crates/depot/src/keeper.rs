@@ -41,6 +41,8 @@ pub struct KeeperOptions {
     pub budget_bytes: Option<u64>,
     /// For segments on their way to the bucket and from it.
     pub memory_bytes: usize,
+    /// For a salvage: the segments are read where they are, even by a copy of the directory.
+    pub only_reads: bool,
 }
 
 pub struct BucketKeeper(Arc<Shared>);
@@ -101,7 +103,7 @@ impl BucketKeeper {
         let is_local = record.current.is_none() && asked.is_none();
         if is_local && options.budget_bytes.is_some() {
             bail!(BadRequest, "--segment-cache needs --segments or --join, since this database's segments are local");
-        } else if is_local && record.spare.is_empty() {
+        } else if is_local && (record.spare.is_empty() || options.only_reads) {
             return Ok(None);
         }
         disk.create_directory(directory).map_err(|error| Error::io(directory.display(), error))?;
@@ -110,7 +112,7 @@ impl BucketKeeper {
         record.spare.retain(|_| is_in_place);
         record.place = place;
         record.budget_bytes = options.budget_bytes.or(record.budget_bytes);
-        let moving = if is_local { None } else { plan(&record, asked, is_in_place, &*objects)? };
+        let moving = if is_local || options.only_reads { None } else { plan(&record, asked, is_in_place, &*objects)? };
         let home = moving.as_ref().map(|own| &own.target).or(record.current.as_ref()).map(|claim| claim.home.clone());
         let (has_database, budget_bytes) = (record.current.is_some(), record.budget_bytes);
         let claims = Claims {
@@ -239,11 +241,15 @@ impl SegmentKeeper for BucketKeeper {
             moving::fill(&*own.objects, &own.home.to_string(), live, from)?;
         }
         claims.renew()?;
+        self.show(live);
         let mut state = own.state.lock();
-        state.segments = live.iter().map(|&name| (name, Stage::Kept)).collect();
         (state.next_id, state.sweeps_asked, state.is_tidying) = (claims.record.next_id, 1, true);
         let shared = self.0.clone();
         spawn(move || shared.tidy_until_closed()).map(|()| state.next_id)
+    }
+
+    fn show(&self, live: &[SegmentName]) {
+        self.0.state.lock().segments = live.iter().map(|&name| (name, Stage::Kept)).collect();
     }
 
     fn put(&self, name: SegmentName, bytes: Vec<u8>) -> Result<()> {

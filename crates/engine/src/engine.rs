@@ -137,7 +137,7 @@ impl Engine {
         let mut runtime = tokio::runtime::Builder::new_multi_thread();
         runtime.worker_threads(cores).thread_name("query").thread_stack_size(STACK_BYTES).enable_time();
         let SegmentSettings { url, cache_bytes: budget_bytes, directory } = segments;
-        let options = KeeperOptions { url, budget_bytes, memory_bytes: memory.transit_bytes() };
+        let options = KeeperOptions { url, budget_bytes, memory_bytes: memory.transit_bytes(), only_reads: salvage };
         let connect = || Ok((S3::of_process(&directory)?, Place::of(store_dir)?));
         let keeper = BucketKeeper::open(Arc::new(OsDisk), store_dir, options, connect)?;
         let options = weir_store::Options { salvage, ..weir_store::Options::with_memory(memory.store_bytes) };

@@ -26,11 +26,16 @@ pub struct Damage {
     /// It names the file.
     pub cause: String,
     pub loss: String,
+    pub is_mended: bool,
 }
 
 impl Damage {
     pub(crate) fn new(path: &str, cause: Error, loss: impl Into<String>) -> Self {
-        Self { path: path.into(), cause: cause.message, loss: loss.into() }
+        Self { path: path.into(), cause: cause.message, loss: loss.into(), is_mended: false }
+    }
+
+    pub(crate) fn mended(cause: Error, how: &str) -> Self {
+        Self { is_mended: true, ..Self::new("", cause, format!("nothing, since {how}")) }
     }
 }
 

@@ -110,16 +110,22 @@ impl Store {
             None => bail!(Damaged, "{} has segments but no log; restore it from a backup", directory.display()),
         };
         let mut next_id = on_disk.iter().map(|(_, id)| id + 1).fold(state.next_id, u64::max);
-        if let Some(keeper) = keeper {
-            if !options.salvage {
-                let live: Vec<_> = state.segments().map(Segment::name).collect();
-                let local = log.has_local_segments().then(|| &**reader.segments());
-                next_id = next_id.max(keeper.take_over(&live, local)?);
-                log.leave_local_segments(&state)?;
+        let live = || state.segments().map(Segment::name).collect::<Vec<_>>();
+        match keeper {
+            None if log.has_local_segments() => {}
+            None => bail!(Damaged, "its segments are in a bucket, and the file `home` that says where is missing"),
+            // Their move was never finished.
+            Some(_) if options.salvage && log.has_local_segments() => {}
+            Some(keeper) if options.salvage => {
+                keeper.show(&live());
+                reader = reader.with_segments(keeper);
             }
-            reader = reader.with_segments(keeper);
-        } else if !log.has_local_segments() {
-            bail!(Damaged, "its segments are in a bucket, and the file `home` that says where is missing");
+            Some(keeper) => {
+                let local = log.has_local_segments().then(|| &**reader.segments());
+                next_id = next_id.max(keeper.take_over(&live(), local)?);
+                log.leave_local_segments(&state)?;
+                reader = reader.with_segments(keeper);
+            }
         }
         if !options.salvage {
             files.adopt(&state, on_disk);

@@ -50,7 +50,8 @@ impl Editor {
             Err(ReadlineError::Interrupted) => Ok(Some(String::new())),
             Err(ReadlineError::Eof) => Ok(None),
             Err(ReadlineError::Io(error)) if error.kind() == std::io::ErrorKind::InvalidData => {
-                super::show(Failure::Misuse("the terminal sent text that is not UTF-8".into()));
+                terminal::discard_input();
+                super::show(Failure::Misuse("the terminal sent text that is not UTF-8, so none of it was run".into()));
                 Ok(Some(String::new()))
             }
             Err(error) => Err(unreadable(error)),

@@ -185,7 +185,7 @@ impl Session {
     fn run(&mut self, text: &str, mode: Mode) -> Result<()> {
         let screen = terminal::screen(self.rows).filter(|_| self.format.is_none());
         let script = ShellScript {
-            text: self.definitions.complete(text),
+            text: self.definitions.complete(text)?,
             mode,
             transaction: if let Transaction::Open(id, _) = self.transaction { Some(id) } else { None },
             output: Output { format: self.format.unwrap_or_default(), terminal_width: query::width(), handle: None },

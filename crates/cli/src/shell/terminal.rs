@@ -2,7 +2,9 @@
 
 use crate::failure::write_stdout;
 use crate::pretty::printable;
-use std::io::{IsTerminal, stdout};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::termios::{QueueSelector, tcflush};
+use std::io::{IsTerminal, stdin, stdout};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use weir_formats::Screen;
@@ -21,6 +23,17 @@ pub fn takes_colour(stream: impl IsTerminal) -> bool {
 pub fn screen(rows: usize) -> Option<Screen> {
     let width = crate::query::width().unwrap_or(USUAL_WIDTH);
     stdout().is_terminal().then(|| Screen { width, rows, is_coloured: takes_colour(stdout()) })
+}
+
+/// Drops what the terminal sends until it falls quiet. The rest of a paste must not run without its start.
+pub fn discard_input() {
+    const QUIET: Timespec = Timespec { tv_sec: 0, tv_nsec: 300_000_000 };
+    loop {
+        let has_more = poll(&mut [PollFd::new(&stdin(), PollFlags::IN)], Some(&QUIET)) == Ok(1);
+        if tcflush(stdin(), QueueSelector::IFlush).is_err() || !has_more {
+            return;
+        }
+    }
 }
 
 /// How often Ctrl+C has been pressed since the entry began to run.

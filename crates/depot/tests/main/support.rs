@@ -153,7 +153,12 @@ impl Site {
 
     pub fn open(&self) -> Result<Db> {
         let (disk, url) = (Arc::new(self.disk.clone()), self.url.map(Into::into));
-        let options = KeeperOptions { url, budget_bytes: self.budget_bytes, memory_bytes: 8 * self.segment_bytes };
+        let options = KeeperOptions {
+            url,
+            budget_bytes: self.budget_bytes,
+            memory_bytes: 8 * self.segment_bytes,
+            only_reads: false,
+        };
         let connect = || Ok((self.bucket.connect(), Place { inode: self.inode, ..Place::default() }));
         let keeper = BucketKeeper::open(disk.clone(), Path::new("/db"), options, connect)?;
         let options =

@@ -116,6 +116,9 @@ pub trait SegmentKeeper: SegmentSource {
     /// Once it returns they are all durable here. It gives a number above every id that it has been given.
     fn take_over(&self, live: &[SegmentName], local: Option<&dyn SegmentSource>) -> Result<u64>;
 
+    /// Lets these segments be read, in place of taking charge of them. Nothing is then written or deleted.
+    fn show(&self, live: &[SegmentName]);
+
     /// Starts to store a new segment, which can be read at once. It waits while too much is on its way.
     fn put(&self, name: SegmentName, bytes: Vec<u8>) -> Result<()>;
 

@@ -5,6 +5,7 @@
 
 use super::mark::Mark;
 use super::*;
+use weir_files::damage_in;
 use weir_types::{Error, ErrorKind};
 
 const SPARE_NAME: &str = "log.spare";
@@ -31,13 +32,14 @@ impl Log {
     pub fn recover(disk: Arc<dyn Disk>, directory: &Path) -> Result<Option<(Self, State)>> {
         let mut log = Self::unopened(disk, directory);
         let (path, durable) = (log.path(), Mark::read(&*log.disk, directory));
-        let bytes = log.read(NAME)?;
-        if bytes.is_none() && durable == 0 {
+        let read = log.read(NAME);
+        if durable == 0 && read == Ok(None) && log.read(SPARE_NAME)?.is_none() {
             return Ok(None);
         }
-        let bytes = bytes.unwrap_or_default();
-        let state = match log.replay(&bytes, durable).and_then(Replayed::whole) {
-            Ok(replayed) => log.resume(&bytes, replayed)?,
+        let found =
+            read.map(Option::unwrap_or_default).and_then(|bytes| Ok((log.replay(&bytes, durable)?.whole()?, bytes)));
+        let state = match found {
+            Ok((replayed, bytes)) => log.resume(&bytes, replayed)?,
             Err(cause) if cause.kind == ErrorKind::Damaged => log.mend(cause, durable)?,
             Err(error) => return Err(error),
         };
@@ -73,7 +75,7 @@ impl Log {
         let replayed = self.read(NAME).and_then(|bytes| self.replay(&bytes.unwrap_or_default(), durable));
         let Err(cause) = replayed.and_then(Replayed::whole) else { return Ok(None) };
         self.checkpoint(state)?;
-        Ok(Some(Damage::new("", cause, "nothing, since the server has written it anew")))
+        Ok(Some(Damage::mended(cause, "the server has written it anew")))
     }
 
     /// For a database that closes with `state` durable. It goes without one if the disk is full.
@@ -87,6 +89,7 @@ impl Log {
         let path = self.directory.join(name);
         match self.disk.read(&path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+            Err(error) if let Some(how) = damage_in(&error) => bail!(Damaged, "{}: {how}", path.display()),
             read => read.map(Some).map_err(failed("read", &path)),
         }
     }
@@ -115,7 +118,7 @@ impl Log {
         tracing::warn!("{cause}; its spare takes its place");
         self.version = version;
         self.checkpoint(&state)?;
-        self.damage = Some(Damage::new("", cause, "nothing, since its spare has taken its place"));
+        self.damage = Some(Damage::mended(cause, "its spare has taken its place"));
         Ok(state)
     }
 

@@ -92,6 +92,9 @@ fn a_closed_database_loses_nothing_with_its_log() {
     db.upsert(&rows([50], "in the log"));
     let whole = check(&db).1;
     db.store.close().unwrap();
+    let only_spare = db.disk.reboot(Loss::Nothing);
+    [LOG, "/db/durable"].into_iter().for_each(|path| only_spare.remove(Path::new(path)).unwrap());
+    assert_eq!(check(&Db::on(only_spare, tiny()).unwrap()).1, whole);
     for name in ["log", "log.spare", "durable"] {
         for disk in harmed(&db.disk, &Path::new("/db").join(name), 40) {
             let db = Db::on(disk, tiny()).unwrap();

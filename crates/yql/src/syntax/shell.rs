@@ -5,6 +5,7 @@
 use super::editing::{Class, Piece, code, statements};
 use super::lexer::is_ansi;
 use std::collections::HashSet;
+use weir_types::{Result, bail};
 
 const ANSI_LINE: &str = "--!ansi_lexer\n";
 
@@ -84,7 +85,7 @@ impl Definitions {
     }
 
     /// The script, after every pragma and the definitions that it reads. One that it does not read cannot fail it.
-    pub fn complete(&self, script: &str) -> String {
+    pub fn complete(&self, script: &str) -> Result<String> {
         let (ansi, mut needed, mut parts) = (is_ansi(script), HashSet::new(), vec![script]);
         let mut need = |defines: &[String], reads: &[String], always: bool| {
             let is_needed = defines.iter().filter(|name| needed.remove(*name)).count() > 0 || always;
@@ -94,11 +95,16 @@ impl Definitions {
         for (defines, reads) in statements(&code(script)).into_iter().rev().map(names_in) {
             need(&defines, &reads, true);
         }
-        for own in self.0.iter().rev().filter(|own| own.is_ansi == ansi) {
-            parts.extend(need(&own.defines, &own.reads, own.defines.is_empty()).then_some(&*own.text));
+        for own in self.0.iter().rev().filter(|own| need(&own.defines, &own.reads, own.defines.is_empty())) {
+            // Only quotes, escapes and comments mean different things to the two lexers.
+            if own.is_ansi != ansi && ["\"", "''", "\\", "/*"].iter().any(|mark| own.text.contains(mark)) {
+                let text = own.text.trim();
+                bail!(Query, "only one of this and the earlier `{text}` is for the ANSI lexer; use another session");
+            }
+            parts.push(&own.text);
         }
         parts.extend(ansi.then_some(ANSI_LINE));
-        parts.into_iter().rev().collect()
+        Ok(parts.into_iter().rev().collect())
     }
 
     /// Without the `$`.

@@ -67,10 +67,17 @@ fn a_script_gets_the_definitions_that_it_reads() {
     let mut known = Definitions::default();
     known.remember("$a = 1; $unused = select * from gone; select 5; pragma CheckedOps; $b, $c = ($a, 2)");
     known.remember("$a = $a + 1;");
-    assert_eq!(known.complete("select 1;"), "pragma CheckedOps;\nselect 1;");
-    assert_eq!(known.complete("select $c;"), "$a = 1;\npragma CheckedOps;\n$b, $c = ($a, 2);\nselect $c;");
-    assert_eq!(known.complete("select $a;"), "$a = 1;\npragma CheckedOps;\n$a = $a + 1;\nselect $a;");
-    assert_eq!(known.complete("$unused = 2; select $unused;"), "pragma CheckedOps;\n$unused = 2; select $unused;");
+    assert_eq!(known.complete("select 1;").unwrap(), "pragma CheckedOps;\nselect 1;");
+    assert_eq!(known.complete("--!ansi_lexer\nselect 1;").unwrap().matches("CheckedOps").count(), 1);
+    let mut quoted = Definitions::default();
+    quoted.remember(r#"pragma TablePathPrefix = "/local/p";"#);
+    assert!(quoted.complete("--!ansi_lexer\ndelete from t;").is_err());
+    assert_eq!(known.complete("select $c;").unwrap(), "$a = 1;\npragma CheckedOps;\n$b, $c = ($a, 2);\nselect $c;");
+    assert_eq!(known.complete("select $a;").unwrap(), "$a = 1;\npragma CheckedOps;\n$a = $a + 1;\nselect $a;");
+    assert_eq!(
+        known.complete("$unused = 2; select $unused;").unwrap(),
+        "pragma CheckedOps;\n$unused = 2; select $unused;"
+    );
 }
 
 #[test]
