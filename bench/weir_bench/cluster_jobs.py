@@ -11,7 +11,7 @@ import subprocess
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -31,6 +31,8 @@ CPU_GROWTH = 1.25
 SPEEDUP = 1.7
 
 SHAPE = "trips-shuffled"
+# The queries take tens of milliseconds at the first size, so what each costs by itself shows there.
+SCALES = (1, 4)
 LAKE_FILES = 200
 PORT = 2135
 SETTLE_SECONDS = 300
@@ -45,6 +47,8 @@ class Work:
     run: Callable[[Weir, int], Rows]
     # Makes of its result what must be the same on any number of nodes, and cleans up.
     answer: Callable[[Rows], Rows]
+    # Quick work is timed more often.
+    turns_a_run: int = 5
 
 
 @dataclass(frozen=True)
@@ -78,7 +82,7 @@ class Cluster:
     def cost(self, work: Work, runs: int, answers: list[Rows]) -> Cost:
         """Medians, after one turn that warms the caches."""
         costs = []
-        for turn in range(runs + 1):
+        for turn in range(runs * work.turns_a_run + 1):
             os.sync()
             traffic, cpu, start = self.primary.traffic_bytes(), self.cpu_seconds(), time.perf_counter()
             result = work.run(self.weir, turn)
@@ -175,13 +179,16 @@ def cluster(bench: Bench) -> None:
     if len(cores) < 2:
         print("\nCluster: not timed, since it needs Linux, root, two cores, ip, taskset and openssl.")
         return
+    for scale in SCALES:
+        at_size(replace(bench, megabytes=scale * bench.megabytes), cores, with_export=scale == SCALES[0])
+
+
+def at_size(bench: Bench, cores: Sequence[int], with_export: bool) -> None:
     data = bench.data(next(shape for shape in SHAPES if shape.name == SHAPE), megabytes=4 * bench.megabytes)
     pattern, out = f"{lake_jobs.trips(bench, LAKE_FILES)[0].parent}/*.parquet", bench.folder / "run/cluster/out"
-    works = [
-        Work("Export", partial(export, out, data.schema.names), partial(exported, out)),
-        Work("Aggregation", aggregation, in_order),
-        Work("Lake keys", partial(keys, pattern), in_order),
-    ]
+    works = [Work("Aggregation", aggregation, in_order), Work("Lake keys", partial(keys, pattern), in_order)]
+    if with_export:
+        works.insert(0, Work("Export", partial(export, out, data.schema.names), partial(exported, out), turns_a_run=1))
     bench.weir.close()
     timed_import(bench.weir, data, piped=False)
     bench.weir.run("stop")
@@ -204,7 +211,7 @@ def cluster(bench: Bench) -> None:
             table.row(
                 work.name,
                 f"{three.traffic_bytes / 1e3:,.0f} kB",
-                percent(share, share < TRAFFIC_SHARE or work is not works[0], digits=3),
+                percent(share, share < TRAFFIC_SHARE or work.name != "Export", digits=3),
                 ", ".join(percent(own, WORK_SHARES[0] <= own <= WORK_SHARES[1]) for own in shares),
                 *map(duration, (alone, total)),
                 ratio(total / alone, total / alone <= CPU_GROWTH),

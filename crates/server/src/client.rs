@@ -190,6 +190,7 @@ async fn call(
             uploads.send(Upload::Interrupt).await.is_ok()
         });
     }
+    let mut uploader = None;
     // If sending fails, the next reply says why.
     let send = async |upload| drop(uploads.send(upload).await);
     loop {
@@ -198,11 +199,7 @@ async fn call(
             Reply::Output(bytes) => caller.write_output(&bytes)?,
             Reply::KeepRunning => caller.keep_running(),
             Reply::SendInput(index) => {
-                let (open, uploads) = (caller.input(index)?, uploads.clone());
-                std::thread::spawn(move || {
-                    let ending = upload(open, &uploads).map_err(Error::from);
-                    uploads.blocking_send(Upload::InputEnd(ending)).is_ok()
-                });
+                let _ = uploader.get_or_insert_with(|| start_uploader(uploads.clone())).send(caller.input(index)?);
             }
             Reply::Progress(progress) => caller.progress(progress),
             Reply::Rejected(json_lines) => caller.rejected(&json_lines)?,
@@ -242,13 +239,26 @@ pub(crate) fn own_context() -> CallerContext {
     }
 }
 
+/// A thread that sends the inputs that it is given, one after another.
+fn start_uploader(uploads: mpsc::Sender<Upload>) -> std::sync::mpsc::Sender<OpenInput> {
+    let (inputs, waiting) = std::sync::mpsc::channel();
+    std::thread::spawn(move || {
+        let mut buffer = vec![0; PIECE_BYTES];
+        waiting.into_iter().all(|open| {
+            let ending = upload(open, &mut buffer, &uploads).map_err(Error::from);
+            uploads.blocking_send(Upload::InputEnd(ending)).is_ok()
+        })
+    });
+    inputs
+}
+
 /// Sends each piece as soon as it is read, so a slow producer's lines are not held back.
-fn upload(open: OpenInput, uploads: &mpsc::Sender<Upload>) -> io::Result<()> {
-    let (mut input, mut buffer) = (open()?, vec![0; PIECE_BYTES]);
+fn upload(open: OpenInput, buffer: &mut Vec<u8>, uploads: &mpsc::Sender<Upload>) -> io::Result<()> {
+    let mut input = open()?;
     loop {
-        let piece = match input.read(&mut buffer)? {
+        let piece = match input.read(buffer)? {
             0 => return Ok(()),
-            PIECE_BYTES => std::mem::replace(&mut buffer, vec![0; PIECE_BYTES]).into(),
+            PIECE_BYTES => std::mem::replace(buffer, vec![0; PIECE_BYTES]).into(),
             length => Bytes::copy_from_slice(&buffer[..length]),
         };
         if uploads.blocking_send(Upload::Input(piece)).is_err() {

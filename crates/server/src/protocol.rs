@@ -222,7 +222,7 @@ pub(crate) enum Reply {
     Output(Bytes),
     /// The command has changes to make, so the client must see it through even if nobody reads its output.
     KeepRunning,
-    /// Asks for the bytes of the input with this index.
+    /// Asks for the bytes of the input with this index. They follow those of any that was asked for before.
     SendInput(usize),
     Progress(Progress),
     /// Records that an import set aside, as JSON lines.

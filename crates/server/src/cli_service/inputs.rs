@@ -15,7 +15,7 @@ const PATIENCE: Duration = Duration::from_millis(20);
 
 /// Opens each input only when its turn comes.
 pub fn open(names: Vec<InputName>, link: &Arc<Link>) -> impl Iterator<Item = Result<Input>> + Send {
-    names.into_iter().enumerate().map(|(index, name)| open_one(index, name, link))
+    names.into_iter().enumerate().map(|(index, name)| open_one(vec![index], name, link))
 }
 
 /// As [`open`], but a URL stands for its objects, which are all found before any is read.
@@ -24,16 +24,23 @@ pub fn open_with_buckets<'a>(
     names: Vec<InputName>,
     link: &'a Arc<Link>,
 ) -> Result<impl Iterator<Item = Result<Input>> + Send + use<'a>> {
+    // A remote client is asked for all its files at once, since a round trip for each would outweigh small ones.
+    let own = names.iter().enumerate().filter(|(_, input)| !weir_engine::is_url(&input.name));
+    let mut unasked: Vec<_> = own.map(|(index, _)| index).collect();
     let inputs_of = |(index, input): (usize, InputName)| -> Result<Box<dyn Iterator<Item = _> + Send>> {
         Ok(match weir_engine::is_url(&input.name) {
             true => Box::new(session.bucket_inputs(&input.name)?.map(Ok)),
-            false => Box::new(std::iter::once_with(move || open_one(index, input, link))),
+            false => {
+                let asks = if link.is_local { vec![index] } else { std::mem::take(&mut unasked) };
+                Box::new(std::iter::once_with(move || open_one(asks, input, link)))
+            }
         })
     };
     Ok(names.into_iter().enumerate().map(inputs_of).collect::<Result<Vec<_>>>()?.into_iter().flatten())
 }
 
-fn open_one(index: usize, InputName { name, handle }: InputName, link: &Arc<Link>) -> Result<Input> {
+/// `asks` are the inputs that the client is asked for, if this one has to be streamed.
+fn open_one(asks: Vec<usize>, InputName { name, handle }: InputName, link: &Arc<Link>) -> Result<Input> {
     let handle = link.trusted(handle);
     let source = match handle.as_ref().and_then(TrustedHandle::open_for_reading) {
         Some(Opened::Pipe(pipe)) => Source::Stream(Box::new(Handed { pipe, link: link.clone() })),
@@ -44,7 +51,7 @@ fn open_one(index: usize, InputName { name, handle }: InputName, link: &Arc<Link
         },
         None => Source::Stream(Box::new(Uploaded {
             link: link.clone(),
-            unasked: Some(index),
+            asks,
             piece: Bytes::new(),
             ended: false,
         })),
@@ -70,16 +77,14 @@ impl Read for Handed {
 
 struct Uploaded {
     link: Arc<Link>,
-    unasked: Option<usize>,
+    asks: Vec<usize>,
     piece: Bytes,
     ended: bool,
 }
 
 impl Read for Uploaded {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        if let Some(index) = self.unasked.take() {
-            self.link.send(Reply::SendInput(index))?;
-        }
+        self.asks.drain(..).try_for_each(|index| self.link.send(Reply::SendInput(index)))?;
         while self.piece.is_empty() && !self.ended {
             match self.link.receive(PATIENCE)?.ok_or(io::ErrorKind::WouldBlock)? {
                 Upload::Input(piece) => self.piece = piece,

@@ -18,7 +18,7 @@ pub struct Link {
     replies: mpsc::Sender<Reply>,
     uploads: Mutex<Uploads>,
     runtime: tokio::runtime::Handle,
-    is_local: bool,
+    pub is_local: bool,
     pub cancel: Cancel,
     pub progress: Arc<Progress>,
 }
