@@ -8,6 +8,7 @@ mod change;
 mod compiled;
 mod executor;
 mod export;
+mod few_groups;
 mod held;
 mod interactive;
 mod physical;

@@ -3,6 +3,7 @@
 //! Such a join gives no rows and seldom reads any, so it would keep its thread long after its query had ended. Only
 //! the condition runs all the while, so that is made to fail.
 
+use super::few_groups::FewGroups;
 use crate::Cancel;
 use arrow::array::RecordBatch;
 use arrow::datatypes::{FieldRef, Schema};
@@ -25,6 +26,8 @@ use weir_lower::to_datafusion;
 use weir_types::Error;
 
 /// A plan for one run, whose joins stop when that is cancelled or its rows are dropped.
+///
+/// Every plan becomes one on the node that runs it, so this is also where [`FewGroups`] comes in.
 pub struct Stoppable {
     pub plan: Arc<dyn ExecutionPlan>,
     wanted: Arc<Cancel>,
@@ -42,7 +45,7 @@ impl Stoppable {
             if node.is_network_boundary() {
                 return Ok(Transformed::new(node, false, TreeNodeRecursion::Jump));
             }
-            let join: Arc<dyn ExecutionPlan> = if let Some(join) = node.downcast_ref::<NestedLoopJoinExec>()
+            let rebuilt: Arc<dyn ExecutionPlan> = if let Some(join) = node.downcast_ref::<NestedLoopJoinExec>()
                 && let Some(filter) = join.filter()
             {
                 Arc::new(NestedLoopJoinExecBuilder::from(join).with_filter(watched(filter)).build()?)
@@ -56,10 +59,12 @@ impl Stoppable {
                 let mut join = join.clone();
                 join.filter = watched(filter);
                 Arc::new(join)
+            } else if let Some(quicker) = FewGroups::in_place_of(&node) {
+                quicker
             } else {
                 return Ok(Transformed::no(node));
             };
-            Ok(Transformed::yes(join))
+            Ok(Transformed::yes(rebuilt))
         })?;
         Ok(Self { plan: rebuilt.data, wanted })
     }
