@@ -97,7 +97,7 @@ impl Session<'_> {
             }
             None => weir_formats::read(inputs, &options.read, &import.start_on_existing()?, context, &import),
         };
-        let committed = read.and_then(|summary| {
+        let committed = read.and_then(|mut summary| {
             // No bytes at all are what a failed producer leaves.
             if options.overwrite && summary.bytes == 0 {
                 bail!(
@@ -105,7 +105,10 @@ impl Session<'_> {
                     "the input is empty, so --overwrite would only delete every row; use DELETE FROM for that"
                 );
             }
-            import.commit().map(|()| summary)
+            if let replaced @ 1.. = import.commit()? {
+                summary.notes.push(format!("rows replaced by a later one with the same primary key: {replaced}"));
+            }
+            Ok(summary)
         });
         committed.map_err(|mut error| {
             if error.message.contains(&format!("no column `{PARTITION_COLUMN}`")) {
@@ -147,7 +150,7 @@ impl Session<'_> {
         }
         let batch = RecordBatch::try_new(arrow_schema(positions.iter().map(|&at| &columns[at])), arrays)?;
         import.write(0, &positions, batch)?;
-        import.commit()
+        import.commit().map(drop)
     }
 
     /// The `CREATE TABLE` statement for the inputs.
@@ -238,7 +241,8 @@ impl Import<'_> {
         }
     }
 
-    fn commit(&self) -> Result<()> {
+    /// Gives the number of rows that others of the load replaced, if the table had none before.
+    fn commit(&self) -> Result<u64> {
         let Some(Load { loader, rows, creating, .. }) = self.load.write().take() else {
             bail!(BadRequest, "the input has no columns to make a table of");
         };
@@ -254,10 +258,14 @@ impl Import<'_> {
             (true, None) => transaction.delete_range(table, KeyRange::all())?,
             (false, _) => {}
         }
+        let was_empty = is_new || self.options.overwrite || transaction.estimated_rows(table)? == 0;
+        let (rows, may_replace) = (rows.into_inner(), was_empty && !loader.table().is_keyless());
         transaction.finish_load(loader)?;
-        transaction.commit()?.wait()?;
-        self.committed_rows.fetch_add(rows.into_inner(), Relaxed);
-        Ok(())
+        let durability = transaction.commit()?;
+        let kept = may_replace.then(|| self.session.engine.store.begin().estimated_rows(table).ok()).flatten();
+        durability.wait()?;
+        self.committed_rows.fetch_add(rows, Relaxed);
+        Ok(kept.map_or(0, |kept| rows.saturating_sub(kept)))
     }
 }
 

@@ -69,7 +69,8 @@ fn import(text: &[u8], options: ReadOptions, choice: u8) {
         accepted(rows.clone());
         rows.map(|rows| String::from_utf8(rows).expect("JSON is UTF-8"))
     });
-    assert_eq!(whole, cut);
+    // While the types are open, a fault of syntax may be named before an earlier one in a value.
+    assert!(whole == cut || (choice & 1 == 0 && whole.is_err() && cut.is_err()), "{whole:?} is not {cut:?}");
 }
 
 #[derive(Default)]

@@ -125,7 +125,13 @@ pub(crate) async fn find(visit: &Visit, text: &str, literal: usize) -> Result<Ve
                 (located, None) => return located.map(|_| Vec::new()),
             },
         };
-        if files.is_empty() { Err(nothing_found()) } else { Ok(files) }
+        match files.is_empty() {
+            true if is_pattern(&text[literal..]) => {
+                bail!(Scheme, "{}; a pattern matches no directories", nothing_found())
+            }
+            true => Err(nothing_found()),
+            false => Ok(files),
+        }
     };
     found.await.map_err(|error| naming(text, error))
 }

@@ -5,6 +5,7 @@ use crate::database::Database;
 use crate::failure::{Failure, note};
 use crate::inputs::Paths;
 use crate::query::Pipes;
+use std::io::IsTerminal;
 use std::path::PathBuf;
 use weir_server::protocol::{Command, Outcome, TopicCommand, TopicWrite};
 use weir_types::topic::Codec;
@@ -88,6 +89,10 @@ impl Write {
             return Err(Failure::Misuse(format!("--file {} is a directory", path.display())));
         }
         let inputs = Paths::from_iter(self.file).resolve()?;
+        let may_mean_lines = self.format.is_none() && delimiter.is_none() && inputs.total_bytes().is_some();
+        if may_mean_lines && std::io::stderr().is_terminal() {
+            note("The whole file is one message; --format newline-delimited makes one of each line.");
+        }
         let command = TopicCommand::Write { options, input: inputs.names().remove(0) };
         if let Outcome::Counted(repeats @ 1..) = database.run(&Command::Topic(command), &mut Pipes::from(inputs))? {
             note(&format!("Dropped {repeats} messages that this producer had written already."));

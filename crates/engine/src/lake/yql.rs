@@ -85,6 +85,12 @@ impl Session<'_> {
         if options.mode != Mode::Run {
             bail!(BadRequest, "--key shows no plans; explain the query with one file in place of {KEY}");
         }
+        if !text.contains(KEY) {
+            bail!(
+                BadRequest,
+                "the query does not use its key; write {KEY} where it belongs, as in parquet_scan('{KEY}')"
+            );
+        }
         let _watchdog = options
             .timeout
             .map(|time| (Watchdog::new(self.cancel.clone()), time))

@@ -4,7 +4,7 @@
 
 use super::cell::{Cell, Kind};
 use super::convert::{Doubts, Problem, Rules, fast, is_printed_double, plain_number, survives_as_float};
-use crate::{ReadOptions, Target};
+use crate::{InputFormat, ReadOptions, Target};
 use foldhash::HashMap;
 use std::ops::RangeInclusive;
 use std::sync::LazyLock;
@@ -50,6 +50,9 @@ const LONGHAND: u32 = 1 << 16;
 const SPELLED_DATE: u32 = 1 << 17;
 const SPELLED_NUMBER: u32 = 1 << 18;
 const PROSE: u32 = 1 << 19;
+/// Or a word that other programs write for no value. This is the bit of the first, and the rest follow.
+const NULL_WORD: u32 = 1 << 20;
+const NULL_WORDS: [&str; 9] = ["NA", "N/A", "n/a", "#N/A", "NULL", "null", "None", r"\N", "-"];
 
 impl Shape {
     pub fn declared(ty: YqlType) -> Self {
@@ -199,6 +202,9 @@ impl Shape {
 
 fn kind_of_text(text: &[u8], rules: &Rules) -> u32 {
     let (Ok(text), mut doubts) = (str::from_utf8(text), Doubts::default()) else { return PROSE };
+    if let Some(at) = NULL_WORDS.iter().position(|word| *word == text) {
+        return NULL_WORD << at;
+    }
     match plain_number(text, None, &mut doubts) {
         Ok(_) if doubts.decimal_comma.is_some() => SPELLED_NUMBER | COMMA_LOCALE,
         Ok(plain) if text.contains([',', '.']) && plain != text => SPELLED_NUMBER,
@@ -301,10 +307,20 @@ impl Shapes {
             (SPELLED_DATE, options.date_order.is_none(), "dates, pass --date-order dmy or mdy"),
             (SPELLED_NUMBER, options.decimal_separator.is_none(), "numbers, pass --decimal-separator , or ."),
         ];
-        advice.into_iter().filter_map(|(kind, is_open, advice)| {
+        let spellings = advice.into_iter().filter_map(|(kind, is_open, advice)| {
             let (name, _) = self.0.iter().find(|(_, shape)| is_open && shape.seen & (kind | PROSE) == kind)?;
             Some(format!("column `{name}` was kept as text; if it holds {advice}"))
-        })
+        });
+        let takes_null_values = options.format != InputFormat::Json;
+        let words = NULL_WORDS.iter().zip(0..).filter(move |_| takes_null_values).filter_map(|(word, at)| {
+            let is_spoilt =
+                |seen| seen & (NULL_WORD << at | PROSE) == NULL_WORD << at && seen & (NUMBER | DATE | BOOL) != 0;
+            let (name, _) = self.0.iter().find(|(_, shape)| is_spoilt(shape.seen))?;
+            Some(format!(
+                "column `{name}` was kept as text; if `{word}` stands for no value, pass --null-value '{word}'"
+            ))
+        });
+        spellings.chain(words)
     }
 
     /// Columns of the `key` are NOT NULL, and the others are optional.

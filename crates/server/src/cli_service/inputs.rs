@@ -49,12 +49,7 @@ fn open_one(asks: Vec<usize>, InputName { name, handle }: InputName, link: &Arc<
             (0, Some(handle)) => Source::Path(handle.into_path()),
             (offset, _) => Source::File { file, offset },
         },
-        None => Source::Stream(Box::new(Uploaded {
-            link: link.clone(),
-            asks,
-            piece: Bytes::new(),
-            ended: false,
-        })),
+        None => Source::Stream(Box::new(Uploaded { link: link.clone(), asks, piece: Bytes::new(), ended: false })),
     };
     Ok(Input { name, source })
 }

@@ -397,7 +397,7 @@ impl Appended {
 
         let (start, last) = (partition.extent.end, producer.last_seq_no);
         let count: u64 = pieces.iter().map(|piece| piece.count).sum();
-        let before = first_seq_no.map_or(if is_transient { start } else { last }, |first| first - 1);
+        let before = first_seq_no.map_or(if is_transient { start } else { last }, |first| first.saturating_sub(1));
         let (repeats, reached) = match &seq_nos {
             Some(all) => (all.partition_point(|&seq_no| seq_no <= last) as u64, all.last().copied()),
             None => (last.saturating_sub(before).min(count), before.checked_add(count)),

@@ -216,7 +216,10 @@ impl Checker<'_> {
         for ast::Aliased { expr, alias } in &group.keys {
             let key = self.expr(expr)?;
             if !key.facts.varies && alias.is_none() {
-                fail!(expr.span, "cannot group by a constant; name the column instead of its position");
+                fail!(
+                    expr.span,
+                    "cannot group by a constant; name the column instead of its position, or write `expression AS name`"
+                );
             }
             check_comparable(&key.ty, false, expr.span)?;
             self.scope.group_aliases.extend(alias.as_ref().map(|alias| (alias.text.clone(), key.clone())));

@@ -179,7 +179,8 @@ impl Checker<'_> {
             if library::is_left_out(name) {
                 return span.unsupported(format!("the function {name}"));
             }
-            let hint = suggestion(name, library::public_names());
+            let advice = library::advice_for(name).map(|advice| format!("; {advice}"));
+            let hint = advice.unwrap_or_else(|| suggestion(name, library::public_names()));
             fault!(span, "unknown function `{name}`{hint}")
         })
     }

@@ -135,6 +135,7 @@ impl Checker<'_> {
             None => (Relation::new(Step::Values(vec![vec![]]), vec![]), vec![]),
         };
         self.scope.columns = columns;
+        self.scope.selected = select.computed_names();
         self.scope.is_open = matches!(&relation.step, Step::Values(rows) if rows.is_empty());
         let grouping = select.group.as_ref().map(|group| self.group_keys(group)).transpose()?;
         if let Some(predicate) = &select.filter {

@@ -11,6 +11,8 @@ pub(super) struct Scope {
     /// Names that come before those of columns: aliases of GROUP BY and, in ORDER BY, of the select list.
     pub group_aliases: Vec<(String, Expr)>,
     pub output_aliases: Vec<(String, Expr)>,
+    /// The aliases of the select list, for an error to explain where they are not in reach.
+    pub selected: Vec<String>,
     /// Each column named so far outside any aggregate or key, as its position in `columns`.
     pub reads: Vec<(usize, Span)>,
     /// Present where aggregates may be called.
@@ -104,6 +106,11 @@ impl Scope {
                 let hint = suggestion(table, self.columns.iter().filter_map(|column| column.table.as_ref()));
                 fail!(span, "unknown table or column `{table}`{}", if hint.is_empty() { outer } else { &hint })
             }
+            ([], None) if self.selected.iter().any(|own| own == name) => fail!(
+                span,
+                "unknown column `{name}`; only ORDER BY sees the select list's names. \
+                 Repeat the expression, or name it in GROUP BY expression AS {name}"
+            ),
             ([], _) if self.columns.is_empty() => fail!(span, "unknown column `{name}`; no table is in reach here"),
             ([], _) => {
                 let names = self.columns.iter().filter(in_reach).map(|column| &column.name);

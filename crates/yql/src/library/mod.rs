@@ -8,6 +8,7 @@ mod aggregates;
 mod basic;
 mod containers;
 mod datetime;
+mod elsewhere;
 mod json;
 mod json_path;
 mod lists;
@@ -20,6 +21,7 @@ mod text;
 
 pub use basic::BasicFn;
 pub use datetime::{Period, TimeFn, TimePart};
+pub(crate) use elsewhere::advice_for;
 pub use json::{JsonFn, Outcome, Route, Wrapper};
 pub use json_path::{JsonPath, Method, PathExpr};
 pub use lists::ListFn;

@@ -270,6 +270,17 @@ pub struct Select {
     pub span: Span,
 }
 
+impl Select {
+    /// The aliases of all but bare columns, whose own names would be better to suggest.
+    pub fn computed_names(&self) -> Vec<String> {
+        let name = |item: &Item| match item {
+            Item::One(Aliased { expr, alias: Some(alias) }) if expr.as_column().is_none() => Some(alias.text.clone()),
+            _ => None,
+        };
+        self.items.iter().filter_map(name).collect()
+    }
+}
+
 #[derive(Debug)]
 pub enum Item {
     /// `*` or `t.*`

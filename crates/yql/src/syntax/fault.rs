@@ -60,7 +60,10 @@ pub struct Place {
 
 impl Fault {
     pub fn into_error(self, text: &str) -> Error {
-        Place::new(text, self.span).error(self.kind, self.message)
+        let is_quoted = text.get(self.span.start as usize..).is_some_and(|rest| rest.starts_with('"'));
+        let hint =
+            if is_quoted && self.message.ends_with("got String") { "; a name is quoted with backquotes" } else { "" };
+        Place::new(text, self.span).error(self.kind, self.message + hint)
     }
 }
 

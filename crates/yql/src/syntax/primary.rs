@@ -93,6 +93,12 @@ impl Parser<'_> {
         if !self.sees_name() {
             return Err(self.expected("an expression"));
         }
+        if self.sees_call("EXTRACT") && self.source(3).eq_ignore_ascii_case("FROM") {
+            fail!(self.span(), "YQL has no EXTRACT; use DateTime::GetYear(t), DateTime::GetMonth(t) and so on");
+        } else if self.sees_any(&["DATE", "TIMESTAMP", "INTERVAL"]) && self.token(1).kind == Kind::String {
+            let examples = r#"Date("2024-05-06"), Timestamp("2024-05-06T07:00:00Z") or Interval("P7D")"#;
+            fail!(self.span(), "write a time or an interval as a call, such as {examples}");
+        }
         let name = self.name()?.text;
         if self.sees("::") && self.source(3) == "(" {
             self.at += 2;
