@@ -6,6 +6,7 @@ Each node is in a network namespace of its own. Commands reach the primary by it
 import json
 import os
 import secrets
+import shutil
 import statistics
 import subprocess
 import time
@@ -34,6 +35,8 @@ SHAPE = "trips-shuffled"
 # The queries take tens of milliseconds at the first size, so what each costs by itself shows there.
 SCALES = (1, 4)
 LAKE_FILES = 200
+# Real nodes have a disk each, and these share one.
+IN_MEMORY = Path(f"/dev/shm/weir-bench-{os.getpid()}")
 PORT = 2135
 SETTLE_SECONDS = 300
 # A node that takes less of a core than this has no merging or copying left.
@@ -120,6 +123,7 @@ def running(bench: Bench, machines: Sequence[Machine], cores: Sequence[int] | No
             node = bench.weir if number == 0 else Weir(bench.weir.binary, folder / f"node{number}")
             flags = ["--grpc", f"{machine.address}:{PORT}", "--cluster-key-file", str(folder / "cluster.key")]
             flags += ["--allow-path", str(bench.folder / "inputs"), "--allow-path", str(folder / "out")]
+            flags += ["--allow-path", str(IN_MEMORY)]
             if number == 0:
                 flags += ["--tls-cert", str(folder / "tls.crt"), "--tls-key", str(folder / "tls.key")]
                 flags += ["--distribute-above", "0"]
@@ -179,8 +183,11 @@ def cluster(bench: Bench) -> None:
     if len(cores) < 2:
         print("\nCluster: not timed, since it needs Linux, root, two cores, ip, taskset and openssl.")
         return
-    for scale in SCALES:
-        at_size(replace(bench, megabytes=scale * bench.megabytes), cores, with_export=scale == SCALES[0])
+    try:
+        for scale in SCALES:
+            at_size(replace(bench, megabytes=scale * bench.megabytes), cores, with_export=scale == SCALES[0])
+    finally:
+        shutil.rmtree(IN_MEMORY, ignore_errors=True)
 
 
 def at_size(bench: Bench, cores: Sequence[int], with_export: bool) -> None:
@@ -188,7 +195,9 @@ def at_size(bench: Bench, cores: Sequence[int], with_export: bool) -> None:
     pattern, out = f"{lake_jobs.trips(bench, LAKE_FILES)[0].parent}/*.parquet", bench.folder / "run/cluster/out"
     works = [Work("Aggregation", aggregation, in_order), Work("Lake keys", partial(keys, pattern), in_order)]
     if with_export:
-        works.insert(0, Work("Export", partial(export, out, data.schema.names), partial(exported, out), turns_a_run=1))
+        for name, folder in (("Export to memory", IN_MEMORY), ("Export", out)):
+            fresh(folder)
+            works.insert(0, Work(name, partial(export, folder, data.schema.names), partial(exported, folder), 1))
     bench.weir.close()
     timed_import(bench.weir, data, piped=False)
     bench.weir.run("stop")
@@ -211,7 +220,7 @@ def at_size(bench: Bench, cores: Sequence[int], with_export: bool) -> None:
             table.row(
                 work.name,
                 f"{three.traffic_bytes / 1e3:,.0f} kB",
-                percent(share, share < TRAFFIC_SHARE or work.name != "Export", digits=3),
+                percent(share, share < TRAFFIC_SHARE or not work.name.startswith("Export"), digits=3),
                 ", ".join(percent(own, WORK_SHARES[0] <= own <= WORK_SHARES[1]) for own in shares),
                 *map(duration, (alone, total)),
                 ratio(total / alone, total / alone <= CPU_GROWTH),
