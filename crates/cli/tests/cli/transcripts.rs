@@ -46,6 +46,8 @@ fn golden_scripts_print_the_same_on_a_cluster() {
         let primary = Served::within(sandbox, "--cluster-key-file ../key --distribute-above 0");
         let _workers = ["first", "second"].map(|name| primary.add_worker(name, "../key"));
         let written = fs::read_to_string(&page).unwrap().replace("$ weir stop", "$ true");
+        // A plan in stages has no measurements.
+        let written = written.replace("grep -c output_rows", "test -s");
         let written = plans.replace_all(&written, "$$ ($1) > /dev/null\n");
         let replayed = replay(&primary, &written, true);
         assert!(!primary.log().contains("by itself"), "{}", primary.log());
