@@ -83,7 +83,7 @@ def test_the_shell_expands_patterns_and_takes_parameters(shell, folder, director
     ]
     assert shell.run(*nothing).split() == [b"n"]
     assert "no files were found" in shell.error(COUNT, "--key", "*.none")
-    assert "one SELECT" in shell.error("CREATE TABLE t (a Int32)", "--key", "1.parquet")
+    assert "one SELECT" in shell.error("CREATE TABLE t AS SELECT 's3://KEY' AS a", "--key", "1.parquet")
 
 
 def test_one_missing_key_of_three(socket, shell, folder):

@@ -58,7 +58,10 @@ impl Leases {
         let divides = stage.is::<RepartitionExec>() || stage.is::<BroadcastExec>();
         let input = Stoppable::new(if divides { stage.children()[0] } else { &stage }.clone(), &Cancel::default())?;
         let guard = Arc::new(Guard { input: Arc::downgrade(&input.plan), properties: input.plan.properties().clone() });
-        self.0.lock().get_mut(&lease).ok_or_else(ended)?.push(input);
+        // A query can have all its rows, as under a LIMIT, before a stage's plan arrives. That is no failure.
+        if let Some(plans) = self.0.lock().get_mut(&lease) {
+            plans.push(input);
+        }
         if divides { with_input(&stage, guard) } else { Ok(guard) }
     }
 }
