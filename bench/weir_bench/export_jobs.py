@@ -43,7 +43,7 @@ def files_in(folder: Path) -> list[Path]:
 
 def fresh(folder: Path) -> None:
     shutil.rmtree(folder, ignore_errors=True)
-    folder.mkdir()
+    folder.mkdir(parents=True)
     os.sync()
 
 

@@ -16,7 +16,7 @@ from .measure import Table, check_agreement, duration, ratio, seconds, side_by_s
 from .shapes import Shape
 from .systems import Rows, System, Weir
 
-IMPORT_SPEEDUP = 2.0
+IMPORT_SPEEDUPS = {"csv": 3.0, "json": 2.0, "parquet": 2.0}
 DISK_SHARE = 1.2
 SCAN_SPEEDUP = 1.0
 OUTPUT_SPEEDUP = 2.0
@@ -92,7 +92,7 @@ def import_case(bench: Bench, table: Table, data: Dataset, piped: bool) -> None:
     check_agreement(data.path.name, answers)
     share = disk["Weir"] / disk.get("ClickHouse", float("nan"))
     source = f"{data.format}, {'pipe' if piped else 'file'}, {data.megabytes:.0f} MB"
-    table.row(data.shape.name, source, *bench.cells(times, IMPORT_SPEEDUP), ratio(share, share <= DISK_SHARE))
+    table.row(data.shape.name, source, *bench.cells(times, IMPORT_SPEEDUPS[data.format]), ratio(share, share <= DISK_SHARE))
 
 
 def imports(bench: Bench) -> None:
@@ -109,7 +109,7 @@ def timed_query(sql: str, system: System) -> float:
 
 
 def scans(bench: Bench) -> None:
-    table = bench.table("Warm scans, straight after the import, against ClickHouse", "Shape", "Query")
+    table = bench.table("Warm scans, straight after the import", "Shape", "Query")
     for shape in (shape for shape in bench.shapes if shape.scans):
         bench.load_everywhere(bench.data(shape))
         for number, sql in enumerate(shape.scans, start=1):
@@ -118,7 +118,7 @@ def scans(bench: Bench) -> None:
                 system.name: statistics.median(timed_query(sql, system) for _ in range(3 * bench.runs))
                 for system in bench.systems
             }
-            table.row(shape.name, str(number), *bench.cells(times, SCAN_SPEEDUP, against="ClickHouse"))
+            table.row(shape.name, str(number), *bench.cells(times, SCAN_SPEEDUP))
 
 
 def timed_export(format: str, rows: int, system: System) -> float:

@@ -119,12 +119,13 @@ pub fn repeated(data_type: &DataType, cell: &[u8], rows: usize) -> Result<ArrayR
     Ok(arrow::compute::take(&one.finish()?, &arrow::array::UInt8Array::from_value(0, rows), None)?)
 }
 
-/// The memory that an array's own values need, whatever larger buffers they lie in.
+/// The memory that an array's own values need, whatever larger buffers they lie in. Containers count whole.
 pub fn value_bytes(array: &ArrayRef) -> usize {
     match (array.data_type(), cell_width(array.data_type())) {
         (_, Some(width)) => array.len() * width,
         (DataType::Utf8View, None) => array.len() * VIEW_BYTES + array.as_string_view().total_buffer_bytes_used(),
-        (_, None) => array.len() * VIEW_BYTES + array.as_binary_view().total_buffer_bytes_used(),
+        (DataType::BinaryView, None) => array.len() * VIEW_BYTES + array.as_binary_view().total_buffer_bytes_used(),
+        (_, None) => array.get_buffer_memory_size(),
     }
 }
 

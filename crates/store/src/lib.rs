@@ -61,7 +61,7 @@ pub use alter::Alteration;
 pub use catalog::{
     AutoPartitioning, ColumnId, Index, InitialPartitions, SEARCH_INDEX, Table, TableColumn, TableId, TableSpec,
 };
-pub use cells::compacted;
+pub use cells::{compacted, value_bytes};
 pub use check::{Damage, Findings};
 pub use commit::Durability;
 pub use expiry::{Ttl, TtlUnit};

@@ -117,6 +117,11 @@ impl Delegation {
         (own, errands)
     }
 
+    /// That of the connections. On the engine's threads an errand would wait behind the primary's own keys.
+    pub fn runtime(&self) -> &tokio::runtime::Handle {
+        &self.spreader.primary.links.runtime
+    }
+
     pub async fn send(&self, errand: &mut Errand) -> Result<Events> {
         let channel = self.spreader.primary.links.channel(&errand.node.profile.address);
         let Talk { outbox, inbox } = KeysCall::open(channel).await?;

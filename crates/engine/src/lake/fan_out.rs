@@ -197,8 +197,8 @@ impl<T: Send + 'static> Job<T> {
             Some(delegation) => delegation.divide(keys, &self.visit.reading),
             None => (keys, Vec::new()),
         };
-        let errands =
-            errands.into_iter().map(|errand| AbortOnDropHandle::new(self.runtime.spawn(self.clone().delegate(errand))));
+        let start = |errand| Some(self.delegation.as_ref()?.runtime().spawn(self.clone().delegate(errand)));
+        let errands = errands.into_iter().filter_map(start).map(AbortOnDropHandle::new);
         errands.collect_vec().into_iter().chain(self.run_here(own.into_iter().map(Some).collect())).collect()
     }
 

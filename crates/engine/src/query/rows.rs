@@ -9,13 +9,15 @@ use futures::{FutureExt, StreamExt, TryStreamExt};
 use std::sync::Arc;
 use tokio::runtime::Handle;
 use tokio_util::task::AbortOnDropHandle;
-use weir_store::Reader;
+use weir_store::{Reader, value_bytes};
 use weir_types::{Result, error};
 
 /// Gathering batches into a piece stops at this size, however few rows they have.
 const MAX_PIECE_BYTES: usize = 16 << 20;
 /// Up to this many values are quicker to handle here than on another thread.
 const FEW_VALUES: usize = 4096;
+/// Unless they take more than this.
+const FEW_BYTES: u64 = 1 << 20;
 
 /// A blocking iterator over the batches of a result, or over what was made of them.
 pub struct Rows<T = RecordBatch> {
@@ -56,7 +58,9 @@ impl Rows {
             Ok((!piece.is_empty()).then_some((piece, batches)))
         });
         let is_small = |piece: &Vec<RecordBatch>| {
-            piece.iter().map(|batch| batch.num_rows() * batch.num_columns()).sum::<usize>() <= FEW_VALUES
+            let arrays = || piece.iter().flat_map(RecordBatch::columns);
+            arrays().map(|array| array.len()).sum::<usize>() <= FEW_VALUES
+                && arrays().map(|array| value_bytes(array) as u64).sum::<u64>() <= FEW_BYTES
         };
         let items = self.workers.map_in_order(pieces, is_small, move |piece| convert(&piece));
         Rows { items, workers: self.workers, cancel: self.cancel }
@@ -102,7 +106,8 @@ impl Workers {
         on_start: impl Fn(&Unit) + Send + 'static,
         convert: impl Fn(usize, RecordBatch) -> Result<RecordBatch> + Send + Sync + 'static,
     ) -> Batches {
-        let is_small = units.iter().map(Unit::rows).sum::<u64>() <= FEW_ROWS;
+        let total = |size: fn(&Unit) -> u64| units.iter().map(size).sum::<u64>();
+        let is_small = total(Unit::rows) <= FEW_ROWS && (units.len() == 1 || total(Unit::bytes) <= FEW_BYTES);
         let reads = reader.read_ahead(units.into_iter().inspect(on_start), Unit::segment, Unit::read);
         let read = self.map_in_order(
             stream::iter(reads.enumerate()).map(Ok),

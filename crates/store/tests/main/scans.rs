@@ -152,3 +152,10 @@ fn a_keyless_table_keeps_its_order_through_scattered_updates() {
         assert!(scan(&db.store, &mut db.store.begin(), db.table, &[]).unwrap() == expected, "step {step}");
     }
 }
+
+#[test]
+fn a_list_can_be_compacted() {
+    let list = arrow::array::ListArray::from_iter_primitive::<arrow::datatypes::Int64Type, _, _>([Some([Some(1)])]);
+    let list: arrow::array::ArrayRef = std::sync::Arc::new(list);
+    assert_eq!(&weir_store::compacted(&list).unwrap(), &list);
+}
