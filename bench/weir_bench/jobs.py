@@ -92,7 +92,9 @@ def import_case(bench: Bench, table: Table, data: Dataset, piped: bool) -> None:
     check_agreement(data.path.name, answers)
     share = disk["Weir"] / disk.get("ClickHouse", float("nan"))
     source = f"{data.format}, {'pipe' if piped else 'file'}, {data.megabytes:.0f} MB"
-    table.row(data.shape.name, source, *bench.cells(times, IMPORT_SPEEDUPS[data.format]), ratio(share, share <= DISK_SHARE))
+    table.row(
+        data.shape.name, source, *bench.cells(times, IMPORT_SPEEDUPS[data.format]), ratio(share, share <= DISK_SHARE)
+    )
 
 
 def imports(bench: Bench) -> None:
