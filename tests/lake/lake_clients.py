@@ -149,8 +149,8 @@ class Socket:
 class Folder:
     """A prefix of a bucket that one test has to itself. It reaches the server directly."""
 
-    def __init__(self, s3, bucket):
-        self.s3, self.bucket, self.prefix = s3, bucket, uuid.uuid4().hex[:8] + "/"
+    def __init__(self, s3, bucket, name=None):
+        self.s3, self.bucket, self.prefix = s3, bucket, (name or uuid.uuid4().hex[:8]) + "/"
         self.url = f"s3://{bucket}/{self.prefix}"
 
     def put(self, name, body, **options):

@@ -3,7 +3,7 @@
 import signal
 
 import pytest
-from lake_clients import Socket, write
+from lake_clients import Folder, Socket, write
 from nodes import Cluster, eventually
 from weir_bench import s3_servers
 
@@ -96,7 +96,9 @@ def test_a_statement_that_reads_tables_too_sees_the_primarys(cluster, keys):
     assert cluster.primary.rows(text, "--key", pattern(keys)) == [(9,)] * FILES
 
 
-def test_a_worker_that_cannot_read_a_file_changes_no_answer(cluster, folder, store):
+def test_a_worker_that_cannot_read_a_file_changes_no_answer(cluster, store):
+    # Under a random name, now and then no file would fall to that worker.
+    folder = Folder(store.s3, "lake", "unreadable")
     keys = [folder.put(f"{at:02}.parquet", {"n": [at, 1, 2]}) for at in range(FILES)]
     environment = s3_servers.aws_environment(store.proxy.endpoint) | {"AWS_PROFILE": "failing"}
     (cluster.folder / "aws").write_text("[profile failing]\ncredential_process = false\n")
