@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 use std::sync::atomic::AtomicBool;
 use weir_formats::*;
 use weir_types::{Column, Result, YqlType};
+use weir_yql::TypeClass;
 
 pub fn csv(bytes: &[u8]) {
     let Some((&choice, text)) = bytes.split_first() else { return };
@@ -62,12 +63,16 @@ fn import(text: &[u8], options: ReadOptions, choice: u8) {
         let summary = if choice & 1 == 0 {
             read_inferring(inputs, &options, &[], context, &sink)
         } else {
-            let target = Target { columns: columns(choice), ..Target::default() };
+            // No table has a time with a zone.
+            let columns = columns(choice).into_iter().filter(|column| !column.ty.required().is_zoned()).collect();
+            let target = Target { columns, ..Target::default() };
             sink.start(&target).and_then(|()| read(inputs, &options, &target, context, &sink))
         };
         let rows = summary.map(|_| sink.chunks.into_inner().into_values().flatten().collect::<Vec<_>>());
         accepted(rows.clone());
-        rows.map(|rows| String::from_utf8(rows).expect("JSON is UTF-8"))
+        // How much of the input an error quotes depends on how much had come.
+        let unquoted = |error: weir_types::Error| error.message.split('"').next().map(String::from);
+        rows.map(|rows| String::from_utf8(rows).expect("JSON is UTF-8")).map_err(unquoted)
     });
     // While the types are open, a fault of syntax may be named before an earlier one in a value.
     assert!(whole == cut || (choice & 1 == 0 && whole.is_err() && cut.is_err()), "{whole:?} is not {cut:?}");

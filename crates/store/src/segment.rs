@@ -106,7 +106,7 @@ impl LiveSegment {
     }
 
     pub fn live_rows(&self) -> u64 {
-        self.segment.rows() as u64 - self.dead.len()
+        (self.segment.rows() as u64).saturating_sub(self.dead.len())
     }
 
     /// The share of `bytes`, a size of the whole segment, that its live rows have.
