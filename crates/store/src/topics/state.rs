@@ -225,6 +225,9 @@ impl Topics {
 
     pub fn apply(&mut self, id: TopicId, edit: TopicEdit, commit: u64) -> Result<Option<Touched>> {
         let state = match (&edit, self.by_id.get_mut(&id)) {
+            (TopicEdit::Create(topic) | TopicEdit::Define(topic), _) if topic.partitions == 0 => {
+                bail!(Damaged, "topic `{}` has no partitions", topic.path)
+            }
             (TopicEdit::Create(topic), _) => return self.add(topic.clone()).map(|()| None),
             (TopicEdit::Drop, Some(state)) => {
                 let topic = state.topic.clone();
