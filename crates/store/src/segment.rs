@@ -109,6 +109,10 @@ impl LiveSegment {
         (self.segment.rows() as u64).saturating_sub(self.dead.len())
     }
 
+    pub fn lacks_keys(&self) -> bool {
+        self.segment.fences.is_empty() && self.live_rows() > 0
+    }
+
     /// The share of `bytes`, a size of the whole segment, that its live rows have.
     pub fn live_share(&self, bytes: u64) -> u64 {
         bytes * self.live_rows() / self.segment.rows() as u64

@@ -171,6 +171,9 @@ impl State {
                 self.memtable_bytes -= state.memtable_bytes;
                 Arc::make_mut(&mut self.topics).drop_feeds_of(id)?;
             }
+            Change::Edit(_, Edit::Add(added)) if added.iter().any(LiveSegment::lacks_keys) => {
+                return Err(error!(Damaged, "a segment has rows and no keys"));
+            }
             Change::Edit(id, edit) => {
                 self.next_id = edit.added().map(|segment| segment.id.0 + 1).fold(self.next_id, u64::max);
                 let state = Arc::make_mut(self.tables.get_mut(&id).ok_or_else(missing)?);
