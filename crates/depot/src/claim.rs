@@ -51,6 +51,16 @@ impl Claim {
             self.home
         )
     }
+
+    pub fn taken(&self) -> Error {
+        error!(
+            Precondition,
+            "a copy of this database has taken over {}; start this one again with `weir serve --segments {}` \
+             to give it segments of its own",
+            self.home,
+            self.home.prefix
+        )
+    }
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -139,13 +149,7 @@ impl Claims {
         let (etag, seen) = match claim.standing(&*self.objects)? {
             Standing::Own { etag, token } => (etag, token),
             Standing::Missing => return Err(claim.missing()),
-            Standing::Taken => bail!(
-                Precondition,
-                "a copy of this database has taken over {}; start this one again with `weir serve --segments {}` \
-                 to give it segments of its own",
-                claim.home,
-                claim.home.prefix
-            ),
+            Standing::Taken => return Err(claim.taken()),
         };
         let (home, fresh) = (claim.home.to_string(), random_name());
         claim.tokens = claim.tokens.into_iter().skip_while(|token| *token != seen).chain([fresh.clone()]).collect();

@@ -52,6 +52,7 @@ struct Shared {
     /// The folder that [`SegmentKeeper::take_over`] is to fill first, if it is a new one.
     moving: Option<Move>,
     has_database: bool,
+    only_reads: bool,
     objects: Arc<dyn Objects>,
     claims: Mutex<Claims>,
     depot: Depot,
@@ -131,8 +132,9 @@ impl BucketKeeper {
         let budget_bytes = budget_bytes.unwrap_or_else(|| default_budget(&copies));
         let depot = Depot::open(disk, &copies, budget_bytes, Keep::ShareAndUsed, home.origin_in(objects.clone()))?;
         let (depot, upload_bytes) = (depot.with_memory(options.memory_bytes / 2), options.memory_bytes as u64 / 2);
-        let (state, changed) = Default::default();
-        let shared = Shared { home, moving, has_database, objects, claims, depot, upload_bytes, state, changed };
+        let ((state, changed), only_reads) = (Default::default(), options.only_reads);
+        let shared =
+            Shared { home, moving, has_database, only_reads, objects, claims, depot, upload_bytes, state, changed };
         Ok(Some(Arc::new(Self(Arc::new(shared)))))
     }
 
@@ -190,7 +192,7 @@ impl SegmentSource for BucketKeeper {
     fn read(&self, name: SegmentName, ranges: &[Range<u64>], verify: Verify) -> Result<Vec<Vec<u8>>> {
         let stage = self.0.state.lock().segments.get(&name).cloned();
         match stage {
-            Some(Stage::Kept) => self.0.depot.read(name, ranges, verify),
+            Some(Stage::Kept) => self.0.depot.read(name, ranges, verify).map_err(|error| self.0.explain(error)),
             Some(Stage::Uploading(bytes)) => {
                 let cut = |range: &Range<u64>| bytes.get(range.start as usize..range.end as usize).map(Vec::from);
                 let buffers: Option<Vec<_>> = ranges.iter().map(cut).collect();
@@ -359,6 +361,16 @@ impl State {
 }
 
 impl Shared {
+    /// A clone that has taken the folder deletes the segments that it does not know, which looks like damage.
+    fn explain(&self, error: Error) -> Error {
+        if error.kind != ErrorKind::Damaged || self.only_reads {
+            return error;
+        }
+        let claims = self.claims.lock();
+        let is_taken = |claim: &&Claim| matches!(claim.standing(&*self.objects), Ok(Standing::Taken));
+        claims.record.current.as_ref().filter(is_taken).map_or(error, Claim::taken)
+    }
+
     fn upload(&self, name: SegmentName, bytes: Bytes) -> Result<()> {
         self.depot.offer(name, &bytes);
         let sent = self.objects.put(&self.home.to_string(), &name.to_string(), bytes, Expect::Anything);

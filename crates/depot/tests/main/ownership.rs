@@ -84,7 +84,8 @@ fn of_two_perfect_clones_only_the_later_may_write_or_delete() {
     let first = site.open().unwrap();
     first.load(&rows(0..3000, 0)).unwrap();
     let second = copy_of(&site, site.inode).open().unwrap();
-    assert!(first.load(&rows(0..3000, 1)).unwrap_err().message.contains("a copy of this database has taken over"));
+    let refusal = first.load(&rows(0..3000, 1)).unwrap_err().message;
+    assert!(refusal.contains("a copy of this database has taken over"), "{refusal}");
     let mut transaction = first.store.begin();
     transaction.drop_table(transaction.table("t").unwrap().id).unwrap();
     transaction.commit().unwrap().wait().unwrap();
@@ -92,6 +93,18 @@ fn of_two_perfect_clones_only_the_later_may_write_or_delete() {
     drop(first);
     assert_eq!(second.rows().unwrap(), rows(0..3000, 0));
     second.check_no_garbage(&site.bucket);
+}
+
+#[test]
+fn a_clone_whose_segments_the_later_one_deleted_is_told_so() {
+    let site = Site::new(Some(URL));
+    let first = site.open().unwrap();
+    first.load(&rows(0..3000, 0)).unwrap();
+    let second = copy_of(&site, site.inode).open().unwrap();
+    second.load(&rows(0..3000, 1)).unwrap();
+    second.erase().unwrap();
+    let refusal = first.rows().unwrap_err().message;
+    assert!(refusal.contains("a copy of this database has taken over") && !refusal.contains("damaged"), "{refusal}");
 }
 
 #[test]
