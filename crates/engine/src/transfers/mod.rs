@@ -4,10 +4,12 @@
 //! meanwhile. So a transfer keeps nothing in memory that matters: any turn can be thrown away and run again.
 
 mod backlog;
+mod batching;
 mod dead_letters;
 mod program;
 mod runner;
 mod scheduler;
+mod writes;
 
 pub(crate) use scheduler::Scheduler;
 

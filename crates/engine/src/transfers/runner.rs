@@ -2,22 +2,19 @@
 
 use super::DEFAULT_BATCH_BYTES;
 use super::backlog::{Backlog, Chunk};
-use super::program::{Output, Program, TableRows, is_unchanged};
-use crate::catalog::key_positions;
+use super::batching::Batching;
+use super::program::Program;
+use super::writes::{Prepared, commit, prepare};
 use crate::topics::micros_now;
 use crate::{Session, threads};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
-use weir_store::{Durability, Loader, Table, Transaction, Transfer, TransferFailure, TransferId, WriteMode};
+use weir_store::{Durability, Transaction, Transfer, TransferFailure, TransferId};
 use weir_types::{Error, ErrorKind, Result, error};
 
 /// Fewer messages than this are not worth more threads.
 const FEW_MESSAGES: u64 = 1024;
-/// A larger chunk's rows are staged as an import's are.
-const BULK_BYTES: usize = 256 << 10;
-/// What even an empty message costs in memory, with its row.
-const MIN_MESSAGE_BYTES: usize = 32;
 /// A batch ends early rather than keep more than this in memory.
 const MAX_HELD_BYTES: usize = 16 << 20;
 /// A window that has grown to this many messages is no limit any more.
@@ -52,39 +49,6 @@ struct Waiting {
     bytes: usize,
 }
 
-/// A chunk that is ready to commit. It keeps neither its messages nor the rows that are staged.
-struct Prepared {
-    messages: usize,
-    /// How the consumer moves, as (partition, from, to).
-    moves: Vec<(u32, u64, u64)>,
-    writes: Vec<Write>,
-    held_bytes: usize,
-    dead_letters: u64,
-    stop: Option<TransferFailure>,
-}
-
-enum Write {
-    Staged(Arc<Table>, Box<Loader>),
-    Held(TableRows),
-}
-
-impl Prepared {
-    fn new(chunk: &Chunk, output: Output, write: impl Fn(TableRows) -> Result<Write>) -> Result<Self> {
-        let moves = chunk.moves(output.stop.as_ref().map_or(chunk.messages, |(index, _)| *index));
-        let stop = output.stop.map(|(index, cause)| {
-            let (batch, at) = chunk.locate(index);
-            TransferFailure { message: cause.message, at: Some((batch.partition, batch.offset + at as u64)) }
-        });
-        let writes = output.tables.into_iter().map(write).collect::<Result<Vec<_>>>()?;
-        let held_bytes = if writes.iter().any(|write| matches!(write, Write::Held(_))) { weight(chunk) } else { 0 };
-        Ok(Self { messages: chunk.messages, moves, writes, held_bytes, dead_letters: output.dead_letters, stop })
-    }
-}
-
-fn weight(chunk: &Chunk) -> usize {
-    chunk.bytes.max(chunk.messages * MIN_MESSAGE_BYTES)
-}
-
 /// Whether the same messages would fail in the same way again.
 fn is_about_data(error: &Error) -> bool {
     use ErrorKind::*;
@@ -94,10 +58,6 @@ fn is_about_data(error: &Error) -> bool {
 /// The cause is left out, since it may quote a message.
 fn log_stop(transfer: &Transfer) {
     tracing::error!(transfer = transfer.path, "a transfer has stopped; `weir status` says why");
-}
-
-fn write_mode(table: &Table) -> WriteMode {
-    if key_positions(table).is_empty() { WriteMode::Insert } else { WriteMode::Replace }
 }
 
 impl Runner {
@@ -161,7 +121,7 @@ impl Runner {
             self.waiting = None;
             return Ok(Next::WhenWoken);
         }
-        let mut due_bytes = match self.due_bytes(&backlog, transfer.flush_interval, batch_bytes)? {
+        let due_bytes = match self.due_bytes(&backlog, transfer.flush_interval, batch_bytes)? {
             Ok(bytes) => bytes,
             Err(time) => return Ok(Next::After(time)),
         };
@@ -175,31 +135,17 @@ impl Runner {
         let (engine, window) = (session.engine, self.window.unwrap_or(usize::MAX));
         let is_small = backlog.messages().min(window as u64) <= FEW_MESSAGES;
         let share = engine.memory.import_share(if is_small { 1 } else { engine.cores + 1 });
-        let (mut messages_left, mut batch_left, refused) = (window, batch_bytes, AtomicUsize::new(0));
-        let (mut batch, mut alone) = (Vec::new(), None);
+        let mut batching =
+            Batching { batch_bytes, chunk_bytes: share.chunk_bytes, due_bytes, messages_left: window, taken_bytes: 0 };
+        let (mut batch, mut alone, refused) = (Vec::new(), None, AtomicUsize::new(0));
         let note_refusal = |messages: usize, error: Error| {
             refused.fetch_max(if is_about_data(&error) { messages } else { 0 }, Relaxed);
             error
         };
-        // Gives each chunk, and whether it is the last of its batch.
         let take = |_: &_| {
             session.cancel.check()?;
-            if batch_left == batch_bytes && (due_bytes == 0 || must_yield()) {
-                return Ok(None);
-            }
-            let most_messages = messages_left.min(share.chunk_bytes / MIN_MESSAGE_BYTES);
-            let Some(chunk) = backlog.take(batch_left.min(share.chunk_bytes), most_messages)? else { return Ok(None) };
-            // Empty messages must fill a batch too.
-            batch_left = batch_left.saturating_sub(chunk.bytes.max(chunk.messages));
-            messages_left -= chunk.messages;
-            // What is left of a batch may be too little for the next message, or for a segment of its own.
-            let ends_batch = batch_left < batch_bytes.min(share.chunk_bytes) / 2
-                || messages_left.min(backlog.messages() as usize) == 0;
-            if ends_batch {
-                (batch_left, due_bytes) = (batch_bytes, due_bytes.saturating_sub(batch_bytes));
-            }
-            alone = (window == 1).then(|| chunk.clone());
-            Ok(Some((chunk, ends_batch)))
+            let taken = batching.take(&mut backlog, must_yield)?;
+            Ok(taken.inspect(|(chunk, _)| alone = (window == 1).then(|| chunk.clone())))
         };
         let prepare = |(chunk, ends_batch): (Chunk, bool)| {
             let messages = chunk.messages;
@@ -225,8 +171,7 @@ impl Runner {
         match (outcome, refused.into_inner(), alone) {
             (Ok(()), ..) => self.window = self.window.map(|window| 2 * window).filter(|&window| window < WIDEST_WINDOW),
             (Err(error), 1.., Some(chunk)) if is_about_data(&error) => {
-                let output = program.reject(&chunk, vec![(0, error)])?;
-                let rejected = Prepared::new(&chunk, output, |rows| Ok(Write::Held(rows)))?;
+                let rejected = Prepared::rejected(&program, &chunk, error)?;
                 self.unsynced = Some(commit(session, &program, vec![rejected])?);
             }
             (Err(error), messages @ 1.., _) if is_about_data(&error) => {
@@ -264,43 +209,4 @@ impl Runner {
         self.waiting = Some(waiting);
         Ok(Err(interval - waited))
     }
-}
-
-fn prepare(session: &Session<'_>, program: &Program, chunk: Chunk) -> Result<Prepared> {
-    let transaction = session.begin();
-    let output = program.apply(&transaction, &chunk, &session.cancel)?;
-    Prepared::new(&chunk, output, |own| {
-        if weight(&chunk) < BULK_BYTES || program.draws_serials() || !is_unchanged(&transaction, &own.table) {
-            return Ok(Write::Held(own));
-        }
-        let loader = transaction.loader(own.table.id, write_mode(&own.table))?;
-        loader.stage(0, &own.columns, &own.rows).map(|()| Write::Staged(own.table, loader.into()))
-    })
-}
-
-/// Rows, dead letters, offsets and any failure: all or none.
-fn commit(session: &Session<'_>, program: &Program, batch: Vec<Prepared>) -> Result<Durability> {
-    let (transfer, mut transaction) = (&program.transfer, session.begin());
-    transaction.advance_transfer(transfer, batch.iter().map(|prepared| prepared.dead_letters).sum())?;
-    let mut moves = std::collections::BTreeMap::new();
-    for prepared in batch {
-        for write in prepared.writes {
-            let (Write::Staged(table, _) | Write::Held(TableRows { table, .. })) = &write;
-            if !is_unchanged(&transaction, table) {
-                return Err(error!(Aborted, "table `{}` was altered", table.path));
-            }
-            match write {
-                Write::Staged(_, loader) => transaction.finish_load(*loader)?,
-                Write::Held(own) => transaction.write(own.table.id, write_mode(&own.table), &own.columns, &own.rows)?,
-            }
-        }
-        for (partition, from, to) in prepared.moves {
-            moves.entry(partition).or_insert((from, to)).1 = to;
-        }
-        prepared.stop.map_or(Ok(()), |failure| transaction.fail_transfer(transfer, failure))?;
-    }
-    for (partition, (from, to)) in moves {
-        transaction.commit_offset(transfer.source, &transfer.consumer, partition, from, to)?;
-    }
-    transaction.commit()
 }
