@@ -1,4 +1,4 @@
-//! CSV, JSON and parameters. The first byte of an input chooses the options.
+//! CSV, JSON, Parquet and parameters. The first byte of a text chooses the options.
 
 use crate::{accepted, check_array};
 use arrow::array::RecordBatch;
@@ -23,6 +23,10 @@ pub fn csv(bytes: &[u8]) {
 pub fn json(bytes: &[u8]) {
     let Some((&choice, text)) = bytes.split_first() else { return };
     import(text, ReadOptions { format: InputFormat::Json, ..ReadOptions::default() }, choice);
+}
+
+pub fn parquet(bytes: &[u8]) {
+    import(bytes, ReadOptions { format: InputFormat::Parquet, ..ReadOptions::default() }, 0);
 }
 
 pub fn parameters(bytes: &[u8]) {
@@ -94,12 +98,8 @@ impl Sink for Printed {
     fn write(&self, ordinal: u64, positions: &[usize], batch: RecordBatch) -> Result<()> {
         let columns: Vec<_> = positions.iter().map(|&at| self.columns.lock()[at].clone()).collect();
         batch.columns().iter().zip(&columns).for_each(|(array, column)| check_array(array, &column.ty));
-        let format = OutputFormat::JsonBase64;
-        let (encoder, mut writer) = (Encoder::new(format, &columns)?, Writer::new(Vec::new(), format, None));
-        writer.begin(&encoder)?;
-        writer.write(encoder.encode(&[batch])?)?;
-        writer.end()?;
-        self.chunks.lock().entry(ordinal).or_default().extend(writer.into_inner());
+        let lines = encoded(OutputFormat::JsonBase64, &columns, batch, None)?;
+        self.chunks.lock().entry(ordinal).or_default().extend(lines);
         Ok(())
     }
 

@@ -12,11 +12,12 @@ use weir_types::{ErrorKind, Result, YqlType};
 
 pub type Target = fn(&[u8]);
 
-pub const TARGETS: [(&str, Target); 8] = [
+pub const TARGETS: [(&str, Target); 9] = [
     ("yql", language::script),
     ("patterns", language::patterns),
     ("csv", files::csv),
     ("json", files::json),
+    ("parquet", files::parquet),
     ("parameters", files::parameters),
     ("values", wire::values),
     ("messages", wire::messages),
