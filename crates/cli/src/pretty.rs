@@ -18,9 +18,9 @@ pub fn moment(micros: i64) -> String {
     humantime::format_rfc3339_micros(SystemTime::UNIX_EPOCH + Duration::from_micros(micros.max(0) as u64)).to_string()
 }
 
-/// Names and keys come from users' files, and must not drive the terminal.
+/// Names and keys come from users' files.
 pub fn printable(text: &str) -> String {
-    text.chars().map(|c| if c.is_control() { c.escape_default().to_string() } else { c.into() }).collect()
+    weir_types::printable(text).into()
 }
 
 /// As [`printable`], for a query: it keeps its lines.

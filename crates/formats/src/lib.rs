@@ -1,7 +1,7 @@
 //! CSV, TSV, JSON and Parquet, as users bring and take them.
 //!
-//! [`read`] turns inputs into Arrow batches of a table's types, on every core, and gives the same rows and
-//! the same first error at any thread count and chunk size. [`Encoder`] and [`Writer`] turn batches into
+//! [`read`] turns inputs into Arrow batches of a table's types, on every core, and for a known table gives the same
+//! rows and the same first error at any thread count and chunk size. [`Encoder`] and [`Writer`] turn batches into
 //! output. Nothing here is asynchronous, and nothing knows how a table is stored.
 
 mod input;
@@ -18,5 +18,5 @@ pub use input::{
 };
 pub use output::{
     CsvStyle, Encoder, FittedTable, LineEncoder, OutputFormat, ParquetCodec, ParquetEncoder, ParquetFile, Piece,
-    RowGroup, Screen, Writer,
+    RowGroup, Screen, Writer, encoded,
 };

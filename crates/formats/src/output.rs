@@ -126,6 +126,19 @@ enum Open {
     Parquet(ParquetFile),
 }
 
+/// One result set of a few rows.
+pub fn encoded(
+    format: OutputFormat,
+    columns: &[Column],
+    rows: RecordBatch,
+    terminal_width: Option<usize>,
+) -> Result<Vec<u8>> {
+    let (encoder, mut writer) = (Encoder::new(format, columns)?, Writer::new(Vec::new(), format, terminal_width));
+    writer.begin(&encoder)?;
+    writer.write(encoder.encode(&[rows])?)?;
+    writer.end().map(|()| writer.into_inner())
+}
+
 impl<W: Write> Writer<W> {
     /// With a `terminal_width`, `pretty` wraps its cells to fit.
     pub fn new(out: W, format: OutputFormat, terminal_width: Option<usize>) -> Self {

@@ -7,6 +7,7 @@ mod arrow_form;
 mod error;
 pub mod lake;
 pub mod portable;
+mod printable;
 mod range;
 mod spelling;
 pub mod text;
@@ -16,5 +17,6 @@ mod yql_type;
 
 pub use arrow_form::arrow_schema;
 pub use error::{Error, ErrorKind, Position, Result};
+pub use printable::printable;
 pub use spelling::suggestion;
 pub use yql_type::{Column, YqlType};

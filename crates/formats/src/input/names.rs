@@ -81,11 +81,7 @@ impl<'a> Names<'a> {
 }
 
 pub(super) fn unknown_column<'a>(name: &str, columns: impl Iterator<Item = &'a String>) -> String {
-    let name: String = name
-        .chars()
-        .take(100)
-        .flat_map(|c| if c.is_control() { c.escape_debug().collect() } else { vec![c] })
-        .collect();
+    let name = weir_types::printable(&name.chars().take(100).collect::<String>()).into_owned();
     let likeness = |column: &'a String| (strsim::jaro_winkler(&fold(&name), &fold(column)), column);
     let nearest = columns.map(likeness).filter(|(likeness, _)| *likeness > 0.8).max_by(|a, b| a.0.total_cmp(&b.0));
     let guess = nearest.map(|(_, column)| format!(" (did you mean `{column}`?)")).unwrap_or_default();

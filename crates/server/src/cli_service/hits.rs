@@ -7,7 +7,7 @@ use arrow::array::{AsArray, RecordBatch};
 use std::io::Write;
 use weir_engine::{ResultSink, Rows};
 use weir_search::Needle;
-use weir_types::{Column, Result};
+use weir_types::{Column, Result, printable};
 
 /// How much of a value is shown on each side of the match.
 const CONTEXT_BYTES: usize = 60;
@@ -46,7 +46,7 @@ fn push_lines(lines: &mut String, hits: &RecordBatch, needles: &[Needle], (on, o
     let [path, key, column, value] = [0, 1, 2, 3].map(|at| hits.column(at).as_string_view());
     for row in 0..hits.num_rows() {
         for text in [path, key, column] {
-            push_printable(lines, text.value(row));
+            lines.push_str(&printable(text.value(row)));
             lines.push('\t');
         }
         let value = value.value(row);
@@ -56,18 +56,9 @@ fn push_lines(lines: &mut String, hits: &RecordBatch, needles: &[Needle], (on, o
         let cut = |is_cut| if is_cut { "…" } else { "" };
         for (mark, part) in [(cut(first > 0), first..start), (on, start..end), (off, end..last)] {
             lines.push_str(mark);
-            push_printable(lines, &value[part]);
+            lines.push_str(&printable(&value[part]));
         }
         lines.push_str(cut(last < value.len()));
         lines.push('\n');
     }
-}
-
-/// Users' data must neither break the line nor drive the terminal.
-fn push_printable(lines: &mut String, text: &str) {
-    // The second range of controls is spelt with the byte C2 first.
-    if text.bytes().fold(true, |is_plain, byte| is_plain & (byte >= b' ') & (byte != 0x7F) & (byte != 0xC2)) {
-        return lines.push_str(text);
-    }
-    text.chars().for_each(|own| if own.is_control() { lines.extend(own.escape_default()) } else { lines.push(own) });
 }

@@ -9,7 +9,7 @@ use std::io::Write;
 use std::sync::Arc;
 use weir_engine::Session;
 use weir_engine::topics::{MessageBatch, MessageSink, Messages, message_columns};
-use weir_formats::{Encoder, OutputFormat, Writer};
+use weir_formats::{OutputFormat, encoded};
 use weir_types::topic::MessageField;
 use weir_types::{Column, Error, Result};
 
@@ -122,11 +122,7 @@ impl MessagePrinter<'_> {
         if self.is_base64 {
             rows = weir_engine::topics::with_base64_bodies(&rows)?;
         }
-        let (encoder, mut writer) =
-            (Encoder::new(self.format, &columns)?, Writer::new(Vec::new(), self.format, self.terminal_width));
-        writer.begin(&encoder)?;
-        writer.write(encoder.encode(&[rows])?)?;
-        writer.end().map(|()| writer.into_inner())
+        encoded(self.format, &columns, rows, self.terminal_width)
     }
 }
 
