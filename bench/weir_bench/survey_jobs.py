@@ -1,6 +1,7 @@
 """Odd tables and situations, at three sizes and through every interface, ranked by their distance from the best peer."""
 
 import itertools
+import os
 import statistics
 import subprocess
 import threading
@@ -13,11 +14,15 @@ import ydb
 from websockets.sync.client import connect
 
 from .datasets import Dataset
+from .export_jobs import OUTPUTS, fresh, write
 from .jobs import Bench, timed_export, timed_import
 from .lake_jobs import ask_socket
 from .measure import Table, check_agreement, duration, ratio, seconds
+from .network_jobs import arrow_requests, send_all
 from .odd_shapes import ODD_SHAPES, TRIPS
+from .shapes import WORDS
 from .systems import Rows, System, Weir
+from .topic_jobs import beside_redis
 
 SPEEDUP = 1.0
 # For ten times the rows. Sorting them takes a little more than ten times as long.
@@ -27,6 +32,11 @@ SMALL_FILES = 10_000
 PARTITIONS = 1000
 UPDATES = 1_000_000
 INDEXED = ("driver", "street")
+# The shapes whose lines are also sent through a topic: the longest and nearly the shortest.
+AS_MESSAGES = ("1MB-cells", "composite-key")
+# A word that text columns hold now and then.
+NEEDLE = max(WORDS[:300].to_pylist(), key=len)
+OTHER_WAYS = ("Remote", "SDK", "WebSocket")
 
 Ask = Callable[[str], Rows]
 
@@ -37,6 +47,7 @@ class Survey:
     # Both command lines, and then the peers.
     systems: list[System]
     askers: dict[str, Ask]
+    address: str
     # By work and then by size: each way's time.
     times: dict[str, dict[int, dict[str, float]]] = field(default_factory=dict)
     megabytes: int = 0
@@ -58,9 +69,40 @@ class Survey:
         return statistics.median(seconds(work) for _ in range(self.bench.runs))
 
     def shape(self, data: Dataset) -> None:
-        self.imports(data.shape.name, data, partial(timed_import, data=data, piped=False))
-        self.queries(data.shape.name, data)
-        self.record(f"{data.shape.name}: output", {own.name: timed_export("csv", 1, own) for own in self.systems})
+        case, upserted = data.shape.name, self.bulk_upsert(data)
+        self.imports(case, data, partial(timed_import, data=data, piped=False))
+        self.times[f"{case}: import"][self.megabytes]["SDK"] = upserted
+        self.queries(case, data)
+        self.record(f"{case}: output", {own.name: timed_export("csv", 1, own) for own in self.systems})
+        self.record(f"{case}: export", {own.name: self.export(own) for own in self.systems})
+        self.search(data)
+        if case in AS_MESSAGES:
+            times = beside_redis(self.bench, data.path, runs=1)
+            self.record(f"{case}: topic write", {"Weir": times["file"], "Redis": times["XADD"]})
+            self.record(f"{case}: topic read", {"Weir": times["read"], "Redis": times["XRANGE"]})
+
+    def bulk_upsert(self, data: Dataset) -> float:
+        requests = list(arrow_requests(data))
+        self.bench.weir.create(data)
+        os.sync()
+        return seconds(partial(send_all, self.address, requests))
+
+    def export(self, system: System) -> float:
+        fresh(folder := self.bench.folder / "run/exported")
+        return seconds(partial(write, system, next(own for own in OUTPUTS if own.extension == "parquet"), folder))
+
+    def search(self, data: Dataset) -> None:
+        """Weir names each value that holds the word. The peers only count them, and are told which columns are text."""
+        texts = [field.name for field in data.schema if str(field.type).startswith("string")]
+        count = " + ".join(f"count(case when {name} like '%{NEEDLE}%' then 1 end)" for name in texts)
+
+        def hits(system: System) -> Rows:
+            if isinstance(system, Weir):
+                return [[system.run("search", NEEDLE, "t").count(b"\n")]]
+            return system.query(f"select {count} from t")
+
+        check_agreement(f"{data.shape.name}: search", {own.name: hits(own) for own in self.systems})
+        self.record(f"{data.shape.name}: search", {own.name: self.median(partial(hits, own)) for own in self.systems})
 
     def small_files(self, data: Dataset) -> None:
         folder, count = data.path.with_suffix(".files"), SMALL_FILES * self.megabytes // self.bench.megabytes
@@ -152,7 +194,7 @@ def interfaces(bench: Bench) -> Iterator[Survey]:
                 remote = bench.weir.remote(grpc)
                 systems = [bench.weir, remote, *bench.peers]
                 askers: dict[str, Ask] = {"SDK": by_sdk, "WebSocket": by_socket}
-                yield Survey(bench, systems, {own.name: own.query for own in systems} | askers)
+                yield Survey(bench, systems, {own.name: own.query for own in systems} | askers, grpc.split("//")[1])
         finally:
             bench.weir.close()
 
@@ -166,16 +208,15 @@ def survey(bench: Bench) -> None:
             own.situations(bench.data(TRIPS, megabytes=own.megabytes))
 
     def speedup(times: dict[str, float], way: str = "Weir") -> float:
-        return min(times[peer.name] for peer in bench.peers) / times[way]
+        return min(time for name, time in times.items() if name not in ("Weir", *OTHER_WAYS)) / times[way]
 
     def cell(times: dict[str, float], way: str = "Weir") -> str:
         return ratio(speedup(times, way), speedup(times, way) >= SPEEDUP) if way in times else "-"
 
-    others = ("Remote", "SDK", "WebSocket")
-    headings = *(f"{size} MB" for size in sizes), "Weir's time", "Its growth", *others
+    headings = *(f"{size} MB" for size in sizes), "Weir's time", "Its growth", *OTHER_WAYS
     table = Table("Speed-up over the faster peer, on odd tables and in odd situations", "Work", *headings)
     for work, by_size in sorted(own.times.items(), key=lambda item: speedup(item[1][sizes[-1]])):
         large = by_size[sizes[-1]]
         growth = large["Weir"] / by_size[sizes[1]]["Weir"]
         cells = *map(cell, by_size.values()), duration(large["Weir"]), ratio(growth, growth <= GROWTH)
-        table.row(work, *cells, *(cell(large, way) for way in others))
+        table.row(work, *cells, *(cell(large, way) for way in OTHER_WAYS))

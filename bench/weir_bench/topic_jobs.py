@@ -73,14 +73,18 @@ def trial(bench: Bench, source: Path, commands: Path) -> dict[str, float]:
     return times
 
 
-def topics(bench: Bench) -> None:
-    source, commands = lines(bench.folder, "events"), bench.folder / "run/commands.resp"
+def beside_redis(bench: Bench, source: Path, runs: int) -> dict[str, float]:
+    """Each line of the file is a message."""
+    commands = bench.folder / "run/commands.resp"
     add = b"*5\r\n$4\r\nXADD\r\n$1\r\ns\r\n$1\r\n*\r\n$1\r\nm\r\n$%d\r\n%s\r\n"
     commands.write_bytes(b"".join(add % (len(line), line) for line in source.read_bytes().splitlines()))
-    trials = [trial(bench, source, commands) for _ in range(bench.runs)]
-    times = {name: statistics.median(own[name] for own in trials) for name in trials[0]}
+    trials = [trial(bench, source, commands) for _ in range(runs)]
     bench.weir.query("drop topic s")
+    return {name: statistics.median(own[name] for own in trials) for name in trials[0]}
 
+
+def topics(bench: Bench) -> None:
+    times = beside_redis(bench, lines(bench.folder, "events"), bench.runs)
     title = f"Topics: {MESSAGES:,} lines of 200 bytes"
     table = Table(title, "Work", "Weir", "Redis", "Speed-up", "`dd` or `cat`", "Weir's time over that")
 

@@ -81,7 +81,19 @@ NGINX = Case(
        sum(length(referer) + length(agent))""",
 )
 
-CASES = [JSON, replace(JSON, name="The same, keys in no order", messages="scattered"), NGINX]
+INDEXED = replace(
+    JSON,
+    name="The same, with two indexes and a changefeed",
+    script=f"""{JSON.script}; alter table `web/requests` add index by_user global on (user),
+        add index by_kind global on (kind), add changefeed changes with (format = 'JSON', mode = 'KEYS_ONLY')""",
+    clickhouse_table=JSON.clickhouse_table.replace(
+        "note String)",
+        "note String, projection by_user (select user, id order by user), "
+        "projection by_kind (select kind, id order by kind))",
+    ).replace("Replacing", ""),
+)
+
+CASES = [JSON, replace(JSON, name="The same, keys in no order", messages="scattered"), INDEXED, NGINX]
 
 
 def backlog(bench: Bench, case: Case) -> dict[str, float]:
