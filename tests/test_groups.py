@@ -1,4 +1,6 @@
-"""GROUP BY gives DuckDB's answers with few groups, with many, and when they become many part of the way through."""
+"""Filters and GROUP BY give DuckDB's answers: on coded strings, with few groups, with many, and as they become many."""
+
+from random import Random
 
 import duckdb
 import pytest
@@ -11,6 +13,7 @@ COLUMNS = {
     "wide": "(hash(i, 3) % 40000)::bigint * -(1::bigint << 40)",
     "each": "i",
     "text": "'a string too long for a view ' || (hash(i, 8) % 9000)",
+    "url": "'too many for a dictionary ' || (hash(i, 9) % 70000)",
     "flag": "hash(i, 4) % 3 = 0",
     "ratio": "(hash(i, 5) % 9)::double / 4",
     "word": "repeat('é', (hash(i, 6) % 9)::int) || (hash(i, 7) % 3)",
@@ -32,10 +35,55 @@ def duck(weir, tmp_path_factory):
     return duck
 
 
-@pytest.mark.parametrize("keys", [*COLUMNS, "word, tiny, flag", "blank, ratio", "small, wide"])
+def in_order(row):
+    return [(value is not None, value) for value in row]
+
+
+@pytest.mark.parametrize(
+    "keys", [*COLUMNS, "word, tiny, flag", "tiny, text", "url, word", "blank, ratio", "small, wide"]
+)
 def test_groups(keys, weir, duck):
     measures = "count(*) as n, sum(small) as total, max(id) as top, coalesce(count_if(flag), 0) as flagged"
     groups = f"select {keys}, {measures} from t where id % 11 != 0 group by {keys}"
-    order = lambda row: [(value is not None, value) for value in row]
     text = f"select * from ({groups}) as g where top % 7 = 0 or n > 1000"
-    assert sorted(weir.rows(text), key=order) == sorted(duck.execute(text).fetchall(), key=order)
+    assert sorted(weir.rows(text), key=in_order) == sorted(duck.execute(text).fetchall(), key=in_order)
+
+
+def test_keys_that_are_computed_from_coded_strings(weir, duck):
+    own = weir.rows(
+        "select size, more, count(*) from t where blank = '' group by length(word) as size, word || 'x'u as more"
+    )
+    theirs = duck.execute("select strlen(word), word || 'x', count(*) from t where blank = '' group by all").fetchall()
+    assert sorted(own, key=in_order) == sorted(theirs, key=in_order)
+
+
+def condition(random):
+    """In the spelling that YQL and DuckDB share."""
+    operator = random.choice(["=", "!=", "<", "<=", ">", ">="])
+    word = lambda: f"'{'é' * random.randrange(9)}{random.randrange(3)}'"
+    return random.choice(
+        [
+            f"word {operator} {word()}",
+            f"word in ({word()}, {word()})",
+            f"word is {random.choice(['', 'not'])} null",
+            f"coalesce(word, '0') {operator} '0'",
+            f"text like '%{random.randrange(10)}'",
+            f"word {operator} blank",
+            f"(word = {word()} or small < 1000)",
+            f"tiny {operator} {random.randrange(-3, 4)}",
+            f"small {operator} {random.randrange(3000)}",
+            f"late {operator} {random.randrange(ROWS)}",
+            f"wide {operator} {random.randrange(40000) * -(1 << 40)}",
+            f"ratio {operator} {random.randrange(9) / 4}",
+            "flag",
+        ]
+    )
+
+
+def test_filters(weir, duck):
+    random = Random(5)
+    filters = [" and ".join(condition(random) for _ in range(random.randint(1, 4))) for _ in range(40)]
+    measures = "count(*), sum(id), min(word), max(text), count(ratio)"
+    for where in filters:
+        text = f"select {measures} from t where {where}"
+        assert weir.rows(text) == duck.execute(text).fetchall(), where

@@ -144,6 +144,15 @@ def test_parameters_are_values_and_never_text(socket, trips):
     assert "no such parameter" in socket.error("SELECT 1", parameters=[1])
 
 
+def test_a_repeated_value_fails_only_a_query_that_reaches_it(socket, shell, directory):
+    kinds, values = ["number", *["word"] * 5] * 1000, ["12", *["twelve"] * 5] * 1000
+    path = write(directory / "f", {"kind": kinds, "value": values})
+    shell.run("import", "file", "parquet", "-p", "mixed", "--create", path)
+    assert socket.rows("SELECT count(*) FROM mixed WHERE kind = 'number' AND value::INT > 5") == [(1000,)]
+    assert socket.rows("SELECT value::INT, count(*) FROM mixed WHERE kind = 'number' GROUP BY 1") == [(12, 1000)]
+    assert "twelve" in socket.error("SELECT count(*) FROM mixed WHERE kind = 'word' AND value::INT > 5")
+
+
 def test_it_reads_weirs_own_tables_and_views(socket, shell, trips):
     shell.rows("""
         CREATE TABLE `shop/Drivers` (Id Int64, Name Utf8, badge Uuid, score Double, PRIMARY KEY (Id));

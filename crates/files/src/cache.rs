@@ -25,8 +25,10 @@ pub struct CacheKey {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Part {
     Footer,
+    CodedFooter,
     Index,
     Block { column: u32, block: u32 },
+    CodedBlock { column: u32, block: u32 },
     Page { column: u32, page: u32 },
     Keys { block: u32 },
     KeyFilter,

@@ -4,6 +4,7 @@
 
 mod ahead;
 mod cache;
+mod coded;
 mod decoder;
 mod disk;
 mod segment;
@@ -11,10 +12,11 @@ mod sim_disk;
 
 pub use ahead::ReadAhead;
 pub use cache::{Cache, CacheKey, Part};
+pub use coded::{Coded, CodedBatch, as_coded, plain};
 pub use decoder::{Fetched, ParquetDecoder, guarded};
 pub use disk::{Disk, DiskFile, MemoryFile, OsDisk, damage_in};
 pub use segment::{
-    Attachment, BLOCK_ROWS, BlockStatistics, Rank, SegmentDirectory, SegmentIndex, SegmentKeeper, SegmentLayout,
+    Attachment, BLOCK_ROWS, BlockStatistics, Form, Rank, SegmentDirectory, SegmentIndex, SegmentKeeper, SegmentLayout,
     SegmentName, SegmentReader, SegmentSource, Verify, WantedColumn, encode_column, fixed_bytes, put_varint,
     segment_id_of, segment_path, without_unused_buffers, write_segment,
 };

@@ -9,13 +9,14 @@ use crate::kernel::{self, Datum};
 use crate::known::{LastBatches, lock};
 use crate::packing::{NodeId, Trees, Unpacker};
 use crate::to_datafusion;
-use arrow::array::Array;
+use arrow::array::{Array, ArrayRef, BooleanArray};
 use arrow::datatypes::DataType;
 use datafusion::common::{Result, ScalarValue};
 use datafusion::logical_expr::{
     BinaryExpr, ColumnarValue, Expr, Operator, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
     binary_expr, lit,
 };
+use datafusion::physical_expr::{PhysicalExpr, expressions as physical};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use std::fmt;
@@ -148,6 +149,23 @@ fn column_test(expr: &Expr) -> Option<(&str, Test)> {
     Some((&subject.try_as_col()?.name, test))
 }
 
+/// One of DataFusion's comparisons of a column with a constant, which Weir's kernel runs sooner.
+pub struct ConstantTest(Comparison, ArrayRef);
+
+impl ConstantTest {
+    /// Not of floats, which DataFusion orders totally.
+    pub fn of(expr: &dyn PhysicalExpr) -> Option<Self> {
+        let binary = expr.downcast_ref::<physical::BinaryExpr>().filter(|own| own.left().is::<physical::Column>())?;
+        let (comparison, _) = OPERATORS.iter().find(|(_, operator)| operator == binary.op())?;
+        let constant = binary.right().downcast_ref::<physical::Literal>()?.value().to_array().ok()?;
+        (!constant.data_type().is_floating()).then_some(Self(*comparison, constant))
+    }
+
+    pub fn evaluate(&self, column: &ArrayRef) -> Option<BooleanArray> {
+        kernel::compare_with_constant(column, self.0, &self.1)
+    }
+}
+
 /// A tree as a function of its slots.
 struct Fragment {
     node: Arc<Node>,
@@ -189,6 +207,7 @@ impl ScalarUDFImpl for Fragment {
 pub struct PackedFunction {
     trees: Trees,
     root: NodeId,
+    is_pinned: bool,
 }
 
 impl PackedFunction {
@@ -199,12 +218,13 @@ impl PackedFunction {
     /// `None` for any other function.
     pub fn of(function: &ScalarUDF) -> Option<weir_types::Result<Self>> {
         let (fragment, mut trees) = (function.inner().downcast_ref::<Fragment>()?, Trees::default());
-        Some(trees.add(&fragment.node).map(|root| Self { trees, root }))
+        let is_pinned = fragment.signature.volatility == Volatility::Volatile;
+        Some(trees.add(&fragment.node).map(|root| Self { trees, root, is_pinned }))
     }
 
     pub fn unpack(self, unpacker: &Unpacker) -> ScalarUDF {
         unpacker.take(self.trees);
-        function_of(&unpacker.node(self.root), unpacker.batches.clone(), true)
+        function_of(&unpacker.node(self.root), unpacker.batches.clone(), self.is_pinned)
     }
 }
 

@@ -101,7 +101,9 @@ fn lost_in(reader: &Reader, state: &TableState, segment: &Segment) -> Result<Opt
     let Some(cause) = as_damage(reader.file(segment).verify())? else { return Ok(None) };
     let (columns, mut lost) = (state.table.typed(&state.table.stored_columns())?, Vec::new());
     for block in 0..segment.blocks() {
-        lost.extend(as_damage(reader.blocks(segment, &columns, &[block], false))?.map(|_| block));
+        lost.extend(
+            as_damage(reader.blocks(segment, &columns, &[block], weir_files::Form::Plain, false))?.map(|_| block),
+        );
     }
     Ok(Some((cause, lost)))
 }

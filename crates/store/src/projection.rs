@@ -88,6 +88,16 @@ impl Projection {
         (0..self.outputs.len()).filter(|&at| self.is_read(at, holders)).map(|at| self.outputs[at].typed()).collect()
     }
 
+    /// The stored columns, if they are all that it gives and it searches none.
+    pub fn columns_as_stored(&self) -> Option<Vec<TypedColumn>> {
+        let is_plain = self.searches.is_empty() && self.first_hit_output == self.outputs.len();
+        self.outputs
+            .iter()
+            .map(|output| (!output.is_partition).then(|| output.typed()))
+            .collect::<Option<_>>()
+            .filter(|_| is_plain)
+    }
+
     /// From an array for each of [`Self::columns_to_read`].
     pub fn batch_of_read(&self, read: Vec<ArrayRef>, rows: usize, holders: &[ColumnId]) -> Result<RecordBatch> {
         if read.len() == self.outputs.len() {

@@ -10,7 +10,7 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use weir_files::{
-    BLOCK_ROWS, Cache, Disk, ReadAhead, SegmentDirectory, SegmentIndex, SegmentName, SegmentReader, SegmentSource,
+    BLOCK_ROWS, Cache, Disk, Form, ReadAhead, SegmentDirectory, SegmentIndex, SegmentName, SegmentReader, SegmentSource,
 };
 use weir_search::SubstringIndex;
 use weir_types::Result;
@@ -127,9 +127,10 @@ impl Reader {
         segment: &Segment,
         columns: &[TypedColumn],
         blocks: &[usize],
+        form: Form,
         keep: bool,
     ) -> Result<Vec<Vec<ArrayRef>>> {
-        let mut decoded = self.file(segment).blocks(&by_number(columns), blocks, keep)?;
+        let mut decoded = self.file(segment).blocks(&by_number(columns), blocks, form, keep)?;
         for (arrays, &block) in decoded.iter_mut().zip(blocks) {
             add_unstored(segment, columns, segment.block_rows(block), arrays)?;
         }
@@ -140,7 +141,7 @@ impl Reader {
     pub(crate) fn window(&self, segment: &Segment, columns: &[TypedColumn], rows: Range<u32>) -> Result<Vec<ArrayRef>> {
         let block = rows.start as usize / BLOCK_ROWS;
         if rows == segment.block_rows(block) {
-            return Ok(self.blocks(segment, columns, &[block], false)?.swap_remove(0));
+            return Ok(self.blocks(segment, columns, &[block], Form::Plain, false)?.swap_remove(0));
         }
         let mut arrays = self.file(segment).rows(&by_number(columns), rows.start as usize..rows.end as usize)?;
         add_unstored(segment, columns, rows, &mut arrays)?;

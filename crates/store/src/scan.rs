@@ -20,7 +20,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
-use weir_files::{BLOCK_ROWS, SegmentName};
+use weir_files::{BLOCK_ROWS, CodedBatch, Form, SegmentName};
 use weir_types::{Result, YqlType};
 
 /// A unit is decoded at once, so these bound its memory as well as its share of the work.
@@ -322,7 +322,7 @@ impl Source {
     }
 
     /// The arrays of each batch, and its number of rows.
-    fn read(&self, reader: &Reader, columns: &[TypedColumn]) -> Result<Vec<(Vec<ArrayRef>, usize)>> {
+    fn read(&self, reader: &Reader, columns: &[TypedColumn], form: Form) -> Result<Vec<(Vec<ArrayRef>, usize)>> {
         let places = match self {
             Self::Memtable(rows) => rows.iter().map(|row| Some(Place::Memtable(row))).collect_vec(),
             Self::Segment { segment, rows, .. } if rows.len() <= FEW_ROWS => {
@@ -330,7 +330,7 @@ impl Source {
             }
             Self::Segment { segment, rows, keep } => {
                 let blocks = blocks_of(rows).collect_vec();
-                let decoded = reader.blocks(segment, columns, &blocks, *keep)?;
+                let decoded = reader.blocks(segment, columns, &blocks, form, *keep)?;
                 return blocks
                     .into_iter()
                     .zip(decoded)
@@ -349,7 +349,8 @@ fn read_interleaved(
     columns: &[TypedColumn],
 ) -> Result<Vec<(Vec<ArrayRef>, usize)>> {
     let numbered = [columns, &[(ColumnId::ROW_NUMBER, YqlType::Uint64.arrow_type())]].concat();
-    let batches: Vec<_> = sources.iter().map(|source| source.read(reader, &numbered)).flatten_ok().try_collect()?;
+    let batches: Vec<_> =
+        sources.iter().map(|source| source.read(reader, &numbered, Form::Plain)).flatten_ok().try_collect()?;
     let whole = |at: usize| concat(&batches.iter().map(|(arrays, _)| &*arrays[at]).collect_vec());
     let numbers = Keys::encode(&[whole(columns.len())?]);
     let order = sort_unique(&numbers).order.map(UInt32Array::from);
@@ -384,6 +385,15 @@ impl ScanUnit {
         UnitBatches { unread: Some((self.clone(), reader.clone())), batches: Vec::new().into_iter() }
     }
 
+    /// The same rows, with strings left coded where they are stored so.
+    pub fn read_coded(&self, reader: &Reader) -> Result<Vec<CodedBatch>> {
+        let Some(columns) = self.projection.columns_as_stored() else {
+            return Ok(self.batches(reader)?.into_iter().map(CodedBatch::from).collect());
+        };
+        let batches = self.source.read(reader, &columns, Form::Coded)?;
+        Ok(batches.into_iter().map(|(columns, rows)| CodedBatch { columns, rows }).collect())
+    }
+
     fn batches(&self, reader: &Reader) -> Result<Vec<RecordBatch>> {
         let mut holders = Vec::new();
         let hits;
@@ -405,7 +415,7 @@ impl ScanUnit {
                     .map(|row| reader.window(segment, &columns, row..row + 1).map(|arrays| (arrays, 1)))
                     .collect()
             }
-            _ => source.read(reader, &columns),
+            _ => source.read(reader, &columns, Form::Plain),
         }?;
         batches.into_iter().map(|(arrays, rows)| self.projection.batch_of_read(arrays, rows, &holders)).collect()
     }

@@ -162,7 +162,7 @@ fn pieces(
     let (column, blocks) = ([output.typed()], blocks_of(rows).collect_vec());
     let block_rows: usize = blocks.iter().map(|&block| segment.block_rows(block).len()).sum();
     if rows.len() * DENSE_SHARE >= block_rows as u64 {
-        let arrays = reader.blocks(segment, &column, &blocks, keep)?.into_iter().flatten();
+        let arrays = reader.blocks(segment, &column, &blocks, weir_files::Form::Plain, keep)?.into_iter().flatten();
         return Ok(blocks.iter().map(|&block| segment.block_rows(block).start).zip(arrays).collect());
     }
     let mut runs = rows.iter();

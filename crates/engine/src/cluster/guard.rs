@@ -7,7 +7,7 @@
 use super::Cluster;
 use crate::Cancel;
 use crate::operator::{plain_operator, shown_in_plans, with_input};
-use crate::query::Stoppable;
+use crate::query::Runnable;
 use datafusion::common::{DataFusionError, Result};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::repartition::RepartitionExec;
@@ -31,7 +31,7 @@ type Plan = Arc<dyn ExecutionPlan>;
 
 /// The plans of the stages on this node, by the number of their lease.
 #[derive(Default)]
-pub struct Leases(Mutex<HashMap<u64, Vec<Stoppable>>>);
+pub struct Leases(Mutex<HashMap<u64, Vec<Runnable>>>);
 
 pub struct Lease {
     cluster: Arc<Cluster>,
@@ -56,7 +56,7 @@ impl Leases {
     /// Whatever divides a stage's rows among its readers has to stay at the very top.
     pub fn guarded(&self, lease: u64, stage: Plan) -> Result<Plan> {
         let divides = stage.is::<RepartitionExec>() || stage.is::<BroadcastExec>();
-        let input = Stoppable::new(if divides { stage.children()[0] } else { &stage }.clone(), &Cancel::default())?;
+        let input = Runnable::new(if divides { stage.children()[0] } else { &stage }.clone(), &Cancel::default())?;
         let guard = Arc::new(Guard { input: Arc::downgrade(&input.plan), properties: input.plan.properties().clone() });
         // A query can have all its rows, as under a LIMIT, before a stage's plan arrives. That is no failure.
         if let Some(plans) = self.0.lock().get_mut(&lease) {

@@ -7,7 +7,7 @@ use super::guard::{Lease, arrived, own_error};
 use super::stages::{self, PRIMARY_URL, Peers};
 use super::{Cluster, Side, UnitScan, codec, export::Feed, subqueries};
 use crate::lake::LakeScan;
-use crate::query::{Stoppable, TableScan, physical_plan};
+use crate::query::{Runnable, TableScan, physical_plan};
 use crate::{Cancel, Session};
 use async_trait::async_trait;
 use datafusion::common::Result;
@@ -288,7 +288,7 @@ impl Spread {
                 _ => return Err(failure),
             }
         }
-        Ok(Stoppable::new(reset_plan_states(self.plan)?, &self.spreader.cancel)?.start(self.context)?.boxed())
+        Ok(Runnable::new(reset_plan_states(self.plan)?, &self.spreader.cancel)?.start(self.context)?.boxed())
     }
 }
 
@@ -296,7 +296,7 @@ impl Attempt {
     /// No batch is empty. It fails as soon as any of the nodes is lost.
     pub fn start(self) -> Result<Batches> {
         let Self { plan, context, cancel, lease, shares, mut unsent } = self;
-        let batches = Stoppable::new(plan.clone(), &cancel)?.start(context)?;
+        let batches = Runnable::new(plan.clone(), &cancel)?.start(context)?;
         let batches = batches.try_filter(|batch| std::future::ready(batch.num_rows() > 0));
         let failure = Box::pin(async move {
             // The plan keeps the primary from deleting the segments that workers are reading.

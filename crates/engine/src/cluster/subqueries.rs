@@ -3,7 +3,7 @@
 //! So on a cluster each runs first, as a query of its own, and its value goes into the plan.
 
 use super::Spreader;
-use crate::query::{Stoppable, physical_plan};
+use crate::query::{Runnable, physical_plan};
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{Result, ScalarValue, exec_err};
 use datafusion::execution::SessionState;
@@ -57,7 +57,7 @@ async fn value_of(spreader: &Spreader, planner: &SessionState, plan: &LogicalPla
     let (mut value, mut rows) = (ScalarValue::try_from(alone.schema().field(0).data_type())?, 0);
     let mut batches = match spreader.spread(planner, plan, &alone).await? {
         Some(spread) => spread.start(),
-        None => Stoppable::new(alone, &spreader.cancel)?.start(planner.task_ctx())?,
+        None => Runnable::new(alone, &spreader.cancel)?.start(planner.task_ctx())?,
     };
     while let Some(batch) = batches.try_next().await? {
         rows += batch.num_rows();

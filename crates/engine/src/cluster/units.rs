@@ -2,7 +2,7 @@
 
 use super::{Cluster, Divisible, Division, Spread, Spreader, deal};
 use crate::operator::{plain_operator, properties, shown_in_plans};
-use crate::query::{Unit, stream_units};
+use crate::query::{Share, Unit};
 use arrow::array::{RecordBatch, UInt32Array};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::common::{Result, internal_datafusion_err};
@@ -70,6 +70,14 @@ impl UnitScan {
         Self::new((0..).zip(units).collect(), Manner::InOrder { steps: Some(steps), gives_positions: false }, schema)
     }
 
+    /// `None` if it keeps its order.
+    pub fn share(&self, partition: usize, context: &TaskContext) -> Result<Option<Share>> {
+        let (Manner::Partitions(partitions), cluster) = (&self.manner, node(context)?) else { return Ok(None) };
+        let hands = deal(self.units.iter().map(|(_, unit)| unit), |unit| unit.rows(), *partitions);
+        let units = hands[partition].iter().copied().cloned().collect_vec().into_iter().inspect(counter(&cluster));
+        Ok(Some(Share { units: Box::new(units), reader: cluster.reader.clone() }))
+    }
+
     pub fn pack(&self) -> weir_types::Result<PackedUnits> {
         let manner = match &self.manner {
             Manner::Partitions(count) => Manner::Partitions(*count),
@@ -90,6 +98,16 @@ impl UnitScan {
         };
         Self::new(units, manner, schema)
     }
+}
+
+fn node(context: &TaskContext) -> Result<Arc<Cluster>> {
+    context.session_config().get_extension().ok_or_else(|| internal_datafusion_err!("this is no node"))
+}
+
+/// Adds a unit to the work that the node has done.
+fn counter(cluster: &Arc<Cluster>) -> impl Fn(&Unit) + use<> {
+    let cluster = cluster.clone();
+    move |unit| _ = cluster.done.rows.fetch_add(unit.rows(), Relaxed)
 }
 
 impl Spreader {
@@ -141,20 +159,11 @@ impl ExecutionPlan for UnitScan {
     plain_operator!("UnitScan");
 
     fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
-        let cluster = context.session_config().get_extension::<Cluster>();
-        let (cluster, schema) = (cluster.ok_or_else(|| internal_datafusion_err!("this is no node"))?, self.schema());
-        let count = {
-            let cluster = cluster.clone();
-            move |unit: &Unit| _ = cluster.done.rows.fetch_add(unit.rows(), Relaxed)
+        let Manner::InOrder { steps, gives_positions } = self.manner.clone() else {
+            let share = self.share(partition, &context)?.expect("it has partitions");
+            return Ok(share.plain(self.schema(), &context));
         };
-        let (steps, gives_positions) = match self.manner.clone() {
-            Manner::InOrder { steps, gives_positions } => (steps, gives_positions),
-            Manner::Partitions(partitions) => {
-                let hands = deal(self.units.iter().map(|(_, unit)| unit), |unit| unit.rows(), partitions);
-                let units = hands[partition].iter().copied().cloned().collect_vec();
-                return Ok(stream_units(units.into_iter().inspect(count), &cluster.reader, schema, &context));
-            }
-        };
+        let (cluster, schema) = (node(&context)?, self.schema());
         let (positions, units): (Vec<_>, _) = self.units.iter().cloned().unzip();
         let convert = move |at: usize, batch| {
             let batch = if let Some(steps) = &steps { steps.evaluate_rows(&batch)? } else { batch };
@@ -164,7 +173,8 @@ impl ExecutionPlan for UnitScan {
             let position = Arc::new(UInt32Array::from_value(positions[at], batch.num_rows())) as _;
             Ok(RecordBatch::try_new(schema.clone(), batch.columns().iter().cloned().chain([position]).collect())?)
         };
-        let batches = cluster.threads.read_units(&cluster.reader, units, count, convert).map_err(to_datafusion);
+        let batches =
+            cluster.threads.read_units(&cluster.reader, units, counter(&cluster), convert).map_err(to_datafusion);
         let batches = batches.try_filter(|batch| std::future::ready(batch.num_rows() > 0));
         Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), batches)))
     }

@@ -6,7 +6,7 @@
 use super::table::{CurrentSources, Opened};
 use crate::Cancel;
 use crate::cluster::{Spread, Spreader};
-use crate::query::{Stoppable, physical_plan};
+use crate::query::{Runnable, physical_plan};
 use arrow::datatypes::SchemaRef;
 use datafusion::error::DataFusionError;
 use datafusion::execution::{SendableRecordBatchStream, SessionState, TaskContext};
@@ -154,8 +154,8 @@ impl Program {
 
     pub fn start(&self, lane: &mut Lane, cancel: &Cancel) -> Result<SendableRecordBatchStream> {
         let Some(spread) = lane.spread.take() else {
-            let stoppable = Stoppable::new(lane.plan.clone(), cancel);
-            return stoppable.and_then(|own| own.start(lane.context.clone())).map_err(self.explain_error);
+            let runnable = Runnable::new(lane.plan.clone(), cancel);
+            return runnable.and_then(|own| own.start(lane.context.clone())).map_err(self.explain_error);
         };
         Ok(spread.start())
     }

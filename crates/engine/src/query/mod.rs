@@ -5,10 +5,11 @@
 
 mod at_once;
 mod change;
+mod coded;
 mod compiled;
 mod executor;
 mod export;
-mod few_groups;
+mod first_pass;
 mod held;
 mod interactive;
 mod physical;
@@ -17,6 +18,7 @@ mod read_ahead;
 mod relation;
 mod report;
 mod rows;
+mod runnable;
 mod search;
 mod source;
 mod stoppable;
@@ -35,12 +37,12 @@ pub(crate) use report::Recorder;
 pub use report::{Report, TableAccess};
 pub use rows::Rows;
 pub(crate) use rows::Workers;
+pub(crate) use runnable::Runnable;
 pub use search::Search;
 pub(crate) use search::{SEARCH_TABLE, columns as search_columns};
 pub(crate) use source::Unit;
-pub(crate) use stoppable::Stoppable;
 pub use table_range::{KeyBounds, TableRange};
-pub(crate) use table_scan::{Planning, TableScan, cut, stream_units};
+pub(crate) use table_scan::{Planning, Share, TableScan, cut};
 
 use crate::Session;
 use arrow::array::RecordBatch;

@@ -2,8 +2,8 @@
 
 use super::Mode;
 use super::relation::{Batches, Run};
+use super::runnable::Runnable;
 use super::source::Source;
-use super::stoppable::Stoppable;
 use super::table_scan::{Planning, TableScan};
 use crate::cluster::{Spreader, has_subqueries};
 use crate::lake::keeps_order;
@@ -118,9 +118,9 @@ impl Run<'_> {
     }
 
     fn run(&self, plan: Arc<dyn ExecutionPlan>, context: Arc<TaskContext>) -> Result<Batches> {
-        let stoppable = Stoppable::new(plan, &self.session.cancel).map_err(from_datafusion)?;
-        self.recorder.note_plan(&stoppable.plan);
-        self.to_first_batch(|| stoppable.start(context))
+        let runnable = Runnable::new(plan, &self.session.cancel).map_err(from_datafusion)?;
+        self.recorder.note_plan(&runnable.plan);
+        self.to_first_batch(|| runnable.start(context))
     }
 
     fn to_first_batch(

@@ -12,7 +12,7 @@ use arrow::compute::{take, take_record_batch};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use std::sync::Arc;
-use weir_formats::{Encoder, OutputFormat, Writer};
+use weir_formats::{OutputFormat, encoded};
 use weir_lower::Test;
 use weir_search::Needle;
 use weir_store::{Predicate, Scan, Table, TopicScan, Transaction};
@@ -202,11 +202,7 @@ impl HitFinder {
     /// Each as a JSON object, which can be given to a query as its parameters.
     fn keys(&self, batch: &RecordBatch, rows: UInt32Array) -> Result<ArrayRef> {
         let keys = take_record_batch(&batch.project(&(0..self.key.len()).collect_vec())?, &rows)?;
-        let encode = |format, keys: RecordBatch| {
-            let (encoder, mut writer) = (Encoder::new(format, &self.key)?, Writer::new(Vec::new(), format, None));
-            writer.begin(&encoder)?;
-            writer.write(encoder.encode(&[keys])?).map(|()| writer.into_inner())
-        };
+        let encode = |format, keys| encoded(format, &self.key, keys, None);
         // A key whose bytes are no text is given as base64.
         let one = |row| {
             [OutputFormat::JsonUnicode, OutputFormat::JsonBase64]

@@ -14,7 +14,7 @@ use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use std::ops::Range;
 use std::sync::Arc;
-use weir_files::SegmentName;
+use weir_files::{CodedBatch, SegmentName};
 use weir_lower::Test;
 use weir_search::Needle;
 use weir_store::{Predicate, Reader, Scan, ScanUnit, Table, Topic, TopicScan, TopicUnit, Transaction, message_columns};
@@ -169,6 +169,13 @@ impl Unit {
     /// The one file that it reads, if it reads nothing else.
     pub fn segment(&self) -> Option<SegmentName> {
         self.of_table()?.segment()
+    }
+
+    pub fn read_coded(self, reader: &Reader) -> Box<dyn Iterator<Item = Result<CodedBatch>> + Send> {
+        match self {
+            Self::Table(unit) => Box::new(std::iter::once(unit.read_coded(reader)).flatten_ok()),
+            other => Box::new(other.read(reader).map_ok(CodedBatch::from)),
+        }
     }
 
     pub fn read(self, reader: &Reader) -> Box<dyn Iterator<Item = Result<RecordBatch>> + Send> {

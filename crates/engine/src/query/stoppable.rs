@@ -3,77 +3,44 @@
 //! Such a join gives no rows and seldom reads any, so it would keep its thread long after its query had ended. Only
 //! the condition runs all the while, so that is made to fail.
 
-use super::few_groups::FewGroups;
 use crate::Cancel;
 use arrow::array::RecordBatch;
 use arrow::datatypes::{FieldRef, Schema};
 use datafusion::common::Result;
-use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
-use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::logical_expr::ColumnarValue;
 use datafusion::physical_plan::joins::utils::JoinFilter;
 use datafusion::physical_plan::joins::{
     HashJoinExec, NestedLoopJoinExec, NestedLoopJoinExecBuilder, SortMergeJoinExec,
 };
-use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use datafusion::physical_plan::{ExecutionPlan, PhysicalExpr, execute_stream};
-use datafusion_distributed::NetworkBoundaryExt;
-use futures::StreamExt;
+use datafusion::physical_plan::{ExecutionPlan, PhysicalExpr};
 use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::sync::{Arc, Weak};
 use weir_lower::to_datafusion;
 use weir_types::Error;
 
-/// A plan for one run, whose joins stop when that is cancelled or its rows are dropped.
-///
-/// Every plan becomes one on the node that runs it, so this is also where [`FewGroups`] comes in.
-pub struct Stoppable {
-    pub plan: Arc<dyn ExecutionPlan>,
-    wanted: Arc<Cancel>,
-}
-
-impl Stoppable {
-    pub fn new(plan: Arc<dyn ExecutionPlan>, cancel: &Cancel) -> Result<Self> {
-        let wanted = Arc::new(cancel.clone());
-        let watched = |filter: &JoinFilter| {
-            let condition = Condition { inner: filter.expression().clone(), wanted: Arc::downgrade(&wanted) };
-            Some(JoinFilter::new(Arc::new(condition), filter.column_indices().into(), filter.schema().clone()))
-        };
-        let rebuilt = plan.transform_down(|node| {
-            // What is below is another stage, which is made stoppable where it runs.
-            if node.is_network_boundary() {
-                return Ok(Transformed::new(node, false, TreeNodeRecursion::Jump));
-            }
-            let rebuilt: Arc<dyn ExecutionPlan> = if let Some(join) = node.downcast_ref::<NestedLoopJoinExec>()
-                && let Some(filter) = join.filter()
-            {
-                Arc::new(NestedLoopJoinExecBuilder::from(join).with_filter(watched(filter)).build()?)
-            } else if let Some(join) = node.downcast_ref::<HashJoinExec>()
-                && let Some(filter) = join.filter()
-            {
-                join.builder().with_filter(watched(filter)).build_exec()?
-            } else if let Some(join) = node.downcast_ref::<SortMergeJoinExec>()
-                && let Some(filter) = join.filter()
-            {
-                let mut join = join.clone();
-                join.filter = watched(filter);
-                Arc::new(join)
-            } else if let Some(quicker) = FewGroups::in_place_of(&node) {
-                quicker
-            } else {
-                return Ok(Transformed::no(node));
-            };
-            Ok(Transformed::yes(rebuilt))
-        })?;
-        Ok(Self { plan: rebuilt.data, wanted })
-    }
-
-    pub fn start(self, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
-        let (batches, wanted) = (execute_stream(self.plan, context)?, self.wanted);
-        // The stream owns the signal, which so goes with it.
-        let (schema, holding) = (batches.schema(), batches.inspect(move |_| _ = Arc::as_ptr(&wanted)));
-        Ok(Box::pin(RecordBatchStreamAdapter::new(schema, holding)))
+/// The same join, but that it fails once `wanted` is cancelled or dropped. `None` if the step has no such condition.
+pub fn stoppable_join(step: &Arc<dyn ExecutionPlan>, wanted: &Arc<Cancel>) -> Result<Option<Arc<dyn ExecutionPlan>>> {
+    let watched = |filter: &JoinFilter| {
+        let condition = Condition { inner: filter.expression().clone(), wanted: Arc::downgrade(wanted) };
+        Some(JoinFilter::new(Arc::new(condition), filter.column_indices().into(), filter.schema().clone()))
+    };
+    if let Some(join) = step.downcast_ref::<NestedLoopJoinExec>()
+        && let Some(filter) = join.filter()
+    {
+        Ok(Some(Arc::new(NestedLoopJoinExecBuilder::from(join).with_filter(watched(filter)).build()?)))
+    } else if let Some(join) = step.downcast_ref::<HashJoinExec>()
+        && let Some(filter) = join.filter()
+    {
+        join.builder().with_filter(watched(filter)).build_exec().map(Some)
+    } else if let Some(join) = step.downcast_ref::<SortMergeJoinExec>()
+        && let Some(filter) = join.filter()
+    {
+        let mut join = join.clone();
+        join.filter = watched(filter);
+        Ok(Some(Arc::new(join)))
+    } else {
+        Ok(None)
     }
 }
 

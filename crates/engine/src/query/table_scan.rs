@@ -1,5 +1,6 @@
 //! A [`Source`] as DataFusion's. The store prunes by the filters; DataFusion applies them.
 
+use super::coded::CodedBatches;
 use super::report::Recorder;
 use super::source::{Scanned, Source, Unit};
 use crate::cluster::{Divisible, Division, UnitScan, deal, least_partitions};
@@ -13,9 +14,9 @@ use datafusion::common::stats::Precision;
 use datafusion::common::{Result, Statistics};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
-use datafusion::physical_plan::coop::cooperative;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{ExecutionPlan, PlanProperties, StatisticsArgs};
+use futures::{FutureExt, Stream, StreamExt};
 use itertools::Itertools;
 use parking_lot::Mutex;
 use std::cell::Cell;
@@ -186,6 +187,13 @@ impl TableScan {
     pub fn give(&self, units: Vec<Unit>) {
         *self.shares.lock() = vec![units];
     }
+
+    pub fn share(&self, partition: usize) -> Share {
+        // A plan that is kept must not keep a snapshot's files with it.
+        let units = &mut self.shares.lock()[partition];
+        let units = if self.is_reusable { std::mem::take(units) } else { units.clone() };
+        Share { units: Box::new(units.into_iter()), reader: self.reader.clone() }
+    }
 }
 
 shown_in_plans!(TableScan);
@@ -222,24 +230,33 @@ impl ExecutionPlan for TableScan {
     }
 
     fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
-        // A plan that is kept must not keep a snapshot's files with it.
-        let units = &mut self.shares.lock()[partition];
-        let units = if self.is_reusable { std::mem::take(units) } else { units.clone() };
-        Ok(stream_units(units.into_iter(), &self.reader, self.schema(), &context))
+        Ok(self.share(partition).plain(self.schema(), &context))
     }
 }
 
 /// One partition of a scan.
-pub fn stream_units(
-    units: impl Iterator<Item = Unit> + Send + 'static,
-    reader: &Reader,
-    schema: SchemaRef,
-    context: &TaskContext,
-) -> SendableRecordBatchStream {
-    let (own, batch_rows) = (schema.clone(), context.session_config().batch_size());
-    let batches = reader.read_ahead(units, Unit::segment, Unit::read).flat_map(|read| read());
-    let pieces = batches.map(move |batch| cut(&batch.map_err(to_datafusion)?, &own, batch_rows)).flatten_ok();
-    Box::pin(cooperative(RecordBatchStreamAdapter::new(schema, futures::stream::iter(pieces))))
+pub struct Share {
+    pub units: Box<dyn Iterator<Item = Unit> + Send>,
+    pub reader: Reader,
+}
+
+impl Share {
+    pub fn plain(self, schema: SchemaRef, context: &TaskContext) -> SendableRecordBatchStream {
+        let (own, batch_rows) = (schema.clone(), context.session_config().batch_size());
+        let batches = self.reader.read_ahead(self.units, Unit::segment, Unit::read).flat_map(|read| read());
+        let pieces = batches.map(move |batch| cut(&batch.map_err(to_datafusion)?, &own, batch_rows)).flatten_ok();
+        Box::pin(RecordBatchStreamAdapter::new(schema, yielding(pieces)))
+    }
+
+    pub fn coded(self) -> CodedBatches {
+        let batches = self.reader.read_ahead(self.units, Unit::segment, Unit::read_coded).flat_map(|read| read());
+        yielding(batches.filter_ok(|batch| batch.rows > 0).map(|batch| batch.map_err(to_datafusion))).boxed()
+    }
+}
+
+/// It lets go of its thread now and then, which is when a query can be cancelled.
+fn yielding<T>(batches: impl Iterator<Item = T>) -> impl Stream<Item = T> {
+    futures::stream::iter(batches).then(|batch| tokio::task::consume_budget().map(|()| batch))
 }
 
 /// Gives the batch this schema, and cuts it if memory is short and batches are small. Each piece is then

@@ -19,7 +19,7 @@ use parquet::arrow::push_decoder::ParquetPushDecoderBuilder;
 use parquet::arrow::{ProjectionMask, parquet_to_arrow_schema};
 use parquet::basic::Type as PhysicalType;
 use parquet::errors::ParquetError;
-use parquet::file::metadata::{PageIndexPolicy, ParquetMetaDataPushDecoder};
+use parquet::file::metadata::{ColumnChunkMetaData, PageIndexPolicy, ParquetMetaDataPushDecoder};
 use std::ops::Range;
 use std::sync::Arc;
 use weir_types::{Error, Result, bail, error};
@@ -63,6 +63,22 @@ impl ParquetDecoder {
         let fields: Fields = plain.fields().iter().zip(stored.root_schema().get_fields()).map(prefer).collect();
         let options = ArrowReaderOptions::new().with_schema(Arc::new(Schema::new(fields)));
         Ok(Self { metadata: ArrowReaderMetadata::try_new(Arc::new(metadata), options).map_err(invalid)? })
+    }
+
+    /// For the same segment, but that strings which are stored with a dictionary are decoded as dictionary arrays.
+    pub fn with_dictionaries(&self) -> Result<Self> {
+        let prefer = |(field, chunk): (&FieldRef, &ColumnChunkMetaData)| {
+            let entries = match (field.data_type(), chunk.dictionary_page_offset()) {
+                (DataType::Utf8View, Some(_)) => DataType::Utf8,
+                (DataType::BinaryView, Some(_)) => DataType::Binary,
+                _ => return field.clone(),
+            };
+            Arc::new(Field::clone(field).with_data_type(DataType::Dictionary(DataType::UInt16.into(), entries.into())))
+        };
+        let metadata = self.metadata.metadata();
+        let fields: Fields = self.schema().fields().iter().zip(metadata.row_group(0).columns()).map(prefer).collect();
+        let options = ArrowReaderOptions::new().with_schema(Arc::new(Schema::new(fields)));
+        Ok(Self { metadata: ArrowReaderMetadata::try_new(metadata.clone(), options).map_err(invalid)? })
     }
 
     pub fn schema(&self) -> &SchemaRef {

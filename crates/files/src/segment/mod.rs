@@ -23,7 +23,7 @@ pub use attachment::Attachment;
 pub use packing::put_varint;
 pub use portable::encode_column;
 pub use rank::Rank;
-pub use reader::{SegmentReader, WantedColumn, without_unused_buffers};
+pub use reader::{Form, SegmentReader, WantedColumn, without_unused_buffers};
 pub use source::{SegmentDirectory, SegmentKeeper, SegmentName, SegmentSource, Verify};
 pub use writer::write_segment;
 

@@ -2,6 +2,7 @@
 
 use super::{BLOCK_ROWS, Checked, SegmentIndex, SegmentLayout, SegmentName, SegmentSource, VERSION, Verify, numbers};
 use crate::cache::{Cache, CacheKey, Part};
+use crate::coded;
 use crate::decoder::ParquetDecoder;
 use arrow::array::{Array, ArrayRef, AsArray, GenericByteViewArray, new_null_array};
 use arrow::datatypes::{ByteViewType, DataType};
@@ -14,6 +15,13 @@ use weir_types::{Error, ErrorKind, Result, bail, error};
 
 /// A column's number, and the type it was written with. One that the file lacks reads as NULL.
 pub type WantedColumn = (u32, DataType);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Form {
+    Plain,
+    /// Strings that are stored with a dictionary stay [coded](crate::Coded).
+    Coded,
+}
 
 /// It holds no open file and costs nothing to make.
 pub struct SegmentReader<'a> {
@@ -46,8 +54,19 @@ impl SegmentReader<'_> {
     }
 
     /// The columns of each of the ascending `blocks`. With `keep`, what had to be decoded is cached.
-    pub fn blocks(&self, columns: &[WantedColumn], blocks: &[usize], keep: bool) -> Result<Vec<Vec<ArrayRef>>> {
-        let key = |column: u32, block: usize| self.key(Part::Block { column, block: block as u32 });
+    pub fn blocks(
+        &self,
+        columns: &[WantedColumn],
+        blocks: &[usize],
+        form: Form,
+        keep: bool,
+    ) -> Result<Vec<Vec<ArrayRef>>> {
+        let coded = if form == Form::Coded { self.coded_among(columns)? } else { Vec::new() };
+        let form = if coded.is_empty() { Form::Plain } else { form };
+        let key = |column: u32, block: usize| match block as u32 {
+            block if coded.contains(&column) => self.key(Part::CodedBlock { column, block }),
+            block => self.key(Part::Block { column, block }),
+        };
         let cached = |column: &WantedColumn| -> Option<Vec<ArrayRef>> {
             blocks.iter().map(|&block| self.cached_array(key(column.0, block))).collect()
         };
@@ -56,7 +75,7 @@ impl SegmentReader<'_> {
         if !missing.is_empty() {
             let wanted = missing.iter().map(|&at| columns[at].clone()).collect_vec();
             let rows = blocks.iter().map(|&block| self.span(block, BLOCK_ROWS)).collect_vec();
-            for (at, arrays) in missing.into_iter().zip(self.decode(&wanted, &rows)?) {
+            for (at, arrays) in missing.into_iter().zip(self.decode(&wanted, &rows, form)?) {
                 if keep {
                     let bytes = memory_bytes(&arrays) / arrays.len().max(1);
                     for (array, &block) in arrays.iter().zip(blocks) {
@@ -80,7 +99,7 @@ impl SegmentReader<'_> {
         };
         match columns.iter().map(cached).collect() {
             Some(arrays) => Ok(arrays),
-            None => Ok(self.decode(columns, &[rows])?.into_iter().flatten().collect()),
+            None => Ok(self.decode(columns, &[rows], Form::Plain)?.into_iter().flatten().collect()),
         }
     }
 
@@ -111,7 +130,7 @@ impl SegmentReader<'_> {
         let index = self.index()?;
         let pages = index.pages.iter().map(|(offset, page)| *offset..offset + u64::from(page.len)).collect_vec();
         let verified = pages.chunks(PAGES_PER_READ).try_for_each(|pages| self.read_pages(&index, pages).map(drop));
-        verified.and_then(|()| self.decoder()).map_err(|error| self.blame(error))?;
+        verified.and_then(|()| self.decoder(Form::Plain)).map_err(|error| self.blame(error))?;
         index.attachment.iter().try_for_each(|place| self.attachment_body(slice::from_ref(&place.whole())).map(drop))
     }
 
@@ -131,8 +150,20 @@ impl SegmentReader<'_> {
         index * rows..((index + 1) * rows).min(self.layout.rows as usize)
     }
 
+    /// The numbers of those that [`Form::Coded`] applies to.
+    fn coded_among(&self, columns: &[WantedColumn]) -> Result<Vec<u32>> {
+        let is_string = |(_, layout): &&WantedColumn| matches!(layout, DataType::Utf8View | DataType::BinaryView);
+        let mut numbers = columns.iter().filter(is_string).map(|(number, _)| *number).collect_vec();
+        if !numbers.is_empty() {
+            let (index, decoder) = (self.index()?, self.decoder(Form::Coded).map_err(|error| self.blame(error))?);
+            let is_coded = |at| matches!(decoder.schema().field(at).data_type(), DataType::Dictionary(..));
+            numbers.retain(|&number| index.position(number).is_some_and(is_coded));
+        }
+        Ok(numbers)
+    }
+
     /// For each column, an array for each span. Only the last span may be shorter than the others.
-    fn decode(&self, columns: &[WantedColumn], spans: &[Range<usize>]) -> Result<Vec<Vec<ArrayRef>>> {
+    fn decode(&self, columns: &[WantedColumn], spans: &[Range<usize>], form: Form) -> Result<Vec<Vec<ArrayRef>>> {
         let index = self.index()?;
         let decode = || {
             let stored =
@@ -140,16 +171,19 @@ impl SegmentReader<'_> {
             let batches = match spans.first().filter(|_| !stored.is_empty()) {
                 Some(first) => {
                     let read = |ranges: &[Range<u64>]| self.read_pages(&index, ranges);
-                    self.decoder()?.decode(0, stored.iter().copied(), spans.iter().cloned(), first.len(), read)?
+                    self.decoder(form)?.decode(0, stored.iter().copied(), spans.iter().cloned(), first.len(), read)?
                 }
                 None => Vec::new(),
             };
             let column = |(number, data_type): &WantedColumn| match index.position(*number) {
                 Some(position) => {
                     let at = stored.partition_point(|&other| other < position);
-                    let restore =
-                        |array: &ArrayRef| numbers::restore(array.clone(), data_type).map(without_unused_buffers);
-                    batches.iter().map(|batch| restore(batch.column(at))).collect()
+                    let restore = |array| numbers::restore(array, data_type).map(without_unused_buffers);
+                    let arrays = batches.iter().map(|batch| batch.column(at));
+                    match arrays.clone().map(AsArray::as_dictionary_opt).collect::<Option<Vec<_>>>() {
+                        Some(dictionaries) => coded::from_decoded(&dictionaries, restore),
+                        None => arrays.cloned().map(restore).collect(),
+                    }
                 }
                 None => Ok(spans.iter().map(|span| new_null_array(data_type, span.len())).collect()),
             };
@@ -158,11 +192,15 @@ impl SegmentReader<'_> {
         decode().map_err(|error| self.blame(error))
     }
 
-    fn decoder(&self) -> Result<Arc<ParquetDecoder>> {
-        self.cache.get_or_load(self.key(Part::Footer), || {
-            let footer = self.read_checked(self.layout.footer_offset(), self.layout.footer)?;
-            let nothing_else = |_: &[Range<u64>]| Err(error!(Damaged, "its footer points outside itself"));
-            let decoder = ParquetDecoder::new(self.layout.file_bytes(), footer.into(), nothing_else)?;
+    fn decoder(&self, form: Form) -> Result<Arc<ParquetDecoder>> {
+        self.cache.get_or_load(self.key(if form == Form::Coded { Part::CodedFooter } else { Part::Footer }), || {
+            let decoder = if form == Form::Coded {
+                self.decoder(Form::Plain)?.with_dictionaries()?
+            } else {
+                let footer = self.read_checked(self.layout.footer_offset(), self.layout.footer)?;
+                let nothing_else = |_: &[Range<u64>]| Err(error!(Damaged, "its footer points outside itself"));
+                ParquetDecoder::new(self.layout.file_bytes(), footer.into(), nothing_else)?
+            };
             let bytes = decoder.memory_bytes();
             Ok((decoder, bytes))
         })
@@ -217,6 +255,7 @@ pub fn without_unused_buffers(array: ArrayRef) -> ArrayRef {
 /// Counts a buffer once, though several arrays share it, as they do a dictionary.
 fn memory_bytes(arrays: &[ArrayRef]) -> usize {
     let data = arrays.iter().map(Array::to_data).collect_vec();
-    let buffers = data.iter().flat_map(|data| data.buffers().iter().chain(data.nulls().map(|nulls| nulls.buffer())));
+    let parts = data.iter().flat_map(|data| data.child_data().iter().chain([data]));
+    let buffers = parts.flat_map(|data| data.buffers().iter().chain(data.nulls().map(|nulls| nulls.buffer())));
     buffers.unique_by(|buffer| buffer.data_ptr()).map(|buffer| buffer.capacity().max(buffer.len())).sum()
 }

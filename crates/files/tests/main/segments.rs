@@ -8,7 +8,8 @@ use rand::{RngExt, SeedableRng};
 use std::path::Path;
 use std::sync::Arc;
 use weir_files::{
-    BLOCK_ROWS, Cache, Disk, Rank, SegmentDirectory, SegmentLayout, SegmentReader, SimDisk, segment_path, write_segment,
+    BLOCK_ROWS, Cache, Disk, Form, Rank, SegmentDirectory, SegmentLayout, SegmentReader, SimDisk, as_coded, plain,
+    segment_path, write_segment,
 };
 use weir_types::{ErrorKind, YqlType};
 
@@ -100,9 +101,12 @@ fn check_round_trip(arrays: &[ArrayRef], rng: &mut StdRng) {
         let columns = [column];
         let some = row..rows.min(row + 100);
         assert!(reader.rows(&columns, some.clone()).unwrap() == [array.slice(row, some.len())], "{columns:?}");
-        let decoded = reader.blocks(&columns, &blocks, true).unwrap();
-        let whole = concat(&decoded.iter().map(|block| &*block[0]).collect::<Vec<_>>()).unwrap();
-        assert!(&whole == array, "{columns:?}");
+        for form in [Form::Coded, Form::Plain] {
+            let decoded = reader.blocks(&columns, &blocks, form, true).unwrap();
+            let decoded: Vec<_> = decoded.iter().map(|block| plain(&block[0]).unwrap()).collect();
+            let whole = concat(&decoded.iter().map(|block| &**block).collect::<Vec<_>>()).unwrap();
+            assert!(&whole == array, "{columns:?} {form:?}");
+        }
 
         for row in (0..rows).step_by(1 + rows / 200) {
             let statistics = index.statistics(number, row / BLOCK_ROWS);
@@ -116,6 +120,25 @@ fn check_round_trip(arrays: &[ArrayRef], rng: &mut StdRng) {
     let file = bytes::Bytes::from(written.disk.read(&segment_path(Path::new("/"), 1)).unwrap());
     let plain_reader = ParquetRecordBatchReaderBuilder::try_new(file).unwrap().build().unwrap();
     assert_eq!(plain_reader.map(|batch| batch.unwrap().num_rows()).sum::<usize>(), rows);
+}
+
+#[test]
+fn repeated_strings_come_back_as_codes_into_one_dictionary() {
+    // The second block is all NULL.
+    let word = |row: usize| (row / BLOCK_ROWS != 1 && !row.is_multiple_of(7)).then(|| "word ".repeat(row % 5));
+    let words: ArrayRef = Arc::new(StringViewArray::from_iter((0..4 * BLOCK_ROWS).map(word)));
+    let written = Written::new(std::slice::from_ref(&words));
+    let read =
+        |blocks: &[usize]| written.reader().blocks(&[(0, words.data_type().clone())], blocks, Form::Coded, false);
+    for blocks in [&[0, 1, 2, 3][..], &[1], &[1, 3]] {
+        for (arrays, block) in read(blocks).unwrap().iter().zip(blocks) {
+            assert!(as_coded(&arrays[0]).is_some());
+            assert!(plain(&arrays[0]).unwrap() == words.slice(block * BLOCK_ROWS, BLOCK_ROWS));
+        }
+    }
+    let blocks = read(&[0, 3]).unwrap();
+    let [first, last] = [0, 1].map(|at| as_coded(&blocks[at][0]).unwrap().values());
+    assert!(Arc::ptr_eq(first, last) && first.len() == 6);
 }
 
 #[test]

@@ -49,6 +49,12 @@ pub fn holds(comparison: Comparison, ordering: Ordering) -> bool {
 pub fn compare(call: &Call, comparison: Comparison) -> Result<ArrayRef> {
     let (a, b) = (&call.args[0], &call.args[1]);
     let layout = a.array.data_type();
+    if b.is_scalar
+        && !a.is_scalar
+        && let Some(passes) = super::compare_with_constant(&a.array, comparison, &b.array)
+    {
+        return Ok(Arc::new(passes));
+    }
     if layout.is_floating() {
         return compare_floats(call, comparison);
     }
@@ -62,17 +68,11 @@ pub fn compare(call: &Call, comparison: Comparison) -> Result<ArrayRef> {
 }
 
 fn compare_floats(call: &Call, comparison: Comparison) -> Result<ArrayRef> {
-    let (a, b) = (Datum::rows(call.array(0)?).reals()?.array, call.args[1].reals()?.array);
-    let is_constant = call.args[1].is_scalar && b.is_valid(0);
-    let b = if is_constant { b } else { Datum::rows(call.array(1)?).reals()?.array };
-    let (left, right) = (a.values(), b.values());
+    let (a, b) = (Datum::rows(call.array(0)?).reals()?.array, Datum::rows(call.array(1)?).reals()?.array);
     // A loop for each operator, so that each is vectorised.
     macro_rules! test {
         ($operator:tt) => {
-            match right[0] {
-                constant if is_constant => BooleanArray::from_unary(&a, |value| value $operator constant),
-                _ => BooleanArray::new(BooleanBuffer::collect_bool(call.rows, |row| left[row] $operator right[row]), NullBuffer::union(a.nulls(), b.nulls())),
-            }
+            BooleanArray::from_binary(&a, &b, |left, right| left $operator right)
         };
     }
     Ok(Arc::new(match comparison {

@@ -1,0 +1,42 @@
+//! The last changes to a plan, which every plan gets on the node that runs it.
+
+use super::coded::CodedStep;
+use super::first_pass::FirstPass;
+use super::stoppable::stoppable_join;
+use crate::Cancel;
+use datafusion::common::Result;
+use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::{ExecutionPlan, execute_stream};
+use datafusion_distributed::NetworkBoundaryExt;
+use futures::StreamExt;
+use std::sync::Arc;
+
+/// A plan for one run. It has Weir's quicker operators, and its joins stop when it is cancelled or its rows are dropped.
+pub struct Runnable {
+    pub plan: Arc<dyn ExecutionPlan>,
+    wanted: Arc<Cancel>,
+}
+
+impl Runnable {
+    pub fn new(plan: Arc<dyn ExecutionPlan>, cancel: &Cancel) -> Result<Self> {
+        let wanted = Arc::new(cancel.clone());
+        let rebuilt = plan.transform_down(|node| {
+            // What is below is another stage, which is made runnable where it runs.
+            if node.is_network_boundary() {
+                return Ok(Transformed::new(node, false, TreeNodeRecursion::Jump));
+            }
+            let quicker = || FirstPass::in_place_of(&node).or_else(|| CodedStep::in_place_of(&node));
+            Ok(stoppable_join(&node, &wanted)?.or_else(quicker).map_or(Transformed::no(node), Transformed::yes))
+        })?;
+        Ok(Self { plan: rebuilt.data, wanted })
+    }
+
+    pub fn start(self, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
+        let (batches, wanted) = (execute_stream(self.plan, context)?, self.wanted);
+        // The stream owns the signal, which so goes with it.
+        let (schema, holding) = (batches.schema(), batches.inspect(move |_| _ = Arc::as_ptr(&wanted)));
+        Ok(Box::pin(RecordBatchStreamAdapter::new(schema, holding)))
+    }
+}
