@@ -151,6 +151,7 @@ def test_a_repeated_value_fails_only_a_query_that_reaches_it(socket, shell, dire
     assert socket.rows("SELECT count(*) FROM mixed WHERE kind = 'number' AND value::INT > 5") == [(1000,)]
     assert socket.rows("SELECT value::INT, count(*) FROM mixed WHERE kind = 'number' GROUP BY 1") == [(12, 1000)]
     assert "twelve" in socket.error("SELECT count(*) FROM mixed WHERE kind = 'word' AND value::INT > 5")
+    shell.rows("DROP TABLE mixed")
 
 
 def test_it_reads_weirs_own_tables_and_views(socket, shell, trips):
