@@ -7,6 +7,8 @@ const INTERVAL_MS = 1000;
 /** A slow answer is asked for less often, so that the page takes no more than this share of the server's time. */
 const MAX_SHARE = 0.1;
 const MAX_INTERVAL_MS = 15_000;
+/** Younger queries, such as the page's own, would only flicker in the list. */
+const MIN_ELAPSED_MICROS = 250_000;
 
 const SCRIPT = [
   "SELECT topic AS path, SUM(end_offset) AS written, SUM(bytes) AS bytes FROM `.sys/topic_partitions` GROUP BY topic",
@@ -80,7 +82,7 @@ export class Pulse {
       const lastError = own.error === null ? before?.lastError : place + own.error;
       return { ...own, lags: extended(before?.lags, own.lag), lastError };
     });
-    [this.time, this.queries] = [time, queries.filter(query => query.text !== SCRIPT)];
+    [this.time, this.queries] = [time, queries.filter(own => own.elapsed >= MIN_ELAPSED_MICROS && own.text !== SCRIPT)];
   }
 }
 

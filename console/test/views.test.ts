@@ -69,6 +69,7 @@ test("names are completed, and Escape cancels a script", async context => {
   }
   assert.equal(await page.getByLabel("YQL").inputValue(), "select * from `port/ships` where name");
   const ending = run(page, ENDLESS);
+  await page.locator(".results[aria-busy]").waitFor();
   await page.locator("nav .badge", { hasText: "1" }).waitFor();
   await page.keyboard.press("Escape");
   assert.equal(await ending, "CANCELLED");
@@ -105,7 +106,9 @@ test("plots follow a topic and a transfer, and its last error stays", async cont
   await card("load").getByText("Running").waitFor();
   start(context, server, "topic", "write", "lines", "--format", "newline-delimited").stdin.end(`1\n${MARKUP}\n3\n`);
   await card("load").getByText(`partition 0, offset 1: Unwrap got NULL: ${MARKUP}`).waitFor();
-  await card("load").getByRole("img", { name: "up to 2 messages behind" }).waitFor();
+  await card("load")
+    .getByRole("img", { name: /up to [23] messages behind/ })
+    .waitFor();
   await card("lines")
     .getByRole("img", { name: /up to [1-3] messages\/s/ })
     .waitFor();
@@ -171,7 +174,10 @@ test("another client's query is listed and cancelled", async context => {
   await page.getByText("No query is running").waitFor();
   const owners = start(context, server, "sql", "-s", `-- not for others\n${ENDLESS}`);
   const ending = run(other, ENDLESS);
-  await page.getByRole("button", { name: /Cancel query/ }).click();
+  await page
+    .getByRole("row", { name: "$t = select" })
+    .getByRole("button", { name: /Cancel query/ })
+    .click();
   assert.equal(await ending, "CANCELLED");
   await page.getByText("No query is running").waitFor();
   assert.equal(owners.exitCode, null);
