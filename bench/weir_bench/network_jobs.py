@@ -70,10 +70,12 @@ def arrow_requests(data: Dataset) -> Iterator[bytes]:
     )
     settings = {"schema": batches.schema.serialize().to_pybytes()}
     for batch in batches:
-        request = apis.ydb_table.BulkUpsertRequest(
-            table="t", data=batch.serialize().to_pybytes(), arrow_batch_settings=settings
-        )
-        yield request.SerializeToString()
+        # NULLs take far more room in Arrow than in CSV.
+        rows = max(1, batch.num_rows * 2 * REQUEST_BYTES // batch.nbytes)
+        for start in range(0, batch.num_rows, rows):
+            piece = batch.slice(start, rows).serialize().to_pybytes()
+            request = apis.ydb_table.BulkUpsertRequest(table="t", data=piece, arrow_batch_settings=settings)
+            yield request.SerializeToString()
 
 
 def send_all(address: str, requests: list[bytes]) -> None:

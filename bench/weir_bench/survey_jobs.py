@@ -5,7 +5,9 @@ import os
 import statistics
 import subprocess
 import threading
+import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -31,6 +33,8 @@ GROWTH = 13.0
 SMALL_FILES = 10_000
 PARTITIONS = 1000
 UPDATES = 1_000_000
+PROBES = 20
+PROBE_PAUSE = 0.03
 INDEXED = ("driver", "street")
 # The shapes whose lines are also sent through a topic: the longest and nearly the shortest.
 AS_MESSAGES = ("1MB-cells", "composite-key")
@@ -135,22 +139,27 @@ class Survey:
         self.queries("after one-row updates", data)
 
     def during_import(self, data: Dataset) -> None:
-        """The peers are timed idle, which favours them."""
-        done, weir = threading.Event(), self.bench.weir
+        """Each system is asked while it loads another table, over and over."""
+        peers = {peer.name: peer for peer in self.bench.peers}
 
-        def load() -> None:
-            while not done.is_set():
-                weir.load(data, None)
+        def mean(name: str, sql: str) -> float:
+            done, system = threading.Event(), peers.get(name, self.bench.weir)
+
+            def load() -> None:
+                while not done.is_set():
+                    system.load_aside(data)
+
+            with ThreadPoolExecutor() as threads:
+                loading, times = threads.submit(load), []
+                for _ in range(PROBES):
+                    time.sleep(PROBE_PAUSE)
+                    times.append(seconds(partial(self.askers[name], sql)))
+                done.set()
+                loading.result()
+            return statistics.mean(times)
 
         for work, sql in zip(("group", "key"), data.shape.scans, strict=True):
-            times = {peer.name: self.median(partial(peer.query, sql)) for peer in self.bench.peers}
-            done.clear()
-            (loader := threading.Thread(target=load)).start()
-            for name in self.askers.keys() - times.keys():
-                times[name] = statistics.mean(seconds(partial(self.askers[name], sql)) for _ in range(10))
-            done.set()
-            loader.join()
-            self.record(f"during an import: {work}", times)
+            self.record(f"during an import: {work}", {name: mean(name, sql) for name in self.askers})
 
     def situations(self, data: Dataset) -> None:
         self.small_files(data)
@@ -208,7 +217,7 @@ def survey(bench: Bench) -> None:
             own.situations(bench.data(TRIPS, megabytes=own.megabytes))
 
     def speedup(times: dict[str, float], way: str = "Weir") -> float:
-        return min(time for name, time in times.items() if name not in ("Weir", *OTHER_WAYS)) / times[way]
+        return min(taken for name, taken in times.items() if name not in ("Weir", *OTHER_WAYS)) / times[way]
 
     def cell(times: dict[str, float], way: str = "Weir") -> str:
         return ratio(speedup(times, way), speedup(times, way) >= SPEEDUP) if way in times else "-"

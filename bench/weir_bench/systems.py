@@ -55,6 +55,10 @@ class System(ABC):
         """Loads the file, or its bytes from `pipe`, and returns once they are durable."""
 
     @abstractmethod
+    def load_aside(self, data: Dataset) -> None:
+        """Loads a CSV file into another table and drops that, on a connection of its own."""
+
+    @abstractmethod
     def export(self, format: str, pipe: IO[bytes]) -> None:
         """Writes every row to `pipe` as `csv` or `json`."""
 
@@ -77,8 +81,8 @@ class System(ABC):
 
         return ", ".join(f"{field.name} {declared(field)}" for field in data.schema)
 
-    def keyed_table(self, data: Dataset) -> str:
-        return f"create table t ({self.column_list(data)}, primary key ({', '.join(data.shape.key)}))"
+    def keyed_table(self, data: Dataset, name: str = "t") -> str:
+        return f"create table {name} ({self.column_list(data)}, primary key ({', '.join(data.shape.key)}))"
 
     def fingerprint(self, data: Dataset) -> Rows:
         """One row that depends on every column."""
@@ -133,6 +137,11 @@ class Weir(System):
         header = ["--header"] if data.format == "csv" else []
         self.run("import", "file", data.format, "-p", "t", *header, *([] if pipe else [str(data.path)]), stdin=pipe)
 
+    def load_aside(self, data: Dataset) -> None:
+        self.query(self.keyed_table(data, "aside"))
+        self.run("import", "file", "csv", "-p", "aside", "--header", str(data.path))
+        self.query("drop table aside")
+
     def export(self, format: str, pipe: IO[bytes]) -> None:
         self.run(
             "sql", "--format", {"json": "json-unicode", "csv": "csv"}[format], "-s", "select * from t", stdout=pipe
@@ -166,7 +175,7 @@ class ClickHouse(System):
     declarations = ("{}", "Nullable({})")
 
     def __init__(self, folder: Path) -> None:
-        self.session = Session(str(folder))
+        self.folder, self.session = folder, Session(str(folder))
         cores = os.cpu_count()
         self.query(f"set max_threads = {cores}, max_insert_threads = {cores}, max_parsing_threads = {cores}")
         # By default it would drop the spaces around unquoted text.
@@ -193,6 +202,13 @@ class ClickHouse(System):
         structure = self.column_list(data).replace("'", "''")
         source = f"file('{name_of(pipe) if pipe else data.path}', {CLICKHOUSE_FORMATS[data.format]}, '{structure}')"
         self.query(f"insert into t select * from {source}")
+
+    def load_aside(self, data: Dataset) -> None:
+        other = ClickHouse(self.folder)
+        other.query("create table aside as t")
+        other.query(f"insert into aside from infile '{data.path}' format CSVWithNames")
+        other.query("drop table aside sync")
+        other.close()
 
     def export(self, format: str, pipe: IO[bytes]) -> None:
         self.query(f"select * from t into outfile '{name_of(pipe)}' append format {CLICKHOUSE_FORMATS[format]}")
@@ -231,6 +247,10 @@ class DuckDB(System):
             return
         options = {"csv": "format csv, header, auto_detect false", "json": "format json", "parquet": "format parquet"}
         self.query(f"copy t from '{name_of(pipe) if pipe else data.path}' ({options[data.format]})")
+
+    def load_aside(self, data: Dataset) -> None:
+        with self.connection.cursor() as other:
+            other.execute(f"{self.keyed_table(data, 'aside')}; copy aside from '{data.path}'; drop table aside")
 
     def export(self, format: str, pipe: IO[bytes]) -> None:
         self.query(f"copy t to '{name_of(pipe)}' (format {format}, use_tmp_file false)")
