@@ -65,6 +65,7 @@ impl Global {
 }
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum Command {
     /// Run a script of YQL statements as one transaction
     #[command(after_help = "Example:\n  weir sql -s 'select city, count(*) as n from trips group by city'")]
@@ -156,6 +157,7 @@ pub enum Command {
 }
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum Scripting {
     /// Run a script with the defaults of YDB's older services
     #[command(after_help = "Example:\n  weir scripting yql -f report.sql")]
@@ -163,6 +165,7 @@ pub enum Scripting {
 }
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum Table {
     /// Run queries
     #[command(subcommand)]
@@ -179,6 +182,7 @@ pub enum Table {
 }
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum TableQuery {
     /// Run a query
     #[command(visible_alias = "exec")]
@@ -192,6 +196,7 @@ pub enum TableQuery {
 }
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum Tools {
     /// Print the CREATE TABLE statement that fits a file
     #[command(after_help = "Example:\n  weir tools infer csv -p trips trips.csv")]

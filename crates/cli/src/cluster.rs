@@ -87,6 +87,7 @@ fn authority(text: &str) -> Result<String, &'static str> {
 }
 
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 pub enum Cluster {
     /// List the nodes, with the share of the segments that each holds
     #[command(after_help = "Example:\n  weir cluster status --format json-unicode")]

@@ -78,7 +78,7 @@ pub struct Restore {
     _requests: RequestFlags,
 }
 
-/// These shape the requests of YDB's restore. Weir sends none, so the manual says that they have no meaning.
+// These shape the requests of YDB's restore. Weir sends none, so the manual says that they have no meaning.
 #[derive(clap::Args)]
 struct RequestFlags {
     #[arg(long, hide = true)]

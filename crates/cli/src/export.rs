@@ -20,6 +20,7 @@ use weir_server::local::Handle;
 use weir_server::protocol::{Command, Outcome, Progress};
 
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 pub enum Export {
     /// Write a table or a query as CSV, TSV, JSON lines or Parquet: all of it, or nothing
     #[command(after_help = "Examples:\n  weir export file csv -p trips --header -o trips.csv.gz\n  \

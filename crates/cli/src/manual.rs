@@ -25,9 +25,15 @@ pub struct ManPages {
 impl Completion {
     pub fn run(self) -> Result<(), Failure> {
         let mut script = Vec::new();
-        clap_complete::generate(self.shell, &mut with_arguments(Args::command(), hinted), "weir", &mut script);
+        clap_complete::generate(self.shell, &mut with_arguments(built(Args::command()), hinted), "weir", &mut script);
         Ok(write_stdout(&script).map(drop)?)
     }
+}
+
+/// With the arguments of every command. To start sooner, those are otherwise defined only for the one that is typed.
+fn built(mut root: clap::Command) -> clap::Command {
+    root.build();
+    root
 }
 
 /// Changes each argument of each command.
@@ -48,10 +54,9 @@ fn hinted(argument: Arg) -> Arg {
 
 impl ManPages {
     pub fn run(self) -> Result<(), Failure> {
+        let root = built(Args::command().disable_help_subcommand(true));
         // The library leaves out the text of a flag that `-h` hides.
-        let root = with_arguments(Args::command(), |argument| argument.hide_short_help(false));
-        let mut root = root.disable_help_subcommand(true);
-        root.build();
+        let root = with_arguments(root, |argument| argument.hide_short_help(false));
         let written = std::fs::create_dir_all(&self.output).and_then(|()| write_pages(&root, &self.output));
         Ok(written.map_err(|error| Error::io(format!("cannot write to {}", self.output.display()), error))?)
     }
@@ -121,8 +126,18 @@ mod tests {
     #[test]
     fn every_command_has_an_example_that_parses() {
         let mut faults = Vec::new();
-        check(&Args::command(), &[], &mut faults);
+        check(&built(Args::command().disable_help_subcommand(true)), &[], &mut faults);
         assert_eq!(faults.join("\n"), "");
+    }
+
+    /// The doc comment of a struct of flags would replace it, once the command is built.
+    #[test]
+    fn a_command_says_what_its_parent_says_of_it() {
+        fn compare(listed: &clap::Command, whole: &clap::Command) {
+            assert_eq!(listed.get_about(), whole.get_about());
+            listed.get_subcommands().for_each(|own| compare(own, whole.find_subcommand(own.get_name()).unwrap()));
+        }
+        compare(&Args::command(), &built(Args::command()));
     }
 
     #[test]

@@ -21,6 +21,7 @@ pub enum Format {
 }
 
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 pub enum Running {
     /// List the queries, imports and other commands that are running: your own or, for an administrator, all
     #[command(visible_alias = "ls", after_help = "Example:\n  weir query list --format json")]

@@ -16,6 +16,7 @@ use weir_server::protocol::{
 use weir_types::access::Rights;
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum Scheme {
     /// List a directory
     #[command(after_help = "Example:\n  weir scheme ls -lR")]

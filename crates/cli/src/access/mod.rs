@@ -16,6 +16,7 @@ use weir_server::protocol::{Command, Outcome};
 use weir_wire::proto::discovery::{ListEndpointsRequest, ListEndpointsResponse, ListEndpointsResult};
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum Discovery {
     /// Print the user that the server takes you for
     #[command(after_help = "Example:\n  weir -p prod discovery whoami -g")]
@@ -30,6 +31,7 @@ pub enum Discovery {
 }
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum Auth {
     /// Log in, and print the token
     #[command(after_help = "Example:\n  weir -e grpcs://db.example --user ann auth get-token -f > token")]

@@ -8,6 +8,7 @@ use weir_server::access_protocol::{AccessCommand, AccessOutcome};
 use weir_types::access::{self, PermissionChange, Rights};
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum Permissions {
     /// Give rights to a user or a group
     #[command(

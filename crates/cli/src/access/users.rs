@@ -19,6 +19,7 @@ use weir_types::Error;
 use weir_types::access::{ADMINS, RoleAction, RoleChange, RoleKind, Secret};
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum User {
     /// Create a user, asking for its password
     #[command(after_help = "Example:\n  weir user create ann --admin")]

@@ -17,6 +17,7 @@ use profile::Profile;
 use std::io::{self, IsTerminal};
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum Config {
     /// Keep connection settings under names
     #[command(subcommand)]
@@ -27,6 +28,7 @@ pub enum Config {
 }
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum ProfileCommand {
     /// Make a profile from flags, and from what `get` prints if that is piped in
     #[command(after_help = "Example:\n  weir config profile get db1 | weir config profile create db2 --user user1")]

@@ -29,6 +29,7 @@ const FORMATS: [(&str, InputFormat); 4] = [
 ];
 
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 pub enum Import {
     /// Load CSV, TSV, JSON lines or Parquet: all of it, or nothing
     #[command(after_help = "Examples:\n  gzip -dc trips.csv.gz | weir import file csv -p trips --header\n  \
@@ -79,7 +80,7 @@ pub struct ImportFile {
     _requests: RequestFlags,
 }
 
-/// These size the requests of YDB's importer. Weir sends one stream, so the manual says that they have no meaning.
+// These size the requests of YDB's importer. Weir sends one stream, so the manual says that they have no meaning.
 #[derive(clap::Args)]
 struct RequestFlags {
     #[arg(long, hide = true, value_parser = milliseconds_or_duration)]

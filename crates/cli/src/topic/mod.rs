@@ -25,6 +25,7 @@ use weir_types::topic::TopicChange;
 const DEFAULT_RETENTION: Duration = Duration::from_secs(18 * 3600);
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum Topic {
     /// Create a topic
     #[command(after_help = "Example:\n  weir topic create clicks --partitions-count 4 --retention-period 7d")]
@@ -70,6 +71,7 @@ pub struct Named {
 }
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum Consumer {
     /// Add a consumer, which starts at the oldest message
     #[command(after_help = "Example:\n  weir topic consumer add clicks --consumer billing --important true")]
@@ -100,6 +102,7 @@ pub enum Consumer {
 }
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum Offset {
     /// Set the offset that a consumer reads next, forwards or back
     #[command(
@@ -122,6 +125,7 @@ pub enum Offset {
 }
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum Transfer {
     /// Wait until a transfer has taken every message that is in its topic now; fail if it is stopped or paused
     #[command(after_help = "Example:\n  weir transfer wait clicks_to_rows --timeout 1m")]

@@ -38,6 +38,7 @@ pub struct Kv {
 }
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 enum Step {
     /// Create the table and fill it
     #[command(after_help = "Example:\n  weir workload kv init --init-upserts 100000")]

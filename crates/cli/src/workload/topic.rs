@@ -23,6 +23,7 @@ pub struct Topic {
 }
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 enum Step {
     /// Create the topic and its consumers
     #[command(after_help = "Example:\n  weir workload topic init --partitions 4")]
@@ -43,6 +44,7 @@ enum Step {
 }
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 enum Load {
     /// Write messages. Latency is until each is durable
     #[command(after_help = "Example:\n  weir workload topic run write --threads 4 --message-size 200")]
