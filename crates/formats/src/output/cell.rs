@@ -7,6 +7,8 @@ use crate::scan::window;
 use arrow::array::{Array, AsArray, GenericByteViewArray};
 use arrow::buffer::{Buffer, NullBuffer};
 use arrow::datatypes::ByteViewType;
+use arrow::util::bit_chunk_iterator::BitChunks;
+use arrow::util::bit_iterator::BitIndexIterator;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use std::ops::Range;
 use weir_types::text::{self, Formatter, Out};
@@ -138,10 +140,18 @@ impl<'a> Cells<'a> {
         self.nulls.is_some_and(|nulls| nulls.is_null(row))
     }
 
+    /// Its NULLs, if they are so many that it pays to pass over them.
+    pub fn sparse_nulls(&self) -> Option<&'a NullBuffer> {
+        self.nulls.filter(|nulls| nulls.null_count() > nulls.len() / 4)
+    }
+
     /// Prints the short cells of `rows` as JSON or as fields of standard CSV, and defers the others.
-    pub fn fill<const JSON: bool>(&self, mut slots: Slots, rows: Range<usize>, quoting: Quoting) {
+    pub fn fill<const JSON: bool>(&self, bytes: &mut [u8], lens: &mut usize, rows: Range<usize>, quoting: Quoting) {
         use Formatter::*;
-        let all = rows.clone();
+        let sparse = self.sparse_nulls();
+        let sparse =
+            sparse.map(|nulls| BitIndexIterator::new(nulls.validity(), nulls.offset() + rows.start, rows.len()));
+        let (mut slots, all) = (Slots { bytes, lens, sparse }, rows.clone());
         match &self.kind {
             Kind::Plain(Bool(array)) => slots.fill(all, |slot, row| {
                 let value = array.value(row);
@@ -196,8 +206,10 @@ impl<'a> Cells<'a> {
             _ => slots.fill(all, |slot: &mut Slot, _| slot.defer()),
         }
         if let Some(nulls) = self.nulls {
-            for (index, _) in rows.enumerate().filter(|(_, row)| nulls.is_null(*row)) {
-                slots.replace(index, b"null", if JSON { 4 } else { 0 });
+            let valid = BitChunks::new(nulls.validity(), nulls.offset() + rows.start, rows.len());
+            for (first, word) in (0..rows.len()).step_by(64).zip(valid.iter_padded()) {
+                let within = u64::MAX >> (first + 64).saturating_sub(rows.len());
+                slots.replace(first, !word & within, b"null", if JSON { 4 } else { 0 });
             }
         }
     }

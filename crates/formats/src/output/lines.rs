@@ -3,7 +3,7 @@
 use super::cell::{Cells, NotText, Strings, object_key};
 use super::csv::{CsvStyle, Quoting, starts_like_a_signature};
 use super::escape::View;
-use super::slots::{Block, Glue, SLOT_BYTES, Slots};
+use super::slots::{Block, Glue, SLOT_BYTES};
 use super::{OutputFormat, check_width, spreadsheet};
 use crate::BinaryStrings;
 use arrow::array::RecordBatch;
@@ -111,7 +111,7 @@ impl LineEncoder {
         let rows: usize = batches.iter().map(RecordBatch::num_rows).sum();
         let expected_bytes = (rows * self.row_bytes.load(Relaxed)).min(64 << 20);
         let mut out =
-            Vec::with_capacity(expected_bytes + expected_bytes / 8 + self.block_rows(rows) * self.glue.row_room());
+            Vec::with_capacity(expected_bytes + expected_bytes / 8 + self.block_rows(&[], rows) * self.glue.row_room());
         for batch in batches {
             let arrays = self.columns.iter().zip(batch.columns());
             let cells = arrays.map(|(column, array)| Cells::new(&column.ty, array, self.strings));
@@ -156,8 +156,11 @@ impl LineEncoder {
     }
 
     /// An even count and the spare slot make the columns' distance no power of two, which suits the cache.
-    fn block_rows(&self, rows: usize) -> usize {
-        (512 / self.columns.len().max(1)).clamp(16, 128).min(rows).next_multiple_of(2).max(2)
+    /// Mostly NULLs need a larger block to be worth a visit to each column.
+    fn block_rows(&self, cells: &[Cells], rows: usize) -> usize {
+        let slots =
+            if cells.iter().filter(|own| own.sparse_nulls().is_some()).count() > cells.len() / 2 { 8192 } else { 512 };
+        (slots / self.columns.len().max(1)).clamp(16, 128).min(rows).next_multiple_of(2).max(2)
     }
 
     fn push_rows<const JSON: bool>(
@@ -167,14 +170,14 @@ impl LineEncoder {
         quotings: &[Quoting],
         rows: Range<usize>,
     ) -> Result<(), usize> {
-        let block_rows = self.block_rows(rows.len());
+        let block_rows = self.block_rows(cells, rows.len());
         let column_bytes = (block_rows + 1) * SLOT_BYTES;
         let mut slots = vec![0; cells.len() * column_bytes];
         for first in rows.clone().step_by(block_rows) {
             let block = first..rows.end.min(first + block_rows);
             let mut lens = 0;
             for ((cells, slots), quoting) in cells.iter().zip(slots.chunks_mut(column_bytes)).zip(quotings) {
-                cells.fill::<JSON>(Slots(slots, &mut lens), block.clone(), *quoting);
+                cells.fill::<JSON>(slots, &mut lens, block.clone(), *quoting);
             }
             let mut push_deferred = |out: &mut Vec<u8>, column: usize, row: usize| {
                 let pushed = if JSON {

@@ -3,6 +3,7 @@
 //! A loop over one column has no dispatch and no dependence between cells, so it runs several times as fast as
 //! printing row by row. Rows are then put together from fixed-size moves.
 
+use arrow::util::bit_iterator::BitIndexIterator;
 use weir_types::text::Out;
 
 /// A slot holds the text of a cell, and its length in the last byte.
@@ -39,28 +40,45 @@ impl Out for Slot<'_> {
     }
 }
 
-/// The slots of one column, and a spare one after them; and every length given to a slot, or-ed together.
-pub(super) struct Slots<'a>(pub &'a mut [u8], pub &'a mut usize);
+pub(super) struct Slots<'a> {
+    /// The slots of one column, and a spare one after them.
+    pub bytes: &'a mut [u8],
+    /// Every length given to a slot, or-ed together.
+    pub lens: &'a mut usize,
+    /// The slots that have a value, if the others are to be passed over.
+    pub sparse: Option<BitIndexIterator<'a>>,
+}
 
 impl Slots<'_> {
-    #[inline(never)]
     pub fn fill<T>(&mut self, values: impl IntoIterator<Item = T>, print: impl Fn(&mut Slot, T)) {
+        let (mut values, mut next) = (values.into_iter(), 0);
+        let Some(wanted) = self.sparse.take() else { return self.fill_at(values.enumerate(), print) };
+        let value_at = |index| Some((index, values.nth(index - std::mem::replace(&mut next, index + 1))?));
+        self.fill_at(wanted.map_while(value_at), print)
+    }
+
+    #[inline(never)]
+    fn fill_at<T>(&mut self, values: impl Iterator<Item = (usize, T)>, print: impl Fn(&mut Slot, T)) {
         let mut lens = 0;
-        for (index, value) in values.into_iter().enumerate() {
-            let bytes = self.0[index * SLOT_BYTES..].first_chunk_mut().expect("there is a spare slot");
+        for (index, value) in values {
+            let bytes = self.bytes[index * SLOT_BYTES..].first_chunk_mut().expect("there is a spare slot");
             let mut slot = Slot { bytes, len: 0 };
             print(&mut slot, value);
             slot.bytes[SLOT_BYTES - 1] = slot.len.min(DEFERRED) as u8;
             lens |= slot.len.min(DEFERRED);
         }
-        *self.1 |= lens;
+        *self.lens |= lens;
     }
 
-    /// Gives one slot a text of up to four bytes.
+    /// Gives a text of up to four bytes to each of up to 64 slots from `first` on that has a bit in `chosen`.
     #[inline(always)]
-    pub fn replace(&mut self, index: usize, text: &[u8; 4], len: usize) {
-        self.0[index * SLOT_BYTES..][..4].copy_from_slice(text);
-        self.0[(index + 1) * SLOT_BYTES - 1] = len as u8;
+    pub fn replace(&mut self, first: usize, mut chosen: u64, text: &[u8; 4], len: usize) {
+        while chosen != 0 {
+            let slot = &mut self.bytes[(first + chosen.trailing_zeros() as usize) * SLOT_BYTES..][..SLOT_BYTES];
+            slot[..4].copy_from_slice(text);
+            slot[SLOT_BYTES - 1] = len as u8;
+            chosen &= chosen - 1;
+        }
     }
 }
 

@@ -3,6 +3,7 @@ use arrow::array::*;
 use arrow::buffer::OffsetBuffer;
 use arrow::datatypes::DataType;
 use parquet::basic::LogicalType;
+use rand::prelude::*;
 use std::sync::Arc;
 use weir_formats::OutputFormat::{self, *};
 use weir_formats::{Encoder, Writer};
@@ -59,6 +60,21 @@ fn every_column_type_reads_back_from_every_format() {
                 arrow::compute::concat_batches(batch.schema_ref(), received.batches.iter().map(|(.., batch)| batch));
             assert_eq!(read.unwrap(), batch, "{ty} through {format:?}");
         }
+    }
+}
+
+#[test]
+fn nulls_keep_their_places_however_many_they_are() {
+    let (columns, mut random) = (table("n Int64, s Utf8").columns, StdRng::seed_from_u64(5));
+    for share in [0.0, 0.03, 0.5, 0.9, 1.0] {
+        let mut sometimes = |value: i64| random.random_bool(share).then_some(value);
+        let word = |length: i64| "w".repeat(1 + length as usize % 40);
+        let rows: Vec<_> = (0..700).map(|row| (sometimes(row * 7919), sometimes(row).map(word))).collect();
+        let (numbers, words): (Vec<_>, Vec<_>) = rows.iter().cloned().unzip();
+        let arrays: [ArrayRef; 2] = [Arc::new(Int64Array::from(numbers)), Arc::new(StringViewArray::from(words))];
+        let printed = text(JsonUnicode, &columns, arrays.map(|array| array.slice(3, 690)).into());
+        let expected = rows[3..693].iter().map(|(n, s)| format!("{}\n", serde_json::json!({"n": n, "s": s})));
+        assert_eq!(printed, expected.collect::<String>());
     }
 }
 
