@@ -148,7 +148,9 @@ impl Request {
                 Ok(Some(request)) => {
                     // A stream that is dropped before its end is reset.
                     requests.message().await?;
-                    Ok(replies(call, request)
+                    // The headers wait for the first reply, so that both go in one write.
+                    let (first, rest) = replies(call, request).into_future().await;
+                    Ok((stream::iter(first).chain(rest))
                         .inspect(move |_| {
                             let _until_the_last_reply = &intake;
                         })
