@@ -159,24 +159,26 @@ impl Session<'_> {
         let schema = catalog.table(&path);
         drop(guard);
         let planning = Planning::new(self, transaction, Recorder::new(Mode::Run));
-        let (provider, columns): (Arc<dyn TableProvider>, Vec<_>) =
-            match (schema, view.as_ref().and_then(|view| view.statements.last())) {
-                (Some(schema), _) => {
-                    let shown = schema.shown().into_iter().map(|at| (at, schema.columns[at].clone()));
-                    (Arc::new(planning.stored(self, &path, 0)?.for_sql()), shown.collect())
+        match (schema, view.as_ref().and_then(|view| view.statements.last())) {
+            (Some(schema), _) => {
+                let (stored, positions) = (planning.stored(self, &path, 0)?.for_sql(), schema.shown());
+                let shown = named_for_sql(positions.iter().map(|&at| &schema.columns[at]));
+                if shown.iter().any(is_uuid) || !positions.iter().copied().eq(0..shown.len()) {
+                    return as_sql_view(&path, Arc::new(stored), positions, &shown);
                 }
-                (None, Some(weir_yql::Statement::Select { relation, columns })) => {
-                    let bindings = Bindings::new(Vec::new());
-                    let plan =
-                        planning.with_tables(self, |tables| weir_lower::logical_plan(relation, &bindings, tables))?;
-                    (
-                        Arc::new(YqlView { plan, planner: self.planner()?.into_owned() }),
-                        columns.iter().cloned().enumerate().collect(),
-                    )
-                }
-                _ => bail!(Scheme, "`{path}` cannot be read with this SQL"),
-            };
-        as_sql_table(&path, provider, columns)
+                // DataFusion plans a view in a time that grows with the square of its columns.
+                let folded = shown.iter().map(|own| Column::new(own.name.to_lowercase(), own.ty.clone())).collect_vec();
+                Ok(Table { provider: Arc::new(stored.cut_to(&folded)), schema: arrow_schema(&shown) })
+            }
+            (None, Some(weir_yql::Statement::Select { relation, columns })) => {
+                let bindings = Bindings::new(Vec::new());
+                let plan =
+                    planning.with_tables(self, |tables| weir_lower::logical_plan(relation, &bindings, tables))?;
+                let view = Arc::new(YqlView { plan, planner: self.planner()?.into_owned() });
+                as_sql_view(&path, view, (0..columns.len()).collect(), &named_for_sql(columns))
+            }
+            _ => bail!(Scheme, "`{path}` cannot be read with this SQL"),
+        }
     }
 
     fn pragmas(&self) -> Result<RecordBatch> {
@@ -192,20 +194,27 @@ impl Session<'_> {
     }
 }
 
-/// Some columns of a table of YQL's, each with its position there, under the names and in the types of SQL.
-fn as_sql_table(path: &str, provider: Arc<dyn TableProvider>, columns: Vec<(usize, Column)>) -> Result<Table> {
+fn named_for_sql<'a>(columns: impl IntoIterator<Item = &'a Column>) -> Vec<Column> {
+    let mut names = weir_sql::Unique::default();
+    columns.into_iter().map(|own| Column::new(names.name(&own.name), own.ty.clone())).collect()
+}
+
+fn is_uuid(column: &Column) -> bool {
+    column.ty.arrow_type() == DataType::FixedSizeBinary(16)
+}
+
+/// The columns at `positions` of a table of YQL's, under the names and in the types of SQL.
+fn as_sql_view(path: &str, provider: Arc<dyn TableProvider>, positions: Vec<usize>, shown: &[Column]) -> Result<Table> {
     let scan =
         LogicalPlanBuilder::scan(datafusion::common::TableReference::bare(path), provider_as_source(provider), None);
-    let (scan, mut names) = (scan.map_err(from_datafusion)?, weir_sql::Unique::default());
-    let (own, mut shown) = (scan.schema().columns(), Vec::new());
-    let output = |(at, column): (usize, Column)| {
-        let (name, value) = (names.name(&column.name), Expr::Column(own[at].clone()));
-        let is_uuid = column.ty.arrow_type() == DataType::FixedSizeBinary(16);
-        shown.push(Column::new(&name, column.ty));
-        (if is_uuid { weir_sql::uuid_as_text(value) } else { value }).alias(name.to_lowercase())
+    let scan = scan.map_err(from_datafusion)?;
+    let own = scan.schema().columns();
+    let output = |(at, column): (usize, &Column)| {
+        let value = Expr::Column(own[at].clone());
+        (if is_uuid(column) { weir_sql::uuid_as_text(value) } else { value }).alias(column.name.to_lowercase())
     };
-    let plan = scan.project(columns.into_iter().map(output).collect_vec()).and_then(LogicalPlanBuilder::build);
-    Ok(Table { provider: Arc::new(ViewTable::new(plan.map_err(from_datafusion)?, None)), schema: arrow_schema(&shown) })
+    let plan = scan.project(positions.into_iter().zip(shown).map(output)).and_then(LogicalPlanBuilder::build);
+    Ok(Table { provider: Arc::new(ViewTable::new(plan.map_err(from_datafusion)?, None)), schema: arrow_schema(shown) })
 }
 
 /// A view's plan is YQL's, which SQL's optimiser must not see into.

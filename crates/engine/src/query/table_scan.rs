@@ -95,6 +95,11 @@ impl StoredTable {
     pub fn for_sql(self) -> Self {
         Self { prunes_floats: false, ..self }
     }
+
+    /// Only its first columns, under these names.
+    pub fn cut_to(self, columns: &[Column]) -> Self {
+        Self { schema: weir_types::arrow_schema(columns), ..self }
+    }
 }
 
 impl fmt::Debug for StoredTable {
