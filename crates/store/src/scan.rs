@@ -11,7 +11,7 @@ use crate::segment::{Segment, row_set};
 use crate::sort::sort_unique;
 use crate::state::TableState;
 use arrow::array::{ArrayRef, BooleanArray, BooleanBufferBuilder, RecordBatch, RecordBatchOptions, UInt32Array};
-use arrow::compute::{FilterBuilder, concat, take};
+use arrow::compute::{FilterBuilder, concat, take, take_arrays};
 use arrow::datatypes::SchemaRef;
 use itertools::Itertools;
 use roaring::RoaringBitmap;
@@ -26,8 +26,10 @@ use weir_types::{Result, YqlType};
 /// A unit is decoded at once, so these bound its memory as well as its share of the work.
 const UNIT_BLOCKS: usize = 8;
 const UNIT_BYTES: usize = 4 << 20;
-/// So few rows are cheaper to pick from their pages than to cut from whole blocks.
+/// So few rows are cheaper to pick from their pages than to cut from whole blocks, unless they are most of those.
 const FEW_ROWS: u64 = 32;
+/// Rows are copied in runs if those are so long on average, and otherwise one by one.
+const LONG_RUN: usize = 32;
 /// So few hits of a search are decoded by themselves. The next search will want other pages, so none is cached.
 const LONE_HITS: u64 = 3;
 
@@ -241,15 +243,19 @@ pub(crate) fn keep_rows(
     if count == window.len() || arrays.is_empty() {
         return Ok((arrays, count));
     }
-    let mut mask = BooleanBufferBuilder::new(window.len());
     let mut kept = rows.range(window.clone());
+    if let Some(run) = kept.clone().next_range().filter(|run| run.size_hint().0 == count) {
+        let start = (run.start() - window.start) as usize;
+        return Ok((arrays.iter().map(|array| array.slice(start, count)).collect(), count));
+    } else if window.len() - count > window.len() / LONG_RUN {
+        let mut picked = Vec::with_capacity(count);
+        kept.for_each(|row| picked.push(row - window.start));
+        return Ok((take_arrays(&arrays, &UInt32Array::from(picked), None)?, count));
+    }
+    let mut mask = BooleanBufferBuilder::new(window.len());
     while let Some(run) = kept.next_range() {
-        let (start, len) = ((run.start() - window.start) as usize, (run.end() - run.start()) as usize + 1);
-        if len == count {
-            return Ok((arrays.iter().map(|array| array.slice(start, len)).collect(), count));
-        }
-        mask.append_n(start - mask.len(), false);
-        mask.append_n(len, true);
+        mask.append_n((run.start() - window.start) as usize - mask.len(), false);
+        mask.append_n(run.count(), true);
     }
     mask.append_n(window.len() - mask.len(), false);
     let filter = FilterBuilder::new(&BooleanArray::new(mask.finish(), None));
@@ -325,7 +331,7 @@ impl Source {
     fn read(&self, reader: &Reader, columns: &[TypedColumn], form: Form) -> Result<Vec<(Vec<ArrayRef>, usize)>> {
         let places = match self {
             Self::Memtable(rows) => rows.iter().map(|row| Some(Place::Memtable(row))).collect_vec(),
-            Self::Segment { segment, rows, .. } if rows.len() <= FEW_ROWS => {
+            Self::Segment { segment, rows, .. } if rows.len() <= FEW_ROWS.min(segment.rows() as u64 / 2) => {
                 rows.iter().map(|row| Some(Place::Segment(segment, row))).collect()
             }
             Self::Segment { segment, rows, keep } => {

@@ -8,14 +8,14 @@ use crate::Session;
 use crate::catalog::{column_ids, declared_columns, key_positions};
 use crate::scheme::is_under;
 use arrow::array::{ArrayRef, AsArray, RecordBatch, RecordBatchOptions, StringViewArray, UInt32Array};
-use arrow::compute::{take, take_record_batch};
+use arrow::compute::{interleave, take, take_record_batch};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use std::sync::Arc;
 use weir_formats::{OutputFormat, encoded};
 use weir_lower::Test;
 use weir_search::Needle;
-use weir_store::{Predicate, Scan, Table, TopicScan, Transaction};
+use weir_store::{Predicate, Scan, Table, TopicScan, Transaction, compacted};
 use weir_types::access::Rights;
 use weir_types::text::Formatter;
 use weir_types::topic::MessageField;
@@ -228,6 +228,13 @@ impl HitFinder {
             .zip(arrays)
             .map(|(column, array)| Formatter::new(column.ty.required(), array))
             .try_collect()?;
+        // Texts may be large, so they are not copied if that can be helped.
+        if hits.iter().all(|&(_, index)| matches!(formatters[index as usize], Formatter::Text(_))) {
+            let none = StringViewArray::new_null(0);
+            let sources = arrays.iter().map(|array| array.as_string_view_opt().unwrap_or(&none) as _).collect_vec();
+            let places = hits.iter().map(|&(row, index)| (index as usize, row as usize)).collect_vec();
+            return compacted(&interleave(&sources, &places)?);
+        }
         let bytes =
             texts(hits.len(), None, |text, hit| formatters[hits[hit].1 as usize].push(text, hits[hit].0 as usize))?;
         let lossy = |_| StringViewArray::from_iter_values(bytes.bytes_iter().map(String::from_utf8_lossy));

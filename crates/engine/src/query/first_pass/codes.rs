@@ -26,6 +26,13 @@ pub struct CodeMemo {
     cells: Vec<u32>,
 }
 
+struct Question<'a> {
+    numbering: &'a mut Numbering,
+    numbers: &'a mut [usize],
+    priors: usize,
+    values: &'a ArrayRef,
+}
+
 impl CodeMemo {
     pub fn bytes(&self) -> usize {
         size_of_val(&self.cells[..])
@@ -39,38 +46,53 @@ impl CodeMemo {
         priors: usize,
         values: &ArrayRef,
     ) -> Result<Vec<u32>> {
-        let unknown = match (as_coded(values), values.data_type().primitive_width()) {
-            (Some(coded), _) => (self.make_room(Some(coded.values()), coded.values().len(), priors))
-                .then(|| self.recall(numbers, coded.keys().values())),
-            (_, Some(1)) => self.integers::<u8>(numbers, priors, values),
-            (_, Some(2)) => self.integers::<u16>(numbers, priors, values),
-            (_, Some(4)) => self.integers::<u32>(numbers, priors, values),
-            (_, Some(_)) => self.integers::<u64>(numbers, priors, values),
-            (_, None) => None,
-        };
-        let Some(unknown) = unknown else { return Ok(numbering.refine(numbers, &plain(values)?)) };
-        if unknown.is_empty() {
-            return Ok(Vec::new());
+        let asked = Question { numbering, numbers, priors, values };
+        match (as_coded(values), values.data_type().primitive_width()) {
+            (Some(coded), _) if self.make_room(Some(coded.values()), coded.values().len(), priors) => {
+                self.by_codes(asked, coded.keys().values())
+            }
+            (_, Some(1)) => self.integers::<u8>(asked),
+            (_, Some(2)) => self.integers::<u16>(asked),
+            (_, Some(4)) => self.integers::<u32>(asked),
+            (_, Some(_)) => self.integers::<u64>(asked),
+            (_, None) => Ok(asked.numbering.refine(asked.numbers, &plain(values)?)),
         }
-        let is_first = |(_, cell): &&(u32, u32)| std::mem::replace(&mut self.cells[*cell as usize], ASKED) == UNKNOWN;
-        let (rows, cells): (Vec<u32>, Vec<u32>) = unknown.iter().filter(is_first).copied().unzip();
-        let (mut answers, rows) =
-            (rows.iter().map(|&row| numbers[row as usize]).collect_vec(), UInt32Array::from(rows));
-        let new = numbering.refine(&mut answers, &plain(&take(values, &rows, None)?)?);
-        cells.into_iter().zip(answers).for_each(|(cell, number)| self.cells[cell as usize] = number as u32);
-        unknown.into_iter().for_each(|(row, cell)| numbers[row as usize] = self.cells[cell as usize] as usize);
-        Ok(new.into_iter().map(|at| rows.value(at as usize)).collect())
     }
 
-    fn integers<T>(&mut self, numbers: &mut [usize], priors: usize, values: &ArrayRef) -> Option<Vec<(u32, u32)>>
-    where
-        T: ArrowNativeType + BitOr<Output = T>,
-    {
-        let bytes = (values.null_count() == 0).then(|| fixed_bytes(values, size_of::<T>()))?;
+    fn integers<T: ArrowNativeType + BitOr<Output = T>>(&mut self, asked: Question) -> Result<Vec<u32>> {
+        let bytes = fixed_bytes(asked.values, size_of::<T>());
         let codes = bytes.typed_data::<T>();
-        let widest = codes.iter().fold(T::default(), |bits, &code| bits | code).to_usize()?;
-        let stride = (widest < MAX_CELLS).then(|| (widest + 1).next_power_of_two())?;
-        self.make_room(None, stride, priors).then(|| self.recall(numbers, codes))
+        if asked.values.null_count() == 0
+            && let Some(widest @ ..MAX_CELLS) = codes.iter().fold(T::default(), |bits, &code| bits | code).to_usize()
+            && self.make_room(None, (widest + 1).next_power_of_two(), asked.priors)
+        {
+            return self.by_codes(asked, codes);
+        }
+        Ok(asked.numbering.refine(asked.numbers, asked.values))
+    }
+
+    fn by_codes<T: ArrowNativeType>(&mut self, asked: Question, codes: &[T]) -> Result<Vec<u32>> {
+        let Question { numbering, numbers, values, .. } = asked;
+        let start = self.recall(numbers, codes);
+        if start == codes.len() {
+            return Ok(Vec::new());
+        }
+        // Every row is written, and the first of each unknown cell kept, so that there is no branch to mispredict.
+        let (mut rows, mut len, cells, stride) = (vec![0; codes.len()], 0, &mut self.cells[..], self.stride);
+        let cell_of = |row: usize| numbers[row] * stride + codes[row].as_usize();
+        for row in start..codes.len() {
+            let cell = &mut cells[cell_of(row)];
+            rows[len] = row as u32;
+            len += usize::from(*cell == UNKNOWN);
+            *cell = ASKED.min(*cell);
+        }
+        rows.truncate(len);
+        let rows = UInt32Array::from(rows);
+        let mut answers = rows.values().iter().map(|&row| numbers[row as usize]).collect_vec();
+        let new = numbering.refine(&mut answers, &plain(&take(values, &rows, None)?)?);
+        rows.values().iter().zip(answers).for_each(|(&row, number)| cells[cell_of(row as usize)] = number as u32);
+        self.recall(&mut numbers[start..], &codes[start..]);
+        Ok(new.into_iter().map(|at| rows.value(at as usize)).collect())
     }
 
     /// False if there would be too many cells.
@@ -87,21 +109,15 @@ impl CodeMemo {
         fits
     }
 
-    /// Replaces the numbers whose pairs are known. Gives the other rows, with their cells.
-    fn recall<T: ArrowNativeType>(&self, numbers: &mut [usize], codes: &[T]) -> Vec<(u32, u32)> {
-        let (mut unknown, cells, stride) = (Vec::new(), &self.cells[..], self.stride);
+    /// Replaces numbers for as long as their pairs are known. Gives how many that was.
+    fn recall<T: ArrowNativeType>(&self, numbers: &mut [usize], codes: &[T]) -> usize {
+        let (cells, stride) = (&self.cells[..], self.stride);
         for (row, (number, code)) in numbers.iter_mut().zip(codes).enumerate() {
-            let cell = *number * stride + code.as_usize();
-            match cells[cell] {
-                UNKNOWN => note(&mut unknown, row, cell),
+            match cells[*number * stride + code.as_usize()] {
+                UNKNOWN => return row,
                 known => *number = known as usize,
             }
         }
-        unknown
+        codes.len()
     }
-}
-
-#[cold]
-fn note(unknown: &mut Vec<(u32, u32)>, row: usize, cell: usize) {
-    unknown.push((row as u32, cell as u32));
 }
