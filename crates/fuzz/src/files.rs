@@ -78,8 +78,14 @@ fn import(text: &[u8], options: ReadOptions, choice: u8) {
         let unquoted = |error: weir_types::Error| error.message.split('"').next().map(String::from);
         rows.map(|rows| String::from_utf8(rows).expect("JSON is UTF-8")).map_err(unquoted)
     });
-    // While the types are open, a fault of syntax may be named before an earlier one in a value.
-    assert!(whole == cut || (choice & 1 == 0 && whole.is_err() && cut.is_err()), "{whole:?} is not {cut:?}");
+    let is_compressed = matches!(text, [0x1f, 0x8b, ..] | [0x28, 0xb5, ..] | [0x50, 0x2a, ..]);
+    let may_differ = match options.format {
+        // Small batches may never reach a fault that lies after the last row.
+        InputFormat::Parquet => whole.is_err() || cut.is_err(),
+        // A fault of compression may be named before an earlier one in a record, as may one of syntax while types are open.
+        _ => (choice & 1 == 0 || is_compressed) && whole.is_err() && cut.is_err(),
+    };
+    assert!(whole == cut || may_differ, "{whole:?} is not {cut:?}");
 }
 
 #[derive(Default)]

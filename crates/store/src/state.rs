@@ -163,7 +163,7 @@ impl State {
             Change::Role(id, role) => Arc::make_mut(&mut self.accounts).set_role(id, role),
             Change::Acl(path, acl) => Arc::make_mut(&mut self.accounts).set_acl(path, acl),
             Change::CreateTable(table) => {
-                self.next_id = self.next_id.max(table.id.0 + 1);
+                self.note_ids([table.id.0]);
                 self.tables.insert(table.id, Arc::new(TableState::new(table, Vec::new())));
             }
             Change::DropTable(id) => {
@@ -175,7 +175,7 @@ impl State {
                 return Err(error!(Damaged, "a segment has rows and no keys"));
             }
             Change::Edit(id, edit) => {
-                self.next_id = edit.added().map(|segment| segment.id.0 + 1).fold(self.next_id, u64::max);
+                self.note_ids(edit.added().map(|segment| segment.id.0));
                 let state = Arc::make_mut(self.tables.get_mut(&id).ok_or_else(missing)?);
                 if let Edit::Define(table) = &edit {
                     Arc::make_mut(&mut self.topics).follow(table);
@@ -185,7 +185,7 @@ impl State {
                 self.memtable_bytes += state.memtable_bytes;
             }
             Change::Topic(id, edit) => {
-                self.next_id = edit.files().map(|file| file.id + 1).fold(self.next_id.max(id.0 + 1), u64::max);
+                self.note_ids(edit.files().map(|file| file.id).chain([id.0]));
                 let feed = if let TopicEdit::Define(topic) = &edit { topic.feed.as_ref() } else { None };
                 let table = feed.and_then(|feed| self.tables.get(&feed.table));
                 let topics = Arc::make_mut(&mut self.topics);
@@ -195,17 +195,21 @@ impl State {
                 return Ok(touched);
             }
             Change::Transfer(id, edit) => {
-                self.next_id = self.next_id.max(id.0 + 1);
+                self.note_ids([id.0]);
                 Arc::make_mut(&mut self.topics).apply_to_transfer(id, edit)?;
             }
             Change::View(id, Some(view)) => {
-                self.next_id = self.next_id.max(id.0 + 1);
+                self.note_ids([id.0]);
                 self.tables.get(&view.physical).ok_or_else(missing)?;
                 self.views.insert(id, view);
             }
             Change::View(id, None) => drop(self.views.remove(&id).ok_or_else(missing)?),
         }
         Ok(None)
+    }
+
+    fn note_ids(&mut self, ids: impl IntoIterator<Item = u64>) {
+        self.next_id = ids.into_iter().map(|id| id.saturating_add(1)).fold(self.next_id, u64::max);
     }
 
     /// The changes that build this state from nothing.

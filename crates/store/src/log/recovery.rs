@@ -164,5 +164,7 @@ fn version_of(bytes: &[u8]) -> Result<u32> {
 }
 
 fn applied(mut state: State, changes: Vec<Change>) -> Option<State> {
-    changes.into_iter().try_for_each(|change| state.apply(change).map(drop)).ok().map(|()| state)
+    changes.into_iter().try_for_each(|change| state.apply(change).map(drop)).ok()?;
+    // No database counts so far, and one that went on from there would overflow.
+    (state.commit.max(state.next_id) < 1 << 62).then_some(state)
 }

@@ -19,6 +19,8 @@ impl Framing {
             [b'[', rest @ ..] => rest.trim_ascii_start().first().map(|next| matches!(next, b'{' | b']')),
             [b'{', rest @ ..] if next_on_line(rest) == Some(b'\n') => Some(true),
             [b'{', ..] => {
+                // The parser takes a number that is cut off for a wrong one.
+                let head = &head[..=head.iter().rposition(|byte| !b"0123456789+-.eE".contains(byte))?];
                 let mut values = serde_json::Deserializer::from_slice(head).into_iter::<IgnoredAny>();
                 match values.next().map(|first| first.map(|_| head.split_at(values.byte_offset()))) {
                     Some(Ok((first, _))) if first.contains(&b'\n') => Some(true),
@@ -88,5 +90,18 @@ fn object_end(data: &[u8], mut at: usize) -> Option<usize> {
             _ => {}
         }
         at += 1;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_head_of_a_document_passes_for_lines() {
+        let document = b"{\"a\": [-2.5e+3, true, false, null, \"\\u00e9\\n\"],\n \"b\": 1}\n";
+        for end in 0..=document.len() {
+            assert!(!matches!(Framing::detect(&document[..end], false), Some(Framing::Lines)), "{end} bytes");
+        }
     }
 }
