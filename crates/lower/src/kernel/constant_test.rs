@@ -4,6 +4,9 @@ use arrow::array::{Array, ArrayRef, BooleanArray, downcast_primitive_array};
 use arrow::buffer::BooleanBuffer;
 use multiversion::multiversion;
 use weir_yql::Comparison;
+use wide::u8x16;
+
+const RUN: usize = 256;
 
 /// `None` for other types, and for NULL. Floats compare as IEEE says.
 pub fn compare_with_constant(column: &ArrayRef, comparison: Comparison, constant: &ArrayRef) -> Option<BooleanArray> {
@@ -29,23 +32,15 @@ fn compare<T: Copy + PartialOrd>(values: &[T], comparison: Comparison, constant:
     BooleanBuffer::new(words.into(), 0, values.len())
 }
 
-/// Words of 32 bits fill a vector's lanes better than those of 64.
+/// It goes by way of a byte for each value: the compiler turns a loop that sets bits into slow gathers.
 #[multiversion(targets("x86_64+avx2"))]
-fn bits<T: Copy, Test: Fn(T) -> bool>(values: &[T], test: Test) -> Vec<u32> {
-    let (whole, rest) = values.as_chunks::<32>();
-    let mut words = vec![0; whole.len() + 1];
-    for (word, values) in words.iter_mut().zip(whole) {
-        *word = word_of(values, &test);
+fn bits<T: Copy, Test: Fn(T) -> bool>(values: &[T], test: Test) -> Vec<u16> {
+    let (mut words, mut bytes) = (Vec::with_capacity((values.len() + RUN) / 16), [0; RUN]);
+    for run in values.chunks(RUN) {
+        for (byte, &value) in bytes.iter_mut().zip(run) {
+            *byte = if test(value) { u8::MAX } else { 0 };
+        }
+        words.extend(bytes.as_chunks().0.iter().map(|&own| (u8x16::from_array(own).to_bitmask() as u16).to_le()));
     }
-    words[whole.len()] = word_of(rest, &test);
     words
-}
-
-#[inline(always)]
-fn word_of<T: Copy>(values: &[T], test: &impl Fn(T) -> bool) -> u32 {
-    let mut word = 0;
-    for (bit, &value) in values.iter().enumerate() {
-        word |= u32::from(test(value)) << bit;
-    }
-    word.to_le()
 }
