@@ -50,8 +50,10 @@ const LONGHAND: u32 = 1 << 16;
 const SPELLED_DATE: u32 = 1 << 17;
 const SPELLED_NUMBER: u32 = 1 << 18;
 const PROSE: u32 = 1 << 19;
+/// Prose that starts as a label or a spreadsheet's error does.
+const LABEL: u32 = 1 << 20;
 /// Or a word that other programs write for no value. This is the bit of the first, and the rest follow.
-const NULL_WORD: u32 = 1 << 20;
+const NULL_WORD: u32 = 1 << 21;
 const NULL_WORDS: [&str; 9] = ["NA", "N/A", "n/a", "#N/A", "NULL", "null", "None", r"\N", "-"];
 
 impl Shape {
@@ -211,6 +213,7 @@ fn kind_of_text(text: &[u8], rules: &Rules) -> u32 {
         Err(Problem::AmbiguousNumber) => SPELLED_NUMBER,
         _ if text.as_bytes().get(4) == Some(&b'-') || text.bytes().all(|byte| byte.is_ascii_digit()) => PROSE,
         _ if matches!(rules.moment(text), Ok(_) | Err(Problem::AmbiguousDate)) => SPELLED_DATE,
+        _ if text.starts_with(|first: char| first.is_alphabetic() || first == '#') => PROSE | LABEL,
         _ => PROSE,
     }
 }
@@ -320,7 +323,11 @@ impl Shapes {
                 "column `{name}` was kept as text; if `{word}` stands for no value, pass --null-value '{word}'"
             ))
         });
-        spellings.chain(words)
+        let is_mixed = |seen| takes_null_values && seen & LABEL != 0 && seen & (NUMBER | DATE) != 0;
+        let mixed = self.0.iter().find(|(_, shape)| is_mixed(shape.seen)).map(|(name, _)| {
+            format!("column `{name}` was kept as text, since it has words below numbers or dates, as a total's row has")
+        });
+        spellings.chain(words).chain(mixed)
     }
 
     /// Columns of the `key` are NOT NULL, and the others are optional.

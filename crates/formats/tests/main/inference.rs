@@ -91,6 +91,7 @@ fn guesses_and_better_types_are_noted() {
     assert!(notes("", "port,dues\nHull,7\n").ends_with("pass --gen-columns"));
     assert!(notes("'header':true", "day\n03/04/2025\n").ends_with("pass --date-order dmy or mdy"));
     assert!(notes("'header':true", "a;n\nx;2,5\n").starts_with("column `n` was kept as text"));
+    assert!(notes("'header':true", "id,n\n1,5\nTotal,5\n").starts_with("column `id` was kept as text, since"));
     assert_eq!(notes("", "Hull,7,00417\n") + &notes("'gen_columns':true", "a,b\n"), "");
 }
 
