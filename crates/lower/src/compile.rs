@@ -110,6 +110,19 @@ pub enum Kind {
 }
 
 impl Node {
+    /// `None` if it does not read the slot.
+    pub fn layout_of(&self, slot: Slot) -> Option<DataType> {
+        self.slots.contains(&slot).then_some(())?;
+        match &self.kind {
+            Kind::Slot(_) => Some(self.layout.clone()),
+            Kind::Late(place) => lock(place).as_ref()?.layout_of(slot),
+            Kind::Let { value, body, .. } => value.layout_of(slot).or_else(|| body.layout_of(slot)),
+            Kind::Lambda { body, .. } => body.layout_of(slot),
+            Kind::Call { args, .. } => args.iter().find_map(|arg| arg.layout_of(slot)),
+            Kind::Constant(_) | Kind::Failure(_) => None,
+        }
+    }
+
     fn new(kind: Kind, ty: YqlType) -> Arc<Self> {
         let (parts, bound): (Vec<_>, &[Slot]) = match &kind {
             Kind::Constant(_) | Kind::Failure(_) | Kind::Slot(_) | Kind::Late(_) => (vec![], &[]),

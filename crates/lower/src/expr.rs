@@ -190,6 +190,10 @@ impl ScalarUDFImpl for Fragment {
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
         let mut values = Vec::new();
         for (slot, arg) in self.node.slots.iter().zip(call.args) {
+            // The optimiser tries an outer join's filter on such a NULL. If that fails, it leaves the filter alone.
+            if arg.data_type().is_null() && self.node.layout_of(*slot).is_some_and(|layout| !layout.is_null()) {
+                return datafusion::common::exec_err!("a NULL has no type");
+            }
             let value = match arg {
                 ColumnarValue::Array(array) => Datum::rows(array),
                 ColumnarValue::Scalar(value) => Datum::scalar(value.to_array()?),
