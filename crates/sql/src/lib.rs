@@ -10,6 +10,7 @@ mod filter;
 mod hint;
 mod kernel;
 mod macros;
+mod misplanned;
 mod names;
 mod operators;
 mod parameters;

@@ -3,6 +3,7 @@
 use crate::describe::description;
 use crate::exact::analyzer_rules;
 use crate::kernel::Kernel;
+use crate::misplanned::corrected;
 use crate::names::{Spellings, Unique};
 use crate::operators::DuckDb;
 use crate::sources::position_of;
@@ -91,7 +92,7 @@ impl Statement {
         let mut taken = Unique::default();
         let names: Vec<_> =
             plan.schema().fields().iter().map(|own| taken.name(spellings.spelling(own.name()))).collect();
-        let plan = session.optimize(&plan).map_err(from_datafusion)?;
+        let plan = corrected(plan).and_then(|plan| session.optimize(&plan)).map_err(from_datafusion)?;
         if self.wanted != Wanted::Columns {
             return Ok(Planned { plan, names });
         }

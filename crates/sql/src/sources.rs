@@ -111,6 +111,10 @@ fn too_deep() -> Error {
 fn check_reads(body: &SetExpr, depth: usize) -> Result<()> {
     match body {
         _ if depth > MAX_EXPRESSION_DEPTH => Err(too_deep()),
+        // DataFusion would not count the copies of a row.
+        SetExpr::SetOperation { op, set_quantifier: ast::SetQuantifier::All, .. } if *op != ast::SetOperator::Union => {
+            Err(error!(Unsupported, "{op} ALL is not supported; number the copies of each row with row_number()"))
+        }
         SetExpr::SetOperation { left, right, .. } => {
             check_reads(left, depth + 1).and_then(|()| check_reads(right, depth + 1))
         }

@@ -70,6 +70,11 @@ fn tokens_of(text: &str) -> Result<Vec<TokenWithSpan>> {
     if tokens.iter().filter(|own| !is_data(&own.token)).count() > MAX_WORDS_AND_SIGNS {
         bail!(Query, "a statement may have at most {MAX_WORDS_AND_SIGNS} words and signs, besides its values");
     }
+    // The parser would take the first word for an alias, and join every pair.
+    let spells = |own: &TokenWithSpan, word: &str| matches!(&own.token, Token::Word(own) if own.quote_style.is_none() && own.value.eq_ignore_ascii_case(word));
+    if tokens.windows(2).any(|pair| spells(&pair[0], "positional") && spells(&pair[1], "join")) {
+        bail!(Unsupported, "POSITIONAL JOIN is not supported; join on row_number()");
+    }
     Ok(tokens)
 }
 

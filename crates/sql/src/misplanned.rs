@@ -1,0 +1,78 @@
+//! What DataFusion would answer wrongly. It is put another way, or else refused.
+
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::{Result, ScalarValue, not_impl_err};
+use datafusion::logical_expr::expr::{Exists, InSubquery, SetComparison};
+use datafusion::logical_expr::{
+    BinaryExpr, Expr, JoinConstraint, JoinType, LogicalPlan, LogicalPlanBuilder, Operator, Subquery, binary_expr, lit,
+    when,
+};
+use std::sync::Arc;
+
+/// For a plan that is not yet optimised.
+pub fn corrected(plan: LogicalPlan) -> Result<LogicalPlan> {
+    let rewritten = plan.transform_up_with_subqueries(|step| {
+        step.expressions().iter().try_for_each(|expr| expr.exists(check_subquery).map(drop))?;
+        match step {
+            // It would give the left side's column, even where that has no row.
+            LogicalPlan::Join(join)
+                if join.join_constraint == JoinConstraint::Using
+                    && matches!(join.join_type, JoinType::Right | JoinType::Full) =>
+            {
+                not_impl_err!("a RIGHT or FULL JOIN with USING or NATURAL; use ON, and coalesce() the two keys")
+            }
+            LogicalPlan::Filter(_) | LogicalPlan::Join(_) => {
+                step.map_expressions(|test| with_unknowns(test, true).map(Transformed::yes))
+            }
+            _ => Ok(Transformed::no(step)),
+        }
+    });
+    Ok(rewritten?.data)
+}
+
+/// When a correlated subquery becomes a join, it loses its OFFSET, and the one row of an aggregate of no rows.
+fn check_subquery(expr: &Expr) -> Result<bool> {
+    let (Expr::Exists(Exists { subquery, .. })
+    | Expr::InSubquery(InSubquery { subquery, .. })
+    | Expr::SetComparison(SetComparison { subquery, .. })) = expr
+    else {
+        return Ok(false);
+    };
+    let is_lost = |step: &LogicalPlan| match step {
+        LogicalPlan::Aggregate(own) => own.group_expr.is_empty(),
+        LogicalPlan::Limit(own) => own.skip.is_some(),
+        _ => false,
+    };
+    let is_correlated = |step: &LogicalPlan| step.exists(|own| Ok(own.contains_outer_reference()));
+    if subquery.subquery.exists(|step| Ok(is_lost(step) && is_correlated(step)?))? {
+        return not_impl_err!("EXISTS, IN, ANY or ALL of a correlated OFFSET, or aggregate without GROUP BY");
+    }
+    Ok(false)
+}
+
+/// DataFusion makes `IN (subquery)` false where it is unknown, unless it is a whole conjunct. That shows only under NOT.
+fn with_unknowns(test: Expr, is_conjunct: bool) -> Result<Expr> {
+    match test {
+        Expr::BinaryExpr(BinaryExpr { left, op: op @ (Operator::And | Operator::Or), right }) => {
+            let side = |side: Box<Expr>| with_unknowns(*side, is_conjunct && op == Operator::And);
+            Ok(binary_expr(side(left)?, op, side(right)?))
+        }
+        Expr::InSubquery(ref own) if is_conjunct || !own.negated => Ok(test),
+        _ => Ok(test.transform_up(in_three_values)?.data),
+    }
+}
+
+fn in_three_values(expr: Expr) -> Result<Transformed<Expr>> {
+    let Expr::InSubquery(InSubquery { expr: value, subquery, negated }) = expr else {
+        return Ok(Transformed::no(expr));
+    };
+    let exists = |plan| Expr::Exists(Exists::new(Subquery { subquery: plan, ..subquery.clone() }, false));
+    let item = Expr::from(subquery.subquery.schema().qualified_field(0));
+    let nulls = LogicalPlanBuilder::from(subquery.subquery.clone()).filter(item.is_null())?.build()?;
+    let is_unknown = value.clone().is_null().and(exists(subquery.subquery.clone())).or(exists(Arc::new(nulls)));
+    let is_found = Expr::InSubquery(InSubquery::new(value, subquery, false));
+    when(is_found, lit(!negated))
+        .when(is_unknown, lit(ScalarValue::Boolean(None)))
+        .otherwise(lit(negated))
+        .map(Transformed::yes)
+}
