@@ -57,6 +57,20 @@ def test_keys_that_are_computed_from_coded_strings(weir, duck):
     assert sorted(own, key=in_order) == sorted(theirs, key=in_order)
 
 
+def test_distinct_strings_beside_other_aggregates(weir, duck):
+    measures = "count(distinct word), count(distinct text), avg(tiny)"
+    text = f"select small, {measures} from t where id % 9 = 0 group by small"
+    assert sorted(weir.rows(text), key=in_order) == sorted(duck.execute(text).fetchall(), key=in_order)
+
+
+@pytest.mark.parametrize("kind", ["left", "right", "full"])
+def test_arithmetic_on_the_key_of_an_outer_join(kind, weir, duck):
+    sides = f"(select id from t where id < 60) as x {kind} join (select id from t where id between 30 and 99) as y"
+    for where in ["x.id % 7 = 1", "y.id % 7 = 1", "coalesce(y.id % 7, 1) = 1"]:
+        text = f"select count(*) from {sides} on x.id = y.id where {where}"
+        assert weir.rows(text) == duck.execute(text).fetchall(), where
+
+
 def condition(random):
     """In the spelling that YQL and DuckDB share."""
     operator = random.choice(["=", "!=", "<", "<=", ">", ">="])

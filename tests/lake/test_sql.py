@@ -5,7 +5,7 @@ from decimal import Decimal
 
 import pyarrow as pa
 import pytest
-from lake_clients import duck, plain, write
+from lake_clients import Socket, duck, plain, write
 
 # Each is run by both, with `trips` standing for one file.
 QUERIES = """
@@ -49,6 +49,10 @@ SELECT {'A': 1, 'b': [2]} AS s, typeof(fare) AS a, typeof(stops) AS b, 1 AS same
 SELECT tripid FROM trips WHERE code = 3 OR code > '10' ORDER BY 1
 SELECT tripid FROM trips WHERE fare - fare < 0 OR -(fare - fare) < 0
 SELECT tip > 0.5 AS a, -riders AS b, count(*) AS n FROM trips GROUP BY ROLLUP (tip > 0.5, -riders) ORDER BY 1, 2, 3
+SELECT tripid FROM trips WHERE tripid NOT IN (SELECT riders FROM trips) OR tripid = 2 ORDER BY 1
+SELECT tripid FROM trips WHERE riders NOT IN (SELECT tripid FROM trips WHERE tripid > 1) OR tripid = 2 ORDER BY 1
+SELECT tripid FROM trips WHERE NOT (riders IN (SELECT tripid FROM trips WHERE tripid > 9) AND fare > 0) ORDER BY 1
+SELECT tripid FROM trips WHERE (tripid IN (SELECT riders FROM trips)) IS NULL ORDER BY 1
 DESCRIBE SELECT TripID, fare AS Cost, started, stops, tip FROM trips
 DESCRIBE trips
 """.strip().splitlines()
@@ -144,6 +148,18 @@ def test_parameters_are_values_and_never_text(socket, trips):
     assert "no such parameter" in socket.error("SELECT 1", parameters=[1])
 
 
+def test_joins_and_distinct_strings_fit_in_little_memory(start_server, directory):
+    socket, rows = Socket(start_server("--memory-limit", "64MB")), range(300_000)
+    words = [f"{n % 7} is long enough to take much room " * 4 if n % 5 else None for n in rows]
+    path = write(directory / "f", {"id": list(rows), "word": words}, row_group_size=10_000)
+    for query in [
+        "SELECT max(x.word), count(y.word) FROM f x JOIN f y USING (id)",
+        "SELECT sum(a), sum(b) FROM (SELECT count(word) a, count(DISTINCT word) b FROM f WHERE id < 40000 GROUP BY id // 9)",
+    ]:
+        query = f"WITH f AS (FROM parquet_scan('{path}')) {query}"
+        assert socket.rows(query) == duck().execute(query).fetchall()
+
+
 def test_a_repeated_value_fails_only_a_query_that_reaches_it(socket, shell, directory):
     kinds, values = ["number", *["word"] * 5] * 1000, ["12", *["twelve"] * 5] * 1000
     path = write(directory / "f", {"kind": kinds, "value": values})
@@ -194,6 +210,14 @@ def test_it_reads_weirs_own_tables_and_views(socket, shell, trips):
         ("SELECT * FROM read_csv('{directory}/x.csv')", "read_csv: there is no such source"),
         ("SELECT * FROM parquet_scan('s3://KEY')", "it has none"),
         ("SELECT 2 ^ 3", "use pow()"),
+        ("FROM range(2) POSITIONAL JOIN (SELECT 1)", "POSITIONAL JOIN is not supported"),
+        ("FROM (SELECT 1 AS n) a FULL JOIN (SELECT 2 AS n) b USING (n)", "use ON"),
+        ("FROM (SELECT 1 AS n) a NATURAL RIGHT JOIN (SELECT 2 AS n) b", "use ON"),
+        ("SELECT * FROM range(2) a(n) WHERE EXISTS (SELECT count(*) FROM range(2) b(m) WHERE m = n)", "correlated"),
+        ("SELECT * FROM range(2) a(n) WHERE n > ALL (SELECT count(*) FROM range(2) b(m) WHERE m = n)", "correlated"),
+        ("SELECT * FROM range(2) a(n) WHERE EXISTS (SELECT 1 FROM range(1) b(m) WHERE m = n OFFSET 1)", "correlated"),
+        ("SELECT 1 EXCEPT ALL SELECT 1", "EXCEPT ALL is not supported"),
+        ("SELECT * FROM (SELECT 1 INTERSECT ALL SELECT 1)", "INTERSECT ALL is not supported"),
         ("SELECT nonsense(1)", "nonsense"),
         pytest.param("SELECT " + "(" * 5000 + "1" + ")" * 5000, "levels deep", id="nested"),
         pytest.param("SELECT 1" + " + 1" * 5000, "chain of operators", id="chained"),

@@ -4,7 +4,7 @@
 //! became of the others. Workers wait while the reader is behind, and stop when it drops the events.
 
 use super::delegation::{Delegation, Errand};
-use super::lanes::{Compiled, Compiler, Program, Programs};
+use super::lanes::{Compiled, Compiler, Joins, Lane, Program, Programs};
 use super::table::Opened;
 use super::{MAX_ATTEMPTS, listings, not_to_retry};
 use crate::cluster::NEWS_TIME;
@@ -328,17 +328,28 @@ impl<T: Send + 'static> Job<T> {
             return Err(failure.clone());
         }
         let (program, opened) = self.compile(visit, run).await?;
-        let key = run.key.as_ref().map(|key| key.text.clone());
-        let mut lane = program.lane(&key.clone().unwrap_or_default(), opened).await?;
+        let key = run.key.as_ref().map(|key| key.text.clone()).unwrap_or_default();
+        let lane = program.lane(&key, opened.clone(), Joins::Hashed).await?;
         if self.only_plans {
             let plan = DisplayableExecutionPlan::new(&*program.explain(&lane).await?).indent(false).to_string();
             let rows = listings::text_table(["explain_key", "explain_value"], [["physical_plan", &plan]])?;
             return self.give(&program, rows, run).await;
         }
+        let (has_join, rows_before) = (lane.has_join, run.rows);
+        match self.drain(&program, lane, run).await {
+            Err(error) if error.kind == ErrorKind::Overloaded && has_join && run.rows == rows_before => {
+                let lane = program.lane(&key, opened, Joins::Sorted).await?;
+                Box::pin(self.drain(&program, lane, run)).await
+            }
+            outcome => outcome,
+        }
+    }
+
+    async fn drain(&self, program: &Program, mut lane: Lane, run: &mut Run) -> Result<()> {
         let mut batches = program.start(&mut lane, &self.cancel)?;
         while let Some(batch) = batches.try_next().await.map_err(program.explain_error)? {
             for start in (0..batch.num_rows()).step_by(BLOCK_ROWS) {
-                self.give(&program, batch.slice(start, BLOCK_ROWS.min(batch.num_rows() - start)), run).await?;
+                self.give(program, batch.slice(start, BLOCK_ROWS.min(batch.num_rows() - start)), run).await?;
             }
         }
         drop(batches);

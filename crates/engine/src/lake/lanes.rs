@@ -8,6 +8,7 @@ use crate::Cancel;
 use crate::cluster::{Spread, Spreader};
 use crate::query::{Runnable, physical_plan};
 use arrow::datatypes::SchemaRef;
+use datafusion::common::tree_node::TreeNode;
 use datafusion::error::DataFusionError;
 use datafusion::execution::{SendableRecordBatchStream, SessionState, TaskContext};
 use datafusion::logical_expr::LogicalPlan;
@@ -55,7 +56,16 @@ pub struct Program {
     idle: Mutex<Vec<Lane>>,
 }
 
+/// A hash join must hold one side in memory, and sorts can spill.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Joins {
+    Hashed,
+    Sorted,
+}
+
 pub struct Lane {
+    pub has_join: bool,
+    joins: Joins,
     plan: Arc<dyn ExecutionPlan>,
     spread: Option<Spread>,
     bind: Option<Bind>,
@@ -112,14 +122,14 @@ impl Program {
     }
 
     /// A lane that is filled for a run.
-    pub async fn lane(&self, key: &Arc<str>, opened: Vec<Opened>) -> Result<Lane> {
+    pub async fn lane(&self, key: &Arc<str>, opened: Vec<Opened>, joins: Joins) -> Result<Lane> {
         let is_bound = |lane: &Lane| lane.bind.as_ref().map_or(Ok(true), |bind| bind(key));
-        let idle = self.idle.lock().pop();
+        let idle = self.idle.lock().pop_if(|lane| lane.joins == joins);
         let lane = match idle {
             Some(lane) if is_bound(&lane)? => {
                 Lane { plan: reset_plan_states(lane.plan).map_err(self.explain_error)?, ..lane }
             }
-            _ => match Box::pin(self.new_lane(key)).await? {
+            _ => match Box::pin(self.new_lane(key, joins)).await? {
                 lane if is_bound(&lane)? => lane,
                 _ => return Err(error!(Internal, "a plan does not fit the key that it was made for")),
             },
@@ -128,11 +138,12 @@ impl Program {
         Ok(lane)
     }
 
-    async fn new_lane(&self, key: &str) -> Result<Lane> {
+    async fn new_lane(&self, key: &str, joins: Joins) -> Result<Lane> {
         let ((logical, bind), mut planner) = ((self.instantiate)(key)?, self.planner.clone());
         let (key, sources) = (CurrentKey::default(), Arc::<CurrentSources>::default());
         planner.config_mut().set_extension(sources.clone());
         planner.config_mut().options_mut().extensions.insert(key.clone());
+        planner.config_mut().options_mut().optimizer.prefer_hash_join = joins == Joins::Hashed;
         // Functions get their options from the properties, which this fills.
         planner.mark_start_execution();
         let plan = physical_plan(&planner, &logical).await.map_err(self.explain_error)?;
@@ -144,7 +155,8 @@ impl Program {
             let durability = transaction.lock().durability();
             durability.wait()?;
         }
-        Ok(Lane { plan, spread, bind, key, sources, context: planner.task_ctx() })
+        let has_join = logical.exists(|step| Ok(matches!(step, LogicalPlan::Join(_)))).unwrap_or(false);
+        Ok(Lane { has_join, joins, plan, spread, bind, key, sources, context: planner.task_ctx() })
     }
 
     pub async fn explain(&self, lane: &Lane) -> Result<Arc<dyn ExecutionPlan>> {
@@ -164,7 +176,7 @@ impl Program {
     pub fn release(&self, lane: Lane) {
         lane.sources.0.lock().clear();
         // A LIMIT can leave tasks behind, which would go on with the next run's key and files.
-        if Arc::strong_count(&lane.context) == 1 {
+        if Arc::strong_count(&lane.context) == 1 && lane.joins == Joins::Hashed {
             self.idle.lock().push(lane);
         }
     }

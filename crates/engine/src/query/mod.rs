@@ -7,6 +7,7 @@ mod at_once;
 mod change;
 mod coded;
 mod compiled;
+mod distinct_strings;
 mod executor;
 mod export;
 mod first_pass;

@@ -1,6 +1,7 @@
 //! The last changes to a plan, which every plan gets on the node that runs it.
 
 use super::coded::CodedStep;
+use super::distinct_strings::with_small_sets;
 use super::first_pass::FirstPass;
 use super::stoppable::stoppable_join;
 use crate::Cancel;
@@ -28,7 +29,8 @@ impl Runnable {
                 return Ok(Transformed::new(node, false, TreeNodeRecursion::Jump));
             }
             let quicker = || FirstPass::in_place_of(&node).or_else(|| CodedStep::in_place_of(&node));
-            Ok(stoppable_join(&node, &wanted)?.or_else(quicker).map_or(Transformed::no(node), Transformed::yes))
+            let replaced = stoppable_join(&node, &wanted)?.or(with_small_sets(&node)?).or_else(quicker);
+            Ok(replaced.map_or(Transformed::no(node), Transformed::yes))
         })?;
         Ok(Self { plan: rebuilt.data, wanted })
     }
