@@ -129,7 +129,7 @@ impl Connections {
             _ if self.gate.draining.is_cancelled() => {}
             Protocol::Grpc => self.serve_grpc(stream, peer).await,
             Protocol::Http => {
-                let router = self.web.get_or_init(|| weir_web::router(self.gate.clone()));
+                let router = self.web.get_or_init(|| weir_web::router(self.gate.clone(), self.open.clone()));
                 self.site.serve(stream, peer, router, &self.gate.draining).await;
             }
         }

@@ -26,12 +26,16 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use socket::Sockets;
 use std::sync::Arc;
+use tokio_util::task::TaskTracker;
 use weir_engine::Gate;
 use weir_types::{Error, ErrorKind};
 
-/// The listener has checked Host and Origin, and put a [`weir_engine::Peer`] in each request.
-pub fn router(gate: Arc<Gate>) -> Router {
-    console(Sockets::new(gate.clone()).into()).merge(monitoring::router(gate))
+/// The listener has checked Host and Origin, and put a [`weir_engine::Peer`] in each request. It can wait for
+/// sockets to close with `open`.
+pub fn router(gate: Arc<Gate>, open: TaskTracker) -> Router {
+    let mut sockets = Sockets::new(gate.clone());
+    sockets.open = open;
+    console(sockets.into()).merge(monitoring::router(gate))
 }
 
 /// The page, and the socket that it uses.

@@ -19,6 +19,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, MissedTickBehavior};
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
 use weir_engine::{CacheEvent, CacheWatch, Gate, Peer};
 use weir_types::{Error, Result, error};
 
@@ -43,6 +44,8 @@ pub struct Sockets {
     guests: Arc<Semaphore>,
     /// Ends them all at once.
     pub closing: CancellationToken,
+    /// Counts each socket, which outlives the connection that asked for it, until it has been closed.
+    pub open: TaskTracker,
 }
 
 impl Sockets {
@@ -52,6 +55,7 @@ impl Sockets {
             guests: Semaphore::new(gate.limits.sessions).into(),
             gate,
             closing: CancellationToken::new(),
+            open: TaskTracker::new(),
         }
     }
 
@@ -85,7 +89,7 @@ pub async fn upgrade(
         Ok(admitted) => admitted,
         Err(error) => return crate::refusal(error),
     };
-    let most = gate.limits.message_bytes.min(MAX_REQUEST_BYTES);
+    let (most, open) = (gate.limits.message_bytes.min(MAX_REQUEST_BYTES), sockets.open.token());
     upgrade.max_message_size(most).max_frame_size(most).on_upgrade(move |socket| async move {
         let ((sink, mut stream), (outbox, unsent)) = (socket.split(), mpsc::channel(OUTBOX_MESSAGES));
         let ((watch, datasets), gate) = (CacheWatch::new(), sockets.gate.clone());
@@ -110,6 +114,7 @@ pub async fn upgrade(
         // Closing with the client's bytes unread would reset the connection, and lose the last messages.
         let ending = futures::future::join(writing, stream.take_while(|own| std::future::ready(own.is_ok())).count());
         _ = tokio::time::timeout(CLOSE_PATIENCE, ending).await;
+        drop(open);
     })
 }
 
