@@ -33,9 +33,7 @@ use weir_types::{Error, ErrorKind};
 /// The listener has checked Host and Origin, and put a [`weir_engine::Peer`] in each request. It can wait for
 /// sockets to close with `open`.
 pub fn router(gate: Arc<Gate>, open: TaskTracker) -> Router {
-    let mut sockets = Sockets::new(gate.clone());
-    sockets.open = open;
-    console(sockets.into()).merge(monitoring::router(gate))
+    console(Sockets::new(gate.clone(), open).into()).merge(monitoring::router(gate))
 }
 
 /// The page, and the socket that it uses.

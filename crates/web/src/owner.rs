@@ -65,7 +65,7 @@ impl OwnersConsole {
         let [to_print, to_launch] = codes.each_ref().map(|(code, _)| format!("http://{address}/#code={code}"));
         let owner =
             Owner { caller, links_expire: SystemTime::now() + LINK_LIFETIME, secrets: Mutex::new(codes.into()) };
-        let sockets = Arc::new(Sockets::new(gate));
+        let sockets = Arc::new(Sockets::new(gate, Default::default()));
         let console = Self { owner: owner.into(), router: crate::console(sockets.clone()), sockets };
         (console, ConsoleLinks { to_print, to_launch })
     }

@@ -45,17 +45,17 @@ pub struct Sockets {
     /// Ends them all at once.
     pub closing: CancellationToken,
     /// Counts each socket, which outlives the connection that asked for it, until it has been closed.
-    pub open: TaskTracker,
+    open: TaskTracker,
 }
 
 impl Sockets {
-    pub fn new(gate: Arc<Gate>) -> Self {
+    pub fn new(gate: Arc<Gate>, open: TaskTracker) -> Self {
         Self {
             strangers: Semaphore::new(MAX_STRANGERS).into(),
             guests: Semaphore::new(gate.limits.sessions).into(),
             gate,
             closing: CancellationToken::new(),
-            open: TaskTracker::new(),
+            open,
         }
     }
 

@@ -6,9 +6,8 @@
 use super::table::{CurrentSources, Opened};
 use crate::Cancel;
 use crate::cluster::{Spread, Spreader};
-use crate::query::{Runnable, physical_plan};
+use crate::query::{Runnable, has_join, physical_plan};
 use arrow::datatypes::SchemaRef;
-use datafusion::common::tree_node::TreeNode;
 use datafusion::error::DataFusionError;
 use datafusion::execution::{SendableRecordBatchStream, SessionState, TaskContext};
 use datafusion::logical_expr::LogicalPlan;
@@ -155,8 +154,7 @@ impl Program {
             let durability = transaction.lock().durability();
             durability.wait()?;
         }
-        let has_join = logical.exists(|step| Ok(matches!(step, LogicalPlan::Join(_)))).unwrap_or(false);
-        Ok(Lane { has_join, joins, plan, spread, bind, key, sources, context: planner.task_ctx() })
+        Ok(Lane { has_join: has_join(&logical), joins, plan, spread, bind, key, sources, context: planner.task_ctx() })
     }
 
     pub async fn explain(&self, lane: &Lane) -> Result<Arc<dyn ExecutionPlan>> {

@@ -32,7 +32,7 @@ pub use compiled::{Prepared, Text};
 pub use executor::zero_value;
 pub use interactive::{OpenTransaction, Pending, Within};
 pub(crate) use physical::Physical;
-pub(crate) use planned::physical_plan;
+pub(crate) use planned::{has_join, physical_plan};
 pub(crate) use relation::Batches;
 pub(crate) use report::Recorder;
 pub use report::{Report, TableAccess};

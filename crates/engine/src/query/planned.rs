@@ -60,7 +60,6 @@ impl Run<'_> {
             self.recorder.note_step(|| logical.display_indent().to_string());
             return Ok(stream::empty().boxed());
         }
-        let has_join = || logical.exists(|step| Ok(matches!(step, LogicalPlan::Join(_)))).unwrap_or(false);
         let mut planner = self.session.planner()?;
         let is_ordered = reads_files && keeps_order(&logical);
         if is_ordered {
@@ -69,7 +68,7 @@ impl Run<'_> {
         let spreader = self.session.spreader().filter(|_| !is_ordered);
         match self.start(&planner, &logical, &spreader) {
             // A hash join must hold one side in memory, and fails before the first row if it cannot. Sorts can spill.
-            Err(error) if error.kind == ErrorKind::Overloaded && has_join() => {
+            Err(error) if error.kind == ErrorKind::Overloaded && has_join(&logical) => {
                 let mut sorting = self.session.planner()?.into_owned();
                 sorting.config_mut().options_mut().optimizer.prefer_hash_join = false;
                 self.start(&sorting, &logical, &spreader)
@@ -201,6 +200,10 @@ impl Run<'_> {
 }
 
 type Planned = datafusion::common::Result<Arc<dyn ExecutionPlan>>;
+
+pub fn has_join(logical: &LogicalPlan) -> bool {
+    logical.exists(|step| Ok(matches!(step, LogicalPlan::Join(_)))).unwrap_or(false)
+}
 
 /// Of an optimised plan.
 pub async fn physical_plan(planner: &SessionState, logical: &LogicalPlan) -> Planned {
