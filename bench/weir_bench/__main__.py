@@ -18,7 +18,7 @@ from . import (
     soak_jobs,
     socket_jobs,
     stream_jobs,
-    survey_jobs,
+    survey,
     topic_jobs,
     transfer_jobs,
 )
@@ -55,7 +55,7 @@ JOBS: dict[str, Callable[[Bench], None]] = {
     "topic-streams": topic_jobs.topic_streams,
     "sockets": socket_jobs.sockets,
     "start-up": network_jobs.start_up,
-    "survey": survey_jobs.survey,
+    "survey": survey.survey,
     "soak": soak_jobs.soak,
 }
 PEERS: dict[str, Callable[[Path], System]] = {"clickhouse": ClickHouse, "duckdb": DuckDB}

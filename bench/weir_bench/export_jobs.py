@@ -47,6 +47,10 @@ def fresh(folder: Path) -> None:
     os.sync()
 
 
+def sync(folder: Path) -> None:
+    subprocess.run(["sync", "--file-system", folder], check=True)
+
+
 def write(system: System, output: Output, folder: Path) -> None:
     file = folder / f"t.{output.extension}"
     if isinstance(system, Weir):
@@ -56,7 +60,7 @@ def write(system: System, output: Output, folder: Path) -> None:
         system.query(f"copy t to '{folder}' ({output.duckdb}, per_thread_output)")
     else:
         system.query(f"select * from t into outfile '{file}' format {output.clickhouse}")
-    subprocess.run(["sync", *files_in(folder), folder], check=True)
+    sync(folder)
 
 
 def read_back(reader: DuckDB, data: Dataset, output: Output, folder: Path) -> Rows:

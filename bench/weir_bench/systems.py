@@ -175,7 +175,9 @@ class ClickHouse(System):
     declarations = ("{}", "Nullable({})")
 
     def __init__(self, folder: Path) -> None:
-        self.folder, self.session = folder, Session(str(folder))
+        settings = folder.with_suffix(".xml")
+        settings.write_text(f"<clickhouse><backups><allowed_path>{folder.parent}</allowed_path></backups></clickhouse>")
+        self.folder, self.session = folder, Session(f"{folder}?config-file={settings}")
         cores = os.cpu_count()
         self.query(f"set max_threads = {cores}, max_insert_threads = {cores}, max_parsing_threads = {cores}")
         # By default it would drop the spaces around unquoted text.

@@ -8,13 +8,13 @@ import subprocess
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
-from functools import partial
 from pathlib import Path
 
 from .jobs import Bench
 from .measure import Table, check_agreement, duration, ratio, seconds
 from .messages import MESSAGES, lines
 from .remote_jobs import remote_client
+from .systems import Weir
 
 REDIS_SPEEDUP = 5.0
 CAT_SLOWDOWN = 2.0
@@ -46,30 +46,48 @@ def redis(folder: Path) -> Iterator[str]:
             shutil.rmtree(folder)
 
 
+def timed(script: str) -> float:
+    shell("sync")
+    return seconds(lambda: shell(script))
+
+
+def fresh_topic(weir: Weir, partitions: int) -> None:
+    weir.query(f"drop topic if exists s; create topic s (consumer `c-0`) with (min_active_partitions = {partitions})")
+
+
+def by_commands(weir: Weir, source: Path, is_piped: bool = False, partitions: int = 1) -> tuple[float, float]:
+    """The times to write the lines, and to read and commit them."""
+    command, file = shlex.join(weir.command), shlex.quote(str(source))
+    write = f"{command} topic write s --format newline-delimited"
+    read = f"{command} topic read s -c c-0 --format newline-delimited --to-end"
+    fresh_topic(weir, partitions)
+    written = timed(f"cat {file} | {write}" if is_piped else f"{write} < {file}")
+    shell(f"{read} --commit false | cmp - {file}")
+    return written, timed(f"{read} | cat > /dev/null")
+
+
+def by_streams(remote: Weir, messages: int, message_bytes: int, partitions: int = 1) -> tuple[float, float]:
+    """The same through YDB's protocol, with messages that the client makes up."""
+    run = f"{shlex.join(remote.command)} workload topic --topic s --consumer-prefix c run"
+    length = f"--messages {messages} --seconds 600"
+    fresh_topic(remote, partitions)
+    times = timed(f"{run} write --message-size {message_bytes} {length}"), timed(f"{run} read {length}")
+    committed = remote.query("select sum(committed_offset) from `.sys/consumers`")
+    check_agreement("the messages committed", {"expected": [[messages]], "streams": committed})
+    return times
+
+
 def trial(bench: Bench, source: Path, commands: Path) -> dict[str, float]:
-    weir, file, copy = shlex.join(bench.weir.command), shlex.quote(str(source)), bench.folder / "run/copy"
-    write = f"{weir} topic write s --format newline-delimited"
-    read = f"{weir} topic read s -c c --format newline-delimited --to-end"
-
-    def timed(script: str) -> float:
-        shell("sync")
-        return seconds(lambda: shell(script))
-
-    def written(script: str) -> float:
-        bench.weir.query("drop topic if exists s; create topic s (consumer c)")
-        return timed(script)
-
-    times = {"pipe": written(f"cat {file} | {write}"), "file": written(f"{write} < {file}")}
-    digests = {"file": shell(f"md5sum < {file}"), "Weir": shell(f"{read} --commit false | md5sum")}
-    times["read"] = timed(f"{read} | cat > /dev/null")
+    file, copy, times = shlex.quote(str(source)), bench.folder / "run/copy", {}
+    times["pipe"], _ = by_commands(bench.weir, source, is_piped=True)
+    times["file"], times["read"] = by_commands(bench.weir, source)
     times["cat"] = timed(f"cat {file} | cat > /dev/null")
     times["dd"] = timed(f"dd if={file} of={shlex.quote(str(copy))} bs=4M conv=fsync status=none")
     copy.unlink()
     with redis(folder := bench.folder / "run/redis") as client:
         times["XADD"] = timed(f"{client} --pipe < {shlex.quote(str(commands))} && sync {shlex.quote(str(folder))}/*/*")
         times["XRANGE"] = timed(f"{client} xrange s - + | cat > /dev/null")
-        digests["Redis"] = shell(f"{client} xrange s - + | awk 'NR % 3 == 0' | md5sum")
-    check_agreement("the messages read", {name: [[digest]] for name, digest in digests.items()})
+        shell(f"{client} xrange s - + | awk 'NR % 3 == 0' | cmp - {file}")
     return times
 
 
@@ -100,34 +118,14 @@ def topics(bench: Bench) -> None:
     row("Read into a pipe, and commit", "read", "XRANGE", "cat", lambda slowdown: slowdown <= CAT_SLOWDOWN)
 
 
-def streamed(bench: Bench, source: Path) -> dict[tuple[str, str], float]:
-    """Seconds for each side, by each way."""
-    weir, times = shlex.join(bench.weir.command), {}
-    with remote_client(bench.weir) as remote:
-        for way, consumer in ("command", "c"), ("streams", "c-0"):
-            bench.weir.query(f"drop topic if exists s; create topic s (consumer `{consumer}`)")
-            run = f"{shlex.join(remote.command)} workload topic --topic s --consumer-prefix c run"
-            length = f"--messages {MESSAGES} --seconds 600"
-            scripts = {
-                ("write", "command"): f"{weir} topic write s --format newline-delimited < {shlex.quote(str(source))}",
-                ("read", "command"): f"{weir} topic read s -c c --format newline-delimited --to-end | cat > /dev/null",
-                ("write", "streams"): f"{run} write --message-size 200 {length}",
-                ("read", "streams"): f"{run} read {length}",
-            }
-            for side in "write", "read":
-                shell("sync")
-                times[side, way] = seconds(partial(shell, scripts[side, way]))
-            committed = bench.weir.query("select committed_offset from `.sys/consumers`")
-            check_agreement("the messages committed", {"expected": [[MESSAGES]], way: committed})
-    return times
-
-
 def topic_streams(bench: Bench) -> None:
-    trials = [streamed(bench, lines(bench.folder, "events")) for _ in range(bench.runs)]
+    source = lines(bench.folder, "events")
+    with remote_client(bench.weir) as remote:
+        trials = [(by_commands(bench.weir, source), by_streams(remote, MESSAGES, 200)) for _ in range(bench.runs)]
     title = f"Topic streams over loopback: {MESSAGES:,} messages of 200 bytes"
     table = Table(title, "Work", "`topic write` or `read`", "`workload topic`", "Its time over that")
-    for work, side in ("Durable write", "write"), ("Read and commit", "read"):
-        command, streams = (statistics.median(own[side, way] for own in trials) for way in ("command", "streams"))
+    for side, work in enumerate(("Durable write", "Read and commit")):
+        command, streams = (statistics.median(times[side] for times in way) for way in zip(*trials, strict=True))
         table.row(
             work, duration(command), duration(streams), ratio(streams / command, streams <= STREAM_SLOWDOWN * command)
         )

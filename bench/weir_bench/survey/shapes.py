@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.random import Generator
 
-from .shapes import WORDS, Ids, Shape, integers, moments, seeded, sentences, survey, trips, words
+from ..shapes import WORDS, Ids, Shape, integers, moments, seeded, sentences, survey, trips, words
 
 CELL_BYTES = 10**6
 ROWS_PER_KEY = 20

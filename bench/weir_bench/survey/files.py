@@ -1,0 +1,96 @@
+"""A table's way into files and back: output, exports, lakes and dumps."""
+
+import shutil
+from functools import partial
+from pathlib import Path
+
+from ..datasets import Dataset
+from ..export_jobs import OUTPUTS, fresh, sync, write
+from ..jobs import timed_export
+from ..measure import check_agreement, seconds
+from ..systems import ClickHouse, DuckDB, Rows, System, Weir
+from .timings import Survey
+
+PARQUET = next(own for own in OUTPUTS if own.extension == "parquet")
+PARTITIONS = 1000
+
+
+def exports(own: Survey, data: Dataset) -> None:
+    def export(system: System) -> float:
+        fresh(folder := own.bench.folder / "run/exported")
+        return seconds(partial(write, system, PARQUET, folder))
+
+    own.record(f"{data.shape.name}: output", {system.name: timed_export("csv", 1, system) for system in own.systems})
+    own.record(f"{data.shape.name}: export", {system.name: export(system) for system in own.systems})
+
+
+def query_files(own: Survey, case: str, sql: str, folder: Path, pattern: str) -> None:
+    """Each way's first query finds the files under a name that nothing has cached."""
+    first: dict[str, float] = {}
+    again: dict[str, float] = {}
+    answers: dict[str, Rows] = {}
+    for name, ask in own.askers.items():
+        folder = folder.rename(folder.with_name(f"{case}-{own.megabytes}-{name}".replace(",", "")))
+        function = "file" if name == ClickHouse.name else "read_parquet"
+        work = partial(ask, sql.replace("from t", f"from {function}('{folder}/{pattern}')"))
+        first[name], again[name], answers[name] = seconds(work), seconds(work), work()
+    shutil.rmtree(folder)
+    check_agreement(case, answers)
+    own.record(f"{case}: lake, first", first)
+    own.record(f"{case}: lake, again", again)
+
+
+def lake(own: Survey, data: Dataset) -> None:
+    fresh(folder := own.bench.folder / "run/lake/new")
+    own.bench.peer(DuckDB.name).query(f"copy t to '{folder}/t.parquet'")
+    query_files(own, data.shape.name, data.shape.scans[0], folder, "t.parquet")
+
+
+def partitioned_lake(own: Survey, data: Dataset) -> None:
+    folder, rows = own.bench.folder / "run/lake/new", f"select t.*, driver % {PARTITIONS} as part from t"
+
+    def export(system: System) -> float:
+        fresh(folder)
+        if isinstance(system, Weir):
+            options = "--partition-by", "part", "--omit-partition-columns", "-o", str(folder)
+            return seconds(lambda: system.run("export", "file", "parquet", "-s", rows, *options))
+        return seconds(
+            lambda: (system.query(f"copy ({rows}) to '{folder}' (format parquet, partition_by part)"), sync(folder))
+        )
+
+    writers = [own.bench.weir, own.remote, own.bench.peer(DuckDB.name)]
+    own.record("1,000 directories: export", {system.name: export(system) for system in writers})
+    query_files(own, "1,000 directories", data.shape.scans[0], folder, "*/*.parquet")
+
+
+def dumps(own: Survey, data: Dataset) -> None:
+    """Leaves no table."""
+    folder = own.bench.folder / "run/dumped"
+    statements = {
+        DuckDB.name: (f"export database '{folder}/t' (format parquet)", f"import database '{folder}/t'"),
+        ClickHouse.name: (f"backup table t to File('{folder}/t')", f"restore table t from File('{folder}/t')"),
+    }
+
+    def dump(system: System) -> None:
+        if isinstance(system, Weir):
+            system.run("tools", "dump", "-p", "t", "-o", f"{folder}/t")
+        else:
+            system.query(statements[system.name][0])
+            sync(folder)
+
+    def restore(system: System) -> None:
+        if isinstance(system, Weir):
+            system.run("tools", "restore", "-p", ".", "-i", f"{folder}/t")
+        else:
+            system.query(statements[system.name][1])
+            sync(folder)
+
+    def both(system: System) -> float:
+        fresh(folder)
+        own.record(f"{data.shape.name}: dump", {system.name: seconds(partial(dump, system))})
+        system.drop()
+        return seconds(partial(restore, system))
+
+    own.changes(f"{data.shape.name}: restore", data, both)
+    for system in own.bench.systems:
+        system.drop()
