@@ -49,17 +49,17 @@ def lake(own: Survey, data: Dataset) -> None:
 def partitioned_lake(own: Survey, data: Dataset) -> None:
     folder, rows = own.bench.folder / "run/lake/new", f"select t.*, driver % {PARTITIONS} as part from t"
 
-    def export(system: System) -> float:
-        fresh(folder)
+    def export(system: System) -> None:
         if isinstance(system, Weir):
             options = "--partition-by", "part", "--omit-partition-columns", "-o", str(folder)
-            return seconds(lambda: system.run("export", "file", "parquet", "-s", rows, *options))
-        return seconds(
-            lambda: (system.query(f"copy ({rows}) to '{folder}' (format parquet, partition_by part)"), sync(folder))
-        )
+            system.run("export", "file", "parquet", "-s", rows, *options)
+        else:
+            system.query(f"copy ({rows}) to '{folder}' (format parquet, partition_by part)")
+            sync(folder)
 
-    writers = [own.bench.weir, own.remote, own.bench.peer(DuckDB.name)]
-    own.record("1,000 directories: export", {system.name: export(system) for system in writers})
+    for system in own.bench.weir, own.remote, own.bench.peer(DuckDB.name):
+        fresh(folder)
+        own.record("1,000 directories: export", {system.name: seconds(partial(export, system))})
     query_files(own, "1,000 directories", data.shape.scans[0], folder, "*/*.parquet")
 
 

@@ -111,7 +111,7 @@ impl Connector {
 
     async fn headers_by(&self, channel: Option<&Channel>) -> Result<HeaderMap> {
         let mut headers = HeaderMap::new();
-        headers.insert(DATABASE_HEADER, HeaderValue::from_static("/local"));
+        headers.insert(DATABASE_HEADER, HeaderValue::from_static(weir_types::DATABASE));
         if let Some(token) = self.token_by(channel).await? {
             let odd = |_| error!(BadRequest, "the token holds characters that no token has");
             let mut ticket = HeaderValue::from_str(&token.0).map_err(odd)?;
@@ -220,7 +220,7 @@ impl Channel {
         let mut uri = self.origin.clone().into_parts();
         uri.path_and_query = Some(PathAndQuery::from_static(path));
         let request = Request::post(uri).header(CONTENT_TYPE, "application/grpc").header(TE, "trailers").body(body);
-        let answer = self.clone().call(request.map_err(|cause| error!(Internal, "{cause}"))?).await;
+        let answer = self.clone().call(request.map_err(Error::internal)?).await;
         let (head, body) = answer.map_err(|cause| self.failure(&tonic::Status::from_error(cause.into())))?.into_parts();
         tonic::Status::from_header_map(&head.headers).map_or(Ok(body), |status| Err(self.failure(&status)))
     }

@@ -2,7 +2,7 @@
 
 use argon2::{Argon2, PasswordHash, PasswordHasher, PasswordVerifier};
 use weir_types::access::Secret;
-use weir_types::{Result, bail, error};
+use weir_types::{Error, Result, bail};
 
 const MAX_BYTES: usize = 1024;
 
@@ -10,8 +10,7 @@ pub fn hash(password: &Secret) -> Result<Secret> {
     if password.0.len() > MAX_BYTES {
         bail!(BadRequest, "a password may have at most {MAX_BYTES} bytes");
     }
-    let hash: PasswordHash =
-        Argon2::default().hash_password(password.0.as_bytes()).map_err(|cause| error!(Internal, "{cause}"))?;
+    let hash: PasswordHash = Argon2::default().hash_password(password.0.as_bytes()).map_err(Error::internal)?;
     Ok(Secret(hash.to_string()))
 }
 

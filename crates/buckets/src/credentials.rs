@@ -66,7 +66,7 @@ async fn issue(client: &Client, source: &Source) -> Result<Option<Issued>> {
         }
         Source::Process { command, environment } => {
             let run = tokio::task::spawn_blocking(move || run_process(&command, environment));
-            run.await.map_err(|panic| error!(Internal, "{panic}"))??
+            run.await.map_err(Error::internal)??
         }
         Source::Role { arn, session, external_id, base } => {
             let base = Box::pin(issue(client, &base)).await?.map(Issued::checked).transpose()?;

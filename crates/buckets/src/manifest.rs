@@ -5,11 +5,10 @@
 use crate::aws::Bucket;
 use crate::listing::{Listed, Listing};
 use crate::objects::{Version, unless_missing};
-use crate::request::changed;
 use futures::future::{join, join_all, try_join_all};
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeSet, HashSet};
-use weir_types::{ErrorKind, Result, bail};
+use weir_types::{Error, ErrorKind, Result, bail};
 
 pub const MANIFEST_NAME: &str = ".weir-export";
 
@@ -61,7 +60,7 @@ impl Bucket {
             Some(async move {
                 match self.manifest(directory).await? {
                     Some((version, own)) if version == object.version => Ok(own.map(|own| (directory.to_owned(), own))),
-                    _ => Err(changed()),
+                    _ => Err(Error::changed_meanwhile()),
                 }
             })
         });

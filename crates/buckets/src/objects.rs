@@ -1,7 +1,6 @@
 //! Reading objects. Every read but the first names the version that it wants, so no two versions are ever mixed.
 
 use crate::aws::Bucket;
-use crate::request::changed;
 use crate::runtime::{Check, Task, spawn, wait};
 use bytes::{Buf, Bytes};
 use futures::future::try_join_all;
@@ -10,7 +9,7 @@ use object_store::{GetOptions, GetRange, ObjectMeta, ObjectStore, ObjectStoreExt
 use std::collections::VecDeque;
 use std::io::{self, Read};
 use std::ops::Range;
-use weir_types::{ErrorKind, Result, bail};
+use weir_types::{Error, ErrorKind, Result, bail};
 
 /// Reading this much that is not wanted takes less time than another request.
 const MAX_GAP_BYTES: u64 = 512 << 10;
@@ -81,7 +80,7 @@ impl Bucket {
         let read = async |piece: Range<u64>| {
             let (found, read) =
                 self.get(key, GetOptions { range: Some(piece.into()), ..GetOptions::default() }).await?;
-            if found.bytes == bytes { Ok(read) } else { Err(changed()) }
+            if found.bytes == bytes { Ok(read) } else { Err(Error::changed_meanwhile()) }
         };
         Ok(self.read_joined(ranges, 0, read).await?.0)
     }
@@ -121,7 +120,7 @@ impl Bucket {
         // A server may ignore the condition.
         match self.get(key, options).await? {
             (found, bytes) if found == *version => Ok(bytes),
-            _ => Err(changed()),
+            _ => Err(Error::changed_meanwhile()),
         }
     }
 

@@ -114,7 +114,7 @@ impl Client {
         match (status.as_u16(), code) {
             (_, "NoSuchBucket") => error!(Scheme, "the bucket does not exist"),
             (404, _) | (_, "EntityNotFoundException") => error!(Scheme, "it does not exist"),
-            (409 | 412, _) => changed(),
+            (409 | 412, _) => Error::changed_meanwhile(),
             (401 | 403, _) | (_, "AccessDeniedException") if self.settings.source == Source::Nobody => error!(
                 Unauthorized,
                 "access is denied ({said}), and no credentials were found; set AWS_ACCESS_KEY_ID and \
@@ -150,10 +150,6 @@ impl Client {
 
 pub(crate) fn amazon(service: &str, region: &str) -> String {
     format!("https://{service}.{region}.amazonaws.com{}", if region.starts_with("cn-") { ".cn" } else { "" })
-}
-
-pub(crate) fn changed() -> Error {
-    error!(Aborted, "it was changed by someone else meanwhile; try again")
 }
 
 fn unreachable_server(error: &(dyn StdError + 'static)) -> Error {

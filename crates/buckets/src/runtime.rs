@@ -9,7 +9,7 @@ use std::time::Duration;
 use tokio::runtime::Runtime;
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio_util::task::AbortOnDropHandle;
-use weir_types::{Result, error};
+use weir_types::{Error, Result};
 
 /// Each holds a connection, and so a file descriptor.
 pub(crate) const MAX_REQUESTS: usize = 128;
@@ -35,7 +35,7 @@ impl<T> Future for Task<T> {
     type Output = Result<T>;
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Result<T>> {
-        self.0.poll_unpin(context).map(|joined| joined.map_err(|panic| error!(Internal, "{panic}"))?)
+        self.0.poll_unpin(context).map(|joined| joined.map_err(Error::internal)?)
     }
 }
 

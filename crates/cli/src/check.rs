@@ -2,8 +2,9 @@
 
 use crate::database::Database;
 use crate::export::run_metered;
-use crate::failure::{Failure, note, print};
+use crate::failure::{Failure, unexpected};
 use crate::pretty::printable;
+use crate::streams::{note, print};
 use std::path::PathBuf;
 use weir_server::export_protocol::{Checked, Damage, ExportCommand, ExportOutcome};
 use weir_types::{ErrorKind, error};
@@ -19,7 +20,7 @@ impl Check {
     pub fn run(self, database: &Database) -> Result<(), Failure> {
         let Checked { findings, saved } = self.examine(database)?;
         for Damage { path, cause, loss, .. } in &findings.damage {
-            let line = format!("/local{}{path}: {cause}. Lost: {loss}.", if path.is_empty() { "" } else { "/" });
+            let line = format!("{}: {cause}. Lost: {loss}.", weir_types::full_path(path));
             print(&(printable(&line) + "\n"))?;
         }
         note(&format!("Files checked: {}. Faults: {}.", findings.files, findings.damage.len()));
@@ -50,7 +51,7 @@ impl Check {
         }
         match run_metered(database, ExportCommand::Check { save: self.save.clone().map(Into::into) }, true)? {
             (ExportOutcome::Checked(checked), _) => Ok(checked),
-            _ => unreachable!("the server answers `Check` in kind"),
+            _ => Err(unexpected()),
         }
     }
 }

@@ -27,7 +27,7 @@ impl Database {
     pub fn chosen_by(flags: &Global) -> Result<Self, Failure> {
         let connection = flags.connection()?;
         if let Some((path, source)) =
-            connection.get("database").filter(|(path, _)| path.trim_end_matches('/') != "/local")
+            connection.get("database").filter(|(path, _)| path.trim_end_matches('/') != weir_types::DATABASE)
         {
             return Err(Failure::Misuse(format!("{source} gives the database {path}, but Weir's is always /local")));
         }

@@ -2,7 +2,8 @@
 
 use crate::database::Database;
 use crate::export::run_metered;
-use crate::failure::{Failure, note};
+use crate::failure::Failure;
+use crate::streams::note;
 use bytesize::ByteSize;
 use clap::ArgAction;
 use clap::builder::BoolishValueParser;

@@ -2,10 +2,11 @@
 
 use crate::args::one_of;
 use crate::database::Database;
-use crate::failure::{Failure, note};
+use crate::failure::{Failure, unexpected};
 use crate::parameter_flags::named_value;
 use crate::query::{Pipes, read_script};
 use crate::read_flags::{binary_strings_parser, column_name};
+use crate::streams::note;
 use bytesize::ByteSize;
 use indicatif::{HumanCount, ProgressBar, ProgressFinish, ProgressStyle};
 use std::io::{self, IsTerminal};
@@ -152,7 +153,7 @@ pub fn run_metered(
     let bar = bar.with_style(style.expect("the template is valid")).with_finish(ProgressFinish::AndClear);
     let started = Instant::now();
     let Outcome::Export(outcome) = database.run(&Command::Export(Box::new(command)), &mut Meter(bar))? else {
-        unreachable!("the server answers `Export` in kind");
+        return Err(unexpected());
     };
     Ok((outcome, format!("Elapsed: {:.3} s.", started.elapsed().as_secs_f64())))
 }

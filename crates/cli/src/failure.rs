@@ -1,10 +1,10 @@
 //! How a command ends badly, in the forms that YDB's command line uses.
 
+use crate::streams::note;
 use clap::CommandFactory;
 use clap::error::ContextKind;
-use std::io::{self, Write};
 use std::process::ExitCode;
-use weir_types::{Error, ErrorKind, Position};
+use weir_types::{Error, Position};
 
 pub enum Failure {
     /// What the argument parser has to say, which may be the help that was asked for.
@@ -63,31 +63,7 @@ fn misplaced_flag(error: &clap::Error) -> Option<String> {
     root.get_arguments().flat_map(spellings).flatten().find(|known| *known == flag)
 }
 
-/// Writes a line to standard error, whether or not anyone is there to read it.
-pub fn note(line: &str) {
-    let _ = writeln!(io::stderr(), "{line}");
-}
-
-pub fn print(text: &str) -> Result<(), Failure> {
-    Ok(write_stdout(text.as_bytes()).map(drop)?)
-}
-
-/// Whether anyone is still reading. A reader that has left, as `head` does, is no error.
-pub fn write_stdout(bytes: &[u8]) -> weir_types::Result<bool> {
-    let mut stdout = io::stdout();
-    match stdout.write_all(bytes).and_then(|()| stdout.flush()) {
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(false),
-        written => written.map(|()| true).map_err(|error| Error::io("cannot write the output", error)),
-    }
-}
-
-/// Makes Ctrl+C end the process at once. The server cancels a command whose client has left.
-pub fn exit_on_interrupt() -> Result<(), Failure> {
-    let exit = || {
-        let _ = rustix::io::write(rustix::stdio::stderr(), b"<INTERRUPTED>\n");
-        signal_hook::low_level::exit(1)
-    };
-    // SAFETY: the handler only calls `write` and `_exit`, which are async-signal-safe.
-    let registered = unsafe { signal_hook::low_level::register(signal_hook::consts::SIGINT, exit) };
-    registered.map(drop).map_err(|error| Error::new(ErrorKind::Internal, error.to_string()).into())
+/// For an outcome that belongs to another command.
+pub fn unexpected<E: From<Error>>() -> E {
+    Error::internal("the server answered another command").into()
 }

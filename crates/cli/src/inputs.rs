@@ -1,7 +1,8 @@
 //! The files that a command reads: in command-line order, a directory in name order, or standard input.
 //! The server reads those in buckets itself.
 
-use crate::failure::{Failure, note};
+use crate::failure::Failure;
+use crate::streams::note;
 use clap::{Arg, ArgAction, ArgMatches, FromArgMatches, value_parser};
 use std::fs::{File, Metadata};
 use std::io::{self, IsTerminal};
@@ -14,8 +15,9 @@ use weir_server::local::Handle;
 use weir_server::protocol::{InputName, is_url};
 use weir_types::error;
 
-/// What Hadoop and Spark leave beside their output.
-const MARKER_FILES: [&str; 3] = ["_SUCCESS", "_metadata", "_common_metadata"];
+/// What Hadoop and Spark leave beside their output. Any other name with an underscore first may be a user's file.
+const WRITERS_NAMES: [&str; 4] = ["_SUCCESS", "_metadata", "_common_metadata", "_temporary"];
+const HIDDEN_STARTS: [&str; 3] = [".", "_started_", "_committed_"];
 
 /// The values of `-i` and the bare arguments. Their order decides which duplicate key wins, and
 /// clap's derive would keep the two apart.
@@ -111,7 +113,8 @@ fn add(path: &Path, inputs: &mut Vec<Input>) -> io::Result<()> {
 
 fn is_data(entry: &DirEntry) -> bool {
     let name = entry.file_name().to_string_lossy();
-    entry.depth() == 0 || !(name.starts_with('.') || MARKER_FILES.contains(&&*name))
+    entry.depth() == 0
+        || !(HIDDEN_STARTS.iter().any(|start| name.starts_with(start)) || WRITERS_NAMES.contains(&&*name))
 }
 
 impl Inputs {

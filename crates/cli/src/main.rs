@@ -28,6 +28,7 @@ mod search;
 mod serve;
 mod shell;
 mod status;
+mod streams;
 mod table_read;
 mod topic;
 mod ui;
@@ -35,8 +36,9 @@ mod workload;
 
 use args::{Args, Command, Scripting, Table, TableQuery, Tools};
 use database::{Database, Local};
-use failure::{Failure, note, print};
+use failure::Failure;
 use std::process::ExitCode;
+use streams::{note, print};
 use weir_server::protocol;
 
 fn main() -> ExitCode {
@@ -50,7 +52,7 @@ fn run(args: Args) -> Result<(), Failure> {
     let database = || Database::chosen_by(&args.global);
     let Some(command) = args.command else { return shell::run(&args.global) };
     if !matches!(command, Command::Serve(_)) {
-        failure::exit_on_interrupt()?;
+        streams::exit_on_interrupt()?;
     }
     match command {
         Command::Sql(script) => script.run(&database()?, false),

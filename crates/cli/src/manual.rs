@@ -1,7 +1,8 @@
 //! Completions for shells and man pages, both made from the definition of the commands.
 
 use crate::args::Args;
-use crate::failure::{Failure, write_stdout};
+use crate::failure::Failure;
+use crate::streams::write_stdout;
 use clap::{Arg, CommandFactory, ValueHint};
 use clap_mangen::Man;
 use clap_mangen::roff::{Roff, roman};

@@ -1,8 +1,8 @@
 //! Tables, sizes and times as descriptions show them.
 
 use bytesize::ByteSize;
+use chrono::{DateTime, SecondsFormat, Utc};
 use comfy_table::Table;
-use std::time::{Duration, SystemTime};
 
 pub fn boxed<const N: usize>(header: [&str; N], rows: impl Iterator<Item = [String; N]>) -> String {
     // Single lines throughout, and none between rows, as YDB draws them.
@@ -15,7 +15,9 @@ pub fn size(bytes: u64) -> String {
 }
 
 pub fn moment(micros: i64) -> String {
-    humantime::format_rfc3339_micros(SystemTime::UNIX_EPOCH + Duration::from_micros(micros.max(0) as u64)).to_string()
+    DateTime::from_timestamp_micros(micros)
+        .unwrap_or(DateTime::<Utc>::MAX_UTC)
+        .to_rfc3339_opts(SecondsFormat::Micros, true)
 }
 
 /// Names and keys come from users' files.

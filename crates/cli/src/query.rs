@@ -2,10 +2,11 @@
 
 use crate::args::{milliseconds_or_duration, one_of};
 use crate::database::Database;
-use crate::failure::{Failure, print, write_stdout};
+use crate::failure::{Failure, unexpected};
 use crate::inputs::{Inputs, Paths};
 use crate::parameter_flags::ParameterFlags;
 use crate::report;
+use crate::streams::{print, write_stdout};
 use clap::ValueEnum;
 use std::fs::File;
 use std::io::{self, IsTerminal, Read};
@@ -175,7 +176,7 @@ impl Common {
         let query = Query { text, keys: self.keys, options, parameters, input, output };
         let Outcome::Executed(report) = database.run(&Command::Query(Box::new(query)), &mut Pipes::from(inputs))?
         else {
-            unreachable!("the server answers `Query` with `Executed`");
+            return Err(unexpected());
         };
         if let Some(path) = &self.diagnostics_file {
             let written = std::fs::write(path, format!("{:#}\n", serde_json::json!(report)));

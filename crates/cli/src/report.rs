@@ -11,7 +11,7 @@ pub fn plans(report: &Report) -> String {
 pub fn statistics(report: &Report, with_plans: bool) -> String {
     let mut text = String::from("\nStatistics:\nquery_phases {\n");
     for (path, access) in &report.tables {
-        let _ = writeln!(text, "  table_access {{\n    name: {:?}", format!("/local/{path}"));
+        let _ = writeln!(text, "  table_access {{\n    name: {:?}", weir_types::full_path(path));
         for (name, rows) in [("reads", access.read), ("updates", access.written), ("deletes", access.deleted)] {
             if rows > 0 {
                 let _ = writeln!(text, "    {name} {{\n      rows: {rows}\n    }}");

@@ -1,8 +1,10 @@
 //! `query list` and `query cancel`.
 
 use crate::database::Database;
-use crate::failure::{Failure, note, print};
+use crate::failure::{Failure, unexpected};
 use crate::pretty::{boxed, printable};
+use crate::scheme::Format;
+use crate::streams::{note, print};
 use itertools::Itertools;
 use serde_json::{Value, json};
 use std::time::{Duration, SystemTime};
@@ -12,13 +14,6 @@ use weir_types::error;
 
 /// How much of a query's text a table shows.
 const SHOWN_CHARACTERS: usize = 60;
-
-#[derive(Clone, Copy, clap::ValueEnum)]
-pub enum Format {
-    Pretty,
-    #[value(alias = "json-unicode")]
-    Json,
-}
 
 #[derive(clap::Subcommand)]
 #[command(defer = true)]
@@ -66,10 +61,6 @@ pub fn operate(database: &Database, command: OperationCommand) -> Result<Operati
         Outcome::Operation(outcome) => Ok(outcome),
         _ => Err(unexpected()),
     }
-}
-
-pub fn unexpected() -> Failure {
-    error!(Internal, "the server answered another command").into()
 }
 
 pub fn table(queries: &[RunningQuery]) -> String {

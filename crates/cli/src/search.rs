@@ -6,7 +6,6 @@ use crate::failure::Failure;
 use crate::query::{Pipes, output};
 use clap::ColorChoice;
 use std::ffi::OsString;
-use std::io::IsTerminal;
 use weir_formats::OutputFormat;
 use weir_server::protocol::{self, Command, HitLayout};
 
@@ -26,7 +25,7 @@ pub struct Search {
     /// Any text; no character in it is special
     text: OsString,
     /// A directory, a table or a topic
-    #[arg(default_value = "/local")]
+    #[arg(default_value = weir_types::DATABASE)]
     path: String,
     /// Match letters in any case, in any script
     #[arg(short, long)]
@@ -48,7 +47,7 @@ pub struct Search {
 impl Search {
     pub fn run(self, database: &Database) -> Result<(), Failure> {
         let is_coloured = match self.color {
-            ColorChoice::Auto => std::io::stdout().is_terminal() && std::env::var_os("NO_COLOR").is_none(),
+            ColorChoice::Auto => crate::streams::takes_colour(std::io::stdout()),
             choice => choice == ColorChoice::Always,
         };
         let Self { text, path, ignore_case, field, .. } = self;

@@ -1,9 +1,11 @@
 //! `status`: where the database is, how large, and what it is doing.
 
 use crate::database::Database;
-use crate::failure::{Failure, print};
+use crate::failure::{Failure, unexpected};
 use crate::pretty::{boxed, printable, size};
-use crate::running::{self, Format, operate, span, timestamp, unexpected};
+use crate::running::{self, operate, span, timestamp};
+use crate::scheme::Format;
+use crate::streams::print;
 use serde_json::{Value, json};
 use std::fmt::Write;
 use weir_server::operations::{LocalStatus, OperationCommand, OperationOutcome, Overview, Status, local_status};

@@ -2,9 +2,10 @@
 
 use crate::args::one_of;
 use crate::database::Database;
-use crate::failure::{Failure, print};
+use crate::failure::Failure;
 use crate::query::{Pipes, output};
 use crate::read_flags::{BinaryStringsFlags, column_name};
+use crate::streams::print;
 use std::ops::Bound;
 use weir_formats::OutputFormat;
 use weir_server::protocol::{Command, Outcome, TableRange};

@@ -1,7 +1,8 @@
 //! `ui`: has the local server open the console, and sends a browser there.
 
 use crate::database::Database;
-use crate::failure::{Failure, note, print};
+use crate::failure::Failure;
+use crate::streams::{note, print};
 use weir_server::client::Caller;
 use weir_server::operations::{ConsoleLinks, ConsoleOptions, OperationCommand};
 use weir_server::protocol::Command;

@@ -195,7 +195,7 @@ impl Primary {
     async fn read(self: Arc<Self>, mut talk: Talk<Vec<Bytes>, <Read as Call>::Up>) -> Result<()> {
         let (segment, ranges) = talk.inbox.receive().await?;
         let read = tokio::task::spawn_blocking(move || self.database.read(segment, &ranges));
-        let buffers = read.await.map_err(|panic| error!(Internal, "{panic}"))??;
+        let buffers = read.await.map_err(Error::internal)??;
         talk.outbox.send(&buffers.into_iter().map(Bytes::from).collect()).await
     }
 

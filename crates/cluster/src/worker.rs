@@ -142,7 +142,7 @@ impl Worker {
                     depot.hold(&segments);
                     depot.sync_deletions(&|| Ok(()))
                 };
-                tokio::task::spawn_blocking(hold).await.map_err(|panic| error!(Internal, "{panic}"))??;
+                tokio::task::spawn_blocking(hold).await.map_err(Error::internal)??;
                 self.share.store(mark, SeqCst);
             }
             Ok(())

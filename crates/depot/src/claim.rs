@@ -122,7 +122,7 @@ impl Claims {
         let mut record = self.record.clone();
         change(&mut record);
         let json = serde_json::to_vec_pretty(&Versioned { version: VERSION, rest: &record });
-        let json = json.map_err(|error| error!(Internal, "{error}"))?;
+        let json = json.map_err(Error::internal)?;
         let (next, path) = (self.directory.join(NEXT_FILE_NAME), self.directory.join(FILE_NAME));
         let written = self.disk.create(&next).and_then(|file| {
             file.write_at(0, &json)?;

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use std::collections::BTreeMap;
 use std::time::Duration;
-use weir_types::{Result, bail, error};
+use weir_types::{Error, Result, bail, error};
 
 pub const NAME: &str = "manifest.json";
 /// Version 2 adds permissions and roles. A dump with neither is written as version 1.
@@ -236,7 +236,7 @@ struct Envelope<'a> {
 
 impl Manifest {
     pub fn to_json(&self) -> Result<String> {
-        let contents = serde_json::to_string_pretty(self).map_err(|error| error!(Internal, "{error}"))?;
+        let contents = serde_json::to_string_pretty(self).map_err(Error::internal)?;
         let crc32 = crc32fast::hash(contents.as_bytes());
         let version = if self.permissions.is_empty() && self.roles.is_empty() { 1 } else { VERSION };
         Ok(format!("{{\"weir_dump\": {version}, \"crc32\": {crc32}, \"contents\": {contents}}}\n"))

@@ -103,7 +103,7 @@ impl Walk<'_> {
 
     /// The path that the dump has for it.
     fn included(&self, path: &str) -> Option<String> {
-        let is_excluded = self.exclude.is_match(path) || self.exclude.is_match(&format!("/local/{path}"));
+        let is_excluded = self.exclude.is_match(path) || self.exclude.is_match(&weir_types::full_path(path));
         relative(&self.manifest.root, path).filter(|_| !is_excluded).map(String::from)
     }
 

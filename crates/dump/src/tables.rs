@@ -8,8 +8,8 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use itertools::Itertools;
 use std::sync::Arc;
 use weir_store::{
-    Alteration, AutoPartitioning, ColumnId, InitialPartitions, Scan, Table, TableColumn, TableSpec, Transaction,
-    TtlUnit, WriteMode,
+    Alteration, AutoPartitioning, InitialPartitions, Scan, Table, TableColumn, TableSpec, Transaction, TtlUnit,
+    WriteMode,
 };
 use weir_types::text::{Formatter, parse_array};
 use weir_types::{Column, Result, YqlType, bail, error};
@@ -29,7 +29,6 @@ pub fn save(
     path: &str,
     options: &DumpOptions,
 ) -> Result<manifest::Table> {
-    let names = |ids: &[ColumnId]| ids.iter().filter_map(|&id| Some(table.column(id)?.name.clone())).collect_vec();
     let key = table.key.iter().filter_map(|&id| table.column(id)).collect_vec();
     let mut split_keys = Vec::new();
     for partition in transaction.statistics(table.id)?.partitions.iter().skip(1).filter(|_| !key.is_empty()) {
@@ -50,12 +49,12 @@ pub fn save(
     };
     let indexes = table.indexes.iter().map(|index| manifest::Index {
         name: index.name.clone(),
-        columns: names(&index.columns),
-        cover: names(&index.cover),
+        columns: table.names_of(&index.columns),
+        cover: table.names_of(&index.cover),
         unique: index.is_unique,
     });
     let ttl = table.ttl.as_ref().map(|ttl| manifest::Ttl {
-        column: names(&[ttl.column]).concat(),
+        column: table.names_of(&[ttl.column]).concat(),
         seconds: ttl.seconds,
         unit: ttl.unit.map(|unit| word_for(&TTL_UNITS, unit)),
     });
@@ -69,7 +68,7 @@ pub fn save(
     Ok(manifest::Table {
         path: path.into(),
         columns: table.columns.iter().map(column).try_collect()?,
-        key: names(&table.key),
+        key: table.names_of(&table.key),
         indexes: indexes.collect(),
         ttl,
         partitioning: manifest::Partitioning { by_size, by_load, size_mb, min_count, max_count, split_keys },

@@ -10,7 +10,7 @@ use weir_types::access::{ADMINS, PermissionChange, Permissions, RoleAction, Role
 use weir_types::{Result, bail, error};
 use weir_yql::normalize_path;
 
-pub const MAX_TOKEN_LIFETIME: Duration = Duration::from_secs(366 * 24 * 3600);
+const MAX_TOKEN_LIFETIME: Duration = Duration::from_secs(366 * 24 * 3600);
 
 /// Who a caller is.
 #[derive(Debug, Clone, Serialize, Deserialize)]

@@ -106,11 +106,7 @@ impl Session<'_> {
 
 impl Engine {
     /// The caller makes sure that no other process has `store_dir` open. Transfers run until [`Self::close`].
-    pub fn open(store_dir: &Path, temp_dir: &Path, memory_limit_bytes: u64) -> Result<Arc<Self>> {
-        Self::open_with(store_dir, temp_dir, memory_limit_bytes, SegmentSettings::default())
-    }
-
-    pub fn open_with(
+    pub fn open(
         store_dir: &Path,
         temp_dir: &Path,
         memory_limit_bytes: u64,

@@ -21,6 +21,7 @@ mod operator;
 mod overview;
 mod properties;
 mod query;
+mod reach;
 mod revocation;
 mod running;
 mod scheme;
@@ -30,9 +31,9 @@ pub mod topics;
 mod transfers;
 mod work_pool;
 
-pub use accounts::{Identity, MAX_TOKEN_LIFETIME, UserDescription};
+pub use accounts::{Identity, UserDescription};
 pub use arrow::array::RecordBatch;
-pub use caller::{Allowances, Caller, CallerContext, ClientFiles, Reach};
+pub use caller::{Caller, CallerContext, ClientFiles};
 pub use cancel::Cancel;
 pub use cluster::{Cluster, Membership, NodeRole};
 pub use dump::Checked;
@@ -47,6 +48,7 @@ pub use memory::{MIN_MEMORY_LIMIT_BYTES, default_memory_limit_bytes};
 pub use overview::Overview;
 pub use query::{Access, Mode, Outline, QueryOptions, Report, ResultSink, Rows, Search, TableAccess, TableRange};
 pub use query::{KeyBounds, OpenTransaction, Pending, Prepared, Ran, Text, Within, zero_value};
+pub use reach::{Allowances, Reach};
 pub use revocation::UsedRights;
 pub use running::{DURATION_BOUNDS, Interface, QueryCounts, RunningQuery, Work};
 pub use scheme::{

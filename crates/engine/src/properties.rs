@@ -44,7 +44,7 @@ fn of_table(transaction: &mut Transaction, table: &Table) -> Result<Vec<Property
 fn of_topic(transaction: &mut Transaction, topic: &Topic) -> Result<Vec<Property>> {
     let own = describe_topic(transaction, topic)?;
     let applied = [
-        ("retention_period", Some(interval_text(own.retention_period.as_micros() as i64))),
+        ("retention_period", Some(interval_text(own.retention_period.as_micros().try_into().unwrap_or(i64::MAX)))),
         ("retention_storage_mb", own.retention_bytes.map(|bytes| (bytes >> 20).to_string())),
         ("partition_write_speed_bytes_per_second", own.write_bytes_per_second.map(|speed| speed.to_string())),
         ("partition_write_burst_bytes", own.write_burst_bytes.map(|bytes| bytes.to_string())),

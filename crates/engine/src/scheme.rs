@@ -7,7 +7,7 @@ use crate::{Session, alter};
 use arrow::array::ArrayRef;
 use serde::{Deserialize, Serialize};
 use std::time::{Duration, SystemTime};
-use weir_store::{ColumnId, Entry as Stored, Table, Transaction, ViewTable};
+use weir_store::{Entry as Stored, Table, Transaction, ViewTable};
 use weir_types::access::Rights;
 use weir_types::text::{Formatter, push_interval};
 use weir_types::topic::ChangefeedMode;
@@ -298,11 +298,10 @@ pub fn describe_table(transaction: &mut Transaction, table: &Table) -> Result<Ta
         let (name, ty, family) = (column.name.clone(), column.ty.clone(), column.family.clone());
         Ok(ColumnDescription { name, ty, family, default, is_serial: column.is_serial() })
     });
-    let names = |ids: &[ColumnId]| ids.iter().filter_map(|&id| Some(table.column(id)?.name.clone())).collect();
     let indexes = table.indexes.iter().map(|index| IndexDescription {
         name: index.name.clone(),
-        columns: names(&index.columns),
-        cover: names(&index.cover),
+        columns: table.names_of(&index.columns),
+        cover: table.names_of(&index.cover),
         unique: index.is_unique,
     });
     let feeds = transaction.changefeeds(table.id).into_iter();

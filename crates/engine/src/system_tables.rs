@@ -314,7 +314,7 @@ fn groups(transaction: &Transaction, with_members: bool) -> Result<Vec<Row>> {
 fn permissions(transaction: &Transaction, only_owners: bool) -> Result<Vec<Row>> {
     let mut rows = Vec::new();
     for path in transaction.paths_with_permissions() {
-        let (own, path) = (transaction.permissions(&path)?, text(format!("/local/{path}").trim_end_matches('/')));
+        let (own, path) = (transaction.permissions(&path)?, text(weir_types::full_path(&path)));
         if only_owners {
             rows.extend(own.owner.map(|owner| vec![path, text(owner)]));
             continue;
@@ -365,7 +365,7 @@ fn partition_stats(transaction: &mut Transaction) -> Result<Vec<Row>> {
     for table in transaction.tables() {
         for (own, index) in transaction.statistics(table.id)?.partitions.into_iter().zip(0..) {
             let numbers = [NODE_ID.into(), table.id.0, index, own.bytes, own.rows].map(number);
-            rows.push(numbers.into_iter().chain([text(format!("/local/{}", table.path)), number(NODE_ID)]).collect());
+            rows.push(numbers.into_iter().chain([text(weir_types::full_path(&table.path)), number(NODE_ID)]).collect());
         }
     }
     Ok(rows)

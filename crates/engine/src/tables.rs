@@ -223,8 +223,6 @@ fn definition(transaction: &mut Transaction, path: &str, with_statistics: bool) 
 
 /// The same table at another path, without its changefeeds.
 fn spec_of(snapshot: &mut Transaction, table: &Table, path: String, keeps_indexes: bool) -> Result<TableSpec> {
-    let names =
-        |ids: &[ColumnId]| ids.iter().filter_map(|&id| Some(table.column(id)?.name.clone())).collect::<Vec<_>>();
     let mut alterations = Vec::new();
     for column in &table.columns {
         let name = || column.name.clone();
@@ -234,13 +232,13 @@ fn spec_of(snapshot: &mut Transaction, table: &Table, path: String, keeps_indexe
     }
     alterations.extend(table.indexes.iter().filter(|_| keeps_indexes).map(|index| Stored::AddIndex {
         name: index.name.clone(),
-        columns: names(&index.columns),
-        cover: names(&index.cover),
+        columns: table.names_of(&index.columns),
+        cover: table.names_of(&index.cover),
         is_unique: index.is_unique,
     }));
     let ttl = table.ttl.as_ref();
     alterations.extend(ttl.map(|ttl| Stored::SetTtl {
-        column: names(&[ttl.column]).concat(),
+        column: table.names_of(&[ttl.column]).concat(),
         seconds: ttl.seconds,
         unit: ttl.unit,
     }));
@@ -248,7 +246,7 @@ fn spec_of(snapshot: &mut Transaction, table: &Table, path: String, keeps_indexe
     Ok(TableSpec {
         path,
         columns: declared_columns(table),
-        key: names(&table.key),
+        key: table.names_of(&table.key),
         partitions: InitialPartitions::AtKeys(starts.filter(|_| !table.is_keyless()).collect()),
         auto_partitioning: table.auto_partitioning.clone(),
         settings: table.settings.clone(),

@@ -24,6 +24,7 @@ mod spool;
 mod text_input;
 
 pub use contract::{Context, Input, MAX_RECORD_BYTES, Progress, Rejected, Sink, Source, Summary, Target};
+pub(crate) use decode::starts_like_a_signature;
 pub use options::{BinaryStrings, DateOrder, Escapes, InputFormat, ReadOptions};
 pub use parameters::{
     Batching, MAX_PARAMETER_BYTES, Origin, ParameterFormat, ParameterOptions, ParameterReader, ParameterSets,
@@ -114,22 +115,15 @@ pub fn infer(
 
 /// The statement that creates a table for `target`, with its required columns as the key.
 pub fn create_table_text(path: &str, target: &Target) -> String {
-    let quoted = |name: &str| {
-        let escape = |character: char| match character {
-            '`' | '\\' => format!("\\{character}"),
-            _ if character.is_ascii_control() => format!("\\x{:02X}", u32::from(character)),
-            _ => character.into(),
-        };
-        format!("`{}`", name.chars().map(escape).collect::<String>())
-    };
     let column = |column: &weir_types::Column| {
         let constraint = if column.ty.is_nullable() { "" } else { " NOT NULL" };
-        format!("{} {}{constraint}", quoted(&column.name), column.ty.required())
+        format!("{} {}{constraint}", weir_types::backquoted(&column.name), column.ty.required())
     };
-    let key: Vec<_> = target.required.iter().map(|&index| quoted(&target.columns[index].name)).collect();
+    let key: Vec<_> =
+        target.required.iter().map(|&index| weir_types::backquoted(&target.columns[index].name)).collect();
     let key = (!key.is_empty()).then(|| format!("PRIMARY KEY ({})", key.join(", ")));
     let lines: Vec<_> = target.columns.iter().map(column).chain(key).collect();
-    format!("CREATE TABLE {} (\n    {}\n);\n", quoted(path), lines.join(",\n    "))
+    format!("CREATE TABLE {} (\n    {}\n);\n", weir_types::backquoted(path), lines.join(",\n    "))
 }
 
 /// What every stage of one read needs to know.

@@ -4,10 +4,12 @@
 //! rows and the same first error at any thread count and chunk size. [`Encoder`] and [`Writer`] turn batches into
 //! output. Nothing here is asynchronous, and nothing knows how a table is stored.
 
+mod charsets;
 mod input;
 mod output;
 mod scan;
 
+pub use charsets::charset_named;
 pub use input::{
     Batching, MAX_PARAMETER_BYTES, Origin, ParameterFormat, ParameterOptions, ParameterReader, ParameterSets,
     key_prefix,

@@ -222,7 +222,7 @@ pub(crate) async fn open_all(visit: &Arc<Visit>, mut files: Vec<Found>) -> Resul
         AbortOnDropHandle::new(tokio::spawn(async move { file.open(&visit).await.map(Arc::new) }))
     };
     let opened = stream::iter(files).map(open).buffered(OPENS_AT_ONCE);
-    opened.map(|joined| joined.map_err(|panic| error!(Internal, "{panic}"))?).try_collect().await
+    opened.map(|joined| joined.map_err(Error::internal)?).try_collect().await
 }
 
 fn common_schema(files: &[Arc<OpenFile>]) -> Result<SchemaRef> {

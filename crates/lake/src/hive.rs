@@ -73,8 +73,7 @@ pub(crate) fn typed(text: Option<&str>, ty: &DataType) -> Result<ArrayRef> {
     let value = match ty {
         DataType::BinaryView => Ok(Arc::new(BinaryViewArray::from(vec![text.as_bytes()])) as ArrayRef),
         DataType::FixedSizeBinary(16) => {
-            let digits = Some(text.replace('-', "")).filter(|digits| digits.len() == 32);
-            let id = digits.and_then(|digits| u128::from_str_radix(&digits, 16).ok()).map(u128::to_be_bytes);
+            let id = uuid::Uuid::try_parse(text).map(uuid::Uuid::into_bytes);
             FixedSizeBinaryArray::try_from_iter(id.into_iter()).map(|id| Arc::new(id) as ArrayRef).map_err(Into::into)
         }
         _ => cast(&(Arc::new(StringViewArray::from(vec![text])) as ArrayRef), ty),

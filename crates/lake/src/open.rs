@@ -201,7 +201,7 @@ async fn settled_version(path: &Path, metadata: Metadata) -> Result<Version> {
     };
     tokio::time::sleep(pause).await;
     let now = version_of(&path.metadata().map_err(local_error)?);
-    if now == version_of(&metadata) { Ok(now) } else { Err(changed_meanwhile()) }
+    if now == version_of(&metadata) { Ok(now) } else { Err(Error::changed_meanwhile()) }
 }
 
 fn read_local(path: &Path, version: &Version, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
@@ -213,11 +213,7 @@ fn read_local(path: &Path, version: &Version, ranges: &[Range<u64>]) -> Result<V
         (&file).take(range.end - range.start).read_to_end(&mut bytes).map(|_| bytes.into())
     };
     let buffers = ranges.iter().map(read).collect::<io::Result<_>>()?;
-    if version_of(&file.metadata()?) == *version { Ok(buffers) } else { Err(changed_meanwhile()) }
-}
-
-fn changed_meanwhile() -> Error {
-    error!(Aborted, "it was changed by someone else meanwhile; try again")
+    if version_of(&file.metadata()?) == *version { Ok(buffers) } else { Err(Error::changed_meanwhile()) }
 }
 
 pub(crate) fn local_error(error: io::Error) -> Error {

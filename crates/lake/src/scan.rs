@@ -21,7 +21,7 @@ use itertools::Itertools;
 use std::sync::Arc;
 use tokio_util::task::AbortOnDropHandle;
 use weir_files::{BLOCK_ROWS, Fetched, ParquetDecoder, without_unused_buffers};
-use weir_types::{Error, Result, error};
+use weir_types::{Error, Result};
 
 /// A page index costs a read of its own, which pays only if there is much to skip.
 const MIN_BLOCKS_TO_PRUNE: usize = 4;
@@ -303,7 +303,7 @@ fn in_background(
     let next = |(mut receiver, task): (tokio::sync::mpsc::Receiver<_>, AbortOnDropHandle<()>)| async move {
         match receiver.recv().await {
             Some(block) => Ok(Some((block?, (receiver, task)))),
-            None => task.await.map(|()| None).map_err(|panic| error!(Internal, "{panic}")),
+            None => task.await.map(|()| None).map_err(Error::internal),
         }
     };
     stream::try_unfold((receiver, task), next).boxed()

@@ -5,16 +5,16 @@
 use crate::Direct;
 use crate::evaluate::Frame;
 use crate::kernel::{self, Datum, Memo};
-use crate::known::lock;
 use crate::narrow::{as_membership, member_lists, narrow_comparison, narrow_items, needed_text, prefix_bounds};
 use arrow::array::{Array, ArrayRef, AsArray, new_null_array};
 use arrow::compute::{concat, filter, is_not_null};
 use arrow::datatypes::DataType;
 use foldhash::HashMap;
 use itertools::Itertools;
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, OnceLock};
 use weir_types::{Error, Result, YqlType, error, text};
 use weir_yql::{
     BasicFn, ColumnId, Comparison, Expr, ExprKind, Function, ListFn, Relation, TypeClass, Value, VariableId, limits,
@@ -115,7 +115,7 @@ impl Node {
         self.slots.contains(&slot).then_some(())?;
         match &self.kind {
             Kind::Slot(_) => Some(self.layout.clone()),
-            Kind::Late(place) => lock(place).as_ref()?.layout_of(slot),
+            Kind::Late(place) => place.lock().as_ref()?.layout_of(slot),
             Kind::Let { value, body, .. } => value.layout_of(slot).or_else(|| body.layout_of(slot)),
             Kind::Lambda { body, .. } => body.layout_of(slot),
             Kind::Call { args, .. } => args.iter().find_map(|arg| arg.layout_of(slot)),
@@ -319,7 +319,7 @@ impl<'b> Compiler<'b> {
                 if !self.shared.contains_key(&shared.id) {
                     let (mut node, reads_run) = self.watching(|compiler| compiler.compile(&shared.value))?;
                     if let Some(value) = node.as_constant().filter(|_| expr.is_random()) {
-                        let mut drawn = lock(&self.bindings.drawn);
+                        let mut drawn = self.bindings.drawn.lock();
                         node = Node::constant(drawn.entry(shared.id).or_insert_with(|| value.clone()).clone(), ty);
                     }
                     self.shared.insert(shared.id, (node, reads_run));

@@ -4,7 +4,7 @@
 
 use crate::compile::{Kind, Node, Slot};
 use crate::kernel::{self, Call, Datum};
-use crate::known::{Known, lock};
+use crate::known::Known;
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, UInt32Array, new_empty_array, new_null_array};
 use arrow::buffer::BooleanBuffer;
 use arrow::compute::kernels::boolean::{and_kleene, or_kleene};
@@ -98,7 +98,7 @@ impl Node {
             }
             Kind::Late(node) => {
                 // DataFusion tries a filter on NULL while it plans, and must learn nothing from one run's parameters.
-                let node = lock(node).clone().ok_or_else(|| error!(Internal, "this expression is not bound"))?;
+                let node = node.lock().clone().ok_or_else(|| error!(Internal, "this expression is not bound"))?;
                 node.evaluate(frame)
             }
             _ if self.is_settled() => {

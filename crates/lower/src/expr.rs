@@ -6,7 +6,7 @@
 use crate::compile::{Kind, Node, Slot, Test};
 use crate::evaluate::Frame;
 use crate::kernel::{self, Datum};
-use crate::known::{LastBatches, lock};
+use crate::known::LastBatches;
 use crate::packing::{NodeId, Trees, Unpacker};
 use crate::to_datafusion;
 use arrow::array::{Array, ArrayRef, BooleanArray};
@@ -18,10 +18,11 @@ use datafusion::logical_expr::{
 };
 use datafusion::physical_expr::{PhysicalExpr, expressions as physical};
 use itertools::Itertools;
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use std::fmt;
 use std::hash::{Hash, Hasher};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use weir_yql::{Comparison, Function};
 
 /// Past these DataFusion plans slowly, or recurses too deeply.
@@ -104,7 +105,7 @@ fn function_of(node: &Arc<Node>, batches: Arc<LastBatches>, pinned: bool) -> Sca
 /// In a plan for many runs, they are those of the present run.
 pub fn column_tests(expr: &Expr) -> Vec<(&str, Test)> {
     let Some((hole, place, args)) = as_hole(expr) else { return column_test(expr).into_iter().collect() };
-    let node = lock(place).clone();
+    let node = place.lock().clone();
     let named = |(id, test)| {
         let position = hole.slots.iter().position(|slot| *slot == Slot::Column(id))?;
         Some((&*args[position].try_as_col()?.name, test))

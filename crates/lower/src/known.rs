@@ -5,7 +5,8 @@ use crate::evaluate::Frame;
 use crate::kernel::{self, Datum, JsonIndexes};
 use arrow::array::UInt32Array;
 use foldhash::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use parking_lot::Mutex;
+use std::sync::Arc;
 use std::thread::{self, ThreadId};
 use weir_types::Result;
 
@@ -18,10 +19,6 @@ pub struct Known {
     origin: Option<(Arc<Known>, UInt32Array)>,
 }
 
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 impl Known {
     pub fn picked(self: &Arc<Self>, rows: &UInt32Array) -> Arc<Self> {
         Arc::new(Self { origin: Some((self.clone(), rows.clone())), ..Self::default() })
@@ -30,12 +27,12 @@ impl Known {
     pub fn value(&self, node: &Node, compute: impl FnOnce() -> Result<Datum>) -> Result<Datum> {
         let address = std::ptr::from_ref(node).addr();
         let value = self.find(address)?.map_or_else(compute, Ok)?;
-        lock(&self.values).insert(address, value.clone());
+        self.values.lock().insert(address, value.clone());
         Ok(value)
     }
 
     fn find(&self, address: usize) -> Result<Option<Datum>> {
-        let own = lock(&self.values).get(&address).cloned();
+        let own = self.values.lock().get(&address).cloned();
         let (None, Some((origin, rows))) = (&own, &self.origin) else { return Ok(own) };
         Ok(match origin.find(address)? {
             Some(value) if !value.is_scalar => Some(Datum::rows(kernel::take(&value.array, rows)?)),
@@ -50,12 +47,12 @@ pub struct LastBatches(Mutex<HashMap<ThreadId, Frame>>);
 
 impl LastBatches {
     pub fn clear(&self) {
-        lock(&self.0).clear();
+        self.0.lock().clear();
     }
 
     /// The thread's last frame with these values added, unless it has other values for the same slots.
     pub fn frame(&self, rows: usize, values: Vec<(Slot, Datum)>) -> Frame {
-        let mut frames = lock(&self.0);
+        let mut frames = self.0.lock();
         let frame = frames.entry(thread::current().id()).or_insert_with(|| Frame::new(rows));
         let agrees = |(slot, value): &(Slot, Datum)| {
             frame

@@ -4,7 +4,7 @@
 //! that run's parameters as constants, so that it is folded and narrowed just as it would be in a plan of its own.
 
 use crate::compile::{Bindings, Compiler, Kind, Node};
-use crate::known::{LastBatches, lock};
+use crate::known::LastBatches;
 use std::sync::Arc;
 use weir_types::Result;
 use weir_yql::{Expr, Relation};
@@ -25,7 +25,7 @@ impl Holes {
             let node = compiler.compile(expr)?;
             let fits = node.slots.iter().all(|slot| hole.slots.contains(slot)) && node.is_fragile <= hole.is_fragile;
             match &hole.kind {
-                Kind::Late(place) if fits => *lock(place) = Some(node),
+                Kind::Late(place) if fits => *place.lock() = Some(node),
                 _ => return Ok(false),
             }
         }

@@ -4,12 +4,13 @@
 //! named random value. A node of a tree goes by its address, so what is shared here is shared there.
 
 use crate::compile::{Kind, Node, Slot};
-use crate::known::{LastBatches, lock};
+use crate::known::LastBatches;
 use arrow::array::ArrayRef;
 use foldhash::{HashMap, HashSet};
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, OnceLock};
 use weir_types::{Error, Result, YqlType, bail, portable};
 use weir_yql::{Function, limits};
 
@@ -77,7 +78,7 @@ pub struct Unpacker {
 
 impl Unpacker {
     pub(crate) fn take(&self, trees: Trees) {
-        let mut nodes = lock(&self.nodes);
+        let mut nodes = self.nodes.lock();
         for (id, PackedNode { kind, ty, slots, is_fragile, is_repeated }) in trees.nodes {
             let part = |id: NodeId| nodes[&id].clone();
             let kind = match kind {
@@ -97,6 +98,6 @@ impl Unpacker {
     }
 
     pub(crate) fn node(&self, id: NodeId) -> Arc<Node> {
-        lock(&self.nodes)[&id].clone()
+        self.nodes.lock()[&id].clone()
     }
 }

@@ -8,7 +8,7 @@ use arrow::buffer::{Buffer, NullBuffer};
 use itertools::Itertools;
 use std::ops::Range;
 use weir_types::text::{Formatter, Out};
-use weir_types::{Result, YqlType, error};
+use weir_types::{Error, Result, YqlType};
 
 /// A granule has a power of two of rows, up to these. Its filter then stays in the processor's nearest cache.
 const GRANULE_ROWS: usize = 1024;
@@ -90,7 +90,7 @@ impl IndexBuilder {
 
     /// The directory, for [`SubstringIndex::decode`], and the filters.
     pub fn finish(self) -> Result<(Vec<u8>, Vec<u8>)> {
-        let directory = postcard::to_extend(&self.index, vec![VERSION]).map_err(|error| error!(Internal, "{error}"))?;
+        let directory = postcard::to_extend(&self.index, vec![VERSION]).map_err(Error::internal)?;
         Ok((directory, self.filters))
     }
 

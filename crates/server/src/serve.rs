@@ -132,7 +132,7 @@ fn open(
     let _ = std::fs::remove_dir_all(TEMP);
     std::fs::create_dir_all(TEMP).map_err(|error| directory.failure("cannot write to", error))?;
     let memory_limit_bytes = settings.memory_limit_bytes.expect("the default was filled in");
-    let engine = Engine::open_with(Path::new(store), Path::new(TEMP), memory_limit_bytes, segments)
+    let engine = Engine::open(Path::new(store), Path::new(TEMP), memory_limit_bytes, segments)
         .map_err(|error| error.context(format!("cannot open the database in {}", directory.path().display())))?;
     let socket = UnixListener::bind(SOCKET).map_err(|error| directory.failure("cannot listen in", error))?;
     Ok(Opened { engine, socket, _lock })

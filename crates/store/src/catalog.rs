@@ -189,6 +189,10 @@ impl Table {
     }
 
     /// A declared column.
+    pub fn names_of(&self, ids: &[ColumnId]) -> Vec<String> {
+        ids.iter().filter_map(|&id| Some(self.column(id)?.name.clone())).collect()
+    }
+
     pub fn column(&self, id: ColumnId) -> Option<&TableColumn> {
         self.columns.binary_search_by_key(&id, |column| column.id).ok().map(|index| &self.columns[index])
     }

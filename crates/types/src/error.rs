@@ -81,6 +81,16 @@ impl Error {
         Self { kind, message: message.into(), position: None }
     }
 
+    /// A fault of Weir's own, such as a task that panicked.
+    pub fn internal(cause: impl fmt::Display) -> Self {
+        Self::new(ErrorKind::Internal, cause.to_string())
+    }
+
+    /// Of a file or an object that is no longer the version that was being read.
+    pub fn changed_meanwhile() -> Self {
+        Self::new(ErrorKind::Aborted, "it was changed by someone else meanwhile; try again")
+    }
+
     pub fn cancelled() -> Self {
         Self::new(ErrorKind::Cancelled, "the command was cancelled")
     }

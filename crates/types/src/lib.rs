@@ -6,6 +6,7 @@ pub mod access;
 mod arrow_form;
 mod error;
 pub mod lake;
+mod paths;
 pub mod portable;
 mod printable;
 mod range;
@@ -17,6 +18,7 @@ mod yql_type;
 
 pub use arrow_form::arrow_schema;
 pub use error::{Error, ErrorKind, Position, Result};
-pub use printable::printable;
+pub use paths::{DATABASE, backquoted, full_path};
+pub use printable::{is_unprintable, printable};
 pub use spelling::suggestion;
 pub use yql_type::{Column, YqlType};

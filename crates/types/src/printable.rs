@@ -2,13 +2,18 @@
 
 use std::borrow::Cow;
 
-/// With its control characters escaped.
+/// Controls, and the marks that break a line or turn its direction.
+pub fn is_unprintable(character: char) -> bool {
+    character.is_control() || matches!(character, '\u{2028}'..='\u{202E}' | '\u{2066}'..='\u{2069}')
+}
+
+/// With those escaped.
 pub fn printable(text: &str) -> Cow<'_, str> {
-    // The second range of controls is spelt with the byte C2 first.
-    if text.bytes().fold(true, |is_plain, byte| is_plain & (byte >= b' ') & (byte != 0x7F) & (byte != 0xC2)) {
+    // Beyond ASCII, each is spelt with the byte C2 or E2 first.
+    if text.bytes().fold(true, |is_plain, byte| is_plain & (byte >= b' ') & (byte != 0x7F) & (byte | 0x20 != 0xE2)) {
         return text.into();
     }
     let mut shown = String::new();
-    text.chars().for_each(|own| if own.is_control() { shown.extend(own.escape_default()) } else { shown.push(own) });
+    text.chars().for_each(|own| if is_unprintable(own) { shown.extend(own.escape_default()) } else { shown.push(own) });
     shown.into()
 }

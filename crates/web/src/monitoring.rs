@@ -11,7 +11,7 @@ use std::sync::Arc;
 use std::time::Duration;
 use tokio::sync::Semaphore;
 use weir_engine::{Cancel, Gate, Peer};
-use weir_types::{Result, error};
+use weir_types::{Error, Result};
 
 const HEALTH_PATIENCE: Duration = Duration::from_secs(5);
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
@@ -57,6 +57,6 @@ impl Monitor {
             let (overview, _turn) = (gate.engine.session(Cancel::default(), caller).overview()?, turn);
             metrics::text(gate, overview)
         });
-        written.await.map_err(|panic| error!(Internal, "{panic}"))?
+        written.await.map_err(Error::internal)?
     }
 }

@@ -9,7 +9,7 @@ use arrow::buffer::NullBuffer;
 use prost::Message;
 use prost::encoding::{WireType, encode_key, encode_varint};
 use weir_types::text::Formatter;
-use weir_types::{Column, Result, YqlType, error};
+use weir_types::{Column, Error, Result, YqlType};
 
 /// Field numbers: of a `ResultSet`, of a `Value`, and of a `ValuePair`.
 const ROWS: u32 = 2;
@@ -107,7 +107,7 @@ pub fn typed_tuple(columns: &[Column], arrays: &[ArrayRef]) -> Result<TypedValue
 fn typed(ty: &YqlType, writer: &Writer<'_>) -> Result<TypedValue> {
     let mut bytes = Vec::new();
     writer.write(&mut bytes, 0);
-    let value = proto::Value::decode(&*bytes).map_err(|cause| error!(Internal, "{cause}"))?;
+    let value = proto::Value::decode(&*bytes).map_err(Error::internal)?;
     Ok(TypedValue { r#type: Some(type_to_wire(ty)), value: Some(value) })
 }
 

@@ -98,7 +98,7 @@ impl Client {
         framed[1..PREFIX_BYTES].copy_from_slice(&length.to_be_bytes());
         let mut uri = self.origin.clone().into_parts();
         uri.path_and_query = Some(PathAndQuery::from_static(path));
-        let mut request = http::Request::post(uri).body(()).map_err(|cause| error!(Internal, "{cause}"))?;
+        let mut request = http::Request::post(uri).body(()).map_err(Error::internal)?;
         *request.headers_mut() = self.headers.clone();
         let exchange = async {
             std::future::poll_fn(|context| self.sender.poll_ready(context)).await?;

@@ -11,7 +11,7 @@ use std::time::Duration;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
 use weir_auth::Connector;
-use weir_types::{Column, ErrorKind, Result, YqlType, bail, error};
+use weir_types::{Column, Error, ErrorKind, Result, YqlType, bail};
 use weir_wire::messages::{BulkUpsert, OperationResponse};
 use weir_wire::proto::query::transaction_settings::TxMode;
 use weir_wire::proto::table::ReadRowsRequest;
@@ -79,7 +79,7 @@ impl Shape {
     }
 
     fn path(&self) -> String {
-        if self.table.starts_with('/') { self.table.clone() } else { format!("/local/{}", self.table) }
+        if self.table.starts_with('/') { self.table.clone() } else { weir_types::full_path(&self.table) }
     }
 }
 
@@ -228,7 +228,7 @@ pub async fn run(connector: &Connector, shape: &Shape, run: &Run, mut show: impl
         let window_end = start + run.window * number;
         let finish = async {
             while let Some(driver) = drivers.join_next().await {
-                driver.map_err(|panic| error!(Internal, "{panic}"))??;
+                driver.map_err(Error::internal)??;
             }
             sleep_until(end).await;
             Ok::<_, weir_types::Error>(())

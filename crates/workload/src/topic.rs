@@ -15,7 +15,7 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
 use tonic::Streaming;
 use weir_auth::{Channel, Connector};
-use weir_types::{Result, bail, error};
+use weir_types::{Error, Result, bail, error};
 use weir_wire::messages::OperationResponse;
 use weir_wire::proto::topic::stream_read_message::{
     self as reading, from_client::ClientMessage, from_server::ServerMessage,
@@ -333,7 +333,7 @@ pub async fn run(connector: &Connector, shape: &Shape, run: &Run, mut show: impl
     for number in 1.. {
         let finish = async {
             while let Some(task) = tasks.join_next().await {
-                task.map_err(|panic| error!(Internal, "{panic}"))??;
+                task.map_err(Error::internal)??;
             }
             Ok::<_, weir_types::Error>(true)
         };

@@ -22,7 +22,6 @@ use weir_engine::Gate;
 
 /// The one node that Discovery lists, and that every session is on.
 const NODE_ID: u32 = 1;
-const DATABASE: &str = "/local";
 
 /// Clones share their sessions.
 #[derive(Clone)]

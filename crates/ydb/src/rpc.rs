@@ -2,9 +2,9 @@
 //!
 //! A handler leaves the status out of its reply: SUCCESS is added here, and a failure takes the reply's place.
 
+use crate::Shared;
 use crate::call::Call;
 use crate::intake::Intake;
-use crate::{DATABASE, Shared};
 use bytes::{Buf, BufMut, Bytes};
 use futures::future::BoxFuture;
 use futures::stream::{self, BoxStream};
@@ -19,6 +19,7 @@ use tonic::codec::{BufferSettings, CompressionEncoding, DecodeBuf, EncodeBuf};
 use tonic::server::Grpc;
 use tonic::{Code, Status, Streaming};
 use weir_engine::Peer;
+use weir_types::DATABASE;
 use weir_types::{ErrorKind, error};
 use weir_wire::messages::OperationResponse;
 use weir_wire::proto::coordination::{SessionResponse, session_response};

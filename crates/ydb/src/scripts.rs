@@ -15,7 +15,7 @@ use std::time::{Duration, Instant};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio_util::sync::CancellationToken;
 use weir_engine::{Principal, QueryOptions, ResultSink, Rows, UsedRights};
-use weir_types::{Column, Result, error};
+use weir_types::{Column, Error, Result, error};
 use weir_wire::messages::{OperationResponse, ScriptPage};
 use weir_wire::proto::operations::operation_params::OperationMode;
 use weir_wire::proto::operations::*;
@@ -175,7 +175,7 @@ pub async fn execute(call: Call, request: ExecuteScriptRequest) -> Outcome<Opera
         }));
     });
     if request.operation_params.is_some_and(|params| params.operation_mode() == OperationMode::Sync) {
-        task.await.map_err(|panic| error!(Internal, "{panic}"))?;
+        task.await.map_err(Error::internal)?;
     }
     Ok(script.operation())
 }

@@ -1,9 +1,9 @@
 //! What a script read and wrote, and its plan, in YDB's forms.
 
-use crate::DATABASE;
 use serde_json::{Value, json};
 use std::iter::Peekable;
 use weir_engine::{Report, Session};
+use weir_types::full_path;
 use weir_wire::proto::table_stats::{CompilationStats, OperationStats, QueryPhaseStats, QueryStats, TableAccessStats};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -34,7 +34,7 @@ pub fn statistics(session: &Session<'_>, report: &Report, detail: Detail) -> Opt
     let duration_us = total_us.saturating_sub(compilation_us).max(1);
     let rows = |rows: u64| (rows > 0).then_some(OperationStats { rows, bytes: 0 });
     let table_access = report.tables.iter().map(|(path, access)| TableAccessStats {
-        name: format!("{DATABASE}/{path}"),
+        name: full_path(path),
         reads: rows(access.read),
         updates: rows(access.written),
         deletes: rows(access.deleted),
@@ -69,7 +69,7 @@ fn plan(session: &Session<'_>, report: &Report) -> String {
         tree.is_by_key = report.steps_by_key.contains(&number);
         steps.extend(tree.nodes(&mut text.lines().filter(|line| !line.trim().is_empty()).peekable(), 0));
     }
-    let tables: Vec<_> = report.tables.keys().map(|path| json!({ "name": format!("{DATABASE}/{path}") })).collect();
+    let tables: Vec<_> = report.tables.keys().map(|path| json!({ "name": full_path(path) })).collect();
     let root = json!({ "Node Type": "Query", "PlanNodeType": "Query", "Plans": steps });
     json!({ "meta": { "version": "0.2", "type": "query" }, "tables": tables, "Plan": root }).to_string()
 }
@@ -111,7 +111,7 @@ impl Tree<'_> {
             None if key.first().is_some_and(|first| tested.contains(&first.name)) => "TableRangeScan",
             None => "TableFullScan",
         };
-        let full_path = format!("{DATABASE}/{path}");
+        let full_path = full_path(path);
         Some(
             json!({ "Name": name, "Table": path, "Path": full_path, "Index": index, "ReadColumns": names(read), "Details": details }),
         )

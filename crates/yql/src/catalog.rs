@@ -12,7 +12,7 @@ use weir_types::{Column, Result, YqlType, bail};
 /// The name of the hidden key of a table declared without one. No declared column can have it.
 pub const ROW_NUMBER_COLUMN: &str = "__ydb_row";
 
-pub(crate) const DATABASE: &str = "local";
+const DATABASE: &str = weir_types::DATABASE.split_at(1).1;
 
 /// By default a database has nothing.
 pub trait Catalog {

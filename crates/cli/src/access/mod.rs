@@ -7,8 +7,9 @@ pub use permissions::{Permissions, permissions_of, permissions_text};
 pub use users::User;
 
 use crate::database::Database;
-use crate::failure::{Failure, print};
+use crate::failure::{Failure, unexpected};
 use crate::prompt::confirm;
+use crate::streams::print;
 use clap::Subcommand;
 use weir_server::access_protocol::{AccessCommand, AccessOutcome};
 use weir_server::client::block_on;
@@ -45,9 +46,7 @@ pub enum Auth {
 impl Discovery {
     pub fn run(self, database: &Database) -> Result<(), Failure> {
         let Self::Whoami { groups: with_groups } = self else { return print(&endpoints(database)?) };
-        let AccessOutcome::Identity(identity) = ask(database, AccessCommand::WhoAmI)? else {
-            unreachable!("{IN_KIND}")
-        };
+        let AccessOutcome::Identity(identity) = ask(database, AccessCommand::WhoAmI)? else { return Err(unexpected()) };
         let user = (!identity.user.is_empty()).then(|| format!("User SID: {}\n", identity.user));
         let groups = (with_groups && !identity.groups.is_empty())
             .then(|| format!("Group SIDs:\n{}\n", identity.groups.join("\n")));
@@ -59,7 +58,7 @@ fn endpoints(database: &Database) -> Result<String, Failure> {
     let Database::Remote(connector, _) = database else {
         return Err(Failure::Misuse("the local database has no address; `weir serve --grpc PORT` gives it one".into()));
     };
-    let request = ListEndpointsRequest { database: "/local".into(), ..Default::default() };
+    let request = ListEndpointsRequest { database: weir_types::DATABASE.into(), ..Default::default() };
     let listed: ListEndpointsResult = block_on(async {
         let path = "/Ydb.Discovery.V1.DiscoveryService/ListEndpoints";
         let response: ListEndpointsResponse = connector.connect().await?.unary(path, request).await?;
@@ -86,9 +85,7 @@ impl Auth {
     }
 }
 
-const IN_KIND: &str = "the server answers each command with its own outcome";
-
 fn ask(database: &Database, command: AccessCommand) -> Result<AccessOutcome, Failure> {
-    let Outcome::Access(outcome) = database.run(&Command::Access(command), &mut ())? else { unreachable!("{IN_KIND}") };
+    let Outcome::Access(outcome) = database.run(&Command::Access(command), &mut ())? else { return Err(unexpected()) };
     Ok(outcome)
 }

@@ -1,8 +1,9 @@
 //! `scheme permissions`.
 
-use super::{IN_KIND, ask};
+use super::ask;
 use crate::database::Database;
-use crate::failure::{Failure, print};
+use crate::failure::{Failure, unexpected};
+use crate::streams::print;
 use clap::Subcommand;
 use weir_server::access_protocol::{AccessCommand, AccessOutcome};
 use weir_types::access::{self, PermissionChange, Rights};
@@ -90,7 +91,7 @@ impl Permissions {
 pub fn permissions_of(database: &Database, path: &str) -> Result<access::Permissions, Failure> {
     match ask(database, AccessCommand::GetPermissions { path: path.into() })? {
         AccessOutcome::Permissions(permissions) => Ok(permissions),
-        _ => unreachable!("{IN_KIND}"),
+        _ => Err(unexpected()),
     }
 }
 

@@ -1,12 +1,13 @@
 //! `weir user`: what SQL can do to users too, but with no password on a command line, and keys and tokens besides.
 
-use super::{IN_KIND, ask};
+use super::ask;
 use crate::config::read_password;
 use crate::database::Database;
-use crate::failure::{Failure, note, print};
+use crate::failure::{Failure, unexpected};
 use crate::pretty::boxed;
 use crate::prompt;
 use crate::scheme::Format;
+use crate::streams::{note, print};
 use clap::Subcommand;
 use humantime::format_rfc3339_seconds;
 use serde_json::json;
@@ -113,7 +114,7 @@ impl User {
             Self::DropKey { name, id } => change(vec![about(&name, RoleAction::DropKey(id))]),
             Self::List { format } => match ask(database, AccessCommand::ListUsers)? {
                 AccessOutcome::Users(users) => print(&(users_text(&users, format) + "\n")),
-                _ => unreachable!("{IN_KIND}"),
+                _ => Err(unexpected()),
             },
             Self::CreateKey { name, output } => write_secret(&output, || {
                 let key = KeyFile::generate(&name)?;
@@ -125,7 +126,7 @@ impl User {
             }),
             Self::CreateToken { name, lifetime, output } => write_secret(&output, || {
                 let issued = ask(database, AccessCommand::IssueToken { user: name, lifetime })?;
-                let AccessOutcome::Token(token) = issued else { unreachable!("{IN_KIND}") };
+                let AccessOutcome::Token(token) = issued else { return Err(unexpected()) };
                 Ok((token.text.0, format!("a token that lasts until {}", format_rfc3339_seconds(token.expires))))
             }),
         }

@@ -10,8 +10,9 @@ pub use file::Location;
 pub use login::read_password;
 
 use crate::args::Global;
-use crate::failure::{Failure, note, print};
+use crate::failure::Failure;
 use crate::prompt;
+use crate::streams::{note, print};
 use clap::Subcommand;
 use profile::Profile;
 use std::io::{self, IsTerminal};

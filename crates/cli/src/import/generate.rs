@@ -1,7 +1,8 @@
 //! `tools generate`.
 
 use crate::database::Database;
-use crate::failure::{Failure, note};
+use crate::failure::Failure;
+use crate::streams::note;
 use indicatif::{ProgressBar, ProgressFinish};
 use weir_server::client::Caller;
 use weir_server::protocol::{Command, GenerateOptions, Progress};

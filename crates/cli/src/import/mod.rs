@@ -6,10 +6,11 @@ mod rejects;
 
 use crate::args::{milliseconds_or_duration, one_of};
 use crate::database::Database;
-use crate::failure::{Failure, note, print};
+use crate::failure::{Failure, unexpected};
 use crate::inputs::{Inputs, Paths};
 use crate::query::Pipes;
 use crate::read_flags::{ReadFlags, column_name};
+use crate::streams::{note, print};
 use bytesize::ByteSize;
 use progress::Meter;
 use rejects::Rejects;
@@ -158,7 +159,7 @@ impl Infer {
         };
         let command = Command::Infer { options, inputs: inputs.names() };
         let Outcome::Inferred(text) = database.run(&command, &mut Pipes::from(inputs))? else {
-            unreachable!("the server answers `Infer` with `Inferred`");
+            return Err(unexpected());
         };
         if self.execute {
             database.run(&Command::Query(Box::new(Query { text: text.clone(), ..Query::default() })), &mut ())?;

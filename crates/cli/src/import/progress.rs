@@ -1,6 +1,6 @@
 //! What an import says on standard error: a bar on a terminal, and a summary everywhere.
 
-use crate::failure::note;
+use crate::streams::note;
 use bytesize::ByteSize;
 use indicatif::{HumanCount, ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
 use std::time::{Duration, Instant};

@@ -1,8 +1,9 @@
 //! Where bad records go. They are on disk before the import that left them out commits, and each is given once
 //! even if the import starts over.
 
-use crate::failure::{Failure, note};
+use crate::failure::Failure;
 use crate::inputs::Inputs;
+use crate::streams::note;
 use std::collections::HashSet;
 use std::fs::File;
 use std::hash::{BuildHasher, RandomState};

@@ -1,10 +1,11 @@
 //! The shell's own commands, which start with a backslash or a dot and need no semicolon.
 
 use super::session::Session;
-use crate::failure::{Failure, print};
+use crate::failure::Failure;
 use crate::pretty::printable_lines;
 use crate::query::read_script;
 use crate::scheme;
+use crate::streams::print;
 use itertools::Itertools;
 use std::ops::ControlFlow;
 use std::path::PathBuf;

@@ -9,7 +9,8 @@ use std::time::{Duration, Instant};
 use weir_server::client::{Caller, Interruption, Wish};
 use weir_server::shell_protocol::{Names, ShellCommand, ShellOutcome};
 use weir_types::YqlType;
-use weir_yql::editing::{Class, KEYWORDS, Piece, backquoted, code, pieces, spell_name, statement_at};
+use weir_types::backquoted;
+use weir_yql::editing::{Class, KEYWORDS, Piece, code, pieces, spell_name, statement_at};
 
 /// Ctrl+C is only a key while a line is edited, so a slow server is given up on.
 const PATIENCE: Duration = Duration::from_secs(2);

@@ -27,7 +27,8 @@ struct Helper(Completion);
 
 impl Editor {
     pub fn new() -> Result<Self, Failure> {
-        let colours = if terminal::takes_colour(std::io::stdin()) { ColorMode::Enabled } else { ColorMode::Disabled };
+        let colours =
+            if crate::streams::takes_colour(std::io::stdin()) { ColorMode::Enabled } else { ColorMode::Disabled };
         // The prompt stays on the terminal when results are redirected.
         let config = Config::builder().behavior(Behavior::PreferTerm).color_mode(colours);
         let config = config.completion_type(CompletionType::List).completion_show_all_if_ambiguous(true);

@@ -1,6 +1,6 @@
 //! The file of earlier entries. Only its owner can read it, and an entry that may hold a secret never gets there.
 
-use crate::failure::note;
+use crate::streams::note;
 use rustyline::history::{FileHistory, History};
 use std::fs::{File, Permissions};
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};

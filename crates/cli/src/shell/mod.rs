@@ -13,8 +13,9 @@ mod terminal;
 
 use crate::args::{Args, Global};
 use crate::database::Database;
-use crate::failure::{Failure, exit_on_interrupt, note};
+use crate::failure::Failure;
 use crate::pretty::printable_lines;
+use crate::streams::{exit_on_interrupt, note};
 use clap::CommandFactory;
 use editor::Editor;
 use entry::Part;
@@ -83,6 +84,6 @@ fn show(failure: Failure) {
         Failure::Misuse(message) => message,
         Failure::Refused(error) => error.message,
     };
-    let label = if terminal::takes_colour(std::io::stderr()) { "\x1b[1;31mError:\x1b[0m" } else { "Error:" };
+    let label = if crate::streams::takes_colour(std::io::stderr()) { "\x1b[1;31mError:\x1b[0m" } else { "Error:" };
     note(&format!("{label} {}", printable_lines(&message)));
 }

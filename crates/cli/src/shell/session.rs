@@ -5,8 +5,9 @@
 
 use super::terminal::{self, CtrlC, Results};
 use crate::database::Database;
-use crate::failure::{Failure, note, print};
+use crate::failure::{Failure, unexpected};
 use crate::pretty::printable_lines;
+use crate::streams::{note, print};
 use crate::{query, report};
 use std::sync::mpsc;
 use std::thread::JoinHandle;
@@ -45,7 +46,7 @@ enum Transaction {
 pub fn ask(database: &Database, command: ShellCommand, caller: &mut dyn Caller) -> Result<ShellOutcome> {
     match database.call(&Command::Shell(Box::new(command)), caller)? {
         Outcome::Shell(outcome) => Ok(outcome),
-        _ => unreachable!("the server answers each command with its own outcome"),
+        _ => Err(unexpected()),
     }
 }
 
@@ -208,7 +209,7 @@ impl Session {
                 Ok(())
             }
             Ok(ShellOutcome::Refused(error)) => Err(error),
-            Ok(_) => unreachable!("the server answers each command with its own outcome"),
+            Ok(_) => Err(unexpected()),
             Err(error) if matches!(self.transaction, Transaction::None) => Err(error),
             Err(error) => {
                 self.abandon(Transaction::Failed);

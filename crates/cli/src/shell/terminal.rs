@@ -1,7 +1,8 @@
 //! The terminal while a statement runs: its size, its Ctrl+C, and output that cannot drive it.
 
-use crate::failure::write_stdout;
 use crate::pretty::printable;
+use crate::streams::takes_colour;
+use crate::streams::write_stdout;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::termios::{QueueSelector, tcflush};
 use std::io::{IsTerminal, stdin, stdout};
@@ -13,11 +14,6 @@ use weir_types::Result;
 
 /// For a terminal that does not know its own size.
 const USUAL_WIDTH: usize = 80;
-
-pub fn takes_colour(stream: impl IsTerminal) -> bool {
-    let variable = |name| std::env::var_os(name).unwrap_or_default();
-    stream.is_terminal() && variable("NO_COLOR").is_empty() && variable("TERM") != "dumb"
-}
 
 /// `None` if results go to a file or a pipe.
 pub fn screen(rows: usize) -> Option<Screen> {

@@ -5,7 +5,7 @@
 
 use super::tail::Tail;
 use crate::database::Database;
-use crate::failure::Failure;
+use crate::failure::{Failure, unexpected};
 use std::path::Path;
 use std::time::Duration;
 use weir_server::client::{Caller, OpenInput};
@@ -50,7 +50,7 @@ fn resume(
     let Outcome::Cursor(mut stored) =
         database.run(&Command::Topic(TopicCommand::GetCursor { path: topic, producer }), &mut ())?
     else {
-        unreachable!("the server answers each command with its own outcome");
+        return Err(unexpected());
     };
     let (mut tail, mut pause) = (Tail::resume(path, stored.as_deref()).map_err(unreadable)?, PAUSES.0);
     loop {

@@ -11,8 +11,9 @@ mod write;
 
 use crate::args::{Global, milliseconds_or_duration};
 use crate::database::Database;
-use crate::failure::{Failure, print};
+use crate::failure::Failure;
 use crate::scheme::{Format, described};
+use crate::streams::print;
 use clap::Subcommand;
 use settings::{ConsumerFlags, TopicFlags};
 use std::time::{Duration, SystemTime};
@@ -203,7 +204,8 @@ fn moment_micros(text: &str) -> Result<i64, String> {
         Err(_) if text == "now" => SystemTime::UNIX_EPOCH.elapsed().ok().map(|time| time.as_micros() as i64),
         Err(_) => parse_moment(text.as_bytes()).and_then(|moment| moment.micros().ok()),
     };
-    micros.ok_or_else(|| "give Unix seconds, a time such as 2031-05-06T07:08:09Z, or `now`".into())
+    let in_range = micros.filter(|micros| *micros / MICROS_PER_SECOND <= u32::MAX.into());
+    in_range.ok_or_else(|| "give Unix seconds, a time before 2106 such as 2031-05-06T07:08:09Z, or `now`".into())
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]

@@ -3,12 +3,14 @@
 use super::{Transform, moment_micros};
 use crate::args::{Global, one_of};
 use crate::database::Database;
-use crate::failure::{Failure, note, write_stdout};
+use crate::failure::Failure;
 use crate::query::output;
+use crate::streams::{note, write_stdout};
 use itertools::Itertools;
 use std::fs::File;
-use std::io::Write;
-use std::path::PathBuf;
+use std::io::{self, Write};
+use std::os::fd::AsFd;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 use weir_formats::OutputFormat;
 use weir_server::client::Caller;
@@ -177,12 +179,18 @@ impl Read {
 
     fn rewind_command(&self, global: &Global, (partition, offset): (u32, u64)) -> String {
         let quoted = |text: &str| shlex::try_quote(text).unwrap_or_default().into_owned();
-        let data =
-            global.data.as_ref().filter(|given| std::env::var_os("WEIR_DATA").is_none_or(|usual| usual != **given));
-        let data = data.map(|path| format!(" --data={}", quoted(&path.to_string_lossy()))).unwrap_or_default();
+        let words = std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned());
+        // The flags that choose a server stand before the command, and name any secret by its file.
+        let before = words.tuple_windows().take_while(|(word, next)| (&**word, &**next) != ("topic", "read"));
+        let mut flags = before.map(|(word, _)| word).collect_vec();
+        let is_unusual = |given: &&PathBuf| std::env::var_os("WEIR_DATA").is_none_or(|usual| usual != **given);
+        if !flags.iter().any(|word| word.starts_with("--data=") || word == "--data") {
+            flags.extend(global.data.iter().filter(is_unusual).map(|path| format!("--data={}", path.display())));
+        }
+        let flags = flags.iter().map(|word| format!(" {}", quoted(word))).join("");
         let (path, consumer) = (quoted(&self.path), quoted(self.consumer.as_deref().unwrap_or_default()));
         format!(
-            "  weir{data} topic consumer offset commit {path} --consumer {consumer} --partition {partition} --offset {offset}"
+            "  weir{flags} topic consumer offset commit {path} --consumer {consumer} --partition {partition} --offset {offset}"
         )
     }
 }
@@ -202,9 +210,17 @@ impl Caller for Printer {
             self.reader_left = !write_stdout(bytes)?;
             return if self.reader_left { Err(Error::cancelled()) } else { Ok(()) };
         };
-        let file = self.file.take().map_or_else(|| File::create(path), Ok);
+        let file = self.file.take().map_or_else(|| create_durably(path), Ok);
         let written = file.and_then(|file| self.file.insert(file).write_all(bytes));
         written.map_err(|error| Error::io(format!("cannot write to {}", path.display()), error))
+    }
+
+    /// A commit outlives a power cut, so the messages in a file must too.
+    fn about_to_commit(&mut self) -> weir_types::Result<()> {
+        let stdout = io::stdout();
+        let output = self.file.as_ref().map_or(stdout.as_fd(), File::as_fd);
+        let synced = output.try_clone_to_owned().map(File::from).and_then(|file| sync_if_regular(&file));
+        synced.map_err(|error| Error::io("cannot sync the output", error))
     }
 
     fn read_notice(&mut self, notice: ReadNotice) {
@@ -215,6 +231,18 @@ impl Caller for Printer {
             }
         }
     }
+}
+
+fn create_durably(path: &Path) -> io::Result<File> {
+    let file = File::create(path)?;
+    if file.metadata()?.is_file() {
+        path.canonicalize()?.parent().map_or(Ok(()), |directory| File::open(directory)?.sync_all())?;
+    }
+    Ok(file)
+}
+
+fn sync_if_regular(file: &File) -> io::Result<()> {
+    if file.metadata()?.is_file() { file.sync_data() } else { Ok(()) }
 }
 
 fn seconds_or_duration(text: &str) -> Result<Duration, humantime::DurationError> {

@@ -64,11 +64,12 @@ impl TopicFlags {
             self.partition_write_speed_kbps.map(|speed| TopicChange::WriteBytesPerSecond(limit(speed, 10))),
             self.supported_codecs.map(TopicChange::Codecs),
         ];
-        let window = self.auto_partitioning_stabilization_window_seconds.map(|seconds| format!("PT{seconds}S"));
+        let window = self.auto_partitioning_stabilization_window_seconds.map(|seconds| format!("{seconds}s"));
+        let as_in_yql = |word: String| word.replace('-', "_").replace("up", "scale_up");
         let recorded = [
-            ("metering_mode", self.metering_mode),
+            ("metering_mode", self.metering_mode.map(as_in_yql)),
             ("metrics_level", self.metrics_level),
-            ("auto_partitioning_strategy", self.auto_partitioning_strategy),
+            ("auto_partitioning_strategy", self.auto_partitioning_strategy.map(as_in_yql)),
             ("max_active_partitions", self.auto_partitioning_max_partitions_count.map(|count| count.to_string())),
             ("auto_partitioning_stabilization_window", window),
             (

@@ -4,7 +4,7 @@
 
 use super::mark::{Mark, hole_bytes};
 use super::rotated::{self, Candidate};
-use crate::failure::note;
+use crate::streams::note;
 use serde::{Deserialize, Serialize};
 use std::fs::{File, Metadata};
 use std::io;

@@ -2,9 +2,10 @@
 
 use super::{Transform, follow};
 use crate::database::Database;
-use crate::failure::{Failure, note};
+use crate::failure::Failure;
 use crate::inputs::Paths;
 use crate::query::Pipes;
+use crate::streams::note;
 use std::io::IsTerminal;
 use std::path::PathBuf;
 use weir_server::protocol::{Command, Outcome, TopicCommand, TopicWrite};

@@ -1,7 +1,8 @@
 //! `weir workload kv`
 
 use crate::args::one_of;
-use crate::failure::{Failure, print};
+use crate::failure::Failure;
+use crate::streams::print;
 use clap::Subcommand;
 use std::time::Duration;
 use weir_auth::Connector;

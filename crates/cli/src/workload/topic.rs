@@ -1,6 +1,7 @@
 //! `weir workload topic`
 
-use crate::failure::{Failure, print};
+use crate::failure::Failure;
+use crate::streams::print;
 use bytesize::ByteSize;
 use clap::Subcommand;
 use clap::builder::RangedU64ValueParser;

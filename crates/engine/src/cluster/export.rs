@@ -250,7 +250,7 @@ impl Cluster {
         &self,
         work: Work,
     ) -> impl Future<Output = Result<T>> + use<T, Work> {
-        self.links.runtime.spawn_blocking(work).map(|joined| joined.map_err(|panic| error!(Internal, "{panic}"))?)
+        self.links.runtime.spawn_blocking(work).map(|joined| joined.map_err(Error::internal)?)
     }
 }
 

@@ -3,7 +3,8 @@
 mod attempts;
 mod login;
 
-use crate::caller::{Allowances, Ticket};
+use crate::caller::Ticket;
+use crate::reach::Allowances;
 use crate::{Caller, CallerContext, Cancel, Engine, Session};
 use attempts::Attempts;
 use quick_cache::sync::Cache;
@@ -224,15 +225,7 @@ impl Gate {
     }
 
     /// Runs blocking work on a thread of its own. It is cancelled if the future is dropped, or the server stops.
-    pub async fn run<T: Send + 'static>(
-        &self,
-        caller: Caller,
-        work: impl FnOnce(&Session<'_>) -> Result<T> + Send + 'static,
-    ) -> Result<T> {
-        self.run_until(caller, std::future::pending(), work).await
-    }
-
-    /// As [`Self::run`], and `ending` cancels it too. It then fails with that cause only if it has really stopped short.
+    /// `ending` cancels it too. It then fails with that cause only if it has really stopped short.
     pub async fn run_until<T: Send + 'static>(
         &self,
         caller: Caller,

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use tokio::runtime::Handle;
 use tokio_util::task::AbortOnDropHandle;
 use weir_store::{Reader, value_bytes};
-use weir_types::{Result, error};
+use weir_types::{Error, Result};
 
 /// Gathering batches into a piece stops at this size, however few rows they have.
 const MAX_PIECE_BYTES: usize = 16 << 20;
@@ -129,7 +129,7 @@ impl Workers {
             Ok(input) if !is_small(&input) => {
                 let work = work.clone();
                 let task = AbortOnDropHandle::new(runtime.spawn(async move { work(input) }));
-                task.map(|joined| joined.map_err(|panic| error!(Internal, "{panic}"))?).left_future()
+                task.map(|joined| joined.map_err(Error::internal)?).left_future()
             }
             input => std::future::ready(input.and_then(&*work)).right_future(),
         };

@@ -27,20 +27,9 @@ enum Kind {
 impl Charset {
     pub fn named(label: &str) -> Result<Self> {
         let bare = label.to_ascii_lowercase().replace(['-', '_', ' '], "");
-        let alias = match &*bare {
-            "cp936" => "gbk",
-            "cp932" => "shift_jis",
-            "cp949" | "euckr" => "euc-kr",
-            "eucjp" => "euc-jp",
-            "shiftjis" => "shift_jis",
-            "utf16" | "utf16le" => "utf-16le",
-            "utf16be" => "utf-16be",
-            _ => label,
-        };
-        let find = |label: &str| Encoding::for_label_no_replacement(label.as_bytes());
         let unknown =
             || error!(BadRequest, "unknown charset `{label}`; try a name such as gb18030, latin1 or utf-16le");
-        let encoding = find(alias).or_else(|| find(&bare)).ok_or_else(unknown)?;
+        let encoding = weir_formats::charset_named(label).ok_or_else(unknown)?;
         let is_iso = !["1252", "1254", "874"].iter().any(|code_page| bare.ends_with(code_page));
         let kind = match encoding {
             _ if bare.ends_with("ascii") || bare.starts_with("ansi") => Kind::Direct(0x7F),

@@ -3,7 +3,7 @@
 use crate::options::Compression;
 use libdeflater::{CompressionLvl, Compressor as Deflater};
 use std::cell::RefCell;
-use weir_types::{Result, error};
+use weir_types::{Error, Result};
 use zstd::bulk::Compressor as Zstd;
 
 /// The quickest levels that still look for repeats. Higher ones take twice the time to save a twentieth.
@@ -20,7 +20,7 @@ pub fn whole(compression: Compression, text: Vec<u8>) -> Result<Vec<u8>> {
         Compression::None | Compression::Snappy => Ok(text),
         Compression::Gzip => DEFLATER.with_borrow_mut(|deflater| {
             let mut member = vec![0; deflater.gzip_compress_bound(text.len())];
-            let bytes = deflater.gzip_compress(&text, &mut member).map_err(|error| error!(Internal, "{error}"))?;
+            let bytes = deflater.gzip_compress(&text, &mut member).map_err(Error::internal)?;
             member.truncate(bytes);
             Ok(member)
         }),

@@ -19,7 +19,7 @@ use tempfile::TempPath;
 use tokio::sync::Semaphore;
 use weir_buckets::{Address, Bucket, Check, Expect, MANIFEST_NAME, Manifest, Upload, wait};
 use weir_files::DiskFile;
-use weir_types::{Error, ErrorKind, Result, bail, error};
+use weir_types::{Error, ErrorKind, Result, bail};
 
 /// What waits for its part to fill, over all files. Past this it waits on the disk.
 const MAX_HELD_BYTES: usize = 16 << 20;
@@ -140,7 +140,7 @@ impl BucketStaging {
         let BucketTarget { bucket, address, .. } = &self.shared.target;
         let key_of = |name: &str| format!("{}{name}", address.key);
         let write = async |manifest: &Manifest, expect: Expect| {
-            let json = serde_json::to_vec_pretty(manifest).map_err(|cause| error!(Internal, "{cause}"))?;
+            let json = serde_json::to_vec_pretty(manifest).map_err(Error::internal)?;
             bucket.put(&key_of(MANIFEST_NAME), json.into(), expect).await.map(Expect::Etag)
         };
         let (expect, earlier) = match bucket.manifest(&address.key).await? {

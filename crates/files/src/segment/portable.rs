@@ -13,7 +13,7 @@ use parquet::data_type::ByteArray;
 use parquet::file::metadata::ColumnChunkMetaData;
 use parquet::file::statistics::Statistics;
 use parquet::schema::types::ColumnDescPtr;
-use weir_types::{Result, error};
+use weir_types::{Error, Result, error};
 
 /// Longer bounds would swell the footer, and are left out.
 const MAX_BOUND_BYTES: usize = 128;
@@ -33,7 +33,7 @@ pub fn encode_column(out: &mut Vec<u8>, array: &ArrayRef, descriptor: &ColumnDes
         Ok(chunk)
     })?;
     let column = column_metadata(descriptor, &chunk, array.len(), (out.len() - start) as u64);
-    column.set_statistics(statistics(array, &chunk)).build().map_err(|error| error!(Internal, "{error}"))
+    column.set_statistics(statistics(array, &chunk)).build().map_err(Error::internal)
 }
 
 fn statistics(array: &ArrayRef, chunk: &Chunk) -> Statistics {

@@ -20,7 +20,7 @@ use parquet::schema::types::ColumnDescPtr;
 use std::cell::RefCell;
 use std::io::{self, Write};
 use std::sync::Arc;
-use weir_types::{Result, error};
+use weir_types::{Error, Result, error};
 
 const VIEW_BYTES: usize = 16;
 
@@ -84,7 +84,7 @@ fn write_file(
         Some(place) => postcard::to_extend(&(index, place), vec![VERSION]),
         None => postcard::to_extend(&index, vec![VERSION]),
     };
-    let index = index.map_err(|error| error!(Internal, "{error}"))?;
+    let index = index.map_err(Error::internal)?;
     scratch.unwritten.extend_from_slice(&index);
     tracked.write_all(&scratch.unwritten)?;
     tracked.flush()?;

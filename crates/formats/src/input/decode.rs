@@ -25,6 +25,18 @@ const OTHER_ARCHIVES: [(&[u8], &str); 4] = [
     (b"\x04\x22\x4D\x18", "compressed with lz4; pipe it through `lz4 -dc`"),
 ];
 
+const COMPRESSED: [&[u8]; 3] = [GZIP, ZSTD, ZSTD_SKIPPABLE];
+const TEXT_STARTS: [&[u8]; 4] = [b"\xEF\xBB\xBF", b"\xFF\xFE", b"\xFE\xFF", PARQUET];
+
+fn archive_signatures() -> impl Iterator<Item = &'static [u8]> {
+    COMPRESSED.into_iter().chain(OTHER_ARCHIVES.map(|(magic, _)| magic))
+}
+
+/// Whether a reader would take a file that starts so for one of another kind, or drop a byte order mark from it.
+pub(crate) fn starts_like_a_signature(bytes: &[u8]) -> bool {
+    archive_signatures().chain(TEXT_STARTS).any(|signature| bytes.starts_with(signature))
+}
+
 pub(super) enum Opened {
     File(FileRange),
     Stream(Reader<'static>),
@@ -51,7 +63,7 @@ impl Opened {
         let Self::File(file) = self else { return None };
         let mut head = Vec::new();
         file.clone().take(4).read_to_end(&mut head).ok()?;
-        (![GZIP, ZSTD, ZSTD_SKIPPABLE].iter().any(|magic| head.starts_with(magic))).then_some(file)
+        (!COMPRESSED.iter().any(|magic| head.starts_with(magic))).then_some(file)
     }
 
     pub fn into_reader(self) -> Reader<'static> {
@@ -63,8 +75,7 @@ impl Opened {
 
     pub fn decompressed(self, progress: &Progress) -> Reader<'_> {
         let inner = self.into_reader();
-        let magics = [GZIP, ZSTD, ZSTD_SKIPPABLE].into_iter().chain(OTHER_ARCHIVES.map(|(magic, _)| magic)).collect();
-        sniff(Box::new(Counted { inner, progress }), magics, |magic, inner| {
+        sniff(Box::new(Counted { inner, progress }), archive_signatures().collect(), |magic, inner| {
             let buffered = |inner| BufReader::with_capacity(BUFFER_BYTES, inner);
             Ok(match magic {
                 Some(GZIP) => Box::new(Named("gzip", flate2::bufread::MultiGzDecoder::new(buffered(inner)))),
@@ -80,7 +91,7 @@ impl Opened {
 
 /// Text as UTF-8 with no byte order mark. A mark outranks the `named` encoding.
 pub(super) fn as_utf8<'a>(inner: Reader<'a>, named: Option<&'static Encoding>) -> Reader<'a> {
-    sniff(inner, vec![b"\xEF\xBB\xBF", b"\xFF\xFE", b"\xFE\xFF", PARQUET], move |magic, mut inner| {
+    sniff(inner, TEXT_STARTS.into(), move |magic, mut inner| {
         if magic == Some(PARQUET) {
             bail!(BadRequest, "the input is a Parquet file; use `import file parquet`");
         }

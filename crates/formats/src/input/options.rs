@@ -123,8 +123,7 @@ impl ReadOptions {
 
     pub(crate) fn named_encoding(&self) -> Result<Option<&'static encoding_rs::Encoding>> {
         let Some(label) = &self.encoding else { return Ok(None) };
-        let find = |label: &str| encoding_rs::Encoding::for_label_no_replacement(label.as_bytes());
-        match find(label).or_else(|| find(&label.replace(['-', '_'], ""))) {
+        match crate::charset_named(label) {
             None => bail!(BadRequest, "unknown --encoding `{label}`; try a name such as windows-1252 or utf-16le"),
             found => Ok(found),
         }

@@ -94,9 +94,3 @@ impl<'a> Quoting<'a> {
             || (1..self.separator.len()).any(overlaps)
     }
 }
-
-/// Whether a reader would take a file that starts so for a compressed one, or drop a byte order mark from it.
-pub(super) fn starts_like_a_signature(bytes: &[u8]) -> bool {
-    let signatures: [&[u8]; 5] = [b"\xEF\xBB\xBF", b"\xFF\xFE", b"\xFE\xFF", b"\x1F\x8B", b"\x28\xB5\x2F\xFD"];
-    signatures.iter().any(|signature| bytes.starts_with(signature))
-}

@@ -85,7 +85,7 @@ pub(crate) fn push_visible(out: &mut Vec<u8>, text: &[u8], quoted: bool) {
             match character {
                 '"' | '\\' if quoted => push_escape(out, character as u8),
                 _ if character.is_control() => push_escape(out, character as u8),
-                '\u{2028}'..='\u{202E}' | '\u{2066}'..='\u{2069}' => push_code(out, character.into()),
+                _ if weir_types::is_unprintable(character) => push_code(out, character.into()),
                 _ => out.extend_from_slice(character.encode_utf8(&mut [0; 4]).as_bytes()),
             }
         }

@@ -1,11 +1,12 @@
 //! The formats with a line for each row: JSON objects, JSON cells, and standard CSV.
 
 use super::cell::{Cells, NotText, Strings, object_key};
-use super::csv::{CsvStyle, Quoting, starts_like_a_signature};
+use super::csv::{CsvStyle, Quoting};
 use super::escape::View;
 use super::slots::{Block, Glue, SLOT_BYTES};
 use super::{OutputFormat, check_width, spreadsheet};
 use crate::BinaryStrings;
+use crate::input::starts_like_a_signature;
 use arrow::array::RecordBatch;
 use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};

@@ -5,7 +5,6 @@ use super::datum::{as_bytes, counts};
 use super::nested::{compact, item_field, just, list_of, member, present, struct_of, with_nulls, without_null_items};
 use super::views::as_utf8;
 use super::{Call, Datum, from_text, time, write_strings};
-use crate::known::lock;
 use arrow::array::{Array, ArrayRef, AsArray, Decimal128Array, Int64Array, StringViewArray, new_null_array};
 use arrow::buffer::NullBuffer;
 use arrow::compute::cast as arrow_cast;
@@ -20,7 +19,7 @@ pub fn call(call: &Call, must_fit: bool) -> Result<ArrayRef> {
     let values = call.array(0)?;
     if call.arg_type(0).is_string() && *call.ty == Json {
         // One pass checks the documents, and finds their members for the calls that will read them.
-        let documents = lock(&call.known.json).validate(&as_bytes(&values))?;
+        let documents = call.known.json.lock().validate(&as_bytes(&values))?;
         if !must_fit || documents.null_count() == values.null_count() {
             return Ok(documents);
         }

@@ -6,7 +6,6 @@ use super::from_text::Plain;
 use super::json_index::{Index, Member, Search};
 use super::json_text::{self as json, kind};
 use super::views::Text;
-use crate::known::lock;
 use arrow::array::BinaryViewArray;
 use std::sync::Arc;
 use weir_types::YqlType;
@@ -29,7 +28,7 @@ impl<'s> Walk<'s> {
     pub fn new(call: &Call, steps: Option<&'s [Step]>) -> Self {
         let (documents, starts_with_name) = (call.args[0].bytes(), matches!(steps, Some([Step::Name(_), ..])));
         let index =
-            (starts_with_name && !call.args[0].is_scalar).then(|| lock(&call.known.json).for_search(&documents.array));
+            (starts_with_name && !call.args[0].is_scalar).then(|| call.known.json.lock().for_search(&documents.array));
         Self { documents, index: index.flatten(), steps }
     }
 

@@ -15,8 +15,6 @@ use weir_types::{Result, error};
 use weir_yql::StringFn::{self, *};
 use weir_yql::{compile_pattern, split_field, unescape_c};
 
-const HEX_DIGITS: &[u8; 16] = b"0123456789ABCDEF";
-
 pub fn run(call: &Call, function: StringFn) -> Result<ArrayRef> {
     let texts = call.args[0].bytes();
     let second = call.args.get(1).unwrap_or(&call.args[0]).bytes();
@@ -116,10 +114,8 @@ pub fn run(call: &Call, function: StringFn) -> Result<ArrayRef> {
                 .or_else(|_| STANDARD_NO_PAD.decode(&digits).map(|bytes| *out = bytes))
                 .ok()
         }),
-        HexEncode => rewrite(call, |text, out| out.extend(text.iter().flat_map(|byte| hex(*byte)))),
-        HexDecode => call.each_string(|row, out| {
-            texts.get(row)?.chunks(2).try_for_each(|pair| unhex(pair).map(|byte| out.push(byte)))
-        }),
+        HexEncode => rewrite(call, |text, out| out.extend(hex::encode_upper(text).bytes())),
+        HexDecode => call.each_string(|row, out| hex::decode(texts.get(row)?).map(|bytes| out.extend(bytes)).ok()),
         CgiEscape => rewrite(call, |text, out| percent_encode(text, b"-_.~*!$/@", out)),
         CgiUnescape => rewrite_some(call, |_, text, out| {
             Some(memchr::memchr2(b'%', b'+', text.bytes()).map(|_| percent_decode(text.bytes(), out)).is_some())
@@ -128,7 +124,7 @@ pub fn run(call: &Call, function: StringFn) -> Result<ArrayRef> {
             text.iter().for_each(|byte| match byte {
                 b'\'' => out.push(*byte),
                 b' '..=b'~' | b'\n' | b'\r' | b'\t' => out.extend(byte.escape_ascii()),
-                _ => out.extend(b"\\x".iter().copied().chain(hex(*byte))),
+                _ => out.extend(format!("\\x{byte:02X}").bytes()),
             })
         }),
         UnescapeC => rewrite(call, unescape_c),
@@ -273,28 +269,18 @@ pub fn split(call: &Call, unit: impl Fn(&[u8]) -> usize) -> Result<ArrayRef> {
     })
 }
 
-pub fn hex(byte: u8) -> [u8; 2] {
-    [HEX_DIGITS[usize::from(byte >> 4)], HEX_DIGITS[usize::from(byte & 15)]]
-}
-
-pub fn unhex(pair: &[u8]) -> Option<u8> {
-    let [high, low] = <[u8; 2]>::try_from(pair).ok()?.map(|digit| char::from(digit).to_digit(16));
-    Some((high? << 4 | low?) as u8)
-}
-
 /// Letters, digits and the `safe` bytes stay, and a space becomes `+`.
 pub fn percent_encode(text: &[u8], safe: &[u8], out: &mut Vec<u8>) {
     text.iter().for_each(|byte| match byte {
         b' ' => out.push(b'+'),
         _ if byte.is_ascii_alphanumeric() || safe.contains(byte) => out.push(*byte),
-        _ => out.extend([b'%'].into_iter().chain(hex(*byte))),
+        _ => out.extend(percent_encoding::percent_encode_byte(*byte).bytes()),
     });
 }
 
-pub fn percent_decode(mut text: &[u8], out: &mut Vec<u8>) {
-    while let [byte, rest @ ..] = text {
-        let escaped = rest.get(..2).filter(|_| *byte == b'%').and_then(unhex);
-        out.push(escaped.unwrap_or(if *byte == b'+' { b' ' } else { *byte }));
-        text = &rest[if escaped.is_some() { 2 } else { 0 }..];
+pub fn percent_decode(text: &[u8], out: &mut Vec<u8>) {
+    for part in text.split(|&byte| byte == b'+') {
+        out.extend(percent_encoding::percent_decode(part).chain([b' ']));
     }
+    out.pop();
 }

@@ -52,15 +52,12 @@ impl Local {
         Some(Self { micros: i64::from(days).checked_mul(DAY)?.checked_add(time_of_day)?, ..self })
     }
 
-    /// A time that the clock skipped is read with the offset of the day before.
     #[inline]
     fn instant(self) -> Option<i64> {
         let Some(zone) = self.zone else { return Some(self.micros) };
         let same_offset =
             self.offset.map(|offset| self.micros - offset).filter(|utc| text::utc_to_local(zone, *utc) == self.micros);
-        same_offset
-            .or_else(|| text::local_to_utc(zone, self.micros))
-            .or_else(|| Some(text::local_to_utc(zone, self.micros - DAY)? + DAY))
+        same_offset.or_else(|| text::any_local_to_utc(zone, self.micros))
     }
 
     pub fn zone_name(self) -> &'static str {

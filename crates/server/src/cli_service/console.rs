@@ -13,7 +13,7 @@ use std::pin::pin;
 use std::time::Duration;
 use tokio::net::{TcpListener, TcpStream};
 use weir_engine::{Caller, CallerContext, Peer};
-use weir_types::{Error, Result, bail, error};
+use weir_types::{Error, Result, bail};
 use weir_web::{Ends, OwnersConsole};
 
 /// Those that have become WebSockets do not count.
@@ -32,7 +32,7 @@ pub async fn serve(options: ConsoleOptions, caller: &Caller, lifecycle: &Lifecyc
     let (site, server) = (Site::of(&Network::default())?, listener.local_addr()?);
     let (console, links) = OwnersConsole::open(gate.clone(), owner, server);
     // It is the first reply, so there is room.
-    link.send_if_room(Reply::Output(serde_json::to_vec(&links).map_err(|cause| error!(Internal, "{cause}"))?.into()));
+    link.send_if_room(Reply::Output(serde_json::to_vec(&links).map_err(Error::internal)?.into()));
 
     let answer = async |stream: TcpStream, client: std::net::SocketAddr| {
         let peer = Peer::Network { address: client.ip(), is_secure: false, certificate_name: None };

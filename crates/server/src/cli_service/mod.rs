@@ -155,7 +155,7 @@ impl CliService {
                 session.conclude(run(&session, command, &link, &service))
             }
         })
-        .map(|joined| joined.map_err(|panic| error!(Internal, "{panic}"))?);
+        .map(|joined| joined.map_err(Error::internal)?);
         let cause = loop {
             tokio::select! {
                 biased;

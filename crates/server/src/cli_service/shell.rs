@@ -6,15 +6,14 @@ use crate::protocol::Reply;
 use crate::shell_protocol::*;
 use parking_lot::Mutex;
 use std::collections::{BTreeSet, HashMap};
-use std::hash::{BuildHasher, RandomState};
 use std::io::Write;
 use std::sync::Arc;
 use tokio::sync::watch;
 use weir_engine::{Caller, EntryKind, Gate, OpenTransaction, Prepared, Principal, QueryOptions, Session, Text, Within};
 use weir_engine::{ResultSink, Rows};
 use weir_formats::{FittedTable, Screen};
+use weir_types::backquoted;
 use weir_types::{Column, Result, bail, error};
-use weir_yql::editing::backquoted;
 
 /// So many tables give their columns for completion.
 const COMPLETED_TABLES: usize = 100;
@@ -34,7 +33,7 @@ impl Transactions {
     /// Begins a transaction, and returns once it has ended. Meanwhile it counts as a running command.
     pub async fn hold(&self, gate: &Gate, caller: &Caller, link: &Link) -> Result<ShellOutcome> {
         // It cannot be guessed, nor be that of a transaction on an earlier server.
-        let (id, (used, mut uses)) = (TransactionId(RandomState::new().hash_one(())), watch::channel(()));
+        let (id, (used, mut uses)) = (TransactionId(rand::random()), watch::channel(()));
         self.0.lock().insert(id, Held { owner: caller.principal, open: Some(OpenTransaction::new(false)), used });
         link.send_if_room(Reply::Began(id));
         let patience = gate.limits.idle_transaction;

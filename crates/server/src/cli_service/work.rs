@@ -19,7 +19,7 @@ pub fn of(command: &Command, progress: &Arc<Progress>) -> Option<Work> {
         // What is searched for is often somebody's name or number.
         Command::Search { search, .. } => plain("search", &search.path),
         Command::Generate(options) => counted("generate", &options.table),
-        Command::Compact => plain("compact", "/local"),
+        Command::Compact => plain("compact", weir_types::DATABASE),
         Command::Topic(TopicCommand::Write { options, .. }) => plain("topic write", &options.topic),
         Command::Topic(TopicCommand::Read { options, .. }) => plain("topic read", &options.topic),
         Command::Topic(TopicCommand::WaitForTransfer { path, .. }) => plain("transfer wait", path),
@@ -30,7 +30,7 @@ pub fn of(command: &Command, progress: &Arc<Progress>) -> Option<Work> {
             }
             ExportCommand::Dump { options, .. } => counted("dump", &options.path),
             ExportCommand::Restore { options, .. } => counted("restore", &options.path),
-            ExportCommand::Check { .. } => counted("check", "/local"),
+            ExportCommand::Check { .. } => counted("check", weir_types::DATABASE),
         },
         _ => return None,
     })

@@ -13,7 +13,7 @@ use std::io::{Read, Write};
 use std::ops::Range;
 use std::sync::Arc;
 use weir_types::topic::{Codec, MAX_MESSAGE_BYTES};
-use weir_types::{Result, bail, error};
+use weir_types::{Error, Result, bail, error};
 
 const CODECS: [Codec; 3] = [Codec::Raw, Codec::Gzip, Codec::Zstd];
 const ZSTD_LEVEL: i32 = 1;
@@ -251,7 +251,7 @@ impl Messages {
             attributes: self.attributes.as_ref().map(|(all, first)| all[*first..][..self.len()].into()),
         };
         let tag = vec![CODECS.iter().position(|&known| known == codec).unwrap_or(0) as u8];
-        let mut head = postcard::to_extend(&header, tag.clone()).map_err(|error| error!(Internal, "{error}"))?;
+        let mut head = postcard::to_extend(&header, tag.clone()).map_err(Error::internal)?;
         head.extend(self.starts[1..].iter().flat_map(|end| (end - self.starts[0]).to_le_bytes()));
         let fill = |output: &mut dyn Write| output.write_all(&head[1..]).and_then(|()| output.write_all(&self.lines()));
         let compressed = match codec {

@@ -14,7 +14,6 @@ use crate::paths::Node;
 use crate::state::Change;
 use crate::transaction::Transaction;
 use itertools::Itertools;
-use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use weir_types::access::Rights;
@@ -277,7 +276,7 @@ impl Transaction {
         let mut transfer = Transfer::define(path, source, target, changes)?;
         let mut added = Vec::new();
         if transfer.owns_consumer {
-            transfer.consumer = format!("transfer-{:012x}", RandomState::new().hash_one(path) >> 16);
+            transfer.consumer = format!("transfer-{:012x}", rand::random::<u64>() >> 16);
             added.push(TopicChange::AddConsumer(transfer.consumer.clone(), Vec::new()));
         }
         self.add_transfer(transfer, TransferStatus::default(), &added)

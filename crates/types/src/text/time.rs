@@ -143,6 +143,12 @@ pub fn local_to_utc(zone: Tz, local_micros: i64) -> Option<i64> {
     Some(zone.from_local_datetime(&local).earliest()?.timestamp_micros())
 }
 
+/// As [`local_to_utc`], but a time that the clocks skipped is read with the offset of the day before.
+pub fn any_local_to_utc(zone: Tz, local_micros: i64) -> Option<i64> {
+    let by_day_before = || Some(local_to_utc(zone, local_micros.checked_sub(MICROS_PER_DAY)?)? + MICROS_PER_DAY);
+    local_to_utc(zone, local_micros).or_else(by_day_before)
+}
+
 /// What clocks in `zone` show at an instant.
 pub fn utc_to_local(zone: Tz, utc_micros: i64) -> i64 {
     let offset = DateTime::from_timestamp_micros(utc_micros)

@@ -63,10 +63,7 @@ pub fn parse<'a>(ty: &YqlType, text: &'a [u8]) -> Result<Value<'a>, Invalid> {
             let zone = parse_zone(zone.as_bytes()).ok_or(Invalid::Malformed)?;
             let local = parse_moment(local.as_bytes()).filter(|local| local.offset.is_none());
             let local = local.ok_or(Invalid::Malformed)?.micros()?;
-            // A time that the clocks skipped is read with the offset of the day before.
-            let utc = local_to_utc(zone, local)
-                .or_else(|| Some(local_to_utc(zone, local.checked_sub(MICROS_PER_DAY)?)? + MICROS_PER_DAY))
-                .ok_or(Invalid::OutOfRange)?;
+            let utc = any_local_to_utc(zone, local).ok_or(Invalid::OutOfRange)?;
             let is_day = *ty == TzDate && local % MICROS_PER_DAY == 0;
             Value::Zoned(if is_day { checked(utc.div_euclid(MICROS_PER_DAY).into()) } else { steps(utc) }?, zone)
         }

@@ -319,8 +319,6 @@ fn changefeed(feed: Changefeed) -> Result<Alteration> {
         bail!(Unsupported, "a changefeed's format must be JSON");
     } else if feed.resolved_timestamps_interval.is_some() || feed.schema_changes || !feed.attributes.is_empty() {
         bail!(Unsupported, "a changefeed has no barriers, schema changes or attributes");
-    } else if feed.name.contains('/') || ["", ".", ".."].contains(&&*feed.name) {
-        bail!(Scheme, "the name of a changefeed is one part of a path, with no `/`");
     }
     let retention =
         feed.retention_period.as_ref().map(|period| TopicChange::RetentionPeriod(Some(duration_from_wire(period))));

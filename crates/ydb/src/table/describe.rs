@@ -6,7 +6,7 @@ use crate::call::Call;
 use crate::rpc::{Answer, answer};
 use crate::{NODE_ID, scheme};
 use weir_engine::TableDefinition;
-use weir_store::{Changefeed as Feed, ColumnId, Index, Table, TableColumn, TableStatistics};
+use weir_store::{Changefeed as Feed, Index, Table, TableColumn, TableStatistics};
 use weir_types::{Column, Result};
 use weir_wire::proto::table::column_meta::DefaultValue;
 use weir_wire::proto::table::table_index_description::{Status, Type};
@@ -79,12 +79,11 @@ fn describe_column(column: &TableColumn, last_serial: Option<i64>) -> Result<Col
 }
 
 fn describe_index(table: &Table, index: &Index) -> TableIndexDescription {
-    let names = |ids: &[ColumnId]| ids.iter().filter_map(|&id| Some(table.column(id)?.name.clone())).collect();
     TableIndexDescription {
         name: index.name.clone(),
-        index_columns: names(&index.columns),
+        index_columns: table.names_of(&index.columns),
         status: Status::Ready.into(),
-        data_columns: names(&index.cover),
+        data_columns: table.names_of(&index.cover),
         size_bytes: 0,
         r#type: Some(if index.is_unique {
             Type::GlobalUniqueIndex(GlobalUniqueIndex {})

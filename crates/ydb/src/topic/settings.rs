@@ -20,7 +20,7 @@ const DOWN_PERCENT: &str = "auto_partitioning_down_utilization_percent";
 const METERING: &str = "metering_mode";
 const METRICS: &str = "metrics_level";
 
-/// The words for each value from 1 on: SQL's, and then the command line's.
+/// The words for each value from 1 on: SQL's, and then the command line's, which stored topics may hold.
 const STRATEGIES: [[&str; 2]; 4] =
     [["disabled"; 2], ["scale_up", "up"], ["scale_up_and_down", "up-and-down"], ["paused"; 2]];
 const METERING_MODES: [[&str; 2]; 2] = [["reserved_capacity", "reserved-capacity"], ["request_units", "request-units"]];

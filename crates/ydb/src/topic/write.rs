@@ -10,7 +10,7 @@ use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
 use weir_engine::Session;
 use weir_engine::topics::{Acks, Incoming, Part, TopicWriter, WriterOptions, micros_now};
-use weir_types::{Result, bail, error};
+use weir_types::{Error, Result, bail, error};
 use weir_wire::Outcome;
 use weir_wire::proto::topic::stream_write_message::from_client::ClientMessage;
 use weir_wire::proto::topic::stream_write_message::from_server::ServerMessage;
@@ -128,7 +128,7 @@ async fn commit(
     replies: &Replies,
 ) -> Outcome<()> {
     while let Some(staging) = queue.recv().await {
-        let (items, received_at) = staging.await.map_err(|panic| error!(Internal, "{panic}"))??;
+        let (items, received_at) = staging.await.map_err(Error::internal)??;
         for item in items {
             let (partition, writer, queued) = (writer.partition, writer.clone(), received_at.elapsed());
             let (acks, durability, held) = match item {

@@ -6,12 +6,11 @@ use super::object::READABLE;
 use super::scope::ScopeColumn;
 use super::source::Rows;
 use super::{Checker, Object, Pragmas, Term};
-use crate::catalog::DATABASE;
-use crate::syntax::editing::backquoted;
 use crate::syntax::{Result, Span, ast, fail, parse, parse_view, suggestion};
 use crate::{Catalog, Dialect, Expr, Relation, Statement, Step, Value};
 use std::mem;
 use weir_types::{ErrorKind, YqlType};
+use weir_types::{backquoted, full_path};
 
 const MAX_VIEW_DEPTH: usize = 32;
 
@@ -81,7 +80,7 @@ impl Checker<'_> {
             Object::View(text) => Some(text.to_string()),
             _ => None,
         })?;
-        let outputs = [("CreateQuery", text), ("Path", format!("/{DATABASE}/{path}")), ("PathType", "View".into())];
+        let outputs = [("CreateQuery", text), ("Path", full_path(&path)), ("PathType", "View".into())];
         let outputs = outputs
             .map(|(name, text)| (name.into(), Expr::literal(Value::Bytes(text.as_bytes().into()), YqlType::Utf8)));
         Ok(self.project(Relation::new(Step::Values(vec![vec![]]), vec![]), outputs.into()))
@@ -129,7 +128,7 @@ pub(crate) fn relocate(text: &str, moved: &dyn Fn(&str) -> Option<String>) -> Re
             let Some(path) = moved(&checker.path(&read.path)?) else { continue };
             let Span { start, end } = read.path.span;
             relocated += &text[copied..start as usize];
-            relocated += &backquoted(&format!("/{}/{path}", crate::catalog::DATABASE));
+            relocated += &backquoted(&full_path(&path));
             copied = read.alias_at.unwrap_or(end) as usize;
             relocated += &text[end as usize..copied];
             relocated.extend(read.alias_at.map(|_| format!(" AS {}", backquoted(&written))));

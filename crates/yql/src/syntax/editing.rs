@@ -3,6 +3,7 @@
 use super::lexer::{self, Kind};
 use super::{RESERVED, primitive_type};
 use std::ops::Range;
+use weir_types::backquoted;
 
 /// The words that are worth highlighting and completing. Only those in `RESERVED` cannot also be names.
 #[rustfmt::skip]
@@ -183,14 +184,4 @@ pub fn holds_secret(text: &str) -> bool {
 pub fn spell_name(name: &str) -> String {
     let is_word = |piece: &Piece| piece.is_word() && piece.text == name;
     if pieces(name).first().is_some_and(is_word) && !is_among(name, &RESERVED) { name.into() } else { backquoted(name) }
-}
-
-/// It holds no control character.
-pub fn backquoted(name: &str) -> String {
-    let escaped = name.chars().map(|letter| match letter {
-        '`' | '\\' => format!("\\{letter}"),
-        _ if letter.is_control() => format!("\\u{:04x}", u32::from(letter)),
-        _ => letter.into(),
-    });
-    format!("`{}`", escaped.collect::<String>())
 }

@@ -2,7 +2,8 @@
 
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
-use weir_yql::editing::{Class, backquoted, holds_secret, is_complete, pieces, spell_name};
+use weir_types::backquoted;
+use weir_yql::editing::{Class, holds_secret, is_complete, pieces, spell_name};
 use weir_yql::shell::{Definitions, Step, steps};
 
 #[test]
