@@ -182,6 +182,10 @@ def test_it_reads_weirs_own_tables_and_views(socket, shell, trips):
         ("Id", 2),
         ("Name", "Bo"),
     ]
+    by_badge = "SELECT id FROM shop.drivers WHERE badge = '00112233-4455-6677-8899-aabbccddeeff' AND id < 5"
+    assert socket.rows(by_badge) == [(1,)]
+    as_bytes = "SELECT CAST(name AS BLOB) AS b FROM shop.drivers WHERE id = 2 UNION ALL SELECT NULL"
+    assert socket.rows(f"SELECT CAST(coalesce(b, 'none') AS TEXT) FROM ({as_bytes}) ORDER BY 1") == [("Bo",), ("none",)]
     assert socket.rows("SELECT half FROM Halves ORDER BY 1") == [(0,), (1,)]
     assert socket.rows("SHOW TABLES") == [("halves",), ("shop/Drivers",)]
     assert (

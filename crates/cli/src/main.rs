@@ -37,15 +37,16 @@ mod workload;
 use args::{Args, Command, Scripting, Table, TableQuery, Tools};
 use database::{Database, Local};
 use failure::Failure;
+use std::io::Write;
 use std::process::ExitCode;
 use streams::{note, print};
 use weir_server::protocol;
 
-fn main() -> ExitCode {
-    match serve::parse_with_config().and_then(run) {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(failure) => failure.report(),
-    }
+fn main() {
+    let code = serve::parse_with_config().and_then(run).map_or_else(Failure::report, |()| ExitCode::SUCCESS);
+    let _ = std::io::stdout().flush();
+    // The allocator would give its pages back one by one, which is a twentieth of a small query's time.
+    signal_hook::low_level::exit((code != ExitCode::SUCCESS).into())
 }
 
 fn run(args: Args) -> Result<(), Failure> {

@@ -7,8 +7,9 @@ use crate::Context;
 use crate::manifest::File;
 use arrow::array::RecordBatch;
 use arrow::compute::{cast, concat_batches};
+use arrow::datatypes::{DataType, Field, FieldRef, Schema};
 use itertools::Itertools;
-use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
+use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder};
 use std::io::ErrorKind;
 use std::path::{Component, Path};
 use weir_export::Staging;
@@ -141,8 +142,23 @@ impl Source<'_> {
     }
 }
 
+fn as_view(field: &FieldRef) -> Field {
+    Field::clone(field).with_data_type(match field.data_type() {
+        DataType::Utf8 => DataType::Utf8View,
+        DataType::Binary => DataType::BinaryView,
+        other => other.clone(),
+    })
+}
+
 fn decode(bytes: Vec<u8>, columns: &[Column], rows: u64) -> Result<RecordBatch, Box<dyn std::error::Error>> {
-    let file = ParquetRecordBatchReaderBuilder::try_new(bytes::Bytes::from(bytes))?;
+    let bytes = bytes::Bytes::from(bytes);
+    let found = ArrowReaderMetadata::load(&bytes, ArrowReaderOptions::new())?;
+    let as_views = ArrowReaderOptions::new()
+        .with_schema(Schema::new(found.schema().fields().iter().map(as_view).collect_vec()).into());
+    let file = ParquetRecordBatchReaderBuilder::new_with_metadata(
+        bytes,
+        ArrowReaderMetadata::try_new(found.metadata().clone(), as_views)?,
+    );
     let schema = file.schema().clone();
     let batches: Vec<_> = file.with_batch_size(rows.max(1) as usize).build()?.try_collect()?;
     let read = concat_batches(&schema, &batches)?;

@@ -97,7 +97,8 @@ fn save_rows(
         return saver.save(&prefix, &columns, pieces, Ok);
     }
     let reader = saver.context.store.reader();
-    saver.save_units(&prefix, &columns, &transaction.scan(table.id, &scan)?, |unit| unit.read(reader).collect())
+    let units = transaction.scan(table.id, &scan)?.into_iter().map(weir_store::ScanUnit::read_once).collect_vec();
+    saver.save_units(&prefix, &columns, &units, |unit| unit.read(reader).collect())
 }
 
 /// With no rows yet, and no changefeeds.

@@ -129,6 +129,7 @@ impl Site {
     ) -> Result<Exported> {
         let CallerContext { directory, umask, environment } = &*self.caller;
         let shell = Shell { directory: directory.as_ref().map(Path::new), umask: *umask, environment };
+        let gathering = spec.has_partitions().then(|| self.share.gather());
         let node = Node {
             name: &self.name,
             host_name: &self.host_name,
@@ -139,6 +140,7 @@ impl Site {
             stream: stream.map(|stream| stream as _),
             threads: self.threads(),
             job_bytes: self.job_bytes(),
+            gathered_bytes: gathering.as_ref().map_or(self.job_bytes(), |(bytes, _)| *bytes),
             cancel: self.cancel.flag(),
             progress,
         };

@@ -25,6 +25,7 @@ const MIN_CHUNK_BYTES: usize = MIB;
 const MAX_CHUNK_BYTES: usize = 8 * MIB;
 /// A chunk of input is held beside its columns, its sort keys and its encoded segment.
 const CHUNK_COPIES: usize = 6;
+const MAX_GATHERED_BYTES: usize = 256 * MIB;
 
 /// Half of the machine's memory, or of the container's.
 pub fn default_memory_limit_bytes() -> u64 {
@@ -44,7 +45,20 @@ pub struct Memory {
 pub struct ImportShare {
     pub threads: usize,
     pub chunk_bytes: usize,
-    _reserved: MemoryReservation,
+    reserved: MemoryReservation,
+}
+
+impl ImportShare {
+    /// Room to sort rows into an export's partitions, while those before them are still being written.
+    pub fn gather(&self) -> (usize, MemoryReservation) {
+        let more = self.reserved.new_empty();
+        let wanted = std::iter::successors(Some(MAX_GATHERED_BYTES), |bytes| Some(bytes / 2));
+        let least = self.threads * self.chunk_bytes;
+        // It leaves at least as much free as it takes.
+        let granted = wanted.take_while(|&bytes| bytes > least).find(|bytes| more.try_resize(4 * bytes).is_ok());
+        more.resize(2 * granted.unwrap_or(0));
+        (granted.unwrap_or(least), more)
+    }
 }
 
 impl Memory {
@@ -92,8 +106,8 @@ impl Memory {
         let chunks_bytes = self.work_bytes.saturating_sub(self.work.reserved()) / 2 / CHUNK_COPIES;
         let chunk_bytes = (chunks_bytes / threads).clamp(MIN_CHUNK_BYTES, MAX_CHUNK_BYTES);
         let threads = (chunks_bytes / chunk_bytes).clamp(1, threads);
-        let _reserved = MemoryConsumer::new("import").register(&self.work);
-        _reserved.grow(threads * chunk_bytes * CHUNK_COPIES);
-        ImportShare { threads, chunk_bytes, _reserved }
+        let reserved = MemoryConsumer::new("import").register(&self.work);
+        reserved.grow(threads * chunk_bytes * CHUNK_COPIES);
+        ImportShare { threads, chunk_bytes, reserved }
     }
 }

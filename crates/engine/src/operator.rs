@@ -1,11 +1,18 @@
 //! What Weir's own operators in DataFusion's plans have in common.
 
+use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
+use datafusion::common::{Result, internal_datafusion_err};
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::EquivalenceProperties;
 use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType, SchedulingType};
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{
     ChildrenPropertiesMode, ExecutionPlan, Partitioning, PlanProperties, ReplaceChildrenOptions,
 };
+use futures::Stream;
+use parking_lot::Mutex;
+use std::fmt;
 use std::sync::Arc;
 
 /// Of an operator whose streams yield by themselves, and give rows in no known order.
@@ -15,10 +22,7 @@ pub fn properties(schema: SchemaRef, partitions: usize) -> Arc<PlanProperties> {
     properties.with_scheduling_type(SchedulingType::Cooperative).into()
 }
 
-pub fn with_input(
-    operator: &Arc<dyn ExecutionPlan>,
-    input: Arc<dyn ExecutionPlan>,
-) -> datafusion::common::Result<Arc<dyn ExecutionPlan>> {
+pub fn with_input(operator: &Arc<dyn ExecutionPlan>, input: Arc<dyn ExecutionPlan>) -> Result<Arc<dyn ExecutionPlan>> {
     operator.clone().replace_children(vec![input], ReplaceChildrenOptions::new(ChildrenPropertiesMode::Recompute))
 }
 
@@ -79,3 +83,37 @@ macro_rules! shown_in_plans {
 }
 
 pub(crate) use {plain_operator, shown_in_plans};
+
+/// Runs one partition of DataFusion's own operator, on the rows that one of Weir's has left.
+pub fn continued(
+    operator: &Arc<dyn ExecutionPlan>,
+    rows: impl Stream<Item = Result<RecordBatch>> + Send + 'static,
+    partition: usize,
+    context: Arc<TaskContext>,
+) -> Result<SendableRecordBatchStream> {
+    let input = operator.children()[0];
+    let rows = Mutex::new(Some(Box::pin(RecordBatchStreamAdapter::new(input.schema(), rows)) as _));
+    with_input(operator, Arc::new(Unread { rows, properties: input.properties().clone() }))?.execute(partition, context)
+}
+
+/// What is left of one partition of an input.
+struct Unread {
+    rows: Mutex<Option<SendableRecordBatchStream>>,
+    properties: Arc<PlanProperties>,
+}
+
+shown_in_plans!(Unread);
+
+impl fmt::Display for Unread {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Unread")
+    }
+}
+
+impl ExecutionPlan for Unread {
+    plain_operator!("Unread");
+
+    fn execute(&self, _: usize, _: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
+        self.rows.lock().take().ok_or_else(|| internal_datafusion_err!("the rows were read before"))
+    }
+}

@@ -45,7 +45,7 @@ impl Job {
 pub fn jobs<'a>(
     spec: &'a ExportSpec,
     most_bytes: usize,
-    threads: usize,
+    gathered_bytes: usize,
     batches: impl Iterator<Item = Result<RecordBatch>> + Send + 'a,
 ) -> Result<impl Iterator<Item = Result<Job>> + Send + 'a> {
     let wanted_bytes = if spec.options.format == Format::Parquet { most_bytes } else { most_bytes.min(TEXT_JOB_BYTES) };
@@ -53,7 +53,7 @@ pub fn jobs<'a>(
     let job_bytes = wanted_bytes.min(file_share.max(MIN_JOB_BYTES));
     let mut partitions = Partitions::new(&spec.shape)?;
     // The more rows are sorted into partitions at once, the longer each partition's share of them.
-    let gathered_bytes = if partitions.is_some() { most_bytes * threads } else { job_bytes };
+    let gathered_bytes = if partitions.is_some() { gathered_bytes } else { job_bytes };
     let mut jobs_of = move |gathered: Vec<RecordBatch>| -> Result<Vec<Job>> {
         let written = gathered.iter().map(|batch| batch.project(&spec.shape.written));
         let batches: Arc<[_]> = written.collect::<Result<_, _>>()?;

@@ -52,6 +52,8 @@ pub struct Node<'a> {
     pub threads: Threads,
     /// The most rows that one thread takes at a time, by their size in memory.
     pub job_bytes: usize,
+    /// The most rows that are sorted into partitions at once.
+    pub gathered_bytes: usize,
     pub cancel: &'a AtomicBool,
     pub progress: &'a Progress,
 }
@@ -100,7 +102,7 @@ pub fn export(
         (Target::Stream, None) => bail!(Internal, "this export has no stream to write to"),
     };
     let mut parts = Parts::new(spec, &renderer, &mut *outlet, is_set, node.progress);
-    let jobs = cut::jobs(spec, node.job_bytes, node.threads.count, batches)?;
+    let jobs = cut::jobs(spec, node.job_bytes, node.gathered_bytes, batches)?;
     let check_cancel = || if node.cancel.load(Relaxed) { Err(Error::cancelled()) } else { Ok(()) };
     node.threads.map_in_order(
         jobs,

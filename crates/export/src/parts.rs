@@ -51,7 +51,7 @@ impl<'a> Parts<'a> {
     ) -> Self {
         let buffer_bytes = spec.options.buffer_bytes.unwrap_or(BUFFER_BYTES) as usize;
         let mut directories = BTreeMap::new();
-        if spec.shape.partition_by.is_empty() {
+        if !spec.has_partitions() {
             directories.insert("".into(), Directory::default());
         }
         Self {

@@ -117,6 +117,10 @@ impl ExportSpec {
         Ok(CsvStyle { separator, quote, header: options.header, quoted_by_hand, spreadsheet: options.excel })
     }
 
+    pub fn has_partitions(&self) -> bool {
+        !self.shape.partition_by.is_empty()
+    }
+
     pub(crate) fn compression(&self) -> Compression {
         let is_named = |compression: &Compression| match &self.options.target {
             Target::Path(path) => path.as_encoded_bytes().ends_with(compression.extension().as_bytes()),

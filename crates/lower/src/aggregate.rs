@@ -53,16 +53,49 @@ pub fn group(
             group_twice(input, keys, subject, calls, name)
         }
         [_, .., last] if keys.is_empty() => {
-            // One row for the last subject, beside one for all else.
-            let is_last = calls.iter().map(|call| subject(call).as_ref() == Some(last)).collect_vec();
-            let (own, others) = calls.into_iter().partition(|call| subject(call).as_ref() == Some(last));
-            let (left, right) = (group(input.clone(), vec![], others, name)?, group(input, vec![], own, name)?);
-            let mut outputs = [left.1.into_iter(), right.1.into_iter()];
-            let outputs = is_last.into_iter().filter_map(|is_last| outputs[usize::from(is_last)].next()).collect();
-            Ok((LogicalPlanBuilder::new(left.0).cross_join(right.0)?.build()?, outputs))
+            side_by_side(input, calls, |call| subject(call).as_ref() == Some(last), name)
+        }
+        // Apart, a count needs no rows and the extremes only a few.
+        [] if keys.is_empty() && is_whole_table(&input) && is_count_with_extremes(&calls) => {
+            side_by_side(input, calls, counts_rows, name)
         }
         _ => group_once(input, keys, calls, name),
     }
+}
+
+fn is_whole_table(plan: &LogicalPlan) -> bool {
+    match plan {
+        LogicalPlan::Projection(own) => {
+            own.expr.iter().all(|expr| expr.clone().unalias().try_as_col().is_some()) && is_whole_table(&own.input)
+        }
+        other => matches!(other, LogicalPlan::TableScan(_)),
+    }
+}
+
+fn counts_rows(call: &AggregateFunction) -> bool {
+    call.func.name() == "count" && call.params.args[0].as_literal().is_some()
+}
+
+fn is_count_with_extremes(calls: &[AggregateFunction]) -> bool {
+    let is_extreme = |call: &AggregateFunction| matches!(call.func.name(), "min" | "max");
+    calls.iter().all(|call| call.params.filter.is_none() && (counts_rows(call) || is_extreme(call)))
+        && calls.iter().any(counts_rows)
+        && calls.iter().any(is_extreme)
+}
+
+/// Without keys: one row for the calls that are `apart`, beside one for all the others.
+fn side_by_side(
+    input: LogicalPlan,
+    calls: Vec<AggregateFunction>,
+    apart: impl Fn(&AggregateFunction) -> bool,
+    name: &mut dyn FnMut() -> String,
+) -> Result<Grouped> {
+    let is_apart = calls.iter().map(&apart).collect_vec();
+    let (own, others) = calls.into_iter().partition(apart);
+    let (left, right) = (group(input.clone(), vec![], others, name)?, group(input, vec![], own, name)?);
+    let mut outputs = [left.1.into_iter(), right.1.into_iter()];
+    let outputs = is_apart.into_iter().filter_map(|is_apart| outputs[usize::from(is_apart)].next()).collect();
+    Ok((LogicalPlanBuilder::new(left.0).cross_join(right.0)?.build()?, outputs))
 }
 
 fn group_once(

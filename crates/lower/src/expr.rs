@@ -16,14 +16,14 @@ use datafusion::logical_expr::{
     BinaryExpr, ColumnarValue, Expr, Operator, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
     binary_expr, lit,
 };
-use datafusion::physical_expr::{PhysicalExpr, expressions as physical};
+use datafusion::physical_expr::{PhysicalExpr, ScalarFunctionExpr, expressions as physical};
 use itertools::Itertools;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
-use weir_yql::{Comparison, Function};
+use weir_yql::{Arithmetic, Comparison, Function};
 
 /// Past these DataFusion plans slowly, or recurses too deeply.
 const MAX_DEPTH: usize = 8;
@@ -148,6 +148,19 @@ fn column_test(expr: &Expr) -> Option<(&str, Test)> {
         _ => return None,
     };
     Some((&subject.try_as_col()?.name, test))
+}
+
+/// What a sort key of floats is made from. It has zero added, so that -0 is 0.
+pub fn without_added_zero(expr: &Arc<dyn PhysicalExpr>) -> &Arc<dyn PhysicalExpr> {
+    let operand = || {
+        let call = expr.downcast_ref::<ScalarFunctionExpr>()?;
+        let node = &call.fun().inner().downcast_ref::<Fragment>()?.node;
+        let (Function::Arithmetic(Arithmetic::Add), [value, added]) = node.as_call()? else { return None };
+        let added = ScalarValue::try_from_array(added.as_constant()?, 0).ok()?;
+        let is_zero = matches!(added, ScalarValue::Float32(Some(0.0)) | ScalarValue::Float64(Some(0.0)));
+        call.args().first().filter(|_| is_zero && matches!(value.kind, Kind::Slot(_)) && value.layout == node.layout)
+    };
+    operand().unwrap_or(expr)
 }
 
 /// One of DataFusion's comparisons of a column with a constant, which Weir's kernel runs sooner.

@@ -23,7 +23,7 @@ mod window;
 
 pub use compile::{Bindings, Test, constant_value, values_array};
 pub use direct::{Direct, DirectScan, PackedDirect};
-pub use expr::{ConstantTest, PackedFunction, column_tests, may_test_columns};
+pub use expr::{ConstantTest, PackedFunction, column_tests, may_test_columns, without_added_zero};
 pub use late::Holes;
 pub use list_memory::{counted_list, is_counted_list};
 pub use packing::Unpacker;

@@ -110,6 +110,7 @@ impl Expander {
     fn expand(&mut self, expr: &mut Expr) -> Result<()> {
         match expr {
             Expr::Function(call) => {
+                give_texts_the_type_of_a_column(call);
                 if let Some(meaning) = self.call(call)? {
                     *expr = meaning;
                 }
@@ -238,6 +239,21 @@ impl Expander {
             bail!(Query, "the statement nests its functions too deeply");
         }
         Ok(instance)
+    }
+}
+
+/// DataFusion finds no common type for bytes and a text literal.
+fn give_texts_the_type_of_a_column(call: &mut Function) {
+    let is_choice = ["coalesce", "ifnull"].iter().any(|name| call.name.to_string().eq_ignore_ascii_case(name));
+    let (FunctionArguments::List(list), true) = (&mut call.args, is_choice) else { return };
+    let mut column = None;
+    for arg in &mut list.args {
+        let FunctionArg::Unnamed(FunctionArgExpr::Expr(value)) = arg else { continue };
+        if matches!(value, Expr::Identifier(_) | Expr::CompoundIdentifier(_)) {
+            column = Some(value.clone());
+        } else if let Some(column) = column.as_ref().filter(|_| text_of(value).is_some()) {
+            *value = by_type("#alike", column.clone(), value.clone());
+        }
     }
 }
 

@@ -4,7 +4,7 @@
 //! sign bit flipped. Strings write a zero byte as `00 FF` and end with `00 00`. So the encoding of
 //! some leading columns is a prefix of the whole key's, and `FF` sorts after whatever can follow it.
 
-use crate::catalog::{ColumnId, Table};
+use crate::catalog::{ColumnId, Table, TypedColumn};
 use crate::cells::{CellBuilder, Cells, cell_width, value_bytes};
 use arrow::array::{Array, ArrayRef};
 use arrow::datatypes::DataType;
@@ -184,6 +184,11 @@ impl Form {
             }
         }
     }
+}
+
+/// Whether keys of these columns are [`Keys::Words`], unless one is NULL.
+pub fn is_one_number(key: &[TypedColumn]) -> bool {
+    matches!(key, [(_, layout)] if layout.primitive_width().is_some_and(|width| width <= size_of::<u64>()))
 }
 
 /// The encodings of an array of numbers of up to 8 bytes with no NULL, and their width.

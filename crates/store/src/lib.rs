@@ -37,6 +37,7 @@ mod partitions;
 mod paths;
 mod played;
 mod predicate;
+mod probing;
 mod projection;
 mod reader;
 mod row;
@@ -73,6 +74,7 @@ pub use paths::{Entry, View};
 pub use predicate::{Comparison, Predicate};
 pub use reader::Reader;
 pub use scan::{Scan, ScanUnit, UnitBatches};
+pub use sort::ByteKeys;
 pub use store::{Options, Store};
 pub use topics::{
     Append, Attributes, Batch, Changefeed, Consumer, CursorMove, Event, Messages, Position, Producer, Receipt,

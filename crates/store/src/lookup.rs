@@ -87,7 +87,7 @@ impl TableState {
 }
 
 impl Reader {
-    fn block_keys(&self, segment: &Segment, key: &[TypedColumn], block: usize) -> Result<Arc<Keys>> {
+    pub(crate) fn block_keys(&self, segment: &Segment, key: &[TypedColumn], block: usize) -> Result<Arc<Keys>> {
         if segment.lost_blocks.contains(&block) {
             return Ok(Arc::new(Keys::Words { words: Vec::new(), width: 8 }));
         }

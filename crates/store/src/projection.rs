@@ -73,6 +73,11 @@ impl Projection {
         self.outputs.iter().map(|output| output.stored).collect()
     }
 
+    /// The column that stores an output, if the output is exactly that.
+    pub fn stored_as_is(&self, position: usize) -> Option<ColumnId> {
+        self.outputs[..self.first_hit_output].get(position).filter(|output| !output.is_partition).map(|own| own.stored)
+    }
+
     /// Those, and the ones that are only searched.
     pub fn read_ids(&self) -> Vec<ColumnId> {
         let searched = self.searches.iter().flat_map(|(outputs, _)| outputs);

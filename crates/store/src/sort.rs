@@ -1,4 +1,4 @@
-//! Sorts rows by key, keeping the last row of each key.
+//! Sorts rows by key, keeping the last row of each key or all of them.
 //!
 //! A radix sort on the leading bits in which the keys differ settles nearly every row; the few that
 //! still tie are sorted again in the same way, on the bits that follow.
@@ -26,20 +26,41 @@ pub fn sort_unique(keys: &Keys) -> Sorted {
     if is_sorted {
         return Sorted { order: None, repeated: None };
     }
-    let mut sorter = Sorter { keys, repeated: None, items: Vec::new(), spare: Vec::new(), ties: Vec::new() };
-    let mut order: Vec<u32> = (0..keys.len() as u32).collect();
-    sorter.ties.push((0, order.len()));
-    while let Some((start, end)) = sorter.ties.pop() {
-        sorter.sort(&mut order[start..end], start);
-    }
-    if sorter.repeated.is_some() {
+    let (mut order, repeated) = Sorter::run(keys, false);
+    if repeated.is_some() {
         order.retain(|&row| row != REPLACED);
     }
-    Sorted { order: Some(order), repeated: sorter.repeated }
+    Sorted { order: Some(order), repeated }
+}
+
+/// Keys of any origin that compare as bytes. None may be the start of another.
+pub struct ByteKeys {
+    bytes: Vec<u8>,
+    offsets: Vec<usize>,
+}
+
+impl Default for ByteKeys {
+    fn default() -> Self {
+        Self { bytes: Vec::new(), offsets: vec![0] }
+    }
+}
+
+impl ByteKeys {
+    #[inline]
+    pub fn push(&mut self, key: &[u8]) {
+        self.bytes.extend_from_slice(key);
+        self.offsets.push(self.bytes.len());
+    }
+
+    /// Every row, with those of one key in the order in which they came.
+    pub fn into_order(self) -> Vec<u32> {
+        Sorter::run(&Keys::Bytes { bytes: self.bytes, offsets: self.offsets }, true).0
+    }
 }
 
 struct Sorter<'a> {
     keys: &'a Keys,
+    keeps_repeats: bool,
     repeated: Option<usize>,
     /// A row in the low half, under its sort bits.
     items: Vec<u64>,
@@ -49,6 +70,15 @@ struct Sorter<'a> {
 }
 
 impl Sorter<'_> {
+    fn run(keys: &Keys, keeps_repeats: bool) -> (Vec<u32>, Option<usize>) {
+        let (mut order, ties) = ((0..keys.len() as u32).collect::<Vec<_>>(), vec![(0, keys.len())]);
+        let mut sorter = Sorter { keys, keeps_repeats, repeated: None, items: Vec::new(), spare: Vec::new(), ties };
+        while let Some((start, end)) = sorter.ties.pop() {
+            sorter.sort(&mut order[start..end], start);
+        }
+        (order, sorter.repeated)
+    }
+
     fn sort(&mut self, rows: &mut [u32], offset: usize) {
         if rows.len() < RADIX_MIN_ROWS {
             return self.sort_by_comparing(rows);
@@ -130,7 +160,7 @@ impl Sorter<'_> {
 
     fn keep_last(&mut self, equal: &mut [u32]) {
         if let [earlier @ .., last] = equal
-            && !earlier.is_empty()
+            && !(earlier.is_empty() || self.keeps_repeats)
         {
             earlier.fill(REPLACED);
             self.repeated = Some(*last as usize);

@@ -1,11 +1,13 @@
 //! Finds the rows that newly written segments supersede, in each other and in a table.
 //!
 //! Only blocks where key ranges overlap are read, and only their key columns. The key space is
-//! divided among the cores, and each streams through its share in bounded memory.
+//! divided among the cores, and each streams through its share in bounded memory. Segments that small commits
+//! keep overlapping are left to `probing`.
 
 use crate::cancel::Cancel;
 use crate::catalog::TypedColumn;
-use crate::key::{Key, KeyRef, Keys};
+use crate::key::{Key, KeyRef, Keys, is_one_number};
+use crate::probing::Probing;
 use crate::reader::Reader;
 use crate::segment::{LiveSegment, Segment};
 use crate::slices::{Piece, Run, Slices, Window, depth, window_rows};
@@ -37,15 +39,16 @@ pub fn supersede(
 ) -> Result<(Vec<RoaringBitmap>, Vec<RoaringBitmap>)> {
     let segments = new.iter().rev().chain(old.iter().map(|live| &live.segment)).collect_vec();
     let contested = contested_ranges(&segments, new.len());
-    let blocks = segments.iter().map(|segment| contested_blocks(segment, &contested)).collect_vec();
+    let mut blocks = segments.iter().map(|segment| contested_blocks(segment, &contested)).collect_vec();
+    let probed = Probing { reader, key, new, cancel }.take_over(old, &mut blocks[new.len()..], budget_bytes)?;
     let fences =
         segments.iter().zip(&blocks).flat_map(|(segment, blocks)| blocks.iter().map(|&at| &segment.fences[at]));
     let fences = fences.sorted().collect_vec();
 
     let threads = threads_for(fences.len() / BLOCKS_PER_THREAD);
-    let key_bytes = match key {
-        [(_, data_type)] if data_type.primitive_width().is_some_and(|width| width <= 8) => size_of::<u64>(),
-        _ => 2 * size_of::<u64>() + fences.iter().map(|fence| fence.len()).sum::<usize>() / fences.len().max(1),
+    let key_bytes = match is_one_number(key) {
+        true => size_of::<u64>(),
+        false => 2 * size_of::<u64>() + fences.iter().map(|fence| fence.len()).sum::<usize>() / fences.len().max(1),
     };
     let window_rows = window_rows(budget_bytes / threads, depth(segments.iter().map(|segment| &***segment)), key_bytes);
     let key: Arc<[TypedColumn]> = key.into();
@@ -68,6 +71,7 @@ pub fn supersede(
         })
     })?;
 
+    probed.into_iter().for_each(|(at, rows)| dead[new.len() + at] = rows);
     dead[new.len()..].iter_mut().zip(old).for_each(|(rows, live)| *rows -= &*live.dead);
     dead.iter_mut().for_each(|rows| _ = rows.optimize());
     let dead_old = dead.split_off(new.len());

@@ -70,6 +70,9 @@ fn a_reader_commits_only_what_it_wrote_out() {
     assert_eq!(sandbox.run("weir topic read t -c c"), format!("{:09}", taken + 1));
     sandbox.run("tail -1 advice | bash");
     assert_eq!(committed(&sandbox), 5);
+
+    sandbox.run(&format!("weir config profile create other < /dev/null; weir -p other {READ} 2> advice | head -1"));
+    assert_says(&sandbox.run("cat advice"), "weir -p other topic consumer offset commit t");
 }
 
 #[test]

@@ -75,7 +75,7 @@ impl UnitScan {
         let (Manner::Partitions(partitions), cluster) = (&self.manner, node(context)?) else { return Ok(None) };
         let hands = deal(self.units.iter().map(|(_, unit)| unit), |unit| unit.rows(), *partitions);
         let units = hands[partition].iter().copied().cloned().collect_vec().into_iter().inspect(counter(&cluster));
-        Ok(Some(Share { units: Box::new(units), reader: cluster.reader.clone() }))
+        Ok(Some(Share { units: Box::new(units), reader: cluster.reader.clone(), is_adaptive: false }))
     }
 
     pub fn pack(&self) -> weir_types::Result<PackedUnits> {

@@ -9,6 +9,7 @@ mod keys;
 mod lanes;
 mod listings;
 mod objects;
+mod own_tables;
 mod sql;
 mod table;
 mod yql;

@@ -4,30 +4,23 @@ use super::delegation;
 use super::fan_out::{FanOut, SqlEvent, partitions_for};
 use super::lanes::{Compiled, Compiler, Program};
 use super::table::{LakeTable, Opened, keeps_order};
-use super::{keys, listings};
+use super::{keys, listings, own_tables};
 use crate::catalog::Tables;
 use crate::cluster::Spreader;
 use crate::query::{Planning, Recorder};
 use crate::{Mode, Rows, Session};
 use arrow::array::RecordBatch;
-use arrow::datatypes::{DataType, SchemaRef};
-use async_trait::async_trait;
-use datafusion::catalog::TableProvider;
-use datafusion::common::Result as PlanResult;
-use datafusion::datasource::{ViewTable, provider_as_source};
 use datafusion::execution::{SessionState, SessionStateBuilder};
-use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, TableType};
-use datafusion::physical_plan::ExecutionPlan;
 use itertools::Itertools;
 use parking_lot::Mutex;
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 use weir_lake::{CacheWatch, Key, Layout, yql_type};
 use weir_lower::Bindings;
-use weir_sql::{Planned, Source, Statement, Table, Wanted, from_datafusion};
+use weir_sql::{Planned, Source, Statement, Table, Wanted};
 use weir_store::Transaction;
 use weir_types::lake::{Files, Hint, KEY};
-use weir_types::{Column, Result, arrow_schema, bail, suggestion};
+use weir_types::{Column, Result, bail, suggestion};
 use weir_yql::{Catalog, Dialect, normalize_path};
 
 #[derive(Default)]
@@ -160,22 +153,12 @@ impl Session<'_> {
         drop(guard);
         let planning = Planning::new(self, transaction, Recorder::new(Mode::Run));
         match (schema, view.as_ref().and_then(|view| view.statements.last())) {
-            (Some(schema), _) => {
-                let (stored, positions) = (planning.stored(self, &path, 0)?.for_sql(), schema.shown());
-                let shown = named_for_sql(positions.iter().map(|&at| &schema.columns[at]));
-                if shown.iter().any(is_uuid) || !positions.iter().copied().eq(0..shown.len()) {
-                    return as_sql_view(&path, Arc::new(stored), positions, &shown);
-                }
-                // DataFusion plans a view in a time that grows with the square of its columns.
-                let folded = shown.iter().map(|own| Column::new(own.name.to_lowercase(), own.ty.clone())).collect_vec();
-                Ok(Table { provider: Arc::new(stored.cut_to(&folded)), schema: arrow_schema(&shown) })
-            }
+            (Some(schema), _) => Ok(own_tables::of_table(planning.stored(self, &path, 0)?, &schema)),
             (None, Some(weir_yql::Statement::Select { relation, columns })) => {
                 let bindings = Bindings::new(Vec::new());
                 let plan =
                     planning.with_tables(self, |tables| weir_lower::logical_plan(relation, &bindings, tables))?;
-                let view = Arc::new(YqlView { plan, planner: self.planner()?.into_owned() });
-                as_sql_view(&path, view, (0..columns.len()).collect(), &named_for_sql(columns))
+                Ok(own_tables::of_view(plan, self.planner()?.into_owned(), columns))
             }
             _ => bail!(Scheme, "`{path}` cannot be read with this SQL"),
         }
@@ -191,60 +174,6 @@ impl Session<'_> {
             ["timezone", "UTC"],
         ];
         listings::text_table(["name", "value"], rows)
-    }
-}
-
-fn named_for_sql<'a>(columns: impl IntoIterator<Item = &'a Column>) -> Vec<Column> {
-    let mut names = weir_sql::Unique::default();
-    columns.into_iter().map(|own| Column::new(names.name(&own.name), own.ty.clone())).collect()
-}
-
-fn is_uuid(column: &Column) -> bool {
-    column.ty.arrow_type() == DataType::FixedSizeBinary(16)
-}
-
-/// The columns at `positions` of a table of YQL's, under the names and in the types of SQL.
-fn as_sql_view(path: &str, provider: Arc<dyn TableProvider>, positions: Vec<usize>, shown: &[Column]) -> Result<Table> {
-    let scan =
-        LogicalPlanBuilder::scan(datafusion::common::TableReference::bare(path), provider_as_source(provider), None);
-    let scan = scan.map_err(from_datafusion)?;
-    let own = scan.schema().columns();
-    let output = |(at, column): (usize, &Column)| {
-        let value = Expr::Column(own[at].clone());
-        (if is_uuid(column) { weir_sql::uuid_as_text(value) } else { value }).alias(column.name.to_lowercase())
-    };
-    let plan = scan.project(positions.into_iter().zip(shown).map(output)).and_then(LogicalPlanBuilder::build);
-    Ok(Table { provider: Arc::new(ViewTable::new(plan.map_err(from_datafusion)?, None)), schema: arrow_schema(shown) })
-}
-
-/// A view's plan is YQL's, which SQL's optimiser must not see into.
-#[derive(Debug)]
-struct YqlView {
-    plan: LogicalPlan,
-    planner: SessionState,
-}
-
-#[async_trait]
-impl TableProvider for YqlView {
-    fn schema(&self) -> SchemaRef {
-        self.plan.schema().inner().clone()
-    }
-
-    fn table_type(&self) -> TableType {
-        TableType::View
-    }
-
-    async fn scan(
-        &self,
-        whole: &dyn datafusion::catalog::Session,
-        projection: Option<&Vec<usize>>,
-        _: &[Expr],
-        _: Option<usize>,
-    ) -> PlanResult<Arc<dyn ExecutionPlan>> {
-        let wanted = projection.cloned().unwrap_or_else(|| (0..self.plan.schema().fields().len()).collect());
-        let planner = crate::cluster::planner_within(&self.planner, whole.config())?;
-        let logical = planner.optimize(&LogicalPlanBuilder::new(self.plan.clone()).select(wanted)?.build()?)?;
-        crate::query::physical_plan(&planner, &logical).await
     }
 }
 

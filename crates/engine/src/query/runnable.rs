@@ -3,6 +3,8 @@
 use super::coded::CodedStep;
 use super::distinct_strings::with_small_sets;
 use super::first_pass::FirstPass;
+use super::leading::with_leading_rows;
+use super::radix_sort::RadixSort;
 use super::stoppable::stoppable_join;
 use crate::Cancel;
 use datafusion::common::Result;
@@ -28,8 +30,15 @@ impl Runnable {
             if node.is_network_boundary() {
                 return Ok(Transformed::new(node, false, TreeNodeRecursion::Jump));
             }
-            let quicker = || FirstPass::in_place_of(&node).or_else(|| CodedStep::in_place_of(&node));
-            let replaced = stoppable_join(&node, &wanted)?.or(with_small_sets(&node)?).or_else(quicker);
+            let quicker = || {
+                FirstPass::in_place_of(&node)
+                    .or_else(|| CodedStep::in_place_of(&node))
+                    .or_else(|| RadixSort::in_place_of(&node))
+            };
+            let replaced = stoppable_join(&node, &wanted)?
+                .or(with_small_sets(&node)?)
+                .or(with_leading_rows(&node)?)
+                .or_else(quicker);
             Ok(replaced.map_or(Transformed::no(node), Transformed::yes))
         })?;
         Ok(Self { plan: rebuilt.data, wanted })

@@ -14,7 +14,7 @@ use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use std::ops::Range;
 use std::sync::Arc;
-use weir_files::{CodedBatch, SegmentName};
+use weir_files::{BlockStatistics, CodedBatch, SegmentName};
 use weir_lower::Test;
 use weir_search::Needle;
 use weir_store::{Predicate, Reader, Scan, ScanUnit, Table, Topic, TopicScan, TopicUnit, Transaction, message_columns};
@@ -169,6 +169,19 @@ impl Unit {
     /// The one file that it reads, if it reads nothing else.
     pub fn segment(&self) -> Option<SegmentName> {
         self.of_table()?.segment()
+    }
+
+    /// As [`ScanUnit::statistics`].
+    pub fn statistics(&self, reader: &Reader, column: usize) -> Option<Vec<BlockStatistics>> {
+        if let Self::Table(unit) = self { unit.statistics(reader, column) } else { None }
+    }
+
+    pub fn into_blocks(self) -> Vec<Self> {
+        if let Self::Table(unit) = self {
+            unit.into_blocks().into_iter().map(Self::Table).collect()
+        } else {
+            vec![self]
+        }
     }
 
     pub fn read_coded(self, reader: &Reader) -> Box<dyn Iterator<Item = Result<CodedBatch>> + Send> {

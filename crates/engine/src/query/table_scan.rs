@@ -7,7 +7,7 @@ use crate::cluster::{Divisible, Division, UnitScan, deal, least_partitions};
 use crate::lake::LakeTable;
 use crate::operator::{plain_operator, properties, shown_in_plans};
 use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
-use arrow::datatypes::SchemaRef;
+use arrow::datatypes::{DataType, SchemaRef};
 use async_trait::async_trait;
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::stats::Precision;
@@ -17,7 +17,7 @@ use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{ExecutionPlan, PlanProperties, StatisticsArgs};
 use futures::{FutureExt, Stream, StreamExt};
-use itertools::Itertools;
+use itertools::{Either, Itertools};
 use parking_lot::Mutex;
 use std::cell::Cell;
 use std::fmt;
@@ -32,8 +32,8 @@ pub struct StoredTable {
     source: Source,
     schema: SchemaRef,
     planning: Planning,
-    /// The store prunes floats as IEEE compares them, which SQL does not.
-    prunes_floats: bool,
+    /// SQL compares floats otherwise than the store does, and has a Uuid as text, so neither prunes.
+    is_for_sql: bool,
 }
 
 /// What the scans of one plan have in common.
@@ -62,7 +62,7 @@ impl Planning {
         let mut columns = source.columns.clone();
         columns.iter_mut().for_each(|column| column.name += &format!("#{number}"));
         let (schema, planning) = (weir_types::arrow_schema(&columns), self.clone());
-        Ok(StoredTable { path: path.into(), schema, source, planning, prunes_floats: true })
+        Ok(StoredTable { path: path.into(), schema, source, planning, is_for_sql: false })
     }
 
     /// Gives `plan` the tables, with files as they are now.
@@ -92,13 +92,12 @@ impl Planning {
 }
 
 impl StoredTable {
-    pub fn for_sql(self) -> Self {
-        Self { prunes_floats: false, ..self }
-    }
-
-    /// Only its first columns, under these names.
-    pub fn cut_to(self, columns: &[Column]) -> Self {
-        Self { schema: weir_types::arrow_schema(columns), ..self }
+    /// With these names for the columns at these positions.
+    pub fn for_sql(self, names: impl Iterator<Item = (usize, String)>) -> Self {
+        // The others get a name in upper case, which no column has in SQL.
+        let mut columns = self.source.columns.iter().map(|own| Column::new("HIDDEN", own.ty.clone())).collect_vec();
+        names.for_each(|(at, name)| columns[at].name = name);
+        Self { schema: weir_types::arrow_schema(&columns), is_for_sql: true, ..self }
     }
 }
 
@@ -120,11 +119,10 @@ impl TableProvider for StoredTable {
 
     fn supports_filters_pushdown(&self, filters: &[&Expr]) -> Result<Vec<TableProviderFilterPushDown>> {
         use TableProviderFilterPushDown::{Inexact, Unsupported};
-        let is_float =
-            |name: &str| self.schema.field_with_name(name).is_ok_and(|field| field.data_type().is_floating());
+        let differs = |layout: &DataType| layout.is_floating() || matches!(layout, DataType::FixedSizeBinary(_));
+        let differs = |name: &str| self.schema.field_with_name(name).is_ok_and(|field| differs(field.data_type()));
         let may_prune = |filter: &Expr| {
-            may_test_columns(filter)
-                && (self.prunes_floats || !filter.column_refs().iter().any(|own| is_float(&own.name)))
+            may_test_columns(filter) && !(self.is_for_sql && filter.column_refs().iter().any(|own| differs(&own.name)))
         };
         Ok(filters.iter().map(|filter| if may_prune(filter) { Inexact } else { Unsupported }).collect())
     }
@@ -197,7 +195,7 @@ impl TableScan {
         // A plan that is kept must not keep a snapshot's files with it.
         let units = &mut self.shares.lock()[partition];
         let units = if self.is_reusable { std::mem::take(units) } else { units.clone() };
-        Share { units: Box::new(units.into_iter()), reader: self.reader.clone() }
+        Share { units: Box::new(units.into_iter()), reader: self.reader.clone(), is_adaptive: false }
     }
 }
 
@@ -243,18 +241,31 @@ impl ExecutionPlan for TableScan {
 pub struct Share {
     pub units: Box<dyn Iterator<Item = Unit> + Send>,
     pub reader: Reader,
+    /// Whether the next unit depends on the rows so far, so that none is taken before its turn.
+    pub is_adaptive: bool,
 }
 
 impl Share {
+    fn read<T: Send + 'static>(
+        self,
+        read: fn(Unit, &Reader) -> Box<dyn Iterator<Item = T> + Send>,
+    ) -> impl Iterator<Item = T> + Send {
+        let Self { units, reader, is_adaptive } = self;
+        match is_adaptive {
+            true => Either::Left(units.flat_map(move |unit| read(unit, &reader))),
+            false => Either::Right(reader.read_ahead(units, Unit::segment, read).flat_map(|read| read())),
+        }
+    }
+
     pub fn plain(self, schema: SchemaRef, context: &TaskContext) -> SendableRecordBatchStream {
         let (own, batch_rows) = (schema.clone(), context.session_config().batch_size());
-        let batches = self.reader.read_ahead(self.units, Unit::segment, Unit::read).flat_map(|read| read());
+        let batches = self.read(Unit::read);
         let pieces = batches.map(move |batch| cut(&batch.map_err(to_datafusion)?, &own, batch_rows)).flatten_ok();
         Box::pin(RecordBatchStreamAdapter::new(schema, yielding(pieces)))
     }
 
     pub fn coded(self) -> CodedBatches {
-        let batches = self.reader.read_ahead(self.units, Unit::segment, Unit::read_coded).flat_map(|read| read());
+        let batches = self.read(Unit::read_coded);
         yielding(batches.filter_ok(|batch| batch.rows > 0).map(|batch| batch.map_err(to_datafusion))).boxed()
     }
 }

@@ -75,6 +75,7 @@ impl Bench {
             stream: None,
             threads: Threads { count: self.threads, stack_bytes: 4 << 20 },
             job_bytes: self.job_bytes,
+            gathered_bytes: 3 * self.job_bytes,
             cancel: &self.cancel,
             progress: &Progress::default(),
         };

@@ -96,10 +96,16 @@ fn select(
     })?;
     let (walk, path) = (Walk::new(call, parsed.0.as_deref()), &parsed.1);
     let (mut found, mut defaults, mut cursor) = (Vec::new(), Vec::new(), walk.cursor());
+    let has_no_default = call.args[3..].iter().all(|default| default.array.null_count() == default.array.len());
+    let is_null_if_absent = reads_scalar && !path.is_strict && on_empty == Outcome::Default && has_no_default;
     let mut by_rules = |row| {
+        let member = cursor.member(row);
+        if is_null_if_absent && matches!(member, Some(Member::Absent)) {
+            return None;
+        }
         let document = walk.documents.get(row)?;
         found.clear();
-        let searched = match cursor.member(row) {
+        let searched = match member {
             Some(Member::Node { node, .. }) => {
                 found.push(node.bytes().into());
                 Ok(())
@@ -121,7 +127,7 @@ fn select(
         true => from_text::read(call.ty, (&walk.documents.array, call.rows), walk.scalars(call.ty), &mut by_rules)?,
         false => text::array_of(call.ty, &mut (0..call.rows).map(by_rules))?,
     };
-    if defaults.is_empty() || call.args[3..].iter().all(|default| default.array.null_count() == default.array.len()) {
+    if defaults.is_empty() || has_no_default {
         return Ok(values);
     }
     let mut places = (0..call.rows).map(|row| (0, row)).collect_vec();

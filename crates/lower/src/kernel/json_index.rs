@@ -8,7 +8,8 @@ use super::json_text as json;
 use super::views::{Text, low_bytes, padded};
 use arrow::array::{Array, ArrayRef, BinaryViewArray};
 use arrow::buffer::{NullBuffer, ScalarBuffer};
-use std::{ops::Range, sync::Arc};
+use foldhash::fast::FixedState;
+use std::{hash::BuildHasher, ops::Range, sync::Arc};
 use weir_types::Result;
 use weir_types::text::JsonScanner;
 
@@ -22,6 +23,8 @@ pub struct Index {
     rows: Vec<Option<Object>>,
     /// Of the members of all objects, where each value starts and ends in its document.
     values: Vec<(u32, u32)>,
+    /// For each row that is a model, the [`mark`]s of its keys. Where rows differ, most names are in few of them.
+    marks: Vec<u128>,
 }
 
 #[derive(Clone, Copy)]
@@ -71,8 +74,12 @@ impl Index {
     /// With the rows that are not JSON.
     fn new(documents: &BinaryViewArray) -> (Self, Vec<usize>) {
         let count = documents.len();
-        let mut index =
-            Self { documents: documents.clone(), rows: vec![None; count], values: Vec::with_capacity(count * 8) };
+        let mut index = Self {
+            documents: documents.clone(),
+            rows: vec![None; count],
+            values: Vec::with_capacity(count * 8),
+            marks: Vec::new(),
+        };
         let (mut malformed, mut last) = (Vec::new(), None);
         for row in (0..count).filter(|row| documents.is_valid(*row)) {
             let (text, first) = (Text::of(documents, row), index.values.len());
@@ -96,6 +103,11 @@ impl Index {
                 }
             }
         }
+        let marks_of = |row: usize| match index.rows[row].filter(|object| object.model as usize == row) {
+            Some(_) => index.keys(row).fold(0, |marks, key| marks | mark(&json::string(key))),
+            None => 0,
+        };
+        index.marks = (0..count).map(marks_of).collect();
         (index, malformed)
     }
 
@@ -128,24 +140,33 @@ impl Index {
     }
 
     pub fn search<'t>(&'t self, name: &'t [u8]) -> Search<'t> {
-        Search { index: self, name, model: u32::MAX, position: u32::MAX }
+        Search { index: self, name, mark: mark(name), model: u32::MAX, position: u32::MAX }
     }
 
-    fn position(&self, row: usize, name: &[u8]) -> Option<u32> {
+    fn keys(&self, row: usize) -> impl Iterator<Item = &[u8]> {
         let (text, mut at) = (self.documents.value(row), 0);
-        let is_named = |(start, end): &(u32, u32)| {
+        self.values[self.rows[row].map_or(0..0, Object::members)].iter().map(move |(start, end)| {
             let lead = &text[std::mem::replace(&mut at, *end as usize)..*start as usize];
-            let key = lead.trim_ascii()[1..].trim_ascii_start().strip_suffix(b":").unwrap_or_default().trim_ascii_end();
-            json::is_key(key, name)
-        };
-        self.values[self.rows[row]?.members()].iter().position(is_named).map(|position| position as u32)
+            lead.trim_ascii()[1..].trim_ascii_start().strip_suffix(b":").unwrap_or_default().trim_ascii_end()
+        })
     }
+
+    #[inline(never)]
+    fn position(&self, row: usize, name: &[u8]) -> u32 {
+        self.keys(row).position(|key| json::is_key(key, name)).map_or(u32::MAX, |position| position as u32)
+    }
+}
+
+/// One bit for a name.
+fn mark(name: &[u8]) -> u128 {
+    1 << (FixedState::default().hash_one(name) % u64::from(u128::BITS))
 }
 
 /// Finds the member of one name in row after row.
 pub struct Search<'t> {
     index: &'t Index,
     name: &'t [u8],
+    mark: u128,
     /// The last row in which the name was looked for, and where it was.
     model: u32,
     position: u32,
@@ -158,7 +179,9 @@ impl<'t> Search<'t> {
         let object = self.index.rows[row]?;
         if object.model != self.model {
             self.model = object.model;
-            self.position = self.index.position(object.model as usize, self.name).unwrap_or(u32::MAX);
+            let (index, model) = (self.index, object.model as usize);
+            self.position =
+                if index.marks[model] & self.mark == 0 { u32::MAX } else { index.position(model, self.name) };
         }
         if self.position >= object.count {
             return Some(Member::Absent);

@@ -7,7 +7,7 @@ use crate::lookup::Place;
 use crate::projection::Projection;
 use crate::reader::Reader;
 use crate::row::Row;
-use crate::segment::Segment;
+use crate::segment::{Segment, row_set};
 use crate::sort::sort_unique;
 use arrow::array::{ArrayRef, BooleanArray, BooleanBufferBuilder, RecordBatch, UInt32Array};
 use arrow::compute::{FilterBuilder, concat, take, take_arrays};
@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
-use weir_files::{BLOCK_ROWS, CodedBatch, Form, SegmentName};
+use weir_files::{BLOCK_ROWS, BlockStatistics, CodedBatch, Form, SegmentName};
 use weir_types::{Result, YqlType};
 
 /// So few rows are cheaper to pick from their pages than to cut from whole blocks, unless they are most of those.
@@ -144,6 +144,30 @@ impl ScanUnit {
     /// The one file that it reads, if it reads nothing else.
     pub fn segment(&self) -> Option<SegmentName> {
         if let Source::Segment { segment, .. } = &self.source { Some(segment.name()) } else { None }
+    }
+
+    /// Of one of its columns, in each block that it reads. `None` if they are not all known.
+    pub fn statistics(&self, reader: &Reader, position: usize) -> Option<Vec<BlockStatistics>> {
+        let Source::Segment { segment, rows, .. } = &self.source else { return None };
+        let column = self.projection.stored_as_is(position).filter(|&column| !segment.is_unstored(column))?;
+        let index = reader.index(segment).ok()?;
+        Some(blocks_of(rows).map(|block| index.statistics(column.0, block)).collect())
+    }
+
+    /// The same rows, as a unit for each block of a segment.
+    pub fn into_blocks(self) -> Vec<Self> {
+        let Source::Segment { segment, rows, keep } = &self.source else { return vec![self] };
+        let block = |block| {
+            let (segment, rows) = (segment.clone(), row_set(segment.block_rows(block)) & rows);
+            Self { source: Source::Segment { segment, rows, keep: *keep }, projection: self.projection.clone(), ..self }
+        };
+        blocks_of(rows).map(block).collect()
+    }
+
+    /// For a scan that will not be repeated: what it decodes does not go into the cache.
+    pub fn read_once(mut self) -> Self {
+        self.source.set_keep(false);
+        self
     }
 
     /// The rows in key order, in batches of at most 8192. Nothing is read before the first is asked for.

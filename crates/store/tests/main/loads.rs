@@ -34,6 +34,22 @@ fn the_last_duplicate_wins_whatever_thread_stages_it() {
 }
 
 #[test]
+fn small_imports_replace_their_keys_among_many_overlapping_segments() {
+    for (key, imports) in [(&["id"][..], 60), (&["tag", "id"], 20)] {
+        let db = Db::with(roomy(), &spec("t", key));
+        let mut last = std::collections::BTreeMap::new();
+        for round in 0..imports {
+            // Every tenth key is one of an earlier round, and the first and the last always are.
+            let id = |at: i64| at * 100 + if at % 10 == 0 { at / 10 % (round + 1) } else { round };
+            let input: Vec<_> = shuffled(301).map(|at| row(id(at), "a", round)).collect();
+            db.import(&input, 200).unwrap();
+            last.extend(input.into_iter().map(|row| (row.0, row)));
+        }
+        assert!(db.dump().iter().eq(last.values()));
+    }
+}
+
+#[test]
 fn an_import_wins_over_writes_made_while_it_ran() {
     let db = Db::new(tiny());
     let import = db.loading(&ALL, &rows(0..300, "imported"), 100).unwrap();

@@ -10,7 +10,8 @@ mod step;
 pub use formula::Formula;
 pub use step::CodedStep;
 
-use super::TableScan;
+use super::leading::BestFirst;
+use super::{Share, TableScan};
 use crate::cluster::UnitScan;
 use arrow::datatypes::{DataType, SchemaRef};
 use datafusion::common::Result;
@@ -35,15 +36,26 @@ pub fn batches(plan: &Plan, partition: usize, context: Arc<TaskContext>, form: F
     if form == Form::Coded && context.session_config().batch_size() >= BLOCK_ROWS {
         if let Some(step) = plan.downcast_ref::<CodedStep>() {
             return step.batches(partition, context, form);
-        } else if let Some(scan) = plan.downcast_ref::<TableScan>() {
-            return Ok(scan.share(partition).coded());
-        } else if let Some(scan) = plan.downcast_ref::<UnitScan>()
-            && let Some(share) = scan.share(partition, &context)?
-        {
+        } else if let Some(share) = share_of(plan, partition, &context)? {
             return Ok(share.coded());
         }
     }
     Ok(plan.execute(partition, context)?.map_ok(CodedBatch::from).boxed())
+}
+
+pub fn is_scan(plan: &Plan) -> bool {
+    plan.is::<TableScan>() || plan.is::<UnitScan>() || plan.is::<BestFirst>()
+}
+
+/// The units of one partition, if the plan is a scan that gives them in any order.
+pub fn share_of(plan: &Plan, partition: usize, context: &TaskContext) -> Result<Option<Share>> {
+    if let Some(scan) = plan.downcast_ref::<TableScan>() {
+        Ok(Some(scan.share(partition)))
+    } else if let Some(scan) = plan.downcast_ref::<UnitScan>() {
+        scan.share(partition, context)
+    } else {
+        plan.downcast_ref::<BestFirst>().map_or(Ok(None), |scan| scan.share(partition, context))
+    }
 }
 
 pub fn plain_stream(batches: CodedBatches, schema: SchemaRef) -> SendableRecordBatchStream {

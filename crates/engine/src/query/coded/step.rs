@@ -1,10 +1,8 @@
 //! A filter or a projection that works on coded batches.
 
 use super::conditions::Conditions;
-use super::{CodedBatches, Formula, Plan, plain_stream, suits};
-use crate::cluster::UnitScan;
+use super::{CodedBatches, Formula, Plan, is_scan, plain_stream, suits};
 use crate::operator::{plain_operator, shown_in_plans};
-use crate::query::TableScan;
 use arrow::array::Array;
 use datafusion::common::Result;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
@@ -71,7 +69,7 @@ impl CodedStep {
 
 fn may_give_codes(plan: &Plan) -> bool {
     let passes_on = plan.is::<FilterExec>() || plan.is::<ProjectionExec>();
-    plan.is::<TableScan>() || plan.is::<UnitScan>() || (passes_on && may_give_codes(plan.children()[0]))
+    is_scan(plan) || (passes_on && may_give_codes(plan.children()[0]))
 }
 
 /// Joins the small batches that a filter leaves.

@@ -10,8 +10,8 @@ mod numbering;
 mod table;
 
 use super::coded;
-use crate::operator::{plain_operator, shown_in_plans, with_input};
-use datafusion::common::{Result, internal_datafusion_err};
+use crate::operator::{continued, plain_operator, shown_in_plans};
+use datafusion::common::Result;
 use datafusion::execution::memory_pool::MemoryConsumer;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
@@ -22,7 +22,6 @@ use datafusion::physical_plan::{DisplayFormatType, ExecutionPlan, InputOrderMode
 use futures::{StreamExt, TryStreamExt, stream};
 use groups::Groups;
 use itertools::{Itertools, chain};
-use parking_lot::Mutex;
 use std::fmt;
 use std::sync::Arc;
 use weir_files::Form;
@@ -69,9 +68,8 @@ impl FirstPass {
             let _timer = metrics.elapsed_compute().timer();
             groups.add(&batch)?;
             if groups.are_too_many() || memory.try_resize(groups.bytes()).is_err() {
-                let rows = Mutex::new(Some(coded::plain_stream(input, self.input.schema())));
-                let unread = Unread { rows, properties: self.input.properties().clone() };
-                rest = Some(with_input(&self.aggregate, Arc::new(unread))?.execute(partition, context.clone())?);
+                let rows = coded::plain_stream(input, self.input.schema());
+                rest = Some(continued(&self.aggregate, rows, partition, context.clone())?);
                 break;
             }
         }
@@ -101,27 +99,5 @@ impl ExecutionPlan for FirstPass {
     fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
         let batches = stream::once(self.clone().run(partition, context)).try_flatten();
         Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), batches)))
-    }
-}
-
-/// What is left of one partition of an input.
-struct Unread {
-    rows: Mutex<Option<SendableRecordBatchStream>>,
-    properties: Arc<PlanProperties>,
-}
-
-shown_in_plans!(Unread);
-
-impl fmt::Display for Unread {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("Unread")
-    }
-}
-
-impl ExecutionPlan for Unread {
-    plain_operator!("Unread");
-
-    fn execute(&self, _: usize, _: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
-        self.rows.lock().take().ok_or_else(|| internal_datafusion_err!("the rows were read before"))
     }
 }

@@ -1,0 +1,142 @@
+//! A sort of all the rows, for as long as they fit in memory.
+//!
+//! DataFusion sorts each batch by comparing, and merges hundreds of them. This sorts runs of many batches with the store's
+//! radix sort, so that few are left to merge. If memory runs short, DataFusion's own operator takes all the rows.
+
+use crate::operator::{continued, plain_operator, shown_in_plans};
+use arrow::array::{RecordBatch, UInt32Array};
+use arrow::compute::{concat_batches, take};
+use arrow::row::{RowConverter, SortField};
+use datafusion::common::Result;
+use datafusion::execution::memory_pool::MemoryConsumer;
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_expr::{LexOrdering, PhysicalSortExpr};
+use datafusion::physical_plan::coop::make_cooperative;
+use datafusion::physical_plan::metrics::{BaselineMetrics, ExecutionPlanMetricsSet, MetricsSet};
+use datafusion::physical_plan::sorts::sort::SortExec;
+use datafusion::physical_plan::sorts::streaming_merge::StreamingMergeBuilder;
+use datafusion::physical_plan::spill::get_record_batch_memory_size;
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::{DisplayFormatType, ExecutionPlan, PlanProperties};
+use futures::{StreamExt, TryStreamExt, stream};
+use itertools::Itertools;
+use std::fmt;
+use std::sync::Arc;
+use weir_lower::to_datafusion;
+use weir_store::{ByteKeys, compacted};
+
+type Plan = Arc<dyn ExecutionPlan>;
+
+/// A run is sorted without a pause, so its size bounds the wait for a cancellation. It is 256 MiB, unless memory is short
+/// and batches are small.
+const RUN_BYTES_PER_BATCH_ROW: usize = 32 << 10;
+/// What a row takes while it is sorted, besides its values and its key.
+const BYTES_PER_ROW: usize = 32;
+/// A run is held beside its keys, itself as one batch, and its sorted copy. What is sorted already counts twice, which
+/// leaves DataFusion room to take over.
+const RUN_COPIES: usize = 4;
+
+#[derive(Clone)]
+pub struct RadixSort {
+    sort: Plan,
+    order: LexOrdering,
+    fields: Vec<SortField>,
+    input: Plan,
+    properties: Arc<PlanProperties>,
+    metrics: ExecutionPlanMetricsSet,
+}
+
+impl RadixSort {
+    pub fn in_place_of(step: &Plan) -> Option<Plan> {
+        let (own, schema) = (step.downcast_ref::<SortExec>()?, step.schema());
+        let field =
+            |key: &PhysicalSortExpr| Some(SortField::new_with_options(key.expr.data_type(&schema).ok()?, key.options));
+        let fields: Vec<_> = own.expr().iter().map(field).collect::<Option<_>>()?;
+        let fits = own.fetch().is_none() && !schema.fields().is_empty() && RowConverter::supports_fields(&fields);
+        let (order, input, properties) = (own.expr().clone(), own.input().clone(), step.properties().clone());
+        fits.then(|| {
+            Arc::new(Self { sort: step.clone(), order, fields, input, properties, metrics: Default::default() }) as _
+        })
+    }
+
+    async fn run(self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
+        let (mut input, batch_rows) =
+            (self.input.execute(partition, context.clone())?, context.session_config().batch_size());
+        let memory = Arc::new(MemoryConsumer::new("RadixSort").with_can_spill(true).register(context.memory_pool()));
+        let metrics = BaselineMetrics::new(&self.metrics, partition);
+        let (mut runs, mut sorted_bytes, mut unsorted, mut unsorted_bytes) = (Vec::new(), 0, Vec::new(), 0);
+        // The memory is given back when the last of these streams ends.
+        let held = |batches: Vec<_>| {
+            let memory = memory.clone();
+            stream::iter(batches).map(Ok).inspect(move |_| _ = &memory)
+        };
+        while let Some(batch) = input.try_next().await? {
+            unsorted_bytes += get_record_batch_memory_size(&batch) + batch.num_rows() * BYTES_PER_ROW / RUN_COPIES;
+            unsorted.push(batch);
+            let needed_bytes = 2 * sorted_bytes + RUN_COPIES * unsorted_bytes;
+            if memory.try_resize(needed_bytes).is_err() {
+                memory.resize(memory.size().min(sorted_bytes + unsorted_bytes));
+                let rows = held(runs.into_iter().flatten().chain(unsorted).collect()).chain(input);
+                return continued(&self.sort, rows, partition, context);
+            } else if unsorted_bytes > batch_rows * RUN_BYTES_PER_BATCH_ROW {
+                let _timer = metrics.elapsed_compute().timer();
+                runs.push(self.sorted(std::mem::take(&mut unsorted), batch_rows)?);
+                sorted_bytes += std::mem::take(&mut unsorted_bytes);
+            }
+        }
+        let timer = metrics.elapsed_compute().timer();
+        runs.push(self.sorted(unsorted, batch_rows)?);
+        timer.done();
+        memory.resize(sorted_bytes + unsorted_bytes);
+        let stream = |run| make_cooperative(Box::pin(RecordBatchStreamAdapter::new(self.schema(), held(run))));
+        let merge = match runs.into_iter().map(stream).exactly_one() {
+            Ok(only) => return Ok(only),
+            Err(all) => StreamingMergeBuilder::new().with_streams(all.collect()),
+        };
+        let reservation = MemoryConsumer::new("ExternalSorterMerge").register(context.memory_pool());
+        let merge = merge.with_schema(self.schema()).with_expressions(&self.order).with_batch_size(batch_rows);
+        merge.with_metrics(metrics.intermediate()).with_reservation(reservation).build()
+    }
+
+    /// Each batch has only its own strings, since DataFusion charges it for all that it keeps alive.
+    fn sorted(&self, batches: Vec<RecordBatch>, batch_rows: usize) -> Result<Vec<RecordBatch>> {
+        let (converter, mut keys) = (RowConverter::new(self.fields.clone())?, ByteKeys::default());
+        for batch in &batches {
+            let column = |key: &PhysicalSortExpr| key.expr.evaluate(batch)?.into_array(batch.num_rows());
+            let rows = converter.convert_columns(&self.order.iter().map(column).collect::<Result<Vec<_>>>()?)?;
+            rows.iter().for_each(|row| keys.push(row.data()));
+        }
+        let (order, all) = (keys.into_order(), concat_batches(&self.schema(), &batches)?);
+        drop(batches);
+        let piece = |rows: &[u32]| {
+            let rows = UInt32Array::from(rows.to_vec());
+            let columns = all.columns().iter().map(|column| compacted(&take(column, &rows, None)?));
+            Ok(RecordBatch::try_new(self.schema(), columns.try_collect().map_err(to_datafusion)?)?)
+        };
+        order.chunks(batch_rows).map(piece).collect()
+    }
+}
+
+shown_in_plans!(RadixSort);
+
+/// It shows as the operator that it stands for.
+impl fmt::Display for RadixSort {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.sort.fmt_as(DisplayFormatType::Default, f)
+    }
+}
+
+impl ExecutionPlan for RadixSort {
+    plain_operator!("RadixSort", input);
+
+    fn metrics(&self) -> Option<MetricsSet> {
+        Some(self.metrics.clone_inner())
+    }
+
+    fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
+        let (metrics, batches) =
+            (BaselineMetrics::new(&self.metrics, partition), stream::once(self.clone().run(partition, context)));
+        let counted = batches.try_flatten().inspect_ok(move |batch| metrics.record_output(batch.num_rows()));
+        Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), counted)))
+    }
+}

@@ -1,0 +1,93 @@
+"""Sorts, their first rows and extremes give DuckDB's answers, and the last two read little of a table."""
+
+import re
+from random import Random
+
+import duckdb
+import pytest
+
+ROWS = 200_000
+COLUMNS = {
+    "rising": "i // 3",
+    "falling": "-(i + hash(i, 1) % 20000)::bigint",
+    "few": "(hash(i, 2) % 5)::tinyint",
+    "ratio": "(hash(i, 3) % 100000)::double / 8 - i",
+    "text": "'one long start ' || lpad((i // 2)::text, 7, '0')",
+    "word": "repeat('é', (hash(i, 4) % 4)::int) || chr(97 + (i // 10000)::int)",
+    "flag": "i between 100000 and 100003",
+}
+# The first rows of most orders are deleted or moved, so that the statistics of their blocks mislead.
+CHANGES = f"""
+    delete from t where id < 9000 or id between {ROWS - 20000} and {ROWS - 5};
+    update t set rising = 777777, few = null, word = '' where id % 40000 = 17;
+    update t set falling = 0 where id = 50000"""
+
+
+@pytest.fixture(scope="module")
+def duck(weir, tmp_path_factory):
+    duck, path = duckdb.connect(), tmp_path_factory.mktemp("orders") / "t.parquet"
+    columns = (f"if(i % 70000 = 30000 + length('{name}'), null, {value}) as {name}" for name, value in COLUMNS.items())
+    duck.execute(f"create table t as select i as id, {', '.join(columns)} from range({ROWS}) as own(i)")
+    duck.execute(f"copy t to '{path}'; {CHANGES}; set default_null_order = 'nulls_first_on_asc_last_on_desc'")
+    weir.run("import", "file", "parquet", "-p", "t", "--create", "--primary-key", "id", path)
+    weir.sql(CHANGES)
+    added = "alter table t add column late Int32 default 5"
+    weir.sql(added), duck.execute(added.replace("Int32", "int"))
+    return duck
+
+
+def condition(random):
+    return random.choice(["true", "true", "few = 3", "id % 5000 = 1", "id > 150000", "rising is not null", "id < 0"])
+
+
+def test_the_first_rows_of_an_order(weir, duck):
+    random = Random(1)
+    for _ in range(60):
+        column = random.choice([*COLUMNS, "id", "late"])
+        order, ties = f"{column} {random.choice(['asc', 'desc'])}", random.choice(["", ", id", ", id desc"])
+        limit = f"limit {random.choice([1, 3, 10, 100, 9000])} offset {random.choice([0, 0, 7])}"
+        text = f"select {column}{', id as own' * bool(ties)} from t where {condition(random)} order by {order}{ties} {limit}"
+        assert weir.rows(text) == duck.execute(text).fetchall(), text
+
+
+def test_extremes(weir, duck):
+    random, calls = Random(2), [f"{end}({column})" for end in ("min", "max") for column in [*COLUMNS, "id", "late"]]
+    for _ in range(40):
+        chosen = random.sample(calls, random.randint(1, 3)) + ["count(*)"] * random.randrange(2)
+        text = f"select {', '.join(chosen)} from t where {condition(random)}".removesuffix(" where true")
+        assert weir.rows(text) == duck.execute(text).fetchall(), text
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "select count(*), min(id), max(rising) from t",
+        "select * from t order by id desc limit 10",
+        "select id from t where id > 60000 and few = 1 order by id limit 100",
+        "select id from t order by ratio desc limit 10",
+    ],
+)
+def test_little_is_read(text, weir, duck):
+    plan = weir.run("sql", "--explain-analyze", "-s", text).decode()
+    ((count, unit),) = re.findall(r"LeadingRows, metrics=\[output_rows=([\d.]+)( K)?,", plan)
+    assert float(count) * (1000 if unit else 1) < ROWS / 3
+
+
+@pytest.mark.parametrize("order", ["few desc, ratio", "word, text desc", "flag, falling", "text", "few"])
+def test_whole_sorts(order, weir, duck):
+    text = f"select id, word from t where id % 3 = 0 order by {order}, id"
+    assert weir.rows(text) == duck.execute(text).fetchall()
+    ranked = f"select id, row_number() over (partition by word order by {order}, id) as place from t"
+    text = f"select sum(id * place) from ({ranked}) as ranked"
+    assert weir.rows(text) == duck.execute(text).fetchall()
+
+
+@pytest.mark.parametrize("rows", [50_000, 150_000, 900_000])
+def test_a_sort_in_little_memory(rows, serve):
+    """These make one run, several, and more than fit."""
+    numbers = f"as_table(ListMap(ListFromRange(0l, {rows}l), ($n) -> (<|n: $n * 7919 % {rows}|>)))"
+    server = serve("--memory-limit", "128MiB")
+    server.sql(f"create table t as select n, 'a string that is not short ' || cast(n as String) as text from {numbers}")
+    assert server.sql("select n, text from t order by n desc", "csv").decode().splitlines() == [
+        f'{n},"a string that is not short {n}"' for n in reversed(range(rows))
+    ]
