@@ -101,3 +101,11 @@ def test_filters(weir, duck):
     for where in filters:
         text = f"select {measures} from t where {where}"
         assert weir.rows(text) == duck.execute(text).fetchall(), where
+
+
+@pytest.mark.parametrize("keys", ["shared", "tiny, shared", "shared, word"])
+def test_long_strings_from_the_dictionaries_of_a_file(keys, weir, duck, tmp_path):
+    shared = "'a string that many rows share ' || ((small + id // 60000) % 500) as shared"
+    duck.execute(f"copy (select {shared}, * from t) to '{tmp_path}/t.parquet' (row_group_size 50000)")
+    text = f"select {keys}, count(*), sum(id) from read_parquet('{tmp_path}/t.parquet') group by {keys}"
+    assert sorted(weir.rows(text), key=in_order) == sorted(duck.execute(text).fetchall(), key=in_order)

@@ -218,13 +218,14 @@ impl SystemTable {
         self.batch(rows)
     }
 
-    pub fn batch(self, mut rows: Vec<Row>) -> Result<RecordBatch> {
-        let columns = self.columns();
-        let array =
-            |(at, column): (usize, &Column)| array_of(&column.ty, &mut rows.iter_mut().map(|row| row[at].take()));
-        let arrays = columns.iter().enumerate().map(array).collect::<Result<_>>()?;
-        Ok(RecordBatch::try_new(arrow_schema(&columns), arrays)?)
+    pub fn batch(self, rows: Vec<Row>) -> Result<RecordBatch> {
+        batch_of(&self.columns(), rows)
     }
+}
+
+pub fn batch_of(columns: &[Column], mut rows: Vec<Row>) -> Result<RecordBatch> {
+    let array = |(at, column): (usize, &Column)| array_of(&column.ty, &mut rows.iter_mut().map(|row| row[at].take()));
+    Ok(RecordBatch::try_new(arrow_schema(columns), columns.iter().enumerate().map(array).collect::<Result<_>>()?)?)
 }
 
 fn transfers(scheduler: &Scheduler, transaction: &mut Transaction) -> Result<Vec<Row>> {

@@ -38,7 +38,7 @@ const GREETING_TIME: Duration = Duration::from_secs(30);
 const PING_INTERVAL: Duration = Duration::from_secs(30);
 /// So many streams of one connection can be stalled before the others feel it.
 const WINDOWS_PER_CONNECTION: u32 = 16;
-const ACCEPT_PAUSE: Duration = Duration::from_millis(200);
+pub(crate) const ACCEPT_PAUSE: Duration = Duration::from_millis(200);
 
 pub struct Connections {
     gate: Arc<Gate>,

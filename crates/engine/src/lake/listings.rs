@@ -1,35 +1,26 @@
 //! The small tables of the lake: `status`, `list()`, and those that say what the WebSocket's SQL is like.
 
+use crate::system_tables::{batch_of, number, text};
 use arrow::array::RecordBatch;
 use std::time::SystemTime;
 use weir_buckets::Address;
 use weir_lake::Visit;
-use weir_types::text::{Value, array_of};
-use weir_types::{Column, Result, YqlType, arrow_schema, bail};
+use weir_types::text::Value;
+use weir_types::{Column, Result, YqlType, bail};
 
 type Cell = Option<Value<'static>>;
-
-fn text(text: impl Into<String>) -> Cell {
-    Some(Value::Bytes(text.into().into_bytes().into()))
-}
-
-fn number(number: impl Into<i128>) -> Cell {
-    Some(Value::Integer(number.into()))
-}
 
 fn time(time: impl Into<SystemTime>) -> Cell {
     number(time.into().duration_since(SystemTime::UNIX_EPOCH).ok()?.as_micros() as u64)
 }
 
 fn table<const N: usize>(columns: [Column; N], rows: impl IntoIterator<Item = [Cell; N]>) -> Result<RecordBatch> {
-    let mut rows: Vec<_> = rows.into_iter().collect();
-    let array = |(at, column): (usize, &Column)| array_of(&column.ty, &mut rows.iter_mut().map(|row| row[at].take()));
-    Ok(RecordBatch::try_new(arrow_schema(&columns), columns.iter().enumerate().map(array).collect::<Result<_>>()?)?)
+    batch_of(&columns, rows.into_iter().map(Vec::from).collect())
 }
 
 pub fn text_table<const N: usize>(
     names: [&str; N],
-    rows: impl IntoIterator<Item = [impl Into<String>; N]>,
+    rows: impl IntoIterator<Item = [impl ToString; N]>,
 ) -> Result<RecordBatch> {
     table(names.map(|name| Column::new(name, YqlType::Utf8)), rows.into_iter().map(|row| row.map(text)))
 }

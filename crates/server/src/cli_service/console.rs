@@ -1,6 +1,7 @@
 //! `weir ui`: a listener on loopback that serves the console to the directory's owner, for as long as the command runs.
 
 use super::Link;
+use crate::connections::ACCEPT_PAUSE;
 use crate::lifecycle::Lifecycle;
 use crate::network::{Allowances, Network};
 use crate::operations::ConsoleOptions;
@@ -10,7 +11,6 @@ use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use std::net::Ipv4Addr;
 use std::pin::pin;
-use std::time::Duration;
 use tokio::net::{TcpListener, TcpStream};
 use weir_engine::{Caller, CallerContext, Peer};
 use weir_types::{Error, Result, bail};
@@ -18,7 +18,6 @@ use weir_web::{Ends, OwnersConsole};
 
 /// Those that have become WebSockets do not count.
 const MAX_CONNECTIONS: usize = 64;
-const ACCEPT_PAUSE: Duration = Duration::from_millis(200);
 
 pub async fn serve(options: ConsoleOptions, caller: &Caller, lifecycle: &Lifecycle, link: &Link) -> Result<Outcome> {
     if !caller.is_local() {

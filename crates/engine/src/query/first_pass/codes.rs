@@ -3,6 +3,7 @@
 //! The codes are those of a coded column, or small integers themselves.
 
 use super::numbering::Numbering;
+use super::views::ViewMemo;
 use arrow::array::{Array, ArrayRef, UInt32Array};
 use arrow::compute::take;
 use arrow::datatypes::ArrowNativeType;
@@ -24,6 +25,8 @@ pub struct CodeMemo {
     stride: usize,
     /// By `prior * stride + code`.
     cells: Vec<u32>,
+    /// For strings that are not coded.
+    views: ViewMemo,
 }
 
 struct Question<'a> {
@@ -35,7 +38,7 @@ struct Question<'a> {
 
 impl CodeMemo {
     pub fn bytes(&self) -> usize {
-        size_of_val(&self.cells[..])
+        size_of_val(&self.cells[..]) + self.views.bytes()
     }
 
     /// As [`Numbering::refine`], but the values may be coded. Each of `numbers` is less than `priors`.
@@ -55,7 +58,7 @@ impl CodeMemo {
             (_, Some(2)) => self.integers::<u16>(asked),
             (_, Some(4)) => self.integers::<u32>(asked),
             (_, Some(_)) => self.integers::<u64>(asked),
-            (_, None) => Ok(asked.numbering.refine(asked.numbers, &plain(values)?)),
+            (_, None) => self.views.refine(asked.numbering, asked.numbers, &plain(values)?),
         }
     }
 

@@ -8,6 +8,7 @@ mod codes;
 mod groups;
 mod numbering;
 mod table;
+mod views;
 
 use super::coded;
 use crate::operator::{continued, plain_operator, shown_in_plans};
