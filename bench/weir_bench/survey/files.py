@@ -21,6 +21,8 @@ def exports(own: Survey, data: Dataset) -> None:
         return seconds(partial(write, system, PARQUET, folder))
 
     own.record(f"{data.shape.name}: output", {system.name: timed_export("csv", 1, system) for system in own.systems})
+    for name, receive in own.receivers.items():
+        own.record(f"{data.shape.name}: output", {name: seconds(partial(receive, "select * from t"))})
     own.record(f"{data.shape.name}: export", {system.name: export(system) for system in own.systems})
 
 

@@ -1,6 +1,7 @@
 """Loading a table, reading it and changing it."""
 
 import os
+from collections.abc import Callable
 from functools import partial
 
 from ..datasets import Dataset
@@ -50,7 +51,9 @@ def search(own: Survey, data: Dataset) -> None:
             return [[system.run("search", NEEDLE, "t").count(b"\n")]]
         return system.query(f"select {count} from t")
 
-    own.compare(f"{data.shape.name}: search", {system.name: partial(hits, system) for system in own.systems})
+    ways: dict[str, Callable[[], Rows]] = {system.name: partial(hits, system) for system in own.systems}
+    ways["SDK"] = partial(own.askers["SDK"], f"select count(*) from search('{NEEDLE}', 't')")
+    own.compare(f"{data.shape.name}: search", ways)
 
 
 def everyday_queries(own: Survey, data: Dataset) -> None:

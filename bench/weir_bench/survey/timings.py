@@ -1,6 +1,8 @@
 """One server, each interface to it and each peer, and the times that they take."""
 
 import itertools
+import json
+import re
 import statistics
 import subprocess
 from collections.abc import Callable, Iterator
@@ -18,6 +20,7 @@ from ..measure import check_agreement, seconds
 from ..systems import Rows, System, Weir
 
 OTHER_WAYS = ("Remote", "SDK", "WebSocket")
+LAST_MESSAGE = re.compile(rb'{"messageType":"DATA",[^,]*,"batchSerial":(\d+),"totalBatches":\1,')
 
 Ask = Callable[[str], Rows]
 
@@ -27,6 +30,8 @@ class Survey:
     bench: Bench
     remote: Weir
     askers: dict[str, Ask]
+    # Each takes all the rows of a query without decoding them, and counts their bytes.
+    receivers: dict[str, Callable[[str], int]]
     # By work and then by size: each way's time.
     times: dict[str, dict[int, dict[str, float]]] = field(default_factory=dict)
     megabytes: int = 0
@@ -82,8 +87,21 @@ def interfaces(bench: Bench) -> Iterator[Survey]:
                 def by_socket(sql: str) -> Rows:
                     return ask_socket(socket, {"requestId": str(next(requests)), "sql": sql})
 
+                def as_arrow(sql: str) -> int:
+                    with pool.checkout() as session:
+                        parts = session.execute(sql, result_set_format=ydb.QueryResultSetFormat.ARROW)
+                        return sum(len(part.data) for part in parts)
+
+                def as_columns(sql: str) -> int:
+                    request = {"messageType": "SQL_QUERY", "requestId": str(next(requests)), "layout": "columns"}
+                    socket.send(json.dumps(request | {"sql": sql}))
+                    received = 0
+                    while not LAST_MESSAGE.match(message := socket.recv(decode=False)):
+                        received += len(message)
+                    return received + len(message)
+
                 driver.wait(timeout=10)
-                own = Survey(bench, bench.weir.remote(grpc), {})
+                own = Survey(bench, bench.weir.remote(grpc), {}, {"SDK": as_arrow, "WebSocket": as_columns})
                 own.askers = {each.name: each.query for each in own.systems} | {"SDK": by_sdk, "WebSocket": by_socket}
                 yield own
         finally:
