@@ -41,6 +41,7 @@ SELECT if(fare > 5, 'x', 'y') AS a, ifnull(riders, 0) AS b, greatest(riders, 2) 
 SELECT * FROM (SELECT COUNT(*) AS Count FROM trips UNION ALL SELECT max(riders) FROM trips) a ORDER BY count
 WITH Trips2 AS (SELECT * FROM trips WHERE fare > (SELECT min(fare) FROM trips)) SELECT count(*) AS n FROM TRIPS2
 WITH RECURSIVE c(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM c WHERE n < 4) SELECT sum(n) AS total FROM c
+SELECT CAST(coalesce(max(d), '2020-01-02') AS TEXT) AS day FROM (SELECT CAST(NULL AS DATE) AS d)
 SELECT unnest(stops) AS stop FROM trips ORDER BY 1
 SELECT DISTINCT riders FROM trips WHERE tripid IN (SELECT range FROM range(4)) ORDER BY riders DESC
 SELECT substr('hello', -2) AS a, substring('hello', 1 - 4, 2) AS b, 'a\\b' LIKE 'a\\b' AS c, 'a%' LIKE 'a\\%' AS d
@@ -232,3 +233,11 @@ def test_it_reads_weirs_own_tables_and_views(socket, shell, trips):
 def test_what_it_refuses(socket, directory, statement, complaint):
     assert complaint in socket.error(statement.replace("{directory}", str(directory)))
     assert not list(directory.iterdir())
+
+
+def test_each_step_of_a_recursion_reads_its_table_anew(socket, shell):
+    shell.rows("CREATE TABLE counted AS SELECT n FROM AS_TABLE(ListMap(ListFromRange(0, 100000), ($n) -> (<|n: $n|>)))")
+    for top in "SELECT max(n) AS n FROM counted", "SELECT n FROM counted ORDER BY n DESC LIMIT 1":
+        step = f"SELECT step + 1, n FROM r JOIN ({top}) AS own ON step < n WHERE step < 4"
+        text = f"WITH RECURSIVE r(step, most) AS (SELECT 1, 0 UNION ALL {step}) SELECT sum(most) FROM r"
+        assert socket.rows(text) == [(3 * 99999,)]

@@ -21,12 +21,21 @@ pub struct WorkPool {
 struct Usage {
     spillers: usize,
     spillable_bytes: usize,
+    merge_bytes: usize,
     other_bytes: usize,
 }
 
 impl Usage {
     fn bytes_of(&mut self, consumer: &MemoryConsumer) -> &mut usize {
-        if spills(consumer) { &mut self.spillable_bytes } else { &mut self.other_bytes }
+        match consumer {
+            _ if spills(consumer) => &mut self.spillable_bytes,
+            _ if is_merge(consumer) => &mut self.merge_bytes,
+            _ => &mut self.other_bytes,
+        }
+    }
+
+    fn unspillable_bytes(&self, pool_bytes: usize) -> usize {
+        self.other_bytes + self.merge_bytes.min(pool_bytes / 8)
     }
 }
 
@@ -37,7 +46,7 @@ fn is_exchange(consumer: &MemoryConsumer) -> bool {
 }
 
 /// A merge holds a few batches of a bounded number of runs, but is charged for every buffer that each of them
-/// shares, many times over. So it is never refused either.
+/// shares, many times over. So it is never refused either, and counts for only so much.
 fn is_merge(consumer: &MemoryConsumer) -> bool {
     ["ExternalSorterMerge", "SortPreservingMergeExec"].iter().any(|name| consumer.name().starts_with(name))
 }
@@ -86,12 +95,13 @@ impl MemoryPool for WorkPool {
     fn try_grow(&self, reservation: &MemoryReservation, additional: usize) -> Result<()> {
         let (consumer, mut usage) = (reservation.consumer(), self.usage.lock());
         let fits = if spills(consumer) {
-            let shared_bytes = (self.bytes / 4 * 3).saturating_sub(usage.other_bytes).max(self.bytes / 4);
+            let shared_bytes =
+                (self.bytes / 4 * 3).saturating_sub(usage.unspillable_bytes(self.bytes)).max(self.bytes / 4);
             // An operator must hold one batch to spill it, however much the others have taken.
             let is_first = reservation.size() == 0 && additional <= self.bytes / 2;
             is_first || reservation.size() + additional <= shared_bytes / usage.spillers
         } else {
-            let is_free = usage.spillable_bytes + usage.other_bytes + additional <= self.bytes;
+            let is_free = usage.spillable_bytes + usage.unspillable_bytes(self.bytes) + additional <= self.bytes;
             is_free || is_exchange(consumer) || is_merge(consumer)
         };
         if !fits {
@@ -104,7 +114,7 @@ impl MemoryPool for WorkPool {
 
     fn reserved(&self) -> usize {
         let usage = self.usage.lock();
-        usage.spillable_bytes + usage.other_bytes
+        usage.spillable_bytes + usage.unspillable_bytes(self.bytes)
     }
 
     fn memory_limit(&self) -> MemoryLimit {

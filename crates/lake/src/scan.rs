@@ -10,9 +10,9 @@ use crate::open::OpenFile;
 use crate::prune::{Filter, Zones, blocks_passing, passing};
 use crate::types::{Layout, folded};
 use crate::visit::Visit;
-use arrow::array::{Array, ArrayData, ArrayRef, AsArray, RecordBatch, RecordBatchOptions, UInt32Array, new_null_array};
+use arrow::array::{Array, ArrayData, ArrayRef, RecordBatch, RecordBatchOptions, UInt32Array, new_null_array};
 use arrow::compute::take;
-use arrow::datatypes::{DataType, Float32Type, Float64Type, SchemaRef};
+use arrow::datatypes::{DataType, SchemaRef};
 use bytes::Bytes;
 use foldhash::HashSet;
 use futures::stream::{self, BoxStream};
@@ -21,7 +21,7 @@ use itertools::Itertools;
 use std::sync::Arc;
 use tokio_util::task::AbortOnDropHandle;
 use weir_files::{BLOCK_ROWS, Fetched, ParquetDecoder, without_unused_buffers};
-use weir_types::{Error, Result};
+use weir_types::{Error, Result, plain_nans};
 
 /// A page index costs a read of its own, which pays only if there is much to skip.
 const MIN_BLOCKS_TO_PRUNE: usize = 4;
@@ -270,7 +270,7 @@ impl Reader {
         let before = std::mem::take(counted);
         let keep = |(&position, decoded): (&usize, &ArrayRef)| {
             let array = conform(decoded, unit.footer.schema.field(position).data_type(), Layout::Sql)?;
-            let mut array = with_one_nan(without_unused_buffers(array));
+            let mut array = plain_nans(&without_unused_buffers(array));
             // The decoder leaves room for a whole block.
             if array.len() < BLOCK_ROWS / 2 && array.data_type().is_primitive() {
                 array = take(&array, &UInt32Array::from_iter_values(0..array.len() as u32), None)?;
@@ -316,20 +316,4 @@ fn new_bytes(data: &ArrayData, before: &HashSet<usize>, now: &mut HashSet<usize>
     let own = buffers.filter(|buffer| is_new(buffer.data_ptr().addr().get(), now));
     let own: usize = own.map(|buffer| buffer.capacity().max(buffer.len())).sum();
     own + data.child_data().iter().map(|child| new_bytes(child, before, now)).sum::<usize>()
-}
-
-/// Arrow orders a NaN by its sign bit, and tells one NaN from another.
-fn with_one_nan(array: ArrayRef) -> ArrayRef {
-    macro_rules! unify {
-        ($arrow:ty, $float:ty) => {
-            if let Some(reals) = array.as_primitive_opt::<$arrow>()
-                && reals.values().iter().fold(false, |any, real| any | real.is_nan())
-            {
-                return Arc::new(reals.unary::<_, $arrow>(|real| if real.is_nan() { <$float>::NAN } else { real }));
-            }
-        };
-    }
-    unify!(Float64Type, f64);
-    unify!(Float32Type, f32);
-    array
 }

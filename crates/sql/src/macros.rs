@@ -20,6 +20,7 @@ use weir_types::{Result, bail};
 
 /// Some functions repeat an argument, so nesting them doubles the tree at each level.
 const MAX_COPIED_NODES: usize = 300_000;
+const MAX_MODEL_NODES: usize = 20;
 
 /// Names, the number of arguments, and the meaning, in which `$0` is the name.
 #[rustfmt::skip]
@@ -110,7 +111,7 @@ impl Expander {
     fn expand(&mut self, expr: &mut Expr) -> Result<()> {
         match expr {
             Expr::Function(call) => {
-                give_texts_the_type_of_a_column(call);
+                give_texts_the_type_before_them(call);
                 if let Some(meaning) = self.call(call)? {
                     *expr = meaning;
                 }
@@ -212,10 +213,7 @@ impl Expander {
                     *expr = match number[1..].parse::<usize>().ok().and_then(|number| args.get(number.checked_sub(1)?))
                     {
                         Some(&arg) => {
-                            let Continue(()) = visit_expressions(arg, |_| {
-                                self.copied += 1;
-                                Continue::<Infallible>(())
-                            });
+                            self.copied += nodes(arg);
                             arg.clone()
                         }
                         None => Expr::value(ast::Value::SingleQuotedString(name.into())),
@@ -242,19 +240,29 @@ impl Expander {
     }
 }
 
-/// DataFusion finds no common type for bytes and a text literal.
-fn give_texts_the_type_of_a_column(call: &mut Function) {
+/// DataFusion finds no common type for a text literal and bytes or a time.
+fn give_texts_the_type_before_them(call: &mut Function) {
     let is_choice = ["coalesce", "ifnull"].iter().any(|name| call.name.to_string().eq_ignore_ascii_case(name));
     let (FunctionArguments::List(list), true) = (&mut call.args, is_choice) else { return };
-    let mut column = None;
+    let mut model = None;
     for arg in &mut list.args {
         let FunctionArg::Unnamed(FunctionArgExpr::Expr(value)) = arg else { continue };
-        if matches!(value, Expr::Identifier(_) | Expr::CompoundIdentifier(_)) {
-            column = Some(value.clone());
-        } else if let Some(column) = column.as_ref().filter(|_| text_of(value).is_some()) {
-            *value = by_type("#alike", column.clone(), value.clone());
+        if text_of(value).is_none() {
+            // Only what is small is copied, so that nesting cannot double the tree.
+            model = (nodes(value) <= MAX_MODEL_NODES && *value != null()).then(|| value.clone()).or(model);
+        } else if let Some(model) = &model {
+            *value = by_type("#alike", model.clone(), value.clone());
         }
     }
+}
+
+fn nodes(expr: &Expr) -> usize {
+    let mut count = 0;
+    let Continue(()) = visit_expressions(expr, |_| {
+        count += 1;
+        Continue::<Infallible>(())
+    });
+    count
 }
 
 pub fn names() -> impl Iterator<Item = &'static str> {

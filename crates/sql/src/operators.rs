@@ -96,7 +96,7 @@ fn by_type(name: &str, value: Expr, ty: &DataType, other: Expr) -> Expr {
         ("#trunc", _) if ty.is_integer() => value,
         ("#trunc", _) => trunc(vec![value]),
         ("#text", _) => as_text(value, ty),
-        ("#alike", DataType::BinaryView | DataType::Binary) => cast(other, ty.clone()),
+        ("#alike", _) if ty.is_binary() || ty.is_temporal() => cast(other, ty.clone()),
         ("#alike", _) => other,
         ("#typeof", _) => lit(ScalarValue::Utf8View(Some(type_name(ty)))),
         ("#length", DataType::List(_)) => cast(array_length(value), DataType::Int64),

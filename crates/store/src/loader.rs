@@ -246,7 +246,7 @@ impl Loader {
             }
             None => {}
         }
-        let mut given = columns.iter().copied().zip(batch.columns().iter().cloned()).collect_vec();
+        let mut given = columns.iter().copied().zip(batch.columns().iter().map(weir_types::plain_nans)).collect_vec();
         given.sort_by_key(|(id, _)| *id);
         if given.windows(2).any(|pair| pair[0].0 == pair[1].0) {
             bail!(BadRequest, "a write to `{}` gives one column twice", table.path);

@@ -6,6 +6,7 @@ pub mod access;
 mod arrow_form;
 mod error;
 pub mod lake;
+mod nans;
 mod paths;
 pub mod portable;
 mod printable;
@@ -18,6 +19,7 @@ mod yql_type;
 
 pub use arrow_form::arrow_schema;
 pub use error::{Error, ErrorKind, Position, Result};
+pub use nans::plain_nans;
 pub use paths::{DATABASE, backquoted, full_path};
 pub use printable::{is_unprintable, printable};
 pub use spelling::suggestion;

@@ -20,6 +20,7 @@ mod radix_sort;
 mod read_ahead;
 mod relation;
 mod report;
+mod rerun;
 mod rows;
 mod runnable;
 mod search;

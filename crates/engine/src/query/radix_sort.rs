@@ -3,9 +3,11 @@
 //! DataFusion sorts each batch by comparing, and merges hundreds of them. This sorts runs of many batches with the store's
 //! radix sort, so that few are left to merge. If memory runs short, DataFusion's own operator takes all the rows.
 
+use super::coded::columns_of;
 use crate::operator::{continued, plain_operator, shown_in_plans};
-use arrow::array::{RecordBatch, UInt32Array};
+use arrow::array::{Array, AsArray, RecordBatch, UInt32Array};
 use arrow::compute::{concat_batches, take};
+use arrow::datatypes::DataType;
 use arrow::row::{RowConverter, SortField};
 use datafusion::common::Result;
 use datafusion::execution::memory_pool::MemoryConsumer;
@@ -23,7 +25,7 @@ use itertools::Itertools;
 use std::fmt;
 use std::sync::Arc;
 use weir_lower::to_datafusion;
-use weir_store::{ByteKeys, compacted};
+use weir_store::{ByteKeys, compacted, value_bytes};
 
 type Plan = Arc<dyn ExecutionPlan>;
 
@@ -60,8 +62,10 @@ impl RadixSort {
     }
 
     async fn run(self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
+        let keys = self.order.iter().flat_map(|key| columns_of(&key.expr)).collect_vec();
+        let input = self.input.execute(partition, context.clone())?;
         let (mut input, batch_rows) =
-            (self.input.execute(partition, context.clone())?, context.session_config().batch_size());
+            (input.map(move |batch| with_own_keys(batch?, &keys)), context.session_config().batch_size());
         let memory = Arc::new(MemoryConsumer::new("RadixSort").with_can_spill(true).register(context.memory_pool()));
         let metrics = BaselineMetrics::new(&self.metrics, partition);
         let (mut runs, mut sorted_bytes, mut unsorted, mut unsorted_bytes) = (Vec::new(), 0, Vec::new(), 0);
@@ -115,6 +119,21 @@ impl RadixSort {
         };
         order.chunks(batch_rows).map(piece).collect()
     }
+}
+
+/// Long strings that many rows share are copied for each, as the sort is going to. So they are charged for in time.
+fn with_own_keys(batch: RecordBatch, keys: &[usize]) -> Result<RecordBatch> {
+    let (schema, mut columns, _) = batch.into_parts();
+    for &at in keys {
+        let column = &mut columns[at];
+        match column.data_type() {
+            _ if value_bytes(column) <= RUN_COPIES * column.get_buffer_memory_size() => {}
+            DataType::Utf8View => *column = Arc::new(column.as_string_view().gc()),
+            DataType::BinaryView => *column = Arc::new(column.as_binary_view().gc()),
+            _ => {}
+        }
+    }
+    Ok(RecordBatch::try_new(schema, columns)?)
 }
 
 shown_in_plans!(RadixSort);

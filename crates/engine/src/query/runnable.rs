@@ -5,11 +5,13 @@ use super::distinct_strings::with_small_sets;
 use super::first_pass::FirstPass;
 use super::leading::with_leading_rows;
 use super::radix_sort::RadixSort;
+use super::rerun::with_rerun;
 use super::stoppable::stoppable_join;
 use crate::Cancel;
 use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_plan::recursive_query::RecursiveQueryExec;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 use datafusion_distributed::NetworkBoundaryExt;
@@ -25,23 +27,7 @@ pub struct Runnable {
 impl Runnable {
     pub fn new(plan: Arc<dyn ExecutionPlan>, cancel: &Cancel) -> Result<Self> {
         let wanted = Arc::new(cancel.clone());
-        let rebuilt = plan.transform_down(|node| {
-            // What is below is another stage, which is made runnable where it runs.
-            if node.is_network_boundary() {
-                return Ok(Transformed::new(node, false, TreeNodeRecursion::Jump));
-            }
-            let quicker = || {
-                FirstPass::in_place_of(&node)
-                    .or_else(|| CodedStep::in_place_of(&node))
-                    .or_else(|| RadixSort::in_place_of(&node))
-            };
-            let replaced = stoppable_join(&node, &wanted)?
-                .or(with_small_sets(&node)?)
-                .or(with_leading_rows(&node)?)
-                .or_else(quicker);
-            Ok(replaced.map_or(Transformed::no(node), Transformed::yes))
-        })?;
-        Ok(Self { plan: rebuilt.data, wanted })
+        Ok(Self { plan: with_own_operators(plan, &wanted)?, wanted })
     }
 
     pub fn start(self, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
@@ -50,4 +36,25 @@ impl Runnable {
         let (schema, holding) = (batches.schema(), batches.inspect(move |_| _ = Arc::as_ptr(&wanted)));
         Ok(Box::pin(RecordBatchStreamAdapter::new(schema, holding)))
     }
+}
+
+pub fn with_own_operators(plan: Arc<dyn ExecutionPlan>, wanted: &Arc<Cancel>) -> Result<Arc<dyn ExecutionPlan>> {
+    // Each of its steps scans anew, and must not be told that it has seen the leading rows already.
+    let is_recursive = plan.exists(|node| Ok(node.is::<RecursiveQueryExec>()))?;
+    let rebuilt = plan.transform_down(|node| {
+        // What is below is another stage, which is made runnable where it runs.
+        if node.is_network_boundary() {
+            return Ok(Transformed::new(node, false, TreeNodeRecursion::Jump));
+        }
+        let node = with_rerun(node, wanted)?;
+        let leading = if is_recursive { None } else { with_leading_rows(&node)? };
+        let quicker = || {
+            FirstPass::in_place_of(&node)
+                .or_else(|| CodedStep::in_place_of(&node))
+                .or_else(|| RadixSort::in_place_of(&node))
+        };
+        let replaced = stoppable_join(&node, wanted)?.or(with_small_sets(&node)?).or(leading).or_else(quicker);
+        Ok(Transformed::yes(replaced.unwrap_or(node)))
+    });
+    Ok(rebuilt?.data)
 }

@@ -186,6 +186,10 @@ pub struct TableScan {
 }
 
 impl TableScan {
+    pub fn is_reusable(&self) -> bool {
+        self.is_reusable
+    }
+
     /// The units for the next run of a plan for many runs.
     pub fn give(&self, units: Vec<Unit>) {
         *self.shares.lock() = vec![units];

@@ -34,9 +34,9 @@ pub fn arithmetic(call: &Call, operator: Arithmetic) -> Result<ArrayRef> {
     Ok(match operator {
         _ if call.ty.is_decimal() => decimal(call, operator)?,
         _ if call.ty.unit_micros().is_some() => time(call, operator)?,
-        Add => numeric::add_wrapping(a, b)?,
-        Subtract => numeric::sub_wrapping(a, b)?,
-        Multiply => numeric::mul_wrapping(a, b)?,
+        Add => super::plain_nans(&numeric::add_wrapping(a, b)?),
+        Subtract => super::plain_nans(&numeric::sub_wrapping(a, b)?),
+        Multiply => super::plain_nans(&numeric::mul_wrapping(a, b)?),
         Divide if call.ty.is_float() => super::plain_nans(&numeric::div(a, b)?),
         Remainder if call.ty.is_float() => super::plain_nans(&numeric::rem(a, b)?),
         Divide | Remainder => with_integer!(call.layout, T => divide::<T>(call, operator == Divide)?),

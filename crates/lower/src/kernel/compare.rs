@@ -9,7 +9,7 @@ use arrow::datatypes::{DataType, Float32Type, Float64Type};
 use arrow::row::{RowConverter, Rows, SortField};
 use foldhash::HashMap;
 use std::{cmp::Ordering, ops::Range, sync::Arc};
-use weir_types::Result;
+use weir_types::{Result, plain_nans};
 use weir_yql::Comparison::{self, *};
 
 /// Applies a function to floats of either width, and leaves other arrays as they are.
@@ -24,15 +24,6 @@ fn map_floats(array: &ArrayRef, narrow: impl Fn(f32) -> f32, wide: impl Fn(f64) 
 /// With 0 for -0.
 pub fn plain_zeros(array: &ArrayRef) -> ArrayRef {
     map_floats(array, |value| value + 0.0, |value| value + 0.0)
-}
-
-/// With one NaN for all, so that they group together and sort last on every processor.
-pub fn plain_nans(array: &ArrayRef) -> ArrayRef {
-    map_floats(
-        array,
-        |value| if value.is_nan() { f32::NAN } else { value },
-        |value| if value.is_nan() { f64::NAN } else { value },
-    )
 }
 
 pub fn holds(comparison: Comparison, ordering: Ordering) -> bool {

@@ -29,12 +29,12 @@ mod url;
 mod views;
 
 pub use cast::{cast, digits};
-use compare::plain_nans;
 pub use compare::plain_zeros;
 pub use constant_test::compare_with_constant;
 pub use datum::Datum;
 pub use json_index::JsonIndexes;
 pub use nested::{compact, list_of, member, parents, present, take, with_items};
+use weir_types::plain_nans;
 
 use crate::compile::Node;
 use crate::known::Known;

@@ -7,7 +7,7 @@ mod conditions;
 mod formula;
 mod step;
 
-pub use formula::Formula;
+pub use formula::{Formula, columns_of};
 pub use step::CodedStep;
 
 use super::leading::BestFirst;
