@@ -15,8 +15,8 @@ use std::sync::{Arc, LazyLock};
 use weir_files::{CacheKey, Part};
 use weir_types::Result;
 
-/// With five bits a key, about one absent key in 200 passes.
-const KEYS_PER_WORD: usize = 4;
+/// With five bits a key, about one absent key in 2,000 passes.
+const KEYS_PER_WORD: usize = 2;
 const BITS_PER_KEY: usize = 5;
 /// A filter is built after one vain search for so many rows, and no sooner than after the second number.
 const ROWS_PER_VAIN_SEARCH: usize = 512;

@@ -20,7 +20,7 @@ use weir_types::Result;
 const LEAST_RATIO: usize = 3;
 const LEAST_RATIO_OF_NUMBERS: usize = 32;
 /// So that filters fill at most a quarter of the cache.
-const CACHE_BYTES_PER_ROW: usize = 8;
+const CACHE_BYTES_PER_ROW: usize = 16;
 /// What reading a block's keys counts for, towards earning a filter.
 const SEARCHES_PER_BLOCK: usize = 64;
 /// Fewer probes than this are not worth a thread.

@@ -8,7 +8,6 @@
 use super::listing::{self, Survey, directories_of};
 use super::merge::Merge;
 use super::tree::{Hold, Kind, Tree};
-use crate::Threads;
 use parking_lot::Mutex;
 use std::collections::BTreeSet;
 use std::ffi::OsStr;
@@ -19,8 +18,6 @@ use weir_files::DiskFile;
 use weir_types::{Error, Result, bail, error};
 
 const PREFIX: &str = ".weir-partial-";
-/// Syncs wait for the disk, not for a core, and those that come together share its flush.
-const SYNC_THREADS: usize = 16;
 
 pub struct LocalStaging {
     tree: Arc<dyn Tree>,
@@ -81,12 +78,7 @@ impl LocalStaging {
             let directories = names.directories.iter().map(String::as_str).chain([""]);
             paths.extend(directories.map(|name| (self.path_of(name), Kind::Directory)));
         }
-        let sync = |(path, kind): (PathBuf, Kind)| match kind {
-            Kind::File => self.tree.open(&path)?.sync(),
-            _ => self.tree.sync_directory(&path),
-        };
-        let threads = Threads { count: SYNC_THREADS.min(paths.len() / 4), stack_bytes: 256 << 10 };
-        threads.map_in_order(paths.into_iter().map(Ok), |path| sync(path).map_err(|error| self.cannot_write(error)), Ok)
+        self.tree.sync_all(&paths).map_err(|error| self.cannot_write(error))
     }
 
     pub fn publish(mut self) -> Result<usize> {

@@ -1,5 +1,6 @@
 //! A [`Disk`] with what it takes to work in directories that are not Weir's own, and the real one.
 
+use crate::Threads;
 use rustix::fs::{Access, CWD, RenameFlags, renameat_with};
 use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
@@ -16,6 +17,8 @@ use weir_files::{Disk, DiskFile, OsDisk};
 const WRITEBACK_BYTES: u64 = 2 << 20;
 /// For larger writes Linux takes huge pages, which cost a virtual machine twice as much to fill.
 const WRITE_BYTES: usize = 512 << 10;
+/// Syncs wait for the disk, not for a core, and those that come together share its flush.
+const SYNC_THREADS: usize = 16;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Kind {
@@ -50,6 +53,16 @@ pub trait Tree: Disk {
     fn copy_permissions(&self, from: &Path, to: &Path) -> io::Result<()>;
     /// Locks a directory, unless someone else has.
     fn hold(&self, directory: &Path) -> io::Result<Option<Hold>>;
+
+    /// Syncs files and directories, in any order.
+    fn sync_all(&self, paths: &[(PathBuf, Kind)]) -> io::Result<()> {
+        let sync = |(path, kind): &(PathBuf, Kind)| match kind {
+            Kind::File => self.open(path)?.sync(),
+            _ => self.sync_directory(path),
+        };
+        let threads = Threads { count: SYNC_THREADS.min(paths.len() / 4), stack_bytes: 256 << 10 };
+        Ok(threads.map_in_order(paths.iter().map(Ok), |path| Ok(sync(path)?), Ok)?)
+    }
 }
 
 /// The operating system's files, created as the caller's own process would create them.

@@ -17,6 +17,8 @@ use weir_files::{Disk, DiskFile};
 const UNCHECKED_BYTES: usize = 64 << 20;
 /// No file that is read whole comes near this.
 const MAX_READ_BYTES: usize = 1 << 30;
+/// The client answers nothing else meanwhile.
+const SYNCS_PER_CALL: usize = 256;
 
 #[derive(Clone)]
 pub struct BorrowedTree(Arc<Shared>);
@@ -145,6 +147,13 @@ impl Tree for BorrowedTree {
 
     fn copy_permissions(&self, from: &Path, to: &Path) -> io::Result<()> {
         self.between(from, to, PairCall::CopyPermissions).map(drop)
+    }
+
+    fn sync_all(&self, paths: &[(PathBuf, Kind)]) -> io::Result<()> {
+        let call = |paths: &[(PathBuf, Kind)]| {
+            FileCall::SyncAll(paths.iter().map(|(path, kind)| (path.into(), *kind)).collect())
+        };
+        paths.chunks(SYNCS_PER_CALL).try_for_each(|paths| self.ask(call(paths)).map(drop))
     }
 
     fn hold(&self, directory: &Path) -> io::Result<Option<Hold>> {

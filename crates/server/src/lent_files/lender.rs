@@ -2,6 +2,7 @@
 
 use super::{FileAnswer, FileCall, FileError, PairCall, PathCall};
 use std::collections::HashMap;
+use std::ffi::OsString;
 use std::io;
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
@@ -85,6 +86,7 @@ impl Lender {
             FileCall::Check => written,
             FileCall::Truncate(file, len) => written.and_then(|()| self.file(file)?.truncate(len)),
             FileCall::Sync(file) => written.and_then(|()| self.file(file)?.sync()),
+            FileCall::SyncAll(paths) => written.and_then(|()| self.sync_all(paths)),
             FileCall::At(path, call) => self.at(path.as_ref(), call, &mut answer, &mut bytes),
             FileCall::Between(from, to, call) => {
                 written.and_then(|()| self.between(from.as_ref(), to.as_ref(), call, &mut answer))
@@ -138,6 +140,12 @@ impl Lender {
             PathCall::IsReplaceable => answer.is_so = disk.is_replaceable(path),
         }
         Ok(())
+    }
+
+    fn sync_all(&self, paths: Vec<(OsString, Kind)>) -> io::Result<()> {
+        let paths: Vec<_> = paths.into_iter().map(|(path, kind)| (PathBuf::from(path), kind)).collect();
+        paths.iter().try_for_each(|(path, _)| allow(self.is_own_scratch(path), path))?;
+        self.disk.sync_all(&paths)
     }
 
     fn between(&mut self, from: &Path, to: &Path, call: PairCall, answer: &mut FileAnswer) -> io::Result<()> {

@@ -30,6 +30,7 @@ pub enum FileCall {
     Check,
     Truncate(u64, u64),
     Sync(u64),
+    SyncAll(Vec<(OsString, Kind)>),
     At(OsString, PathCall),
     Between(OsString, OsString, PairCall),
 }
