@@ -42,6 +42,10 @@ SELECT * FROM (SELECT COUNT(*) AS Count FROM trips UNION ALL SELECT max(riders) 
 WITH Trips2 AS (SELECT * FROM trips WHERE fare > (SELECT min(fare) FROM trips)) SELECT count(*) AS n FROM TRIPS2
 WITH RECURSIVE c(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM c WHERE n < 4) SELECT sum(n) AS total FROM c
 SELECT CAST(coalesce(max(d), '2020-01-02') AS TEXT) AS day FROM (SELECT CAST(NULL AS DATE) AS d)
+SELECT tripid, rank() OVER (ORDER BY (fare - 5) * 0) AS r, count(*) OVER (PARTITION BY (fare - 5) * 0) AS n FROM trips ORDER BY 1
+SELECT tripid FROM trips ORDER BY (5 - fare) * 0, tripid
+SELECT tripid, fare, sum(fare) OVER (ORDER BY fare RANGE 1 PRECEDING) AS near FROM trips ORDER BY fare DESC LIMIT 3
+SELECT min((fare - 7) * 'inf'::DOUBLE) < 0 AS a, isnan(max((fare - 7) * 'inf'::DOUBLE)) AS b FROM trips
 SELECT unnest(stops) AS stop FROM trips ORDER BY 1
 SELECT DISTINCT riders FROM trips WHERE tripid IN (SELECT range FROM range(4)) ORDER BY riders DESC
 SELECT substr('hello', -2) AS a, substring('hello', 1 - 4, 2) AS b, 'a\\b' LIKE 'a\\b' AS c, 'a%' LIKE 'a\\%' AS d

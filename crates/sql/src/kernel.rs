@@ -2,17 +2,20 @@
 
 use arrow::array::{ArrayRef, AsArray, Datum, Scalar};
 use arrow::compute::kernels::numeric;
-use arrow::datatypes::{DataType, Decimal128Type, Float32Type, Float64Type, Int64Type, UInt64Type};
+use arrow::datatypes::{DataType, Decimal128Type, Float64Type, Int64Type, UInt64Type};
 use datafusion::common::{DataFusionError, Result, ScalarValue, exec_err};
 use datafusion::config::{ConfigEntry, ConfigExtension, ExtensionOptions};
 use datafusion::logical_expr::{
     ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
 };
+use datafusion::physical_expr::expressions::Literal;
+use datafusion::physical_expr::{PhysicalExpr, ScalarFunctionExpr};
 use parking_lot::Mutex;
 use std::any::Any;
 use std::sync::{Arc, LazyLock};
 use weir_lake::{Layout, conform};
 use weir_types::lake::KEY;
+use weir_types::plain_nans;
 
 pub(crate) const KEY_FUNCTION: &str = "#key";
 /// Any 64-bit integer fits, and so does the sum of as many as there can be rows.
@@ -24,11 +27,11 @@ pub struct CurrentKey(pub Arc<Mutex<Arc<str>>>);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) enum Kernel {
-    /// These three fail where DataFusion's operators would wrap.
+    /// These fail where DataFusion's operators would wrap, and their NaN is the one that sorts last.
     Add,
     Subtract,
     Multiply,
-    /// Of floats. Its NaN is the one that sorts last.
+    /// Of floats.
     Divide,
     Widen,
     RoundToEven,
@@ -40,6 +43,18 @@ pub(crate) enum Kernel {
 /// A UUID column of one of Weir's own tables, as SQL has it.
 pub fn uuid_as_text(column: Expr) -> Expr {
     Kernel::UuidText.call(vec![column])
+}
+
+/// What a sort key of floats is made from. It has zero added, so that -0 is 0.
+pub fn without_added_zero(key: &Arc<dyn PhysicalExpr>) -> &Arc<dyn PhysicalExpr> {
+    let is_zero =
+        |added: &Literal| matches!(added.value(), ScalarValue::Float32(Some(0.0)) | ScalarValue::Float64(Some(0.0)));
+    let call =
+        key.downcast_ref::<ScalarFunctionExpr>().filter(|call| call.fun().inner().downcast_ref() == Some(&Kernel::Add));
+    match call.map(ScalarFunctionExpr::args) {
+        Some([value, added]) if added.downcast_ref().is_some_and(is_zero) => value,
+        _ => key,
+    }
 }
 
 /// For a node that gets a plan, and finds its functions by name.
@@ -90,21 +105,10 @@ impl ScalarUDFImpl for Kernel {
             Ok(if is_scalar(&call.args[at]) { Box::new(Scalar::new(array(at)?)) } else { Box::new(array(at)?) })
         };
         let result: ArrayRef = match self {
-            Self::Add => numeric::add(&*datum(0)?, &*datum(1)?)?,
-            Self::Subtract => numeric::sub(&*datum(0)?, &*datum(1)?)?,
-            Self::Multiply => numeric::mul(&*datum(0)?, &*datum(1)?)?,
-            Self::Divide => {
-                let quotients = numeric::div(&*datum(0)?, &*datum(1)?)?;
-                match quotients.as_primitive_opt::<Float64Type>() {
-                    Some(own) => {
-                        Arc::new(own.unary::<_, Float64Type>(|real| if real.is_nan() { f64::NAN } else { real }))
-                    }
-                    None => {
-                        let own = quotients.as_primitive::<Float32Type>();
-                        Arc::new(own.unary::<_, Float32Type>(|real| if real.is_nan() { f32::NAN } else { real }))
-                    }
-                }
-            }
+            Self::Add => plain_nans(&numeric::add(&*datum(0)?, &*datum(1)?)?),
+            Self::Subtract => plain_nans(&numeric::sub(&*datum(0)?, &*datum(1)?)?),
+            Self::Multiply => plain_nans(&numeric::mul(&*datum(0)?, &*datum(1)?)?),
+            Self::Divide => plain_nans(&numeric::div(&*datum(0)?, &*datum(1)?)?),
             Self::Widen => {
                 let integers = array(0)?;
                 let wide = match integers.as_primitive_opt::<Int64Type>() {

@@ -19,7 +19,7 @@ mod sources;
 mod statement;
 
 pub use filter::filter_of;
-pub use kernel::{CurrentKey, kernels, uuid_as_text};
+pub use kernel::{CurrentKey, kernels, uuid_as_text, without_added_zero};
 pub use names::Unique;
 pub use plan::{Planned, Table, from_datafusion, session_state};
 pub use sources::Source;

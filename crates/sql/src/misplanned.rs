@@ -1,11 +1,14 @@
 //! What DataFusion would answer wrongly. It is put another way, or else refused.
 
+use crate::kernel::Kernel;
+use arrow::datatypes::DataType;
 use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::common::{Result, ScalarValue, not_impl_err};
-use datafusion::logical_expr::expr::{Exists, InSubquery, SetComparison};
+use datafusion::common::{DFSchema, Result, ScalarValue, not_impl_err};
+use datafusion::logical_expr::expr::{Exists, InSubquery, SetComparison, WindowFunctionParams};
+use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::{
-    BinaryExpr, Expr, JoinConstraint, JoinType, LogicalPlan, LogicalPlanBuilder, Operator, Subquery, binary_expr, lit,
-    when,
+    BinaryExpr, Expr, ExprSchemable, JoinConstraint, JoinType, LogicalPlan, LogicalPlanBuilder, Operator, Subquery,
+    binary_expr, lit, when,
 };
 use std::sync::Arc;
 
@@ -24,10 +27,38 @@ pub fn corrected(plan: LogicalPlan) -> Result<LogicalPlan> {
             LogicalPlan::Filter(_) | LogicalPlan::Join(_) => {
                 step.map_expressions(|test| with_unknowns(test, true).map(Transformed::yes))
             }
+            LogicalPlan::Sort(ref own) => {
+                let input = own.input.schema().clone();
+                step.map_expressions(|key| as_key(key, &input).map(Transformed::yes))
+            }
+            LogicalPlan::Window(ref own) => {
+                let (input, names) = (own.input.schema().clone(), NamePreserver::new(&step));
+                step.map_expressions(|call| {
+                    let name = names.save(&call);
+                    Ok(call.transform_up(|part| with_keys(part, &input))?.update_data(|call| name.restore(call)))
+                })
+            }
             _ => Ok(Transformed::no(step)),
         }
     });
     Ok(rewritten?.data)
+}
+
+/// DataFusion sorts -0 before 0, and a NaN by its sign bit.
+fn as_key(value: Expr, input: &DFSchema) -> Result<Expr> {
+    Ok(match value.get_type(input)? {
+        ty @ (DataType::Float32 | DataType::Float64) => Kernel::Add.call(vec![value, lit(ScalarValue::new_zero(&ty)?)]),
+        _ => value,
+    })
+}
+
+fn with_keys(expr: Expr, input: &DFSchema) -> Result<Transformed<Expr>> {
+    let Expr::WindowFunction(mut call) = expr else { return Ok(Transformed::no(expr)) };
+    let WindowFunctionParams { partition_by, order_by, .. } = &mut call.params;
+    for key in partition_by.iter_mut().chain(order_by.iter_mut().map(|key| &mut key.expr)) {
+        *key = as_key(std::mem::take(key), input)?;
+    }
+    Ok(Transformed::yes(Expr::WindowFunction(call)))
 }
 
 /// When a correlated subquery becomes a join, it loses its OFFSET, and the one row of an aggregate of no rows.

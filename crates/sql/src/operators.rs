@@ -31,7 +31,7 @@ impl ExprPlanner for DuckDb {
         let RawBinaryExpr { op, left, right } = raw;
         Ok(PlannerResult::Planned(match op {
             Custom(name) if name.starts_with('#') => by_type(&name, left, &one, right),
-            Plus | Minus | Multiply if one.is_integer() && other.is_integer() => {
+            Plus | Minus | Multiply if [&one, &other].iter().all(|ty| ty.is_integer() || ty.is_floating()) => {
                 let ty = BinaryTypeCoercer::new(&one, &Operator::Plus, &other).get_result_type()?;
                 let (kernel, operator) = match op {
                     Plus => (Kernel::Add, Operator::Plus),
@@ -39,9 +39,9 @@ impl ExprPlanner for DuckDb {
                     _ => (Kernel::Multiply, Operator::Multiply),
                 };
                 // Only a decimal holds both a UBIGINT and a signed integer, and decimals never wrap.
-                match ty.is_integer() {
-                    true => kernel.call(vec![cast(left, ty.clone()), cast(right, ty)]),
-                    false => binary_expr(left, operator, right),
+                match ty.is_decimal() {
+                    true => binary_expr(left, operator, right),
+                    false => kernel.call(vec![cast(left, ty.clone()), cast(right, ty)]),
                 }
             }
             Plus | Minus

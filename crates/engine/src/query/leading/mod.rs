@@ -53,7 +53,12 @@ fn races_of(step: &Plan) -> Option<Races> {
     };
     if let Some(sort) = step.downcast_ref::<SortExec>() {
         let first = sort.expr().first();
-        return Some(vec![race(&first.expr, first.options, sort.fetch()?, sort.expr().len() > 1)?]);
+        return Some(vec![race(
+            weir_sql::without_added_zero(&first.expr),
+            first.options,
+            sort.fetch()?,
+            sort.expr().len() > 1,
+        )?]);
     }
     let own = step.downcast_ref::<AggregateExec>()?;
     let extreme = |call: &Arc<AggregateFunctionExpr>| {
