@@ -4,8 +4,10 @@
 
 mod footer;
 mod foreign;
+mod page_header;
 mod pages;
 mod snappy;
+mod thrift;
 
 pub use foreign::{Fetched, guarded};
 

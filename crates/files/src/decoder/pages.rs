@@ -1,5 +1,6 @@
 //! The pages of one row group for the library's decoder, with Snappy undone here because that is faster.
 
+use super::page_header::CheckedHeaders;
 use super::snappy;
 use parquet::arrow::arrow_reader::RowGroups;
 use parquet::basic::Compression;
@@ -27,7 +28,9 @@ impl<Source: ChunkReader + 'static> RowGroups for RowGroup<'_, Source> {
     fn column_chunks(&self, leaf: usize) -> Result<Box<dyn PageIterator>> {
         let chunk = self.group.column(leaf);
         let pages = || self.offsets.map(|offsets| offsets[leaf].page_locations().clone());
-        let open = |chunk| SerializedPageReader::new(self.source.clone(), chunk, self.num_rows(), pages());
+        let source =
+            Arc::new(CheckedHeaders { source: self.source.clone(), reads_whole_pages: self.offsets.is_some() });
+        let open = |chunk| SerializedPageReader::new(source.clone(), chunk, self.num_rows(), pages());
         let pages: Box<dyn PageReader> = if chunk.compression() == Compression::SNAPPY {
             Box::new(SnappyPages(open(
                 &chunk.clone().into_builder().set_compression(Compression::UNCOMPRESSED).build()?,

@@ -76,7 +76,8 @@ impl SegmentReader<'_> {
             let wanted = missing.iter().map(|&at| columns[at].clone()).collect_vec();
             let rows = blocks.iter().map(|&block| self.span(block, BLOCK_ROWS)).collect_vec();
             for (at, arrays) in missing.into_iter().zip(self.decode(&wanted, &rows, form)?) {
-                if keep {
+                // The number of a column whose ALTER was rolled back may be given to one of another type.
+                if keep && self.index()?.position(columns[at].0).is_some() {
                     let bytes = memory_bytes(&arrays) / arrays.len().max(1);
                     for (array, &block) in arrays.iter().zip(blocks) {
                         self.cache.insert(key(columns[at].0, block), Arc::new(array.clone()), bytes);

@@ -159,3 +159,14 @@ fn a_schema_may_be_deep_but_not_bottomless() {
     assert!(import("", PARQUET).of(deep).ends_with("}}}\""));
     assert!(import("", PARQUET).of(too_deep).ends_with("more than 64 levels deep"));
 }
+
+#[test]
+fn a_page_header_cannot_claim_an_endless_list() {
+    // Field 20 is a list of two billion Booleans, and so is field 2 to a reader that takes field 1 for a number.
+    let list = [0x09, 40, 0xF1, 0xFF, 0xFF, 0xFF, 0xFF, 0x07];
+    for header in [list.repeat(20), [&[0x18, 80][..], &list.repeat(10), &[0]].concat()] {
+        let mut forged = file(Int64Array::from_iter_values((0..100).map(|n| n * 0x1234_5678_9ABC)));
+        forged[4..][..header.len()].copy_from_slice(&header);
+        assert!(import("v Int64", PARQUET).of(forged).ends_with("a page's header is damaged"));
+    }
+}
