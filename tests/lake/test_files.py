@@ -130,6 +130,11 @@ def test_a_decimal_past_35_digits_is_never_bent(either, directory):
     assert "more than 35 digits" in either.error(f"SELECT d FROM parquet_scan('{path}')")
 
 
+@pytest.mark.parametrize("times", [pa.array([0, 2**63 - 1], pa.timestamp("us")), pa.array([0, 2**31 - 1], pa.date32())])
+def test_a_time_that_yql_cannot_hold_is_refused(times, shell, directory):
+    assert "out of the range" in shell.error(f"SELECT t FROM parquet_scan('{write(directory / 'f', {'t': times})}')")
+
+
 def test_partition_columns_come_from_directories(either, directory):
     places = ["a%2Fb 9%3A30", "50%", "__HIVE_DEFAULT_PARTITION__"]
     for number, place in enumerate(places):

@@ -66,6 +66,10 @@ def test_bulk_upsert_of_arrow(driver, pool, name):
     }
     for given in [standard, own]:
         assert upsert_arrow(driver, name, pa.record_batch(given)) == Status.SUCCESS
+    assert (
+        upsert_arrow(driver, name, pa.record_batch({"id": pa.Array.from_buffers(pa.null(), 2**31 - 1, [None])}))
+        == Status.BAD_REQUEST
+    )
     for wrong in [
         {"id": [-1]},
         {"day": [60000]},

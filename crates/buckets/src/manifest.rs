@@ -5,7 +5,7 @@
 use crate::aws::Bucket;
 use crate::listing::{Listed, Listing};
 use crate::objects::{Version, unless_missing};
-use futures::future::{join, join_all, try_join_all};
+use futures::future::{join_all, try_join_all};
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeSet, HashSet};
 use weir_types::{Error, ErrorKind, Result, bail};
@@ -44,9 +44,9 @@ impl Bucket {
     ) -> Result<Listing> {
         let above = directories_above(prefix).filter(|own| may_read(&self.url(&format!("{own}{MANIFEST_NAME}"))));
         let above: Vec<_> = above.collect();
-        let (listing, found) =
-            join(self.list(prefix, descends), join_all(above.iter().map(|own| self.manifest(own)))).await;
-        let (mut listing, mut manifests) = (listing?, Vec::new());
+        let (mut listing, mut manifests) = (self.list(prefix, descends).await?, Vec::new());
+        // A manifest that is older than the listing would not know of a set that has begun to arrive since.
+        let found = join_all(above.iter().map(|own| self.manifest(own))).await;
         for (directory, found) in above.iter().zip(found) {
             match found {
                 // Without the right to list a directory, a missing key looks forbidden.

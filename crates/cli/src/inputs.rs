@@ -111,6 +111,10 @@ fn add(path: &Path, inputs: &mut Vec<Input>) -> io::Result<()> {
     if inputs.len() == before { Err(io::Error::other("the directory has no files")) } else { Ok(()) }
 }
 
+fn identity(metadata: &Metadata) -> (u64, u64) {
+    (metadata.dev(), metadata.ino())
+}
+
 fn is_data(entry: &DirEntry) -> bool {
     let name = entry.file_name().to_string_lossy();
     entry.depth() == 0
@@ -135,7 +139,6 @@ impl Inputs {
     }
 
     pub fn include(&self, path: &Path) -> bool {
-        let identity = |metadata: &Metadata| (metadata.dev(), metadata.ino());
         let is_input =
             |file: Metadata| self.0.iter().any(|input| input.metadata.as_ref().map(identity) == Some(identity(&file)));
         path.metadata().is_ok_and(|file| file.is_file() && is_input(file))
@@ -144,9 +147,16 @@ impl Inputs {
     pub fn opener(&self, index: usize) -> weir_types::Result<OpenInput> {
         let input =
             self.0.get(index).ok_or_else(|| error!(Internal, "the server asked for an input that was not named"))?;
-        let path = input.path.clone();
+        let (path, listed) = (input.path.clone(), input.metadata.as_ref().filter(|own| own.is_file()).map(identity));
         Ok(Box::new(move || match path {
-            Some(path) => Ok(Box::new(File::open(path)?)),
+            Some(path) => {
+                let file = File::open(path)?;
+                // Its neighbours may have been replaced too, and some read before that.
+                if listed.is_some() && listed != Some(identity(&file.metadata()?)) {
+                    return Err(io::Error::other("it was replaced while the command ran; run it again"));
+                }
+                Ok(Box::new(file))
+            }
             None => Ok(Box::new(io::stdin())),
         }))
     }

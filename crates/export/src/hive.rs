@@ -9,12 +9,12 @@ use arrow::row::{RowConverter, SortField};
 use foldhash::HashMap;
 use std::fmt::Write;
 use std::sync::Arc;
+use weir_types::hive::NULL;
 use weir_types::text::Formatter;
 use weir_types::{Column, Result, bail};
 
 const MAX_PARTITIONS: usize = 100_000;
 const MAX_NAME_BYTES: usize = 255;
-const NULL: &str = "__HIVE_DEFAULT_PARTITION__";
 
 /// Rows, each as a batch and a row in it.
 type Picks = Vec<(usize, usize)>;

@@ -17,6 +17,7 @@ mod names;
 mod options;
 mod parameters;
 mod parquet;
+mod path_values;
 mod pipeline;
 mod records;
 mod shape;

@@ -5,7 +5,7 @@ use arrow::array::{
     Array, ArrayRef, AsArray, ListArray, MapArray, StringViewArray, StructArray, make_array, new_null_array,
 };
 use arrow::compute::kernels::cmp::distinct;
-use arrow::compute::{CastOptions, cast_with_options};
+use arrow::compute::{CastOptions, cast_with_options, max, min};
 use arrow::datatypes::{DataType, Decimal128Type, FieldRef, Fields, Int64Type, TimeUnit};
 use std::sync::Arc;
 use weir_types::text::Formatter;
@@ -13,6 +13,25 @@ use weir_types::{Result, YqlType, bail, error};
 
 /// Members of structs go by name, and those that the array lacks are NULL.
 pub fn conform(array: &ArrayRef, to: &DataType, layout: Layout) -> Result<ArrayRef> {
+    let conformed = converted(array, to, layout)?;
+    if layout == Layout::Yql && to.is_temporal() {
+        check_range(&conformed)?;
+    }
+    Ok(conformed)
+}
+
+/// Parquet's times go further than YQL's, as DuckDB's `infinity` does.
+fn check_range(times: &ArrayRef) -> Result<()> {
+    let ty = crate::yql_type(times.data_type()).required().clone();
+    let counts = cast(times, &DataType::Int64)?;
+    let mut ends = [min, max].into_iter().filter_map(|end| end(counts.as_primitive::<Int64Type>()));
+    if ty.range().is_some_and(|range| ends.any(|end| !range.contains(&end.into()))) {
+        bail!(Query, "a value is out of the range of {ty}");
+    }
+    Ok(())
+}
+
+fn converted(array: &ArrayRef, to: &DataType, layout: Layout) -> Result<ArrayRef> {
     use DataType::*;
     let is_checked = layout == Layout::Yql && (to.is_nested() || matches!(to, Decimal128(..)));
     Ok(match (array.data_type(), to) {

@@ -120,7 +120,7 @@ impl Dataset {
             if !scan.reads_partitions {
                 file.partition.clear();
             } else if file.partition.is_empty() && declared.is_none() && file.name.contains('=') {
-                file.partition = hive::partition_of(&file.name);
+                file.partition = hive::partition_of(&file.name)?;
             }
         }
         let partition_columns = match declared {

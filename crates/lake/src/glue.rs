@@ -56,7 +56,7 @@ pub(crate) async fn glue_files(visit: &Visit, database: &str, name: &str, hint: 
         };
         visit.usage.lock().requests += table.requests;
         let named = |GluePartition { values, location }| {
-            let values = values.into_iter().map(|value| (value != hive::NULL).then_some(value));
+            let values = values.into_iter().map(|value| (value != weir_types::hive::NULL).then_some(value));
             (partition_columns.iter().map(|own| own.name.clone()).zip(values).collect_vec(), location)
         };
         let passing =

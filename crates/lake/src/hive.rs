@@ -7,12 +7,9 @@ use arrow::array::{ArrayRef, BinaryViewArray, FixedSizeBinaryArray, StringViewAr
 use arrow::datatypes::{DataType, TimeUnit};
 use chrono::{NaiveDate, NaiveDateTime};
 use itertools::Itertools;
-use percent_encoding::percent_decode_str;
 use std::sync::Arc;
 use weir_types::lake::{Condition, Hint, Literal};
 use weir_types::{Result, error};
-
-pub(crate) const NULL: &str = "__HIVE_DEFAULT_PARTITION__";
 
 /// A partition column, with the type that a catalog gives it.
 #[derive(Clone)]
@@ -22,15 +19,15 @@ pub(crate) struct PartitionColumn {
     pub is_declared: bool,
 }
 
-/// Of two directories with one name, the inner counts.
-pub(crate) fn partition_of(path: &str) -> Vec<(String, Option<String>)> {
-    let decoded = |text: &str| percent_decode_str(text).decode_utf8().unwrap_or(text.into()).into_owned();
-    let directories =
-        path.rsplit('/').skip(1).filter_map(|name| name.split_once('=')).filter(|(name, _)| !name.is_empty());
-    let pairs = directories.map(|(name, value)| (decoded(name), (value != NULL).then(|| decoded(value))));
-    let mut pairs = pairs.unique_by(|(name, _)| folded(name)).collect_vec();
-    pairs.reverse();
-    pairs
+pub(crate) fn partition_of(path: &str) -> Result<Vec<(String, Option<String>)>> {
+    let as_text = |(name, value): (String, Option<Vec<u8>>)| match value.map(String::from_utf8).transpose() {
+        Ok(value) => Ok((name, value)),
+        Err(_) => Err(error!(
+            BadRequest,
+            "{path}: the directory's value of `{name}` is not UTF-8; turn hive_partitioning off to read only the files"
+        )),
+    };
+    weir_types::hive::partition_of(path).into_iter().map(as_text).collect()
 }
 
 /// `None` if the file has no such directory.
@@ -128,8 +125,9 @@ mod tests {
         for parts in std::iter::repeat_n(["", "%", "2F", "/", "=", "+", " ", "é"], 3).multi_cartesian_product() {
             let value = parts.concat();
             let path = format!("top/k={}/x=1", utf8_percent_encode(&value, NON_ALPHANUMERIC));
-            assert_eq!(partition_of(&path), [("k".into(), Some(value))]);
+            assert_eq!(partition_of(&path).unwrap(), [("k".into(), Some(value))]);
         }
+        assert!(partition_of("k=caf%E9/file").unwrap_err().message.contains("`k` is not UTF-8"));
     }
 
     #[test]

@@ -5,6 +5,7 @@
 pub mod access;
 mod arrow_form;
 mod error;
+pub mod hive;
 pub mod lake;
 mod nans;
 mod paths;

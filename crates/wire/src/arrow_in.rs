@@ -15,6 +15,7 @@ use weir_types::{Error, Result, YqlType, bail, error};
 
 /// The most that a compressed batch may unpack to.
 const MAX_UNPACKED_BYTES: i64 = 1 << 30;
+const WIDEST_VALUE_BYTES: i64 = 16;
 
 /// From one schema message and one record-batch message. The arrays share `data` where it is aligned.
 pub fn read_arrow(schema: &[u8], data: Bytes) -> Result<RecordBatch> {
@@ -39,7 +40,11 @@ fn read(schema: &[u8], data: Bytes) -> Result<RecordBatch> {
             bytes.ok_or_else(|| malformed("it is cut short"))?.first_chunk().filter(|_| batch.compression().is_some());
         unpacked_bytes = unpacked_bytes.saturating_add(prefix.map_or(0, |prefix| i64::from_le_bytes(*prefix).max(0)));
     }
-    if unpacked_bytes > MAX_UNPACKED_BYTES {
+    // Such a column has no buffers, however many rows it claims.
+    let nulls = schema.fields().iter().filter(|field| field.data_type().is_null()).count()
+        + usize::from(schema.fields().is_empty());
+    unpacked_bytes = unpacked_bytes.saturating_add(batch.length().saturating_mul(nulls as i64 * WIDEST_VALUE_BYTES));
+    if batch.length() < 0 || unpacked_bytes > MAX_UNPACKED_BYTES {
         bail!(BadRequest, "the Arrow batch unpacks to over {} MiB; send smaller ones", MAX_UNPACKED_BYTES >> 20);
     }
     read_record_batch(&Buffer::from(body), batch, schema.into(), &HashMap::new(), None, &message.version())

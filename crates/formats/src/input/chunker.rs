@@ -85,6 +85,8 @@ impl<'a> Chunker<'a> {
     /// Ends the last line, if the input has ended without doing so.
     pub fn end_line(&mut self, newline: u8) {
         if self.ending == Some(Ok(())) && self.pending().last().is_some_and(|&last| last != newline) {
+            // An editor may have ended a file of CRs in its own way.
+            self.filled -= usize::from(self.pending().ends_with(b"\n"));
             self.buffer.bytes[self.filled] = newline;
             self.filled += 1;
         }

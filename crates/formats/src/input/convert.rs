@@ -54,6 +54,7 @@ macro_rules! each_width {
 pub(crate) struct Doubts {
     /// There was a number such as `1.234`, which is safe only in an input with no decimal comma.
     pub could_be_thousands: bool,
+    /// A number that has one, or that has points between its thousands.
     pub decimal_comma: Option<String>,
     /// A note about a time given as a count, which would be a recent date in another unit.
     pub odd_count: Option<String>,

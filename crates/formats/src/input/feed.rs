@@ -4,6 +4,7 @@ use super::chunker::{Chunker, Pool};
 use super::decode::{Opened, as_utf8};
 use super::ledger::{Failure, Outcome};
 use super::parquet::{self, Slice};
+use super::path_values::PathValues;
 use super::records::Records;
 use super::text_input::TextInput;
 use super::{Input, InputFormat, Target, Task};
@@ -41,13 +42,20 @@ impl Piece {
             Body::Text(records) => records.survey(task, max_rows, outcome),
             Body::Parquet(slice) => slice.survey(task, outcome)?,
         }
+        PathValues::of(&self.input, task).add_shapes(&mut outcome.shapes);
         Ok(())
     }
 
     pub fn load(&self, task: &Task, target: &Target, outcome: &mut Outcome, deliver: Deliver) -> Result<(), Failure> {
+        let from_path = PathValues::of(&self.input, task);
+        let own = &from_path.relaxed(target);
+        let deliver: Deliver = &mut |mut arrays, dropped| {
+            from_path.fill(target, &mut arrays)?;
+            deliver(arrays, dropped)
+        };
         match self.body.as_ref().map_err(Failure::clone)? {
-            Body::Text(records) => records.load(task, target, outcome, deliver),
-            Body::Parquet(slice) => slice.load(task, target, outcome, deliver),
+            Body::Text(records) => records.load(task, own, outcome, deliver),
+            Body::Parquet(slice) => slice.load(task, own, outcome, deliver),
         }
     }
 }

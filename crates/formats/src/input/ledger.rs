@@ -188,8 +188,8 @@ impl<'a> Ledger<'a> {
             {
                 Err(error!(
                     BadRequest,
-                    "{input}: {number:?} has a decimal comma, so numbers like 1.234 in the same input are ambiguous; \
-                 pass --decimal-separator , if their point marks thousands"
+                    "{input}: {number:?} has a decimal comma or points between thousands, so numbers like 1.234 in the \
+                    same input are ambiguous; pass --decimal-separator , if their point marks thousands"
                 ))
             }
             (None, _) => Ok(()),

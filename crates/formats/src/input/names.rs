@@ -12,7 +12,7 @@ pub(crate) struct Names<'a> {
     folded: HashMap<String, Option<usize>>,
 }
 
-fn fold(name: &str) -> String {
+pub(super) fn fold(name: &str) -> String {
     name.trim().trim_matches('"').split_whitespace().collect::<Vec<_>>().join("_").to_lowercase()
 }
 

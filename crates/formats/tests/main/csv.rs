@@ -12,6 +12,8 @@ fn fields_and_quotes() {
         ),
         ("1,NULL\n\n \n,\n2, b \n", r#"1,"NULL" | 2," b ""#),
         ("1,a\r2,\"b\rc\"\r", r#"1,"a" | 2,"b\rc""#),
+        ("1,a\r2,b\n", r#"1,"a" | 2,"b""#),
+        ("1,a\rb\n2,c\n", r#"1,"a\rb" | 2,"c""#),
         ("", ""),
         ("1,a\n2,\"ab", "error: in:2: the input ends inside a quoted field"),
         ("1,\"a\"b\n", "error: in:1: column `v` needs Utf8, got \"\\\"a\\\"b\", whose quotes do not pair up"),
@@ -54,6 +56,8 @@ fn the_table_identifies_the_header() {
             "1,a\n2,b\nid,v\n",
             "error: in:1: the rows above the header look like data; move the header to the top, or pass --skip-rows 2",
         ),
+        ("1,a\n2,\nid,v\n", "error: look like data"),
+        ("1,a\nx,b\nid,v\n", "error: look like data"),
         ("1,a\n2,b\n", "error: in:1: the header \"1,a\" names none of the table's columns"),
         ("id,v\n1,a\n\u{FEFF}id,v\r\n", "error: this line repeats the header"),
         ("id,v,V\n", "error: `v` and `V` name the same column"),
@@ -63,6 +67,8 @@ fn the_table_identifies_the_header() {
     ]);
     import("k Utf8, v Utf8", "'header':true")
         .check(&[("Made,today\nk,v\nx,y\n", r#""x","y""#), ("key,value\nx,y\nk,v\n", "error: look like data")]);
+    import("id Int32!, n Int32, j Json", "'header':true,'null_values':['NA']")
+        .check(&[("1,NA,\"{\"\"a\"\":1}\"\nid,n,j\n", "error: look like data")]);
     import("first_name Utf8", "'header':true").check(&[("First  Name\nAnn\n", "\"Ann\"")]);
     import(ID_V, "'format':'tsv','header':true")
         .check(&[("id\tv\n1\ta\n", one_row), ("\u{FEFF}id\tv\r\n1\ta\r\n", one_row)]);
@@ -84,6 +90,7 @@ fn what_may_surprise_is_noted() {
     let mut keyed = import("id Int32, v Utf8", "");
     keyed.table.as_mut().unwrap().required = vec![0];
     assert!(keyed.read([bytes("1,a\n,b\n")]).unwrap().notes[0].contains("the key column `id` is NULL"));
+    assert_eq!(keyed.of(",\"\"\n,\n\"\",\"\"\n"), r#"null,"""#);
     import("t Datetime", "").check(&[("45370.25", "error: a spreadsheet serial number")]);
 }
 

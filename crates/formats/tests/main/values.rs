@@ -71,6 +71,7 @@ fn numbers_as_people_write_them() {
         ("1.234;1\n", "1.234,1"),
         ("1.234;1\n2,5;1\n", ambiguous),
         ("1;12.000\n", ambiguous),
+        ("1.234.567;1\n45.678;1\n", ambiguous),
     ]);
     check(
         "Bool",
@@ -88,6 +89,9 @@ fn dates_as_people_write_them() {
         ("31 Jan 2024", day), ("January 31st, 2024", day), ("2024-01-31 00:00:00", day), ("2024-01-31T08:00", INEXACT),
         ("03/04/2025", "error: pass --date-order"), ("31/01/24", "error: four digits"), ("2031-02-30", MALFORMED), ("1969-12-31", OUT_OF_RANGE),
     ]);
+    for ty in ["Date32", "Datetime", "Timestamp"] {
+        check(ty, "", &[("20310230", MALFORMED), ("19991301", MALFORMED)]);
+    }
     check(
         "Date",
         "'date_order':'dmy'",

@@ -52,6 +52,9 @@ fn ascii_form(character: char) -> char {
 fn decimal_separator(body: &str, may_group: bool, seen: &mut Doubts) -> Result<Option<char>, Problem> {
     let Some(last) = body.chars().rfind(|character| matches!(character, '.' | ',')) else { return Ok(None) };
     if body.matches(last).count() > 1 {
+        if last == '.' && is_grouped(body, last) {
+            seen.decimal_comma = Some(body.to_owned());
+        }
         return Ok(None);
     }
     match (last, may_group && is_grouped(body, last)) {

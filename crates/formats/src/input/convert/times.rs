@@ -12,6 +12,7 @@ const MICROS_PER_HOUR: i64 = 3600 * MICROS_PER_SECOND;
 
 /// What spreadsheets store for the years 1982 to 2064.
 const SERIAL_DATES: std::ops::Range<f64> = 30_000.0..60_000.0;
+const BASIC_DATES: std::ops::Range<u32> = 19_000_000..21_000_000;
 
 #[derive(Clone, Copy)]
 pub(crate) enum Zone {
@@ -43,6 +44,12 @@ impl Rules {
     ) -> Result<Value<'static>, Problem> {
         let moment = match self.moment(text) {
             Ok(moment) if kind != Kind::Literal => moment,
+            // It is far likelier to be a mistyped YYYYMMDD than a count.
+            Err(Problem::Malformed)
+                if kind != Kind::Literal && text.parse().is_ok_and(|own| BASIC_DATES.contains(&own)) =>
+            {
+                return Err(Problem::Malformed);
+            }
             Ok(_) | Err(Problem::Malformed) => {
                 if let Some(count) = text.parse().ok().filter(|count| SERIAL_DATES.contains(count)) {
                     if count.fract() != 0.0 {

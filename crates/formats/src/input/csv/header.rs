@@ -34,23 +34,22 @@ impl Layout {
     }
 }
 
-/// The line end of the first record, if enough of `head` has come to tell.
+/// The line end of the records, if enough of `head` has come to tell. A first CR is a character if the next line ends in LF.
 pub(crate) fn find_newline(head: &[u8], is_all: bool) -> Option<u8> {
-    let mut quoted = false;
+    let (mut quoted, mut has_return) = (false, false);
     for at in memchr::memchr3_iter(b'"', b'\r', b'\n', head) {
-        match head[at] {
-            b'"' => quoted = !quoted,
+        match (head[at], head.get(at + 1)) {
+            (b'"', _) => quoted = !quoted,
             _ if quoted => {}
-            b'\n' => return Some(b'\n'),
-            _ => {
-                return match head[at..].iter().find(|&&byte| byte != b'\r') {
-                    Some(b'\n') => Some(b'\n'),
-                    next => (next.is_some() || is_all).then_some(b'\r'),
-                };
-            }
+            // An editor may have ended the last line of a file of CRs.
+            (b'\n', None) if has_return => break,
+            (b'\n', _) => return Some(b'\n'),
+            (_, Some(b'\r' | b'\n')) => {}
+            (_, Some(_)) if has_return => return Some(b'\r'),
+            (_, next) => has_return |= next.is_some() || is_all,
         }
     }
-    is_all.then_some(b'\n')
+    is_all.then_some(if has_return { b'\r' } else { b'\n' })
 }
 
 /// The start of an input, after the rows that the user asked to skip.
@@ -144,18 +143,19 @@ impl Head<'_> {
         let types: Vec<_> =
             layout.names.iter().map(|name| Some(target.columns[names.find(name)?].ty.required())).collect();
         let is_typed = types.iter().flatten().any(|ty| !matches!(ty, YqlType::Utf8 | YqlType::String | YqlType::Yson));
-        let is_data = |row: &Row| {
-            let is_filled = |cell: &&Cell| !cell.raw(self.bytes).trim_ascii().is_empty();
-            let fits = |(cell, ty): (&Cell, &Option<&YqlType>)| {
-                ty.is_none_or(|ty| rules.value(ty, cell.raw(self.bytes), Kind::Bare, &mut Doubts::default()).is_ok())
-            };
-            row.cells.len() == width
-                && 2 * row.cells.iter().filter(is_filled).count() > width
-                && row.cells.iter().zip(&types).all(fits)
+        let filled = |row: &Row| row.cells.iter().filter(|cell| !cell.raw(self.bytes).trim_ascii().is_empty()).count();
+        let fits = |(cell, ty): (&Cell, &Option<&YqlType>)| {
+            let mut scratch = Vec::new();
+            let text = cell.text(self.bytes, &mut scratch).unwrap_or(cell.raw(self.bytes));
+            self.options.null_values.iter().any(|marker| marker.as_bytes() == text)
+                || ty.is_none_or(|ty| rules.value(ty, text, Kind::Bare, &mut Doubts::default()).is_ok())
         };
+        let is_data =
+            |row: &&Row| row.cells.len() == width && 2 * filled(row) > width && row.cells.iter().zip(&types).all(fits);
         let above: Vec<_> = self.rows(layout.dialect).take_while(|row| row.end <= layout.title_bytes).collect();
-        let touches = above.last().is_some_and(|row| row.end == layout.title_bytes);
-        let records = above.iter().rev().take_while(|row| touches && is_data(row)).count();
+        let mut next_start = layout.title_bytes;
+        let touches = |row: &&Row| std::mem::replace(&mut next_start, row.start) == row.end && filled(row) > 0;
+        let records = above.iter().rev().take_while(touches).filter(is_data).count();
         if records > usize::from(!is_typed) && (is_typed || width > 1) {
             let lines = memchr::memchr_iter(self.newline, &self.bytes[..layout.title_bytes]).count();
             let lines = self.options.skip_rows + lines as u64;

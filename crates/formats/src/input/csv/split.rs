@@ -59,8 +59,10 @@ impl<'a> CsvSplitter<'a> {
             BlankRows::None => false,
             BlankRows::Delimiters => text.iter().all(|&byte| byte == delimiter),
             BlankRows::Spaces => {
-                text.iter().all(|&byte| byte == delimiter || byte == b'"' || byte.is_ascii_whitespace())
-                    && text.split(|&byte| byte == delimiter).all(|field| matches!(field.trim_ascii(), b"" | b"\"\""))
+                // A writer that quotes some empty fields and not others means empty texts by those.
+                let all = || text.split(|&byte| byte == delimiter).map(<[u8]>::trim_ascii);
+                let is_mixed = fields == width && all().any(<[u8]>::is_empty) && text.contains(&b'"');
+                !is_mixed && all().all(|field| matches!(field, b"" | b"\"\""))
             }
         };
         if !blank && fields != width {
