@@ -70,6 +70,25 @@ pub fn restore_roles(transaction: &mut Transaction, roles: &[manifest::Role], no
     Ok(())
 }
 
+/// A transfer that does not get its owner back would run with the administrator's rights.
+pub fn pause_ownerless(
+    transaction: &mut Transaction,
+    (manifest, root): (&Manifest, &str),
+    options: &RestoreOptions,
+    notes: &mut Vec<String>,
+) -> Result<()> {
+    for saved in &manifest.transfers {
+        let Some(owner) = manifest.permissions.get(&saved.path).and_then(|own| own.owner.as_ref()) else { continue };
+        let (path, is_owned) =
+            (joined(root, &saved.path), options.with_permissions && transaction.accounts().role_named(owner).is_some());
+        if let Some(transfer) = transaction.transfer(&path).filter(|_| transaction.is_administrator() && !is_owned) {
+            transaction.alter_transfer(transfer.id, &[TransferChange::Paused(true)])?;
+            notes.push(format!("Transfer `{path}` is paused: its owner is missing, so it would run with your rights."));
+        }
+    }
+    Ok(())
+}
+
 /// `is_new` tells whether this restore made a path.
 pub fn restore_permissions(
     transaction: &mut Transaction,
@@ -92,12 +111,6 @@ pub fn restore_permissions(
             continue;
         }
         let owner = saved.owner.as_ref().filter(|_| gives_away).filter(&mut is_known);
-        if let Some(transfer) =
-            transaction.transfer(&path).filter(|_| gives_away && saved.owner.is_some() && owner.is_none())
-        {
-            transaction.alter_transfer(transfer.id, &[TransferChange::Paused(true)])?;
-            notes.push(format!("Transfer `{path}` is paused: its owner is missing, so it would run with your rights."));
-        }
         let mut changes = vec![PermissionChange::Clear, PermissionChange::Inherit(saved.inherits)];
         for (role, rights) in saved.granted.iter().filter(|(role, _)| is_known(role)) {
             changes.push(PermissionChange::Grant(role.clone(), Rights::all_named(rights)?));

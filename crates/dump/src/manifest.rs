@@ -6,6 +6,7 @@
 //!
 //! Paths count from the dumped directory. Times are microseconds since 1970, and bytes are base64.
 
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use std::collections::BTreeMap;
@@ -275,10 +276,16 @@ impl Manifest {
             .chain(self.tables.iter().map(|table| &table.path))
     }
 
+    /// Those inside the dumped directory, each once. Restoring their views makes them.
+    pub fn physical_tables(&self) -> impl Iterator<Item = &String> {
+        let all = self.tables.iter().filter_map(|table| Some(&table.view.as_ref()?.physical_table));
+        all.filter(|path| !path.starts_with('/')).unique()
+    }
+
     /// Every path but the root's own.
     pub fn paths(&self) -> impl Iterator<Item = &String> {
         let feeds = self.tables.iter().flat_map(|table| &table.changefeeds).map(|feed| &feed.topic.path);
-        self.directories.iter().chain(self.objects()).chain(feeds)
+        self.directories.iter().chain(self.objects()).chain(self.physical_tables()).chain(feeds)
     }
 
     pub fn summary(&self, with_data: bool, notes: Vec<String>) -> crate::DumpSummary {

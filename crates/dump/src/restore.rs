@@ -104,6 +104,7 @@ impl Restore<'_> {
         if options.with_users {
             access::restore_roles(&mut self.transaction, &manifest.roles, &mut self.notes)?;
         }
+        access::pause_ownerless(&mut self.transaction, (manifest, &self.root), options, &mut self.notes)?;
         if options.with_permissions {
             // A changefeed of a table that was there already is not restored.
             let exists = |path: &String| self.transaction.permissions(path).is_ok();
@@ -164,8 +165,7 @@ impl Restore<'_> {
     /// A view goes on reading what came with it, wherever that is now.
     fn create_views(&mut self) -> Result<()> {
         let manifest = self.manifest;
-        let dumped: BTreeSet<&str> =
-            manifest.objects().chain(manifest.all_topics().map(|it| &it.path)).map(String::as_str).collect();
+        let dumped: BTreeSet<&str> = manifest.paths().map(String::as_str).collect();
         let moved = |path: &str| {
             relative(&manifest.root, path).filter(|path| dumped.contains(path)).map(|path| joined(&self.root, path))
         };

@@ -260,7 +260,8 @@ fn a_dump_keeps_permissions_and_with_a_flag_users() {
     served.run("echo 'open sesame' > password; weir user create ann --password-file password");
     served.sql(
         "create group team with user ann; create table `d/t` (x Int32); create table `d/hidden` (x Int32); create topic `d/q`;
-         create transfer `d/move` from `d/q` to `d/t` using ($m) -> ([<|x: 1|>]); grant select on d to team",
+         create transfer `d/move` from `d/q` to `d/t` using ($m) -> ([<|x: 1|>]); grant select on d to team;
+         create ydbview `e/calls` (n tlong) viewtable@`e/all`; grant select on `e/all` to ann",
     );
     served.run("weir scheme permissions clear-inheritance d/hidden; weir scheme permissions chown d/move ann");
     served.run("weir tools dump -o plain; ! grep -r argon plain; weir tools dump -o whole --with-users");
@@ -275,5 +276,6 @@ fn a_dump_keeps_permissions_and_with_a_flag_users() {
         served.path("whole").display()
     ));
     assert_eq!(other.sql(access), served.sql(access));
+    assert_says(&served.run("weir tools restore -p bare -i plain --restore-acl 0 2>&1"), "`bare/d/move` is paused");
     assert_eq!(other.run("YDB_PASSWORD='open sesame' remote --user ann scheme ls d"), "move\nq\nt\n");
 }
