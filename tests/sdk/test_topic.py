@@ -183,6 +183,23 @@ def test_a_producer_goes_on_from_its_last_number_and_a_newer_writer_ends_the_old
         older.write_with_ack("lost?", timeout=WAIT)
 
 
+def test_a_writer_s_messages_never_pass_for_repeats_of_another_s(topics, topic, pool, server):
+    with pool.checkout() as session, session.transaction() as transaction:
+        transaction.begin()
+        older = topics.tx_writer(transaction, topic, producer_id="p")
+        older.write_with_ack("older", timeout=WAIT)
+        newer = topics.writer(topic, producer_id="p")
+        assert newer.wait_init(timeout=WAIT).last_seqno == 0
+        transaction.commit()
+    with pytest.raises(ydb.BadRequest, match="taken over"), newer:
+        newer.write_with_ack("lost?", timeout=WAIT)
+    writer = topics.writer(topic, producer_id="q")
+    writer.write_with_ack("first", timeout=WAIT)
+    server.run("topic", "write", topic, "--message-group-id", "q", stdin=b"second")
+    with pytest.raises(ydb.BadRequest, match="taken over"), writer:
+        writer.write_with_ack("lost?", timeout=WAIT)
+
+
 def test_a_producer_keeps_its_partition(topics, path):
     topics.create_topic(path, min_active_partitions=2)
     write(topics, path, "a", producer_id="p", partition_id=1)

@@ -53,6 +53,7 @@ fn resume(
         return Err(unexpected());
     };
     let (mut tail, mut pause) = (Tail::resume(path, stored.as_deref()).map_err(unreadable)?, PAUSES.0);
+    tail.piece_bytes = options.shrunk(tail.piece_bytes);
     loop {
         // The first place is stored at once, since the log may be rotated before a first line is read.
         let lines = if stored.is_none() { Some(Vec::new()) } else { tail.next().map_err(unreadable)? };

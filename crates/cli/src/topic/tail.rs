@@ -8,12 +8,13 @@ use crate::streams::note;
 use serde::{Deserialize, Serialize};
 use std::fs::{File, Metadata};
 use std::io;
+use std::ops::Range;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 use weir_types::topic::MAX_MESSAGE_BYTES;
 
-const PIECE_BYTES: u64 = 8 << 20;
+const PIECE_BYTES: usize = 8 << 20;
 /// How long a rotated file must have been quiet to count as finished. A server's workers reopen a log one by one.
 const QUIET: Duration = Duration::from_secs(5);
 const MAX_FINISHED: usize = 16;
@@ -47,6 +48,8 @@ pub struct Tail {
     since: i64,
     /// Which of the open files the last lines came from, and where they started.
     last_read: (usize, u64),
+    /// The most that it gives at once, but for a longer line.
+    pub piece_bytes: usize,
 }
 
 impl Tail {
@@ -63,8 +66,17 @@ impl Tail {
             }
         };
         let (path, live_end) = (path.into(), Mark::default());
-        let mut tail =
-            Self { path, open: Vec::new(), live: None, changed: None, live_end, finished, since, last_read: (0, 0) };
+        let mut tail = Self {
+            path,
+            open: Vec::new(),
+            live: None,
+            changed: None,
+            live_end,
+            finished,
+            since,
+            last_read: (0, 0),
+            piece_bytes: PIECE_BYTES,
+        };
         tail.look_around(open.into_iter().map(|mark| (mark, None)).collect())?;
         Ok(tail)
     }
@@ -99,7 +111,7 @@ impl Tail {
             let metadata = file.metadata()?;
             let is_finished = is_quiet(&metadata) && has_bytes && index + 1 < self.open.len();
             let start = if mark.position == 0 { hole_bytes(file, metadata.len())? } else { mark.position };
-            let lines = read_lines(file, start, metadata.len(), is_finished)?;
+            let lines = read_lines(file, start..metadata.len(), self.piece_bytes, is_finished)?;
             let next = match (lines.len() as u64, mark.position) {
                 (0, _) => Ok(*mark),
                 (length, 0) => Mark::at(file, start + length),
@@ -201,11 +213,27 @@ impl Tail {
                 opened => opened?,
             };
             let end = Mark::at_end(&file)?;
-            let is_open = |open: &Open| open.mark.inode == candidate.metadata.ino() || end.fits(&open.file);
+            // Two plain files are two parts, however alike they start.
+            let is_of_other = |mark: &Mark| {
+                let is_its_file = |other: &Candidate| {
+                    other.metadata.ino() == mark.inode && !other.is_compressed() && mark.find_in(other).is_some()
+                };
+                mark.inode != candidate.metadata.ino()
+                    && !candidate.is_compressed()
+                    && candidates.iter().any(is_its_file)
+            };
+            let is_open = |open: &Open| {
+                open.mark.inode == candidate.metadata.ino() || end.fits(&open.file) && !is_of_other(&open.mark)
+            };
             if end.position == 0 || self.open.iter().chain(&live).any(is_open) {
                 continue;
             }
-            let known = self.finished.iter().filter(|mark| mark.fits(&file)).map(|mark| mark.position).max();
+            let known = self
+                .finished
+                .iter()
+                .filter(|mark| mark.fits(&file) && !is_of_other(mark))
+                .map(|mark| mark.position)
+                .max();
             if known == Some(end.position) {
                 continue;
             } else if let Some(at) = truncated.iter().position(|mark| mark.is_past(&end)) {
@@ -225,8 +253,13 @@ fn is_quiet(file: &Metadata) -> bool {
 }
 
 /// Whole lines from `start` on. A finished file's last line needs no line break.
-fn read_lines(file: &File, start: u64, end: u64, is_finished: bool) -> io::Result<Vec<u8>> {
-    for most in [PIECE_BYTES, MAX_MESSAGE_BYTES as u64] {
+fn read_lines(
+    file: &File,
+    Range { start, end }: Range<u64>,
+    piece_bytes: usize,
+    is_finished: bool,
+) -> io::Result<Vec<u8>> {
+    for most in [piece_bytes as u64, MAX_MESSAGE_BYTES as u64] {
         let mut bytes = vec![0; end.saturating_sub(start).min(most) as usize];
         let length = file.read_at(&mut bytes, start)?;
         let is_last = start + length as u64 >= end;

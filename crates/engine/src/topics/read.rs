@@ -8,12 +8,14 @@ use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 use weir_store::{Batch, Durability, Topic, TopicId, TopicReader, Transaction};
-use weir_types::{ErrorKind, Result, error};
+use weir_types::{ErrorKind, Result, bail, error};
 use weir_yql::normalize_path;
 
 const READ_BYTES: usize = 4 << 20;
 /// How often a waiting reader looks whether its output is still wanted, and how the others in its group are doing.
 const CHECK_INTERVAL: Duration = Duration::from_millis(250);
+/// How long a read to the present end waits for another reader that does not get on.
+const OTHERS_PATIENCE: Duration = Duration::from_secs(10);
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -68,6 +70,8 @@ struct Reading<'a> {
     places: BTreeMap<u32, Place>,
     /// By partition, for [`ReadEnd::PresentEnd`].
     ends: Option<BTreeMap<u32, u64>>,
+    /// The offsets of the partitions that others have yet to read that far, and since when they have been there.
+    awaited: (Vec<(u32, u64)>, Instant),
     /// Counts reads, so that each partition has its turn to go first.
     rounds: usize,
     unsent: Vec<Batch>,
@@ -80,6 +84,8 @@ struct Place {
     committed: u64,
     next: u64,
     has_started: bool,
+    /// Whether the time to start from may still be ahead of the partition's messages.
+    is_early: bool,
 }
 
 impl Session<'_> {
@@ -102,6 +108,7 @@ impl Session<'_> {
             held: Vec::new(),
             places: BTreeMap::new(),
             ends: (options.end == ReadEnd::PresentEnd).then_some(ends),
+            awaited: (Vec::new(), Instant::now()),
             rounds: 0,
             unsent: Vec::new(),
             taken: 0,
@@ -133,7 +140,8 @@ impl Reading<'_> {
                 heard_at = Instant::now();
                 continue;
             }
-            let patience = match self.options.end {
+            let end = self.options.end;
+            let patience = match end {
                 ReadEnd::PresentEnd if self.is_at_present_end(&reader)? => Duration::ZERO,
                 ReadEnd::Silence(time) => time.saturating_sub(heard_at.elapsed()),
                 ReadEnd::SilenceAfterFirst(time) if self.taken > 0 => time.saturating_sub(heard_at.elapsed()),
@@ -208,11 +216,16 @@ impl Reading<'_> {
                 let has_started = known.as_ref().is_some_and(|place| place.has_started);
                 let next =
                     from_offset.filter(|_| known.is_none()).inspect(|&offset| expired = start.saturating_sub(offset));
-                let earliest = from_time.map_or(Ok(0), |time| reader.offset_at(partition, time))?;
-                let place = Place { committed, next: next.unwrap_or(resumed).max(earliest), has_started };
+                let place = Place { committed, next: next.unwrap_or(resumed), has_started, is_early: true };
                 self.places.entry(partition).insert_entry(place).into_mut()
             }
         };
+        if place.is_early {
+            let own = reader.topic().consumers.iter().find(|own| Some(&own.name) == consumer.as_ref());
+            let time = own.map(|own| own.read_from).filter(|&time| time > 0 && from_offset.is_none()).max(*from_time);
+            place.next = place.next.max(time.map_or(Ok(0), |time| reader.offset_at(partition, time))?);
+            place.is_early = place.next >= reader.statistics(partition)?.end_offset;
+        }
         place.next = place.next.max(start);
         let next = place.next;
         if expired > 0 {
@@ -226,14 +239,25 @@ impl Reading<'_> {
     }
 
     /// Whether each partition has been read that far, here or by another reader of the consumer.
-    fn is_at_present_end(&self, reader: &TopicReader) -> Result<bool> {
+    fn is_at_present_end(&mut self, reader: &TopicReader) -> Result<bool> {
         let Some(consumer) = self.options.consumer.as_ref().filter(|_| self.unsent.is_empty()) else { return Ok(true) };
-        for (&partition, &end) in self.ends.iter().flatten() {
-            if self.held.binary_search(&partition).is_err() && reader.position(consumer, partition)?.next < end {
-                return Ok(false);
-            }
+        let mut unread = Vec::new();
+        for (&partition, &end) in self.ends.iter().flatten().filter(|(own, _)| self.held.binary_search(own).is_err()) {
+            let next = reader.position(consumer, partition)?.next;
+            unread.extend((next < end).then_some((partition, next)));
         }
-        Ok(true)
+        let Some(&(partition, _)) = unread.first() else { return Ok(true) };
+        if self.awaited.0 != unread {
+            self.awaited = (unread, Instant::now());
+        } else if self.awaited.1.elapsed() > OTHERS_PATIENCE {
+            bail!(
+                Precondition,
+                "another reader of `{consumer}` holds partition {partition}, and has committed nothing for {} s; \
+                stop it, or pass --commit false",
+                OTHERS_PATIENCE.as_secs()
+            );
+        }
+        Ok(false)
     }
 
     fn send(&mut self) -> Result<()> {

@@ -11,6 +11,7 @@ use parking_lot::Mutex;
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 use weir_store::{Append, Staged, TopicId, Transaction};
 use weir_types::{Error, ErrorKind, Result, bail, error};
@@ -62,7 +63,7 @@ impl Session<'_> {
     ) -> Result<(Vec<Acks>, Duration)> {
         let (topic, bytes) = (writer.topic.id, parts.iter().map(|part| part.bytes).sum());
         let waited = self.wait_for_quota(&writer.topic, writer.partition, bytes)?;
-        let mut work = work.open()?;
+        let (_newest, mut work) = (writer.as_newest()?, work.open()?);
         work.bytes += bytes;
         if work.bytes > MAX_BYTES {
             bail!(BadRequest, "a transaction may write at most {} MiB of messages", MAX_BYTES >> 20);
@@ -82,6 +83,7 @@ impl Session<'_> {
                 );
             } else if let Some(&newest) = seq_nos[repeats..].last() {
                 (*last, *last_writer) = (newest, writer.id);
+                writer.highest_seq_no.fetch_max(newest, Relaxed);
                 work.appends.push((topic, writer.append_for(&seq_nos), staged, repeats as u64));
             }
             acks.push(Acks { seq_nos, repeats, offset: None });

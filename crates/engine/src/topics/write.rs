@@ -55,6 +55,14 @@ impl FileCursor {
     }
 }
 
+impl TopicWrite {
+    /// How much input to take at once, in place of so many bytes of messages that have no attributes.
+    pub fn shrunk(&self, piece_bytes: usize) -> usize {
+        let added: usize = self.attributes.iter().map(|(key, text)| ATTRIBUTE_BYTES + key.len() + text.len()).sum();
+        piece_bytes.div_ceil(1 + added / SHORT_MESSAGE_BYTES)
+    }
+}
+
 /// A staged piece.
 struct Ready {
     staged: Staged,
@@ -70,6 +78,8 @@ impl Session<'_> {
         let (store, path) = (&self.engine.store, normalize_path("", &options.topic)?);
         if options.codec.is_opaque() {
             bail!(BadRequest, "only an SDK can write the codec {}; use raw, gzip or zstd", options.codec.name());
+        } else if let Some((name, _)) = options.attributes.iter().find(|(name, _)| super::is_reserved_attribute(name)) {
+            bail!(BadRequest, "the metadata key {name:?} is reserved");
         }
         let producer = options.producer.clone().unwrap_or_else(|| format!("{:06x}", rand::random::<u32>() >> 8));
         let (topic, partition) = self.read_catalog(|transaction| {
@@ -82,8 +92,7 @@ impl Session<'_> {
         let share = self.engine.memory.import_share(self.engine.cores + 2);
         let speed = topic.write_bytes_per_second.map_or(usize::MAX, |speed| speed.max(1024) as usize);
         let cut_at = options.delimiter.filter(|_| options.cursor.is_none());
-        let added: usize = options.attributes.iter().map(|(key, text)| ATTRIBUTE_BYTES + key.len() + text.len()).sum();
-        let piece_bytes = share.chunk_bytes.min(PIECE_BYTES).div_ceil(1 + added / SHORT_MESSAGE_BYTES);
+        let piece_bytes = options.shrunk(share.chunk_bytes.min(PIECE_BYTES));
         let mut pieces = Pieces::new(input.source, cut_at, piece_bytes.min(speed))?;
         let attributes: Vec<_> =
             options.attributes.iter().map(|(key, text)| (key.clone(), text.clone().into())).collect();
@@ -109,6 +118,10 @@ impl Session<'_> {
         };
         let finish = |ready: Ready| {
             self.wait_for_quota(&topic, partition, ready.bytes)?;
+            // The protocol's numbers are signed.
+            if options.first_seq_no.is_some_and(|first| first.saturating_add(written + ready.messages) > 1 << 63) {
+                bail!(BadRequest, "the sequence numbers of producer `{producer}` would pass {}", i64::MAX);
+            }
             let is_transient = options.producer.is_none();
             let append = Append {
                 producer: producer.clone(),

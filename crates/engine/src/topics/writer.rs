@@ -6,13 +6,14 @@
 use super::{MAX_STREAMED_BYTES, envelope, is_reserved_attribute};
 use crate::catalog::existing_topic;
 use crate::{Pending, Session};
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use std::collections::HashMap;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 use weir_store::{Append, Attributes, Messages, Staged, Topic, TopicId};
 use weir_types::topic::Codec;
-use weir_types::{Result, bail};
+use weir_types::{ErrorKind, Result, bail, error};
 use weir_yql::normalize_path;
 
 const PART_BYTES: usize = 8 << 20;
@@ -51,6 +52,8 @@ pub struct TopicWriter {
     session_metadata: Vec<(String, String)>,
     newest: Arc<Newest>,
     generation: u64,
+    /// Only numbers up to this can be repeats. Higher ones that the producer has used are another writer's.
+    pub(super) highest_seq_no: AtomicU64,
 }
 
 pub struct Incoming<'a> {
@@ -107,6 +110,19 @@ impl TopicWriter {
     /// Empty if all are allowed.
     pub fn codecs(&self) -> &[Codec] {
         &self.topic.codecs
+    }
+
+    /// No newer writer can open while the guard lasts.
+    pub(super) fn as_newest(&self) -> Result<MutexGuard<'_, u64>> {
+        Some(self.newest.lock()).filter(|newest| **newest == self.generation).ok_or_else(|| self.taken_over())
+    }
+
+    fn taken_over(&self) -> weir_types::Error {
+        let Self { producer, topic, .. } = self;
+        error!(
+            BadRequest,
+            "a newer writer has taken over producer `{producer}` of `{}`; give each its own id", topic.path
+        )
     }
 
     /// Numbers that follow each other are not stored one by one.
@@ -167,6 +183,7 @@ impl Session<'_> {
             session_metadata,
             newest,
             generation,
+            highest_seq_no: last_seq_no.into(),
         })
     }
 
@@ -182,20 +199,21 @@ impl Session<'_> {
     /// The parts commit together. Gives with their acks the time spent waiting for the quota.
     pub fn append(&self, writer: &TopicWriter, parts: Vec<Part>) -> Result<(Vec<Acks>, Pending, Duration)> {
         let waited = self.wait_for_quota(&writer.topic, writer.partition, parts.iter().map(|part| part.bytes).sum())?;
-        let newest = writer.newest.lock();
-        if *newest != writer.generation {
-            let TopicWriter { producer, topic, .. } = writer;
-            bail!(
-                BadRequest,
-                "a newer writer has taken over producer `{producer}` of `{}`; give each its own id",
-                topic.path
-            );
-        }
+        let _newest = writer.as_newest()?;
         let (mut transaction, mut receipts) = (self.begin(), Vec::new());
+        let mut highest = writer.highest_seq_no.load(Relaxed);
         for Part { staged, seq_nos, .. } in parts {
-            receipts.push((transaction.append(writer.topic.id, writer.append_for(&seq_nos), staged)?, seq_nos));
+            let receipt = transaction.append(writer.topic.id, writer.append_for(&seq_nos), staged)?;
+            receipt.limit_repeats(seq_nos.partition_point(|&own| own <= highest) as u64);
+            highest = seq_nos.last().map_or(highest, |&last| last.max(highest));
+            receipts.push((receipt, seq_nos));
         }
-        let commit = transaction.commit()?;
+        // An SDK that tried again would send the same numbers, and then they would pass for repeats.
+        let commit = transaction.commit().map_err(|error| match error.kind {
+            ErrorKind::Aborted if self.begin().topic_by_id(writer.topic.id).is_some() => writer.taken_over(),
+            _ => error,
+        })?;
+        writer.highest_seq_no.fetch_max(highest, Relaxed);
         let acks = receipts.into_iter().map(|(receipt, seq_nos)| {
             let written = receipt.written().expect("the append is committed");
             Acks { seq_nos, repeats: written.repeats as usize, offset: Some(written.offsets.start) }

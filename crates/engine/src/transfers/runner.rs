@@ -175,7 +175,8 @@ impl Runner {
                 self.unsynced = Some(commit(session, &program, vec![rejected])?);
             }
             (Err(error), messages @ 1.., _) if is_about_data(&error) => {
-                self.window = Some(messages.min(window).div_ceil(2))
+                // The same partition goes first again, or the commits of others would keep widening the window.
+                (self.window, self.rounds) = (Some(messages.min(window).div_ceil(2)), self.rounds - 1);
             }
             (Err(error), ..) => return Err(error),
         }

@@ -265,6 +265,8 @@ impl Topics {
             }
             TopicEdit::Trim { start, first_time, .. } if start > partition.extent.start => {
                 partition.remove(0, start, files);
+                // An append may have come since the trim found the partition empty.
+                let first_time = first_time.max(partition.blocks_from(start).next().map_or(0, |own| own.first_time));
                 partition.extent = Extent { start, first_time, ..partition.extent };
             }
             _ => {}
