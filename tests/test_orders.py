@@ -48,7 +48,7 @@ def test_the_first_rows_of_an_order(weir, duck):
     for _ in range(60):
         column = random.choice([*COLUMNS, "id", "late"])
         order, ties = f"{column} {random.choice(['asc', 'desc'])}", random.choice(["", ", id", ", id desc"])
-        limit = f"limit {random.choice([1, 3, 10, 100, 9000])} offset {random.choice([0, 0, 7])}"
+        limit = f"limit {random.choice([1, 3, 10, 100, 9000, 21000])} offset {random.choice([0, 0, 7])}"
         text = f"select {column}{', id as own' * bool(ties)} from t where {condition(random)} order by {order}{ties} {limit}"
         assert weir.rows(text) == duck.execute(text).fetchall(), text
 
@@ -85,15 +85,40 @@ def test_whole_sorts(order, weir, duck):
     assert weir.rows(text) == duck.execute(text).fetchall()
 
 
+def test_the_first_rows_of_each_group(weir, duck):
+    random = Random(3)
+    for _ in range(40):
+        groups = random.choice(["", "few", "word", "word, flag", "id % 30000", "text"])
+        order = f"{random.choice([*COLUMNS, 'id'])} {random.choice(['asc', 'desc'])}"
+        call, ties = random.choice([("row_number()", ", id"), ("row_number()", ", id desc"), ("rank()", "")])
+        window = f"{'partition by ' * bool(groups)}{groups} order by {order}{ties}"
+        ranked = f"select id, few, {call} over ({window}) as place from t where {condition(random)}"
+        test = random.choice(["= 1", "= 2", "< 4", "<= 30 and few = 1", "between 2 and 3", "> 9000", "< 3 or few = 1"])
+        text = f"select count(*), sum(id), sum(id * place) from ({ranked}) as ranked where place {test}"
+        assert weir.rows(f"pragma AnsiRankForNullableKeys; {text}") == duck.execute(text).fetchall(), text
+
+
+def test_only_the_first_rows_of_each_group_are_sorted(weir, duck):
+    first = "select * from (select id, {} from t window w as (partition by word order by id desc)) where place <= 2"
+    plan = weir.run("sql", "--explain-analyze", "-s", first.format("row_number() over w as place")).decode()
+    assert int(re.search(r"Contenders: places=2, metrics=\[output_rows=(\d+),", plan)[1]) < 1000
+    text = first.format("row_number() over w as place, lead(id, 5) over w as later") + " order by id"
+    assert weir.rows(text) == duck.execute(text).fetchall()
+
+
 @pytest.mark.parametrize("rows", [50_000, 150_000, 900_000])
 def test_a_sort_in_little_memory(rows, serve):
     """These make one run, several, and more than fit."""
     numbers = f"as_table(ListMap(ListFromRange(0l, {rows}l), ($n) -> (<|n: $n * 7919 % {rows}|>)))"
     server = serve("--memory-limit", "128MiB")
     server.sql(f"create table t as select n, 'a string that is not short ' || cast(n as String) as text from {numbers}")
-    assert server.sql("select n, text from t order by n desc", "csv").decode().splitlines() == [
-        f'{n},"a string that is not short {n}"' for n in reversed(range(rows))
-    ]
+    lines = [f'{n},"a string that is not short {n}"' for n in reversed(range(rows))]
+    assert server.sql("select n, text from t order by n desc", "csv").decode().splitlines() == lines
+    assert (
+        server.sql(f"select n, text from t order by n desc limit {rows - 9}", "csv").decode().splitlines() == lines[:-9]
+    )
+    ranked = "select text, n, row_number() over (partition by n / 2 order by n desc) as place from t"
+    assert server.rows(f"select count(text), sum(n) from ({ranked}) where place = 1") == [(rows // 2, rows**2 // 4)]
 
 
 @pytest.mark.parametrize("order", ["n", "n / 10000000"])

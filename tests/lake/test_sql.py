@@ -58,6 +58,31 @@ SELECT tripid FROM trips WHERE tripid NOT IN (SELECT riders FROM trips) OR tripi
 SELECT tripid FROM trips WHERE riders NOT IN (SELECT tripid FROM trips WHERE tripid > 1) OR tripid = 2 ORDER BY 1
 SELECT tripid FROM trips WHERE NOT (riders IN (SELECT tripid FROM trips WHERE tripid > 9) AND fare > 0) ORDER BY 1
 SELECT tripid FROM trips WHERE (tripid IN (SELECT riders FROM trips)) IS NULL ORDER BY 1
+SELECT sum(CASE WHEN fare < 3 THEN 0 ELSE fare END) AS a, sum(if(tip > 1, 0, tip)) AS b, max(if(fare < 3, 0, fare)) * 2 AS c FROM trips
+SELECT if(fare < 3, 0, fare) * 2 AS a, -(CASE WHEN fare < 3 THEN 0 ELSE fare END) AS b, if(fare < 3, 0, fare)::INT AS c FROM trips ORDER BY tripid
+SELECT x + 1 AS a, trunc(x) AS b, typeof(x) AS c FROM (SELECT CASE WHEN fare < 3 THEN 0 ELSE fare END AS x FROM trips) ORDER BY x
+SELECT if(riders = 1, 0, fare) AS x, count(*) AS n FROM trips GROUP BY if(riders = 1, 0, fare) HAVING x * 2 <> 7 ORDER BY -x
+SELECT x + 1 AS a, -x AS b FROM (SELECT 1 AS x UNION ALL SELECT fare FROM trips) ORDER BY x
+WITH u AS (SELECT riders AS x FROM trips UNION SELECT tip FROM trips) SELECT sum(x) AS a, sum(x * 3) AS b FROM u
+SELECT 1.5::FLOAT AS x UNION ALL SELECT fare FROM trips ORDER BY x
+SELECT (SELECT 1 WHERE false UNION ALL SELECT min(fare) FROM trips) * 3 AS a
+SELECT tripid FROM trips WHERE tripid IN (SELECT 1 UNION SELECT fare * 2 FROM trips) ORDER BY 1
+SELECT tripid, rank() OVER (PARTITION BY riders ORDER BY fare DESC) AS r FROM trips QUALIFY r = 1 ORDER BY 1
+SELECT tripid FROM trips WHERE started - TIMESTAMP '2021-06-27' > INTERVAL 2 DAY AND INTERVAL 1 DAY = INTERVAL 24 HOUR ORDER BY 1
+SELECT extract(hour FROM d) AS a, date_part('minute', d) AS b, date_part('day', d) AS c, epoch(d) AS e FROM (SELECT started - TIMESTAMP '2021-01-01 00:10:00' AS d FROM trips) ORDER BY d
+SELECT tripid FROM (SELECT tripid FROM trips ORDER BY tripid DESC) LIMIT 2
+WITH c AS (SELECT tripid, fare FROM trips ORDER BY fare DESC) SELECT tripid FROM c WHERE tripid > 1
+SELECT time_bucket(INTERVAL 1 MONTH, started) AS a, time_bucket(INTERVAL 7 DAY, started::DATE) AS b FROM trips ORDER BY tripid
+SELECT tripid FROM trips t WHERE tripid NOT IN (SELECT riders FROM trips u WHERE u.tripid < t.tripid) ORDER BY 1
+SELECT tripid FROM trips WHERE 9 NOT IN (SELECT riders FROM trips)
+SELECT regexp_extract('example.com', '(www\\.)?(\\w+)', 2) AS a, regexp_extract("Zone Name", '(x)?(o)', 1) AS b, regexp_extract("Zone Name", 'o.') AS c FROM trips ORDER BY tripid
+SELECT tripid FROM trips WHERE tip::DECIMAL(9, 1) >= 2.5 OR TRY_CAST(tripid * 100 AS TINYINT) > 0 ORDER BY 1
+SELECT max(CASE WHEN tripid = 5 THEN tripid * 2 ELSE '9' END) AS a, count(DISTINCT (fare - 5) * 0) AS b, count(*) AS n FROM trips
+SELECT tripid FROM trips WHERE "Zone Name" SIMILAR TO '.o.*' ORDER BY 1
+SELECT t.tripid, u.one FROM trips t LEFT JOIN (SELECT tripid, 1 AS one FROM trips WHERE tripid > 3) u ON t.tripid = u.tripid ORDER BY one, 1
+SELECT count(*) AS n FROM trips HAVING (SELECT max(tripid) FROM trips) > 100
+SELECT sum(if(tripid = 1, 1e20, fare)) OVER (ORDER BY tripid ROWS 1 PRECEDING) AS a FROM trips ORDER BY tripid
+SELECT count_if(riders = 1 AND fare > 3) AS a, bool_or(riders = 9) AS b, count(riders = 1) AS c FROM trips
 DESCRIBE SELECT TripID, fare AS Cost, started, stops, tip FROM trips
 DESCRIBE trips
 """.strip().splitlines()

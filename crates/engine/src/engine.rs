@@ -214,7 +214,7 @@ impl Engine {
                 .with_max_temp_directory_size(u64::MAX);
             let resources = resources.build_arc().map_err(weir_lower::from_datafusion)?;
             let cores = self.memory.query_cores(self.cores);
-            let mut planner = weir_lower::session_state(resources, cores);
+            let mut planner = crate::query::with_safe_rules(weir_lower::session_state(resources, cores));
             self.memory.fit(&mut planner.config_mut().options_mut().execution, cores);
             Ok(planner)
         });

@@ -5,7 +5,11 @@ use arrow::datatypes::SchemaRef;
 use datafusion::common::{Result, internal_datafusion_err};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::EquivalenceProperties;
+use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType, SchedulingType};
+use datafusion::physical_plan::filter::FilterExec;
+use datafusion::physical_plan::projection::ProjectionExec;
+use datafusion::physical_plan::repartition::RepartitionExec;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{
     ChildrenPropertiesMode, ExecutionPlan, Partitioning, PlanProperties, ReplaceChildrenOptions,
@@ -14,6 +18,7 @@ use futures::Stream;
 use parking_lot::Mutex;
 use std::fmt;
 use std::sync::Arc;
+use weir_lower::without_added_zero;
 
 /// Of an operator whose streams yield by themselves, and give rows in no known order.
 pub fn properties(schema: SchemaRef, partitions: usize) -> Arc<PlanProperties> {
@@ -26,9 +31,30 @@ pub fn with_input(operator: &Arc<dyn ExecutionPlan>, input: Arc<dyn ExecutionPla
     operator.clone().replace_children(vec![input], ReplaceChildrenOptions::new(ChildrenPropertiesMode::Recompute))
 }
 
+/// Which column of its input a column is, if the operator only picks rows and columns, or moves rows between threads.
+/// A sort key of floats counts as the column that it is made from.
+pub fn source_column(operator: &Arc<dyn ExecutionPlan>, column: usize) -> Option<usize> {
+    match (operator.downcast_ref::<FilterExec>(), operator.downcast_ref::<ProjectionExec>()) {
+        _ if operator.fetch().is_some() => None,
+        (Some(filter), _) => Some(filter.projection().as_ref().map_or(column, |kept| kept[column])),
+        (_, Some(projection)) => without_added_zero(&projection.expr()[column].expr).downcast_ref().map(Column::index),
+        _ => operator.is::<RepartitionExec>().then_some(column),
+    }
+}
+
 /// The methods of an operator that has no expressions, a field `properties`, and at most one input, in the named field.
+/// One that is in a plan while that is optimised also names how it is made for another input.
 macro_rules! plain_operator {
-    ($name:literal $(, $input:ident)?) => {
+    ($name:literal) => {
+        plain_operator!($name, [], |own, _| own);
+    };
+    ($name:literal, $input:ident) => {
+        plain_operator!($name, [$input], |own, inputs| Arc::new(Self { $input: inputs[0].clone(), ..Self::clone(&own) }));
+    };
+    ($name:literal, $input:ident, $over:path) => {
+        plain_operator!($name, [$input], |_, inputs| $over(inputs[0].clone()));
+    };
+    ($name:literal, [$($input:ident)?], $rebuild:expr) => {
         fn name(&self) -> &str {
             $name
         }
@@ -43,11 +69,10 @@ macro_rules! plain_operator {
 
         fn with_new_children(
             self: Arc<Self>,
-            _inputs: Vec<Arc<dyn ExecutionPlan>>,
+            inputs: Vec<Arc<dyn ExecutionPlan>>,
         ) -> datafusion::common::Result<Arc<dyn ExecutionPlan>> {
-            let own = self;
-            $(let own = Arc::new(Self { $input: _inputs[0].clone(), ..Self::clone(&own) });)?
-            Ok(own)
+            let rebuild: fn(Arc<Self>, &[Arc<dyn ExecutionPlan>]) -> Arc<dyn ExecutionPlan> = $rebuild;
+            Ok(rebuild(self, &inputs))
         }
 
         fn apply_expressions(

@@ -1,6 +1,7 @@
 //! The plan's basic aggregates and window functions as DataFusion's own, whose grouped accumulators can spill.
 
 use crate::list_memory::counted_list;
+use crate::mended::{MENDED, mended, unmended};
 use crate::window::{rank_by, without_repeats};
 use datafusion::common::{Result, ScalarValue};
 use datafusion::functions_aggregate as aggregates;
@@ -15,6 +16,11 @@ use std::sync::Arc;
 use weir_types::YqlType;
 use weir_yql::{self as yql, AggregateFn, WindowFn};
 
+/// They take the places of DataFusion's functions of the same names.
+pub fn own_aggregates() -> Vec<Arc<AggregateUDF>> {
+    MENDED.iter().cloned().chain([counted_list()]).collect()
+}
+
 /// NULL is the smallest value.
 pub fn sort_key(expr: Expr, descending: bool) -> Sort {
     Sort::new(expr, !descending, !descending)
@@ -23,7 +29,6 @@ pub fn sort_key(expr: Expr, descending: bool) -> Sort {
 /// The call whose expressions come next in `columns`.
 pub fn aggregate_call(aggregate: &yql::Aggregate, columns: &mut impl Iterator<Item = Expr>) -> AggregateFunction {
     let (function, mut args, filter) = basic_aggregate(aggregate, columns);
-    let function = if aggregate.function == AggregateFn::List { counted_list() } else { function };
     let descending = aggregate.function == AggregateFn::MaxBy;
     let order =
         args.pop_if(|_| descending || aggregate.function == AggregateFn::MinBy).map(|key| sort_key(key, descending));
@@ -123,7 +128,7 @@ fn group_twice(
     let mut partials = partials.into_iter().skip(keys.len() + 1);
     let is_plain_count = |call: &AggregateFunction| !call.params.distinct && call.func.name() == "count";
     let merge = |call: &AggregateFunction| {
-        let function = if is_plain_count(call) { aggregates::sum::sum_udaf() } else { call.func.clone() };
+        let function = if is_plain_count(call) { mended(aggregates::sum::sum_udaf()) } else { call.func.clone() };
         let args = if call.params.distinct { call.params.args.clone() } else { partials.next().into_iter().collect() };
         AggregateFunction::new_udf(function, args, false, None, vec![], None)
     };
@@ -151,7 +156,7 @@ fn basic_aggregate(
         AggregateFn::Min => aggregates::min_max::min_udaf(),
         AggregateFn::Max => aggregates::min_max::max_udaf(),
         AggregateFn::Any | AggregateFn::MinBy | AggregateFn::MaxBy => aggregates::first_last::first_value_udaf(),
-        AggregateFn::List => aggregates::array_agg::array_agg_udaf(),
+        AggregateFn::List => counted_list(),
         AggregateFn::BitAnd => aggregates::bit_and_or_xor::bit_and_udaf(),
         AggregateFn::BitOr => aggregates::bit_and_or_xor::bit_or_udaf(),
         AggregateFn::BitXor => aggregates::bit_and_or_xor::bit_xor_udaf(),
@@ -167,7 +172,7 @@ fn basic_aggregate(
             aggregates::percentile_cont::percentile_cont_udaf()
         }
     };
-    (function, args, filter)
+    (mended(function), args, filter)
 }
 
 /// The call whose expressions come next in `columns`.
@@ -196,7 +201,7 @@ pub fn window_function(
             let (function, args, filter) = basic_aggregate(aggregate, columns);
             let counts_distinct = aggregate.distinct && aggregate.function == AggregateFn::Count;
             let function = match aggregate.distinct && !counts_distinct {
-                true => without_repeats(function, aggregate, ty, call.window.start.is_some()),
+                true => without_repeats(unmended(function), aggregate, ty, call.window.start.is_some()),
                 false => function,
             };
             let mut function = WindowFunction::new(function, args);

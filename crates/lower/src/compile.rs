@@ -316,6 +316,7 @@ impl<'b> Compiler<'b> {
                 Kind::Slot(Slot::Subquery(known.unwrap_or(self.subqueries.len() - 1)))
             }
             ExprKind::Shared(shared) => {
+                self.has_folded_random |= expr.is_random();
                 if !self.shared.contains_key(&shared.id) {
                     let (mut node, reads_run) = self.watching(|compiler| compiler.compile(&shared.value))?;
                     if let Some(value) = node.as_constant().filter(|_| expr.is_random()) {

@@ -1,6 +1,7 @@
 //! `array_agg`, with its strings counted against the memory limit.
 //!
-//! DataFusion counts only the 16 bytes of each view, so a list of long strings could take any amount.
+//! DataFusion counts only the 16 bytes of each view, so a list of long strings could take any amount. It would
+//! also run a window backwards to save a sort, which reverses the lists.
 
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, make_array};
 use arrow::datatypes::{DataType, FieldRef};
@@ -12,10 +13,6 @@ use std::sync::Arc;
 
 pub fn counted_list() -> Arc<AggregateUDF> {
     Arc::new(CountedList(ArrayAgg::default()).into())
-}
-
-pub fn is_counted_list(function: &AggregateUDF) -> bool {
-    function.inner().is::<CountedList>()
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]
@@ -91,6 +88,15 @@ fn viewed_bytes(array: &ArrayRef) -> usize {
 impl Accumulator for Counted<Box<dyn Accumulator>> {
     fn update_batch(&mut self, values: &[ArrayRef]) -> Result<()> {
         self.taking(values, 1).update_batch(values)
+    }
+
+    fn retract_batch(&mut self, values: &[ArrayRef]) -> Result<()> {
+        self.bytes = self.bytes.saturating_sub(values.iter().map(viewed_bytes).sum());
+        self.inner.retract_batch(values)
+    }
+
+    fn supports_retract_batch(&self) -> bool {
+        self.inner.supports_retract_batch()
     }
 
     fn merge_batch(&mut self, states: &[ArrayRef]) -> Result<()> {

@@ -23,7 +23,7 @@ pub struct PerSet {
     lookup: Option<Lookup>,
     /// For each key column, its value and its type.
     keys: Vec<(Arc<Node>, YqlType)>,
-    reads_clock: bool,
+    pub reads_clock: bool,
     /// The slots of the lookup's columns.
     inputs: Vec<Slot>,
     stages: Vec<Stage>,

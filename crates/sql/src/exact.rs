@@ -3,7 +3,7 @@
 //! A literal such as `19.99` is planned as a DOUBLE. Beside a DECIMAL or a FLOAT it stands for the digits that were
 //! typed, and not for the double that is nearest to them.
 
-use crate::kernel::Kernel;
+use crate::kernel::{INTERVAL, Kernel};
 use arrow::datatypes::{DECIMAL128_MAX_PRECISION, DataType, TimeUnit};
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{DFSchema, Result, ScalarValue};
@@ -78,6 +78,13 @@ fn rewrite(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
                 **expr = digits;
             }
         }
+        Expr::ScalarFunction(call) if call.name() == "date_part" => {
+            if let [_, value] = &mut call.args[..]
+                && let Ok(DataType::Duration(_)) = value.get_type(schema)
+            {
+                *value = Kernel::Span.call(vec![take(value)]);
+            }
+        }
         Expr::Negative(value) => {
             if let Some(ty) = value.get_type(schema).ok().filter(DataType::is_signed_integer) {
                 expr = Kernel::Subtract.call(vec![cast(lit(0), ty.clone()), cast(take(&mut **value), ty)]);
@@ -88,6 +95,10 @@ fn rewrite(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
     Ok(Transformed::yes(expr))
 }
 
+fn is_length_of_time(ty: &DataType) -> bool {
+    matches!(ty, DataType::Interval(_) | DataType::Duration(_))
+}
+
 fn is_zero(value: &ScalarValue) -> bool {
     matches!(*value, ScalarValue::Int64(Some(0)) | ScalarValue::Float64(Some(0.0)))
 }
@@ -95,6 +106,16 @@ fn is_zero(value: &ScalarValue) -> bool {
 /// Gives values that are compared with each other types that meet without loss.
 fn align(sides: Vec<&mut Expr>, schema: &DFSchema) {
     let mut sides: Vec<_> = sides.into_iter().filter_map(|side| Some((side.get_type(schema).ok()?, side))).collect();
+    // DataFusion would compare months, then days, and then the rest.
+    if sides.iter().any(|(ty, _)| is_length_of_time(ty))
+        && sides.iter().all(|(ty, _)| is_length_of_time(ty) || ty.is_string() || ty.is_null())
+    {
+        for (ty, side) in sides {
+            *side =
+                Kernel::Micros.call(vec![if is_length_of_time(&ty) { take(side) } else { cast(take(side), INTERVAL) }]);
+        }
+        return;
+    }
     let find = |test: &dyn Fn(&DataType, &Expr) -> bool| {
         sides.iter().find(|(ty, side)| test(ty, side)).map(|(ty, _)| ty.clone())
     };

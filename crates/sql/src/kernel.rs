@@ -1,8 +1,11 @@
 //! The few scalar functions that DataFusion has no equal of.
 
-use arrow::array::{ArrayRef, AsArray, Datum, Scalar};
-use arrow::compute::kernels::numeric;
-use arrow::datatypes::{DataType, Decimal128Type, Float64Type, Int64Type, UInt64Type};
+use arrow::array::{ArrayRef, AsArray, Datum, Int64Array, Scalar};
+use arrow::compute::{cast, kernels::numeric};
+use arrow::datatypes::{
+    DataType, Decimal128Type, DurationMicrosecondType, Float64Type, Int64Type, IntervalMonthDayNano,
+    IntervalMonthDayNanoType, IntervalUnit, TimeUnit, UInt64Type,
+};
 use datafusion::common::{DataFusionError, Result, ScalarValue, exec_err};
 use datafusion::config::{ConfigEntry, ConfigExtension, ExtensionOptions};
 use datafusion::logical_expr::{
@@ -20,6 +23,8 @@ use weir_types::plain_nans;
 pub(crate) const KEY_FUNCTION: &str = "#key";
 /// Any 64-bit integer fits, and so does the sum of as many as there can be rows.
 const WIDE: DataType = DataType::Decimal128(25, 0);
+pub(crate) const INTERVAL: DataType = DataType::Interval(IntervalUnit::MonthDayNano);
+const MICROS_PER_DAY: i64 = 86_400_000_000;
 
 /// The key that a plan is running for. A plan finds it among the options of the session that made it.
 #[derive(Debug, Clone, Default)]
@@ -36,6 +41,12 @@ pub(crate) enum Kernel {
     Widen,
     RoundToEven,
     UuidText,
+    /// Its argument. It keeps the optimiser from taking a cast off a comparison.
+    Same,
+    /// An interval's length, with 30 days to the month.
+    Micros,
+    /// A difference of times, as days and the rest.
+    Span,
     /// A text with the current key in place of `s3://KEY`.
     Key,
 }
@@ -58,9 +69,10 @@ pub fn without_added_zero(key: &Arc<dyn PhysicalExpr>) -> &Arc<dyn PhysicalExpr>
 }
 
 /// For a node that gets a plan, and finds its functions by name.
-pub fn kernels() -> [Arc<ScalarUDF>; 7] {
+pub fn kernels() -> [Arc<ScalarUDF>; 10] {
     use Kernel::*;
-    [Add, Subtract, Multiply, Divide, Widen, RoundToEven, UuidText].map(|kernel| Arc::new(kernel.into()))
+    [Add, Subtract, Multiply, Divide, Widen, RoundToEven, UuidText, Same, Micros, Span]
+        .map(|kernel| Arc::new(kernel.into()))
 }
 
 impl Kernel {
@@ -79,6 +91,9 @@ impl ScalarUDFImpl for Kernel {
             Self::Widen => "hugeint",
             Self::RoundToEven => "round_even",
             Self::UuidText => "uuid_text",
+            Self::Same => "same",
+            Self::Micros => "micros",
+            Self::Span => "span",
             Self::Key => KEY_FUNCTION,
         }
     }
@@ -93,6 +108,8 @@ impl ScalarUDFImpl for Kernel {
     fn return_type(&self, args: &[DataType]) -> Result<DataType> {
         Ok(match self {
             Self::Widen => WIDE,
+            Self::Micros => DataType::Int64,
+            Self::Span => INTERVAL,
             Self::UuidText | Self::Key => DataType::Utf8View,
             _ => args[0].clone(),
         })
@@ -116,13 +133,18 @@ impl ScalarUDFImpl for Kernel {
                     None if *integers.data_type() == DataType::UInt64 => {
                         integers.as_primitive::<UInt64Type>().unary(i128::from)
                     }
-                    None => arrow::compute::cast(&integers, &WIDE)?.as_primitive().clone(),
+                    None => cast(&integers, &WIDE)?.as_primitive().clone(),
                 };
                 Arc::new(wide.with_data_type(WIDE))
             }
             Self::RoundToEven => {
                 Arc::new(array(0)?.as_primitive::<Float64Type>().unary::<_, Float64Type>(f64::round_ties_even))
             }
+            Self::Same => array(0)?,
+            Self::Micros => Arc::new(micros(&array(0)?)?),
+            Self::Span => Arc::new(micros(&array(0)?)?.unary::<_, IntervalMonthDayNanoType>(|micros| {
+                IntervalMonthDayNano::new(0, (micros / MICROS_PER_DAY) as i32, micros % MICROS_PER_DAY * 1000)
+            })),
             Self::UuidText => conform(&array(0)?, &DataType::Utf8View, Layout::Sql)
                 .map_err(|error| DataFusionError::External(error.into()))?,
             Self::Key => {
@@ -140,6 +162,17 @@ impl ScalarUDFImpl for Kernel {
             result.into()
         })
     }
+}
+
+fn micros(lengths: &ArrayRef) -> Result<Int64Array> {
+    if let DataType::Duration(_) = lengths.data_type() {
+        let micros = cast(lengths, &DataType::Duration(TimeUnit::Microsecond))?;
+        return Ok(micros.as_primitive::<DurationMicrosecondType>().reinterpret_cast());
+    }
+    Ok(cast(lengths, &INTERVAL)?.as_primitive::<IntervalMonthDayNanoType>().unary(|own| {
+        let days = i64::from(own.months) * 30 + i64::from(own.days);
+        days.saturating_mul(MICROS_PER_DAY).saturating_add(own.nanoseconds / 1000)
+    }))
 }
 
 impl ConfigExtension for CurrentKey {

@@ -4,6 +4,7 @@
 //! has opened for those sources. Parameters, keys and DuckDB's functions are replaced in the syntax tree, never in the
 //! text. Names are planned in lower case, and results get their spelling back.
 
+mod branches;
 mod describe;
 mod exact;
 mod filter;

@@ -8,8 +8,8 @@ use crate::parameters::constant_text;
 use crate::statement::syntax_error;
 use crate::{flow, outcome, text_of};
 use datafusion::sql::sqlparser::ast::{
-    self, BinaryOperator, DataType, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments, visit_expressions,
-    visit_expressions_mut,
+    self, BinaryOperator, CastKind, DataType, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments,
+    visit_expressions, visit_expressions_mut,
 };
 use datafusion::sql::sqlparser::dialect::DuckDbDialect;
 use datafusion::sql::sqlparser::parser::Parser;
@@ -62,7 +62,12 @@ const MACROS: &[(&[&str], usize, &str)] = &[
     (&["regexp_matches"], 3, "regexp_like($1, $2, $3)"),
     (&["regexp_full_match"], 2, "regexp_like($1, '^(?:' || $2 || ')$')"),
     (&["regexp_extract"], 2, "coalesce(regexp_match($1, '(' || $2 || ')')[1], left($1, 0))"),
-    (&["regexp_extract"], 3, "coalesce(regexp_match($1, '(' || $2 || ')')[$3 + 1], left($1, 0))"),
+    // `regexp_match` leaves out the groups that took no part, which would renumber the later ones.
+    (
+        &["regexp_extract"],
+        3,
+        "regexp_replace($1, '^(?:(?s:.*?)(' || $2 || '))?(?s:.*)$', '${' || CAST($3 + 1 AS TEXT) || '}')",
+    ),
     (&["list_value"], 0, "make_array()"),
     (&["list_sort", "array_sort"], 1, "array_sort($1, 'ASC', 'NULLS LAST')"),
     (&["list_sort", "array_sort"], 2, "array_sort($1, $2, 'NULLS LAST')"),
@@ -83,7 +88,7 @@ const MACROS: &[(&[&str], usize, &str)] = &[
     (&["strftime"], 2, r##""#strftime"($1, $2)"##),
     (&["strptime"], 2, "to_timestamp_micros($1, replace($2, '.%f', '%.f'))"),
     (&["date_add"], 2, "$1 + $2"),
-    (&["time_bucket"], 2, "date_bin($1, CAST($2 AS TIMESTAMP), TIMESTAMP '2000-01-03')"),
+    (&["time_bucket"], 2, r##""#alike"($2, date_bin($1, CAST($2 AS TIMESTAMP), "#origin"($1)))"##),
 ];
 
 /// `date_diff` counts the boundaries that lie between two times. These number the unit that `$1` is in.
@@ -124,6 +129,7 @@ impl Expander {
             } => {
                 **value = by_type("#text", std::mem::replace(value, null()), null());
             }
+            Expr::SimilarTo { pattern, .. } => **pattern = self.instance("'^(?:' || $1 || ')$'", "", &[pattern])?,
             // A negative start counts from the end.
             Expr::Substring { expr: text, substring_from: Some(start), .. } if !is_natural(start) => {
                 **start = self.instance("CASE WHEN $2 < 0 THEN length($1) + $2 + 1 ELSE $2 END", "", &[text, start])?;
@@ -151,6 +157,11 @@ impl Expander {
                 }
             }
             _ => {}
+        }
+        if let Expr::Cast { kind: CastKind::TryCast, .. }
+        | Expr::Cast { data_type: DataType::Decimal(_) | DataType::Numeric(_), .. } = expr
+        {
+            *expr = by_type("#cast", std::mem::replace(expr, null()), null());
         }
         Ok(())
     }
@@ -269,12 +280,12 @@ pub fn names() -> impl Iterator<Item = &'static str> {
     MACROS.iter().flat_map(|(names, ..)| names.iter().copied())
 }
 
-fn null() -> Expr {
+pub fn null() -> Expr {
     Expr::value(ast::Value::Null)
 }
 
 /// The planner shows the types of operands only to operators, so these functions pose as such.
-fn by_type(name: &str, left: Expr, right: Expr) -> Expr {
+pub fn by_type(name: &str, left: Expr, right: Expr) -> Expr {
     Expr::BinaryOp { left: left.into(), op: BinaryOperator::Custom(name.into()), right: right.into() }
 }
 

@@ -31,11 +31,14 @@ pub fn corrected(plan: LogicalPlan) -> Result<LogicalPlan> {
                 let input = own.input.schema().clone();
                 step.map_expressions(|key| as_key(key, &input).map(Transformed::yes))
             }
-            LogicalPlan::Window(ref own) => {
-                let (input, names) = (own.input.schema().clone(), NamePreserver::new(&step));
+            LogicalPlan::Window(_) if is_correlated(&step)? => {
+                not_impl_err!("a window function in a correlated subquery; join on the ranked rows instead")
+            }
+            LogicalPlan::Window(_) | LogicalPlan::Aggregate(_) => {
+                let (input, names) = (step.inputs()[0].schema().clone(), NamePreserver::new(&step));
                 step.map_expressions(|call| {
-                    let name = names.save(&call);
-                    Ok(call.transform_up(|part| with_keys(part, &input))?.update_data(|call| name.restore(call)))
+                    let (name, keyed) = (names.save(&call), call.transform_up(|part| with_keys(part, &input))?);
+                    Ok(if keyed.transformed { keyed.update_data(|call| name.restore(call)) } else { keyed })
                 })
             }
             _ => Ok(Transformed::no(step)),
@@ -44,21 +47,36 @@ pub fn corrected(plan: LogicalPlan) -> Result<LogicalPlan> {
     Ok(rewritten?.data)
 }
 
-/// DataFusion sorts -0 before 0, and a NaN by its sign bit.
+/// DataFusion sorts -0 before 0, a NaN by its sign bit, and an interval by its months first.
 fn as_key(value: Expr, input: &DFSchema) -> Result<Expr> {
     Ok(match value.get_type(input)? {
         ty @ (DataType::Float32 | DataType::Float64) => Kernel::Add.call(vec![value, lit(ScalarValue::new_zero(&ty)?)]),
+        DataType::Interval(_) => Kernel::Micros.call(vec![value]),
         _ => value,
     })
 }
 
-fn with_keys(expr: Expr, input: &DFSchema) -> Result<Transformed<Expr>> {
-    let Expr::WindowFunction(mut call) = expr else { return Ok(Transformed::no(expr)) };
-    let WindowFunctionParams { partition_by, order_by, .. } = &mut call.params;
-    for key in partition_by.iter_mut().chain(order_by.iter_mut().map(|key| &mut key.expr)) {
-        *key = as_key(std::mem::take(key), input)?;
+fn with_keys(mut expr: Expr, input: &DFSchema) -> Result<Transformed<Expr>> {
+    let keys = match &mut expr {
+        Expr::WindowFunction(call) => {
+            let WindowFunctionParams { partition_by, order_by, .. } = &mut call.params;
+            partition_by.iter_mut().chain(order_by.iter_mut().map(|key| &mut key.expr)).collect()
+        }
+        Expr::AggregateFunction(call) if call.params.distinct && call.func.name() == "count" => {
+            Vec::from_iter(&mut call.params.args)
+        }
+        _ => return Ok(Transformed::no(expr)),
+    };
+    for key in keys {
+        if key.get_type(input)?.is_floating() {
+            *key = as_key(std::mem::take(key), input)?;
+        }
     }
-    Ok(Transformed::yes(Expr::WindowFunction(call)))
+    Ok(Transformed::yes(expr))
+}
+
+fn is_correlated(step: &LogicalPlan) -> Result<bool> {
+    step.exists(|own| Ok(own.contains_outer_reference()))
 }
 
 /// When a correlated subquery becomes a join, it loses its OFFSET, and the one row of an aggregate of no rows.
@@ -74,7 +92,6 @@ fn check_subquery(expr: &Expr) -> Result<bool> {
         LogicalPlan::Limit(own) => own.skip.is_some(),
         _ => false,
     };
-    let is_correlated = |step: &LogicalPlan| step.exists(|own| Ok(own.contains_outer_reference()));
     if subquery.subquery.exists(|step| Ok(is_lost(step) && is_correlated(step)?))? {
         return not_impl_err!("EXISTS, IN, ANY or ALL of a correlated OFFSET, or aggregate without GROUP BY");
     }
@@ -88,7 +105,13 @@ fn with_unknowns(test: Expr, is_conjunct: bool) -> Result<Expr> {
             let side = |side: Box<Expr>| with_unknowns(*side, is_conjunct && op == Operator::And);
             Ok(binary_expr(side(left)?, op, side(right)?))
         }
-        Expr::InSubquery(ref own) if is_conjunct || !own.negated => Ok(test),
+        // Its join for NOT IN minds NULLs only if the subquery is the same for every row, and the value is not.
+        Expr::InSubquery(ref own)
+            if !own.negated
+                || is_conjunct && own.subquery.outer_ref_columns.is_empty() && own.expr.any_column_refs() =>
+        {
+            Ok(test)
+        }
         _ => Ok(test.transform_up(in_three_values)?.data),
     }
 }

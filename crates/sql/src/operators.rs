@@ -1,5 +1,6 @@
 //! Operators and types as DuckDB has them: `/` gives a fraction, integers never wrap, and times count microseconds.
 
+use crate::branches::{CASE, settled_case};
 use crate::describe::type_name;
 use crate::kernel::Kernel;
 use arrow::datatypes::{DataType, Field, FieldRef, TimeUnit};
@@ -30,6 +31,7 @@ impl ExprPlanner for DuckDb {
         let is_whole = |ty: &DataType| ty.is_integer() || matches!(ty, DataType::Decimal128(_, 0));
         let RawBinaryExpr { op, left, right } = raw;
         Ok(PlannerResult::Planned(match op {
+            Custom(name) if name == CASE => settled_case(left, schema),
             Custom(name) if name.starts_with('#') => by_type(&name, left, &one, right),
             Plus | Minus | Multiply if [&one, &other].iter().all(|ty| ty.is_integer() || ty.is_floating()) => {
                 let ty = BinaryTypeCoercer::new(&one, &Operator::Plus, &other).get_result_type()?;
@@ -93,6 +95,13 @@ fn by_type(name: &str, value: Expr, ty: &DataType, other: Expr) -> Expr {
         // DuckDB rounds a literal such as 2.5 as the decimal that it is there, away from zero.
         ("#rounded", _) if ty.is_decimal() || ty.is_floating() && value.as_literal().is_some() => round(vec![value]),
         ("#rounded", _) if ty.is_floating() => Kernel::RoundToEven.call(vec![cast(value, DataType::Float64)]),
+        // The optimiser would compare the value from before the cast, which may have rounded it or made it NULL.
+        ("#cast", _) if value.any_column_refs() => Kernel::Same.call(vec![value]),
+        ("#origin", _) => {
+            let has_months =
+                matches!(value.as_literal(), Some(ScalarValue::IntervalMonthDayNano(Some(own))) if own.months != 0);
+            micros(lit(if has_months { "2000-01-01" } else { "2000-01-03" }))
+        }
         ("#trunc", _) if ty.is_integer() => value,
         ("#trunc", _) => trunc(vec![value]),
         ("#text", _) => as_text(value, ty),

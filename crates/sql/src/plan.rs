@@ -1,5 +1,6 @@
 //! A statement and its tables, as an optimised logical plan.
 
+use crate::branches::{self, Unions};
 use crate::describe::description;
 use crate::exact::analyzer_rules;
 use crate::kernel::Kernel;
@@ -16,7 +17,7 @@ use datafusion::common::{DFSchema, DataFusionError, Result as PlanResult, TableR
 use datafusion::config::ConfigOptions;
 use datafusion::datasource::{cte_worktable::CteWorkTable, provider_as_source};
 use datafusion::execution::{SessionState, SessionStateBuilder, SessionStateDefaults};
-use datafusion::logical_expr::planner::{ContextProvider, ExprPlanner, TypePlanner};
+use datafusion::logical_expr::planner::{ContextProvider, ExprPlanner, RelationPlanner, TypePlanner};
 use datafusion::logical_expr::simplify::SimplifyContext;
 use datafusion::logical_expr::{
     AggregateUDF, Expr, HigherOrderUDF, LogicalPlan, LogicalPlanBuilder, ScalarUDF, TableSource, WindowUDF,
@@ -43,12 +44,13 @@ pub struct Planned {
 }
 
 /// A session for this SQL, with the resources and the limits of `base`. It has no catalog, and so reaches no file.
-/// `list` takes the place of `array_agg`.
-pub fn session_state(base: &SessionState, list: Arc<AggregateUDF>) -> SessionState {
+/// `aggregates` take the places of those with the same names.
+pub fn session_state(base: &SessionState, aggregates: Vec<Arc<AggregateUDF>>) -> SessionState {
     let mut config = SessionConfig::new().with_create_default_catalog_and_schema(false);
     let options = config.options_mut();
     options.execution = base.config_options().execution.clone();
     options.sql_parser.default_null_ordering = "nulls_last".into();
+    options.sql_parser.enable_subquery_sort_elimination = false;
     // A plan serves many keys, and such a filter would carry one key's values into the next.
     options.optimizer.enable_dynamic_filter_pushdown = false;
     options.optimizer.enable_join_dynamic_filter_pushdown = false;
@@ -63,7 +65,7 @@ pub fn session_state(base: &SessionState, list: Arc<AggregateUDF>) -> SessionSta
         .with_scalar_functions(functions)
         .with_higher_order_functions(SessionStateDefaults::default_higher_order_functions())
         .with_aggregate_functions(
-            SessionStateDefaults::default_aggregate_functions().into_iter().chain([list]).collect(),
+            SessionStateDefaults::default_aggregate_functions().into_iter().chain(aggregates).collect(),
         )
         .with_window_functions(SessionStateDefaults::default_window_functions())
         .with_table_function_list(SessionStateDefaults::default_table_functions())
@@ -76,7 +78,8 @@ impl Statement {
         let (mut query, mut spellings) = (self.query.clone(), Spellings::default());
         tables.iter().flat_map(|table| table.schema.fields()).for_each(|field| spellings.add_column(field));
         spellings.fold(&mut query);
-        let planner = Planner { session, tables };
+        branches::mark(&mut query)?;
+        let planner = Planner { session, tables, relations: [Arc::new(Unions)] };
         let plan =
             SqlToRel::new(&planner).sql_statement_to_plan(ast::Statement::Query(query)).map_err(from_datafusion)?;
         let writes = |step: &LogicalPlan| {
@@ -129,6 +132,7 @@ pub fn from_datafusion(error: DataFusionError) -> Error {
 struct Planner<'a> {
     session: &'a SessionState,
     tables: &'a [Table],
+    relations: [Arc<dyn RelationPlanner>; 1],
 }
 
 impl ContextProvider for Planner<'_> {
@@ -154,6 +158,10 @@ impl ContextProvider for Planner<'_> {
 
     fn get_expr_planners(&self) -> &[Arc<dyn ExprPlanner>] {
         self.session.expr_planners()
+    }
+
+    fn get_relation_planners(&self) -> &[Arc<dyn RelationPlanner>] {
+        &self.relations
     }
 
     fn get_type_planner(&self) -> Option<Arc<dyn TypePlanner>> {

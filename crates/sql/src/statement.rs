@@ -75,6 +75,14 @@ fn tokens_of(text: &str) -> Result<Vec<TokenWithSpan>> {
     if tokens.windows(2).any(|pair| spells(&pair[0], "positional") && spells(&pair[1], "join")) {
         bail!(Unsupported, "POSITIONAL JOIN is not supported; join on row_number()");
     }
+    // The parser would take `if(a = 1, ..)` for a named argument.
+    for at in 2..tokens.len() {
+        if let [Token::LParen | Token::Comma, Token::Word(_), Token::Eq] =
+            [2, 1, 0].map(|back| &tokens[at - back].token)
+        {
+            tokens[at].token = Token::DoubleEq;
+        }
+    }
     Ok(tokens)
 }
 

@@ -4,6 +4,7 @@ use super::export::Feed;
 use super::parts::PackedParts;
 use super::units::PackedUnits;
 use super::{PartScan, UnitScan};
+use crate::query::Varying;
 use datafusion::common::{Result, internal_datafusion_err, not_impl_err};
 use datafusion::execution::TaskContext;
 use datafusion::functions_aggregate::all_default_aggregate_functions;
@@ -22,7 +23,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use std::fmt;
 use std::sync::Arc;
-use weir_lower::{PackedFunction, Unpacker, counted_list, is_counted_list, to_datafusion};
+use weir_lower::{PackedFunction, Unpacker, own_aggregates, to_datafusion};
 
 type Plan = Arc<dyn ExecutionPlan>;
 
@@ -52,7 +53,8 @@ fn can_be_sent(call: &Arc<dyn WindowExpr>) -> bool {
     match (aggregate, standard.and_then(|own| own.downcast_ref::<WindowUDFExpr>())) {
         (Some(call), _) => {
             let is_plain = is_unfiltered && !call.is_reversed() && !call.ignore_nulls();
-            is_plain && all_default_aggregate_functions().iter().any(|own| **own == *call.fun())
+            is_plain
+                && all_default_aggregate_functions().iter().chain(&own_aggregates()).any(|own| **own == *call.fun())
         }
         (_, call) => call.is_some_and(|call| {
             RANKINGS.contains(&call.fun().name()) && all_default_window_functions().contains(call.fun())
@@ -65,6 +67,7 @@ enum Operator {
     Units(PackedUnits),
     Parts(PackedParts),
     Feed(u64),
+    Varying,
 }
 
 /// One serves one task.
@@ -85,6 +88,8 @@ impl PhysicalExtensionCodec for Codec {
             Operator::Parts(scan.parts.clone())
         } else if let Some(feed) = plan.downcast_ref::<Feed>() {
             Operator::Feed(feed.export)
+        } else if plan.is::<Varying>() {
+            Operator::Varying
         } else {
             return not_impl_err!("{} cannot run on a worker", plan.name());
         };
@@ -96,6 +101,7 @@ impl PhysicalExtensionCodec for Codec {
             Operator::Units(units) => Arc::new(UnitScan::unpack(units, &self.0)),
             Operator::Parts(parts) => Arc::new(PartScan::new(parts)),
             Operator::Feed(export) => Arc::new(Feed::new(export, inputs[0].clone())),
+            Operator::Varying => Varying::over(inputs[0].clone()),
         })
     }
 
@@ -108,8 +114,8 @@ impl PhysicalExtensionCodec for Codec {
         Ok(read::<PackedFunction>(bytes)?.unpack(&self.0).into())
     }
 
-    fn try_decode_udaf(&self, _: &str, _: &[u8]) -> Result<Arc<AggregateUDF>> {
-        Ok(counted_list())
+    fn try_decode_udaf(&self, name: &str, _: &[u8]) -> Result<Arc<AggregateUDF>> {
+        own_aggregates().into_iter().find(|own| own.name() == name).ok_or_else(|| internal_datafusion_err!("no {name}"))
     }
 }
 
@@ -131,7 +137,7 @@ impl PhysicalExtensionCodec for Boundaries {
     }
 
     fn try_encode_udaf(&self, function: &AggregateUDF, _: &mut Vec<u8>) -> Result<()> {
-        if is_counted_list(function) { not_impl_err!("it is Weir's own") } else { Ok(()) }
+        if own_aggregates().iter().any(|own| **own == *function) { not_impl_err!("it is Weir's own") } else { Ok(()) }
     }
 }
 

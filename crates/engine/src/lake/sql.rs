@@ -7,6 +7,7 @@ use super::table::{LakeTable, Opened, keeps_order};
 use super::{keys, listings, own_tables};
 use crate::catalog::Tables;
 use crate::cluster::Spreader;
+use crate::query::with_safe_rules;
 use crate::query::{Planning, Recorder};
 use crate::{Mode, Rows, Session};
 use arrow::array::RecordBatch;
@@ -105,7 +106,7 @@ impl Session<'_> {
             .engine
             .lakes
             .sql_planner
-            .get_or_init(|| weir_sql::session_state(&own, weir_lower::counted_list()))
+            .get_or_init(|| with_safe_rules(weir_sql::session_state(&own, weir_lower::own_aggregates())))
             .clone();
         if !Arc::ptr_eq(planner.runtime_env(), own.runtime_env()) {
             planner =

@@ -169,8 +169,7 @@ impl<'a> Executor<'a> {
             _ => None,
         });
         // If some set fails, they run one by one, which finds the first that does.
-        let shortcuts =
-            relations.filter_map(|relation| run.shortcut(relation, fixed, sets, only_reads(statements)).ok()?);
+        let shortcuts = relations.filter_map(|relation| run.shortcut(relation, fixed, sets, statements).ok()?);
         let shortcuts: Vec<_> = shortcuts.collect();
         run.durability().wait()?;
         // The statements of one transaction must all read one snapshot.

@@ -2,6 +2,8 @@
 //!
 //! DataFusion sorts each batch by comparing, and merges hundreds of them. This sorts runs of many batches with the store's
 //! radix sort, so that few are left to merge. If memory runs short, DataFusion's own operator takes all the rows.
+//!
+//! It also takes a sort with a large limit, which DataFusion would keep in a heap that cannot spill.
 
 use super::coded::columns_of;
 use crate::operator::{continued, plain_operator, shown_in_plans};
@@ -14,6 +16,7 @@ use datafusion::execution::memory_pool::MemoryConsumer;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::{LexOrdering, PhysicalSortExpr};
 use datafusion::physical_plan::coop::make_cooperative;
+use datafusion::physical_plan::limit::LimitStream;
 use datafusion::physical_plan::metrics::{BaselineMetrics, ExecutionPlanMetricsSet, MetricsSet};
 use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::sorts::streaming_merge::StreamingMergeBuilder;
@@ -37,10 +40,15 @@ const BYTES_PER_ROW: usize = 32;
 /// A run is held beside its keys, itself as one batch, and its sorted copy. What is sorted already counts twice, which
 /// leaves DataFusion room to take over.
 const RUN_COPIES: usize = 4;
+/// Up to this limit, the heap is quicker.
+const HEAP_ROWS: usize = 20_000;
+/// Under a limit, rows are sorted and cut down to it whenever they are so many times as many.
+const LIMITS_PER_CUT: usize = 8;
 
 #[derive(Clone)]
 pub struct RadixSort {
     sort: Plan,
+    limit: usize,
     order: LexOrdering,
     fields: Vec<SortField>,
     input: Plan,
@@ -54,11 +62,11 @@ impl RadixSort {
         let field =
             |key: &PhysicalSortExpr| Some(SortField::new_with_options(key.expr.data_type(&schema).ok()?, key.options));
         let fields: Vec<_> = own.expr().iter().map(field).collect::<Option<_>>()?;
-        let fits = own.fetch().is_none() && !schema.fields().is_empty() && RowConverter::supports_fields(&fields);
+        let limit = own.fetch().unwrap_or(usize::MAX);
+        let fits = limit > HEAP_ROWS && !schema.fields().is_empty() && RowConverter::supports_fields(&fields);
         let (order, input, properties) = (own.expr().clone(), own.input().clone(), step.properties().clone());
-        fits.then(|| {
-            Arc::new(Self { sort: step.clone(), order, fields, input, properties, metrics: Default::default() }) as _
-        })
+        let (sort, metrics) = (step.clone(), Default::default());
+        fits.then(|| Arc::new(Self { sort, limit, order, fields, input, properties, metrics }) as _)
     }
 
     async fn run(self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
@@ -69,23 +77,31 @@ impl RadixSort {
         let memory = Arc::new(MemoryConsumer::new("RadixSort").with_can_spill(true).register(context.memory_pool()));
         let metrics = BaselineMetrics::new(&self.metrics, partition);
         let (mut runs, mut sorted_bytes, mut unsorted, mut unsorted_bytes) = (Vec::new(), 0, Vec::new(), 0);
+        let mut unsorted_rows = 0;
+        let bytes_of =
+            |batch: &RecordBatch| get_record_batch_memory_size(batch) + batch.num_rows() * BYTES_PER_ROW / RUN_COPIES;
         // The memory is given back when the last of these streams ends.
         let held = |batches: Vec<_>| {
             let memory = memory.clone();
             stream::iter(batches).map(Ok).inspect(move |_| _ = &memory)
         };
         while let Some(batch) = input.try_next().await? {
-            unsorted_bytes += get_record_batch_memory_size(&batch) + batch.num_rows() * BYTES_PER_ROW / RUN_COPIES;
+            (unsorted_bytes, unsorted_rows) = (unsorted_bytes + bytes_of(&batch), unsorted_rows + batch.num_rows());
             unsorted.push(batch);
             let needed_bytes = 2 * sorted_bytes + RUN_COPIES * unsorted_bytes;
             if memory.try_resize(needed_bytes).is_err() {
                 memory.resize(memory.size().min(sorted_bytes + unsorted_bytes));
                 let rows = held(runs.into_iter().flatten().chain(unsorted).collect()).chain(input);
-                return continued(&self.sort, rows, partition, context);
+                let unlimited = self.sort.with_fetch(None).expect("a sort takes a limit");
+                return continued(&unlimited, rows, partition, context);
+            } else if unsorted_rows / LIMITS_PER_CUT >= self.limit {
+                let _timer = metrics.elapsed_compute().timer();
+                unsorted = self.sorted(unsorted, batch_rows)?;
+                (unsorted_bytes, unsorted_rows) = (unsorted.iter().map(bytes_of).sum(), self.limit);
             } else if unsorted_bytes > batch_rows * RUN_BYTES_PER_BATCH_ROW {
                 let _timer = metrics.elapsed_compute().timer();
                 runs.push(self.sorted(std::mem::take(&mut unsorted), batch_rows)?);
-                sorted_bytes += std::mem::take(&mut unsorted_bytes);
+                (sorted_bytes, unsorted_bytes, unsorted_rows) = (sorted_bytes + unsorted_bytes, 0, 0);
             }
         }
         let timer = metrics.elapsed_compute().timer();
@@ -117,7 +133,7 @@ impl RadixSort {
             let columns = all.columns().iter().map(|column| compacted(&take(column, &rows, None)?));
             Ok(RecordBatch::try_new(self.schema(), columns.try_collect().map_err(to_datafusion)?)?)
         };
-        order.chunks(batch_rows).map(piece).collect()
+        order[..order.len().min(self.limit)].chunks(batch_rows).map(piece).collect()
     }
 }
 
@@ -155,7 +171,7 @@ impl ExecutionPlan for RadixSort {
     fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
         let (metrics, batches) =
             (BaselineMetrics::new(&self.metrics, partition), stream::once(self.clone().run(partition, context)));
-        let counted = batches.try_flatten().inspect_ok(move |batch| metrics.record_output(batch.num_rows()));
-        Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), counted)))
+        let rows = Box::pin(RecordBatchStreamAdapter::new(self.schema(), batches.try_flatten()));
+        Ok(Box::pin(LimitStream::new(rows, 0, Some(self.limit), metrics)))
     }
 }

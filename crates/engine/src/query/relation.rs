@@ -4,6 +4,7 @@
 //! So does a sort of a few rows. Everything else goes to DataFusion.
 
 use super::Mode;
+use super::executor::only_reads;
 use super::planned::Plans;
 use super::report::Recorder;
 use super::rows::{Rows, Workers};
@@ -22,7 +23,7 @@ use weir_formats::ParameterSets;
 use weir_lower::{Bindings, Direct, DirectScan, PerSet, from_datafusion};
 use weir_store::{Durability, Transaction};
 use weir_types::{Result, arrow_schema};
-use weir_yql::Relation;
+use weir_yql::{Relation, Statement};
 
 pub const FEW_ROWS: u64 = 1024;
 
@@ -110,13 +111,15 @@ impl<'a> Run<'a> {
         relation: &Relation,
         fixed: &[Option<ArrayRef>],
         sets: &ParameterSets,
-        may_read: bool,
+        script: &[Statement],
     ) -> Result<Option<Shortcut>> {
-        let Some(per_set) = PerSet::new(relation, fixed)? else { return Ok(None) };
+        // The statements of one run must agree on the time.
+        let per_set = PerSet::new(relation, fixed)?.filter(|own| !own.reads_clock || script.len() == 1);
+        let Some(per_set) = per_set else { return Ok(None) };
         let (varying, count) = (&sets.arrays, sets.lines.len());
         let (rows, sets) = match per_set.lookup() {
             None => per_set.evaluate(varying, count, None)?,
-            Some(_) if !may_read => return Ok(None),
+            Some(_) if !only_reads(script) => return Ok(None),
             Some(lookup) => {
                 let mut transaction = self.transaction.lock();
                 let (table, _) = scanned_table(&transaction, &lookup.path)?;

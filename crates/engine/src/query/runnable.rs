@@ -1,6 +1,7 @@
 //! The last changes to a plan, which every plan gets on the node that runs it.
 
 use super::coded::CodedStep;
+use super::contenders::with_contenders;
 use super::distinct_strings::with_small_sets;
 use super::first_pass::FirstPass;
 use super::leading::with_leading_rows;
@@ -46,14 +47,15 @@ pub fn with_own_operators(plan: Arc<dyn ExecutionPlan>, wanted: &Arc<Cancel>) ->
         if node.is_network_boundary() {
             return Ok(Transformed::new(node, false, TreeNodeRecursion::Jump));
         }
-        let node = with_rerun(node, wanted)?;
+        let node = with_contenders(with_rerun(node, wanted)?)?;
         let leading = if is_recursive { None } else { with_leading_rows(&node)? };
+        let node = leading.unwrap_or(node);
         let quicker = || {
             FirstPass::in_place_of(&node)
                 .or_else(|| CodedStep::in_place_of(&node))
                 .or_else(|| RadixSort::in_place_of(&node))
         };
-        let replaced = stoppable_join(&node, wanted)?.or(with_small_sets(&node)?).or(leading).or_else(quicker);
+        let replaced = stoppable_join(&node, wanted)?.or(with_small_sets(&node)?).or_else(quicker);
         Ok(Transformed::yes(replaced.unwrap_or(node)))
     });
     Ok(rebuilt?.data)

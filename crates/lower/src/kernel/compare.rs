@@ -2,8 +2,8 @@
 
 use super::nested::{compact, span};
 use super::{Call, Datum};
-use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, DynComparator, ListArray, make_comparator};
-use arrow::buffer::{BooleanBuffer, NullBuffer};
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, DynComparator, ListArray, StructArray, make_comparator};
+use arrow::buffer::NullBuffer;
 use arrow::compute::{SortOptions, kernels::cmp};
 use arrow::datatypes::{DataType, Float32Type, Float64Type};
 use arrow::row::{RowConverter, Rows, SortField};
@@ -12,18 +12,21 @@ use std::{cmp::Ordering, ops::Range, sync::Arc};
 use weir_types::{Result, plain_nans};
 use weir_yql::Comparison::{self, *};
 
-/// Applies a function to floats of either width, and leaves other arrays as they are.
-fn map_floats(array: &ArrayRef, narrow: impl Fn(f32) -> f32, wide: impl Fn(f64) -> f64) -> ArrayRef {
+/// With 0 for -0, at any depth.
+pub fn plain_zeros(array: &ArrayRef) -> ArrayRef {
     match array.data_type() {
-        DataType::Float32 => Arc::new(array.as_primitive::<Float32Type>().unary::<_, Float32Type>(narrow)),
-        DataType::Float64 => Arc::new(array.as_primitive::<Float64Type>().unary::<_, Float64Type>(wide)),
+        DataType::Float32 => Arc::new(array.as_primitive::<Float32Type>().unary::<_, Float32Type>(|own| own + 0.0)),
+        DataType::Float64 => Arc::new(array.as_primitive::<Float64Type>().unary::<_, Float64Type>(|own| own + 0.0)),
+        DataType::List(_) => {
+            let (field, offsets, items, nulls) = array.as_list::<i32>().clone().into_parts();
+            Arc::new(ListArray::new(field, offsets, plain_zeros(&items), nulls))
+        }
+        DataType::Struct(fields) if !fields.is_empty() => {
+            let members = array.as_struct().columns().iter().map(plain_zeros).collect();
+            Arc::new(StructArray::new(fields.clone(), members, array.nulls().cloned()))
+        }
         _ => array.clone(),
     }
-}
-
-/// With 0 for -0.
-pub fn plain_zeros(array: &ArrayRef) -> ArrayRef {
-    map_floats(array, |value| value + 0.0, |value| value + 0.0)
 }
 
 pub fn holds(comparison: Comparison, ordering: Ordering) -> bool {
@@ -49,13 +52,57 @@ pub fn compare(call: &Call, comparison: Comparison) -> Result<ArrayRef> {
     if layout.is_floating() {
         return compare_floats(call, comparison);
     }
-    if layout.is_nested() || layout.is_null() {
-        let (a, b) = (call.array(0)?, call.array(1)?);
-        let order = make_comparator(&a, &b, Default::default())?;
-        let values = BooleanBuffer::collect_bool(call.rows, |row| holds(comparison, order(row, row)));
-        return Ok(Arc::new(BooleanArray::new(values, NullBuffer::union(a.nulls(), b.nulls()))));
+    if layout.is_null() {
+        return call.each_bool(|_| None);
+    } else if layout.is_nested() {
+        let order = nested_order(&call.array(0)?, &call.array(1)?, matches!(comparison, Eq | Ne))?;
+        return call.each_bool(|row| Some(order(row, row)?.map_or(comparison == Ne, |own| holds(comparison, own))));
     }
     Ok(Arc::new([cmp::eq, cmp::neq, cmp::lt, cmp::lt_eq, cmp::gt, cmp::gt_eq][comparison as usize](a, b)?))
+}
+
+/// `None` if a NULL decides, and `Some(None)` if a NaN does.
+type NestedOrder = Box<dyn Fn(usize, usize) -> Option<Option<Ordering>>>;
+
+/// Item by item. For equality, any difference counts before a NULL.
+fn nested_order(a: &ArrayRef, b: &ArrayRef, is_equality: bool) -> Result<NestedOrder> {
+    const EQUAL: Option<Option<Ordering>> = Some(Some(Ordering::Equal));
+    let decide = move |items: &mut dyn Iterator<Item = Option<Option<Ordering>>>| {
+        let mut unequal = items.filter(|own| *own != EQUAL);
+        match unequal.next() {
+            Some(None) if is_equality => unequal.flatten().next(),
+            first => first.unwrap_or(EQUAL),
+        }
+    };
+    let order: NestedOrder = match a.data_type() {
+        DataType::List(_) => {
+            let (a, b) = (a.as_list::<i32>().clone(), b.as_list::<i32>().clone());
+            let items = nested_order(a.values(), b.values(), is_equality)?;
+            Box::new(move |left, right| {
+                let (left, right) = (span(&a, left), span(&b, right));
+                let lengths = Some(Some(left.len().cmp(&right.len())));
+                decide(&mut left.zip(right).map(|(left, right)| items(left, right)).chain([lengths]))
+            })
+        }
+        DataType::Struct(_) => {
+            let pairs = a.as_struct().columns().iter().zip(b.as_struct().columns());
+            let members = pairs.map(|(a, b)| nested_order(a, b, is_equality)).collect::<Result<Vec<_>>>()?;
+            Box::new(move |left, right| decide(&mut members.iter().map(|member| member(left, right))))
+        }
+        // Void, as the values of a set are.
+        DataType::Null => return Ok(Box::new(|_, _| EQUAL)),
+        layout if layout.is_floating() => {
+            let (a, b) = (Datum::rows(a.clone()).reals()?.array, Datum::rows(b.clone()).reals()?.array);
+            Box::new(move |left, right| Some(a.value(left).partial_cmp(&b.value(right))))
+        }
+        _ => {
+            let order = make_comparator(a, b, Default::default())?;
+            Box::new(move |left, right| Some(Some(order(left, right))))
+        }
+    };
+    let (a, b) = (a.logical_nulls(), b.logical_nulls());
+    let is_valid = |nulls: &Option<NullBuffer>, row| nulls.as_ref().is_none_or(|own| own.is_valid(row));
+    Ok(Box::new(move |left, right| (is_valid(&a, left) && is_valid(&b, right)).then(|| order(left, right))?))
 }
 
 fn compare_floats(call: &Call, comparison: Comparison) -> Result<ArrayRef> {

@@ -149,7 +149,12 @@ fn extract(reader: Reader, route: Route) -> Result<ArrayRef> {
     reader.follow(call.full_type, route == Route::Here || key.is_scalar, |row| {
         let path = if route == Route::Here { &[][..] } else { keys.get(row)? };
         // A path may start with two slashes, and SQLAlchemy's do.
-        let roots = if route == Route::Path && path.starts_with(b"//") { 2 } else { usize::from(route != Route::Key) };
+        let roots = match (route, path) {
+            (Route::Key, _) => 0,
+            (Route::Path, [b'/', b'/', ..]) => 2,
+            (Route::Path, [first, ..]) => usize::from(*first == b'/'),
+            _ => 1,
+        };
         Some(path.split(move |byte| route == Route::Path && *byte == b'/').skip(roots))
     })
 }

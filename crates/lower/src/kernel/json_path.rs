@@ -237,6 +237,17 @@ fn describe(node: &[u8], method: Method) -> Outcome<Item<'static>> {
 }
 
 fn compute(node: &[u8], method: Method) -> Outcome<Item<'static>> {
+    // A Double would round it.
+    if let Some(whole) =
+        str::from_utf8(node).ok().and_then(|text| text.parse::<i128>().ok()).filter(|_| method != Method::Double)
+    {
+        let whole = match method {
+            Method::Abs => whole.saturating_abs(),
+            Method::Negate => whole.saturating_neg(),
+            _ => whole,
+        };
+        return Ok(whole.to_string().into_bytes().into());
+    }
     let value = if method == Method::Double && kind(node) == b'"' {
         parse_float(&json::string(node)).ok()
     } else {

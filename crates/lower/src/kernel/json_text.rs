@@ -125,13 +125,13 @@ pub fn is_key(node: &[u8], name: &[u8]) -> bool {
 #[inline]
 pub fn string(node: &[u8]) -> Cow<'_, [u8]> {
     let inside = node.get(1..node.len().saturating_sub(1)).unwrap_or_default();
-    match inside
-        .iter()
-        .fold(false, |found, byte| found | (*byte == b'\\'))
-        .then(|| serde_json::from_slice::<String>(node))
-    {
-        Some(Ok(text)) => text.into_bytes().into(),
-        _ => inside.into(),
+    if !inside.iter().fold(false, |found, byte| found | (*byte == b'\\')) {
+        return inside.into();
+    }
+    // As bytes, it may have half of a surrogate pair.
+    match serde_json::from_slice::<bytes::Bytes>(node) {
+        Ok(text) => String::from_utf8_lossy(&text).into_owned().into_bytes().into(),
+        Err(_) => inside.into(),
     }
 }
 

@@ -53,7 +53,7 @@ impl Local {
     }
 
     #[inline]
-    fn instant(self) -> Option<i64> {
+    pub fn instant(self) -> Option<i64> {
         let Some(zone) = self.zone else { return Some(self.micros) };
         let same_offset =
             self.offset.map(|offset| self.micros - offset).filter(|utc| text::utc_to_local(zone, *utc) == self.micros);
@@ -281,6 +281,7 @@ fn update(call: &Call) -> Result<ArrayRef> {
         for (index, part) in [Year, Month, DayOfMonth, Hour, Minute, Second, Microsecond].into_iter().enumerate() {
             parts[index] = given[index].get(row).or_else(|| time.part(part))?;
         }
-        assemble(parts, zones.get(row).map_or(Some(time.zone), |name| text::parse_zone(name).map(Some))?)
+        let new = assemble(parts, zones.get(row).map_or(Some(time.zone), |name| text::parse_zone(name).map(Some))?)?;
+        Some(Local { offset: time.offset.filter(|_| new.zone == time.zone), ..new })
     })
 }

@@ -163,7 +163,7 @@ pub fn format(call: &Call) -> Result<ArrayRef> {
                 Some(b'B') => out.extend(MONTHS[month as usize - 1].bytes()),
                 Some(b'Z') => out.extend(time.zone_name().bytes()),
                 Some(b'z') => {
-                    let minutes = time.offset.unwrap_or(0) / SECOND / 60;
+                    let minutes = time.instant().map_or(0, |utc| time.micros - utc) / SECOND / 60;
                     out.push(if minutes < 0 { b'-' } else { b'+' });
                     push_digits::<4>(out, minutes.abs() / 60 * 100 + minutes.abs() % 60);
                 }

@@ -17,7 +17,8 @@ fn cut<'t>(text: &'t [u8], delimiters: &[u8]) -> (&'t [u8], &'t [u8]) {
 /// The scheme with its `://`, the host with its port, and the rest.
 fn sections(url: &[u8]) -> [&[u8]; 3] {
     let (name, rest) = cut(url, b":/?#");
-    let (scheme, rest) = url.split_at(if rest.starts_with(b"://") { name.len() + 3 } else { 0 });
+    let unnamed = if url.starts_with(b"//") { 2 } else { 0 };
+    let (scheme, rest) = url.split_at(if rest.starts_with(b"://") { name.len() + 3 } else { unnamed });
     let (authority, tail) = cut(rest, b"/?#");
     [scheme, authority.rsplit(|byte| *byte == b'@').next().unwrap_or(authority), tail]
 }
@@ -48,7 +49,14 @@ fn parameters<'t>(query: &'t [u8], separator: &'t [u8]) -> impl Iterator<Item = 
 }
 
 fn parse(url: &[u8]) -> std::result::Result<Url, url::ParseError> {
-    Url::parse(&format!("{}{}", if sections(url)[0].is_empty() { "http://" } else { "" }, String::from_utf8_lossy(url)))
+    let added = match (sections(url), cut(url, b":/?#").1) {
+        ([b"//", ..], _) => "http:",
+        // Neither a path nor the like of `mailto:ann` starts with a host.
+        ([_, b"", _], _) => "",
+        (_, [b':', next, ..]) if !next.is_ascii_digit() && !url.starts_with(b"[") => "",
+        _ => "http://",
+    };
+    Url::parse(&format!("{added}{}", String::from_utf8_lossy(url)))
 }
 
 pub fn run(call: &Call, function: UrlFn) -> Result<ArrayRef> {

@@ -213,7 +213,9 @@ impl Checker<'_> {
     /// Checks the keys of GROUP BY, and puts their aliases in scope.
     pub(super) fn group_keys(&mut self, group: &ast::Group) -> Result<Grouping> {
         let (mut exprs, mut names, mut positions) = (Vec::<Expr>::new(), Vec::new(), Vec::new());
+        let mut aliases_before = Vec::new();
         for ast::Aliased { expr, alias } in &group.keys {
+            aliases_before.push(self.scope.group_aliases.len());
             let key = self.expr(expr)?;
             if !key.facts.varies && alias.is_none() {
                 fail!(
@@ -242,7 +244,16 @@ impl Checker<'_> {
             keys.push((expr, field));
         }
         let set_number = (sets.len() > 1).then(|| self.field("", YqlType::Uint64));
-        Ok(Grouping { keys, sets, set_number, aggregates: Vec::new() })
+        let depths = positions.iter().map(|&key| keys[key].0.facts.depth).collect_vec();
+        self.scope.grouping = Some(Grouping { keys, sets, set_number, ..Grouping::default() });
+        for at in (0..depths.len()).sorted_by_key(|&at| depths[at]).filter(|_| group.sets.len() > 1) {
+            let later = self.scope.group_aliases.split_off(aliases_before[at]);
+            let spelling = self.expr(&group.keys[at].expr);
+            self.scope.group_aliases.extend(later);
+            let grouping = self.scope.grouping.as_mut().expect("it was set above");
+            grouping.spellings.extend(spelling.ok().map(|own| (own, grouping.keys[positions[at]].1.clone())));
+        }
+        Ok(self.scope.grouping.take().unwrap_or_default())
     }
 
     /// The keys, then the aggregates. Times with a zone are grouped by their instant, and show any one of their zones.

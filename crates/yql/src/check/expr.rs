@@ -101,11 +101,17 @@ impl Checker<'_> {
             Syntax::Or(operands) => or(operands.iter().map(|operand| self.condition(operand)).try_collect()?),
             Syntax::Between { operands, symmetric } => {
                 let (value, low, high) = (self.expr(&operands[0])?, self.expr(&operands[1])?, self.expr(&operands[2])?);
-                let within = |low, high| -> Result<Expr> {
-                    let above = self.compare(Comparison::Ge, &value, low, span)?;
-                    Ok(and(vec![above, self.compare(Comparison::Le, &value, high, span)?]))
-                };
-                if *symmetric { or(vec![within(&low, &high)?, within(&high, &low)?]) } else { within(&low, &high)? }
+                self.drawing_once(value, |checker, value| {
+                    let within = |low, high| -> Result<Expr> {
+                        let above = checker.compare(Comparison::Ge, &value, low, span)?;
+                        Ok(and(vec![above, checker.compare(Comparison::Le, &value, high, span)?]))
+                    };
+                    Ok(if *symmetric {
+                        or(vec![within(&low, &high)?, within(&high, &low)?])
+                    } else {
+                        within(&low, &high)?
+                    })
+                })?
             }
             Syntax::In(operands) => {
                 let value = self.expr(&operands[0])?;
@@ -121,7 +127,11 @@ impl Checker<'_> {
                     }
                 }
             }
-            Syntax::Case { subject, branches, otherwise } => self.case(subject.as_deref(), branches, otherwise)?,
+            Syntax::Case { subject: None, branches, otherwise } => self.case(None, branches, otherwise)?,
+            Syntax::Case { subject: Some(subject), branches, otherwise } => {
+                let subject = self.expr(subject)?;
+                self.drawing_once(subject, |checker, subject| checker.case(Some(subject), branches, otherwise))?
+            }
             Syntax::Tuple(items) => build_tuple(items.iter().map(|item| self.expr(item)).try_collect()?),
             Syntax::Exists(query) => match self.term(query)? {
                 Term::Table(relation) => self.exists(relation),
@@ -132,11 +142,10 @@ impl Checker<'_> {
 
     fn case(
         &mut self,
-        subject: Option<&ast::Expr>,
+        subject: Option<Expr>,
         branches: &[(ast::Expr, ast::Expr)],
         otherwise: &ast::Expr,
     ) -> Result<Expr> {
-        let subject = subject.map(|subject| self.expr(subject)).transpose()?;
         let (mut conditions, mut results) = (Vec::new(), Vec::new());
         for (test, result) in branches {
             let value = self.expr(test)?;

@@ -1,7 +1,7 @@
 //! Joins, taken left to right.
 
 use super::Checker;
-use super::compare::align;
+use super::compare::{align, pair_parts};
 use super::expr::{is_null, or};
 use super::query::{checked, filter};
 use super::scope::{Scope, ScopeColumn};
@@ -166,7 +166,14 @@ impl Checker<'_> {
             let [(false, left, left_column), (true, right, right_column)] = &sides[..] else {
                 fail!(test.span, "an equality in ON must compare one side of the join with the other");
             };
-            keys.pairs.push(align(left, right, false, test.span)?);
+            // Whole tuples would match where both have a NULL.
+            let mut parts = vec![(left.clone(), right.clone())];
+            while let Some((left, right)) = parts.pop() {
+                match pair_parts(&left, &right).filter(|own| !own.is_empty()) {
+                    Some(own) => parts.extend(own.into_iter().rev()),
+                    None => keys.pairs.push(align(&left, &right, false, test.span)?),
+                }
+            }
             let same_name = |(a, b): &(usize, usize)| self.scope.columns[*a].name == self.scope.columns[*b].name;
             keys.twins.extend(left_column.zip(*right_column).filter(same_name));
         }

@@ -5,7 +5,7 @@
 use super::{Arg, Checker, TypeClass, member};
 use crate::library::Entry;
 use crate::syntax::{Result, Span, ast, fail, parse_expr, suggestion};
-use crate::{Expr, ExprKind, Function, Relation, Shared, VariableId, limits};
+use crate::{Expr, ExprKind, Function, Relation, Shared, Step, VariableId, limits};
 use std::collections::{HashMap, HashSet};
 use std::{mem, rc::Rc, sync::Arc};
 use weir_types::{Column, YqlType};
@@ -159,6 +159,20 @@ impl Checker<'_> {
 
     /// Arranges for a value to be computed once, however often its name is used.
     fn name_once(&mut self, term: Term, lets: Option<&mut Vec<(VariableId, Expr)>>) -> Term {
+        if let Term::Table(relation) = &term
+            && let Step::Project { input, exprs } = &relation.step
+            && matches!(input.step, Step::Values(_))
+            && exprs.iter().any(Expr::is_random)
+        {
+            let mut shared = |value: &Expr| match value.is_random() && !value.facts.varies {
+                true => {
+                    Expr::new(ExprKind::Shared(Shared { id: self.variable(), value: value.clone() }), value.ty.clone())
+                }
+                false => value.clone(),
+            };
+            let step = Step::Project { input: input.clone(), exprs: exprs.iter().map(&mut shared).collect() };
+            return Term::Table(Relation::new(step, relation.fields.clone()));
+        }
         let Term::Value(value) = &term else { return term };
         let is_container_of_literals = value.ty.parts().is_some() && value.facts.depth == 2 && value.facts.size < 64;
         let is_leaf = value.facts.depth == 1 || matches!(value.kind, ExprKind::Shared(_));
@@ -171,13 +185,25 @@ impl Checker<'_> {
         let kind = match lets {
             _ if !value.facts.varies => ExprKind::Shared(Shared { id, value: value.clone() }),
             // What may fail is left in place, so that it fails only in the rows that need it.
-            Some(lets) if !value.facts.may_fail => {
+            Some(lets) if !value.facts.may_fail || value.is_random() => {
                 lets.push((id, value.clone()));
                 ExprKind::Variable(id)
             }
             _ => return term,
         };
         Term::Value(Expr::new(kind, value.ty.clone()))
+    }
+
+    /// For syntax that copies an operand: if that is random, every copy has the one value.
+    pub(super) fn drawing_once(
+        &mut self,
+        operand: Expr,
+        build: impl FnOnce(&mut Self, Expr) -> Result<Expr>,
+    ) -> Result<Expr> {
+        let mut lets = Vec::new();
+        let named = operand.is_random().then(|| self.name_once(Term::Value(operand.clone()), Some(&mut lets)));
+        let operand = if let Some(Term::Value(named)) = named { named } else { operand };
+        Ok(within(lets, build(self, operand)?))
     }
 
     pub(super) fn call_closure(&mut self, closure: &Closure, args: Vec<Arg>, span: Span) -> Result<Term> {
@@ -192,10 +218,7 @@ impl Checker<'_> {
         }
         let mut lets = Vec::new();
         match self.expand(closure, &args, Some(&mut lets))? {
-            Term::Value(body) => Ok(Term::Value(lets.into_iter().rfold(body, |body, (variable, value)| {
-                let ty = body.ty.clone();
-                Expr::new(ExprKind::Let { variable, value, body }, ty)
-            }))),
+            Term::Value(body) => Ok(Term::Value(within(lets, body))),
             other if lets.is_empty() => Ok(other),
             // A lambda that is returned outlives the call's variables.
             _ => self.expand(closure, &args, None),
@@ -259,4 +282,11 @@ impl Checker<'_> {
         let ty = body.ty.clone();
         Ok(Expr::new(ExprKind::Lambda { parameters, body }, ty))
     }
+}
+
+fn within(lets: Vec<(VariableId, Expr)>, body: Expr) -> Expr {
+    lets.into_iter().rfold(body, |body, (variable, value)| {
+        let ty = body.ty.clone();
+        Expr::new(ExprKind::Let { variable, value, body }, ty)
+    })
 }

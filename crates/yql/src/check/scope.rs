@@ -46,6 +46,8 @@ pub(super) enum Reach {
 #[derive(Default)]
 pub(super) struct Grouping {
     pub keys: Vec<(Expr, Field)>,
+    /// Keys as they read once the keys within them have become columns, which some sets leave NULL.
+    pub spellings: Vec<(Expr, Field)>,
     /// Positions in `keys`. Empty without GROUP BY.
     pub sets: Vec<Vec<usize>>,
     /// Which of several sets a row comes from.
@@ -126,7 +128,7 @@ impl Scope {
 
     /// The key's own column if `value` is a key of GROUP BY; the columns read since `reads` then do not count.
     pub fn as_group_key(&mut self, value: Expr, reads: usize) -> Expr {
-        let mut keys = self.grouping.iter().flat_map(|grouping| &grouping.keys);
+        let mut keys = self.grouping.iter().flat_map(|grouping| grouping.keys.iter().chain(&grouping.spellings));
         let Some((_, field)) = keys.find(|(key, _)| value.facts.varies && *key == value) else { return value };
         self.reads.truncate(reads);
         field.expr()

@@ -67,20 +67,20 @@ const fn kernel(id: TimeFn) -> Rule {
 pub(super) static DATETIME: Group = Group {
     title: "DateTime",
     introduction: "A time with a zone is read on that zone's clock, and any other in UTC. Formats take `%Y %m %d %H %M %S %Z %z %b %B %%`; \
-        `%S` covers fractions of a second and `%Z` is an IANA name.",
+        `%S` covers fractions of a second, `%Z` is an IANA name, and `%z` is only printed.",
     entries: entries! {
         "AddTimezone" "(Time, zone) -> TzTime?" "The same instant with a zone, such as `\"Europe/Oslo\"`" => Custom(add_timezone);
         "RemoveTimezone" "(TzTime) -> Time" "The instant without its zone" => Custom(remove_timezone);
         "DateTime::Split" "(Time) -> Time" "The time as the other functions take it" => kernel(Make);
-        "DateTime::MakeDate" "(Time) -> Date" "The day, in UTC" => kernel(Make);
-        "DateTime::MakeDatetime" "(Time) -> Datetime" "The instant, to the second" => kernel(Make);
-        "DateTime::MakeTimestamp" "(Time) -> Timestamp" "The instant" => kernel(Make);
+        "DateTime::MakeDate" "(Time) -> Date" "The day, in UTC" => Custom(|_, call| narrowing(call, Make));
+        "DateTime::MakeDatetime" "(Time) -> Datetime" "The instant, to the second" => Custom(|_, call| narrowing(call, Make));
+        "DateTime::MakeTimestamp" "(Time) -> Timestamp" "The instant" => Custom(|_, call| narrowing(call, Make));
         "DateTime::MakeDate32" "(Time) -> Date32" "As MakeDate, in the wide type" => kernel(Make);
         "DateTime::MakeDatetime64" "(Time) -> Datetime64" "As MakeDatetime, in the wide type" => kernel(Make);
         "DateTime::MakeTimestamp64" "(Time) -> Timestamp64" "As MakeTimestamp, in the wide type" => kernel(Make);
-        "DateTime::MakeTzDate" "(Time) -> TzDate" "The day, with its zone" => kernel(Make);
-        "DateTime::MakeTzDatetime" "(Time) -> TzDatetime" "The instant to the second, with its zone" => kernel(Make);
-        "DateTime::MakeTzTimestamp" "(Time) -> TzTimestamp" "The instant, with its zone" => kernel(Make);
+        "DateTime::MakeTzDate" "(Time) -> TzDate" "The day, with its zone" => Custom(|_, call| narrowing(call, Make));
+        "DateTime::MakeTzDatetime" "(Time) -> TzDatetime" "The instant to the second, with its zone" => Custom(|_, call| narrowing(call, Make));
+        "DateTime::MakeTzTimestamp" "(Time) -> TzTimestamp" "The instant, with its zone" => Custom(|_, call| narrowing(call, Make));
         "DateTime::GetYear" "(Time) -> Uint16" "The year; Int32 for a wide type" => Custom(year);
         "DateTime::GetMonth" "(Time) -> Uint8" "From 1" => kernel(Get(Month));
         "DateTime::GetMonthName" "(Time) -> String" "In English" => kernel(MonthName);
@@ -119,8 +119,8 @@ pub(super) static DATETIME: Group = Group {
         "DateTime::ToMilliseconds" "(Time | Interval) -> integer" "Milliseconds, as Uint64 or Int64" => Custom(|_, call| to_count(call, 1000));
         "DateTime::ToMicroseconds" "(Time | Interval) -> integer" "Microseconds, as Uint64 or Int64" => Custom(|_, call| to_count(call, 1));
         "DateTime::ToDays" "(Interval) -> Int32" "Whole days" => kernel(ToCount(86_400 * SECOND));
-        "DateTime::ToHours" "(Interval) -> Int32" "Whole hours" => kernel(ToCount(3600 * SECOND));
-        "DateTime::ToMinutes" "(Interval) -> Int32" "Whole minutes" => kernel(ToCount(60 * SECOND));
+        "DateTime::ToHours" "(Interval) -> Int32" "Whole hours" => Custom(|_, call| narrowing(call, ToCount(3600 * SECOND)));
+        "DateTime::ToMinutes" "(Interval) -> Int32" "Whole minutes" => Custom(|_, call| narrowing(call, ToCount(60 * SECOND)));
         "DateTime::IntervalFromDays" "(Int64) -> Interval?" "So many days" => kernel(FromCount(86_400 * SECOND));
         "DateTime::IntervalFromHours" "(Int64) -> Interval?" "So many hours" => kernel(FromCount(3600 * SECOND));
         "DateTime::IntervalFromMinutes" "(Int64) -> Interval?" "So many minutes" => kernel(FromCount(60 * SECOND));
@@ -175,4 +175,11 @@ fn to_count(call: &Call, unit: i64) -> Result<Expr> {
         _ => YqlType::Uint64,
     };
     Ok(Expr::call(ToCount(unit), [time.clone()], optional_if(time.ty.is_nullable(), ty)))
+}
+
+/// The result may not hold a value of a wide type.
+fn narrowing(call: &Call, id: TimeFn) -> Result<Expr> {
+    let (args, ty) = bind(call)?;
+    let ty = if args[0].ty.required().is_wide() { ty.nullable() } else { ty };
+    Ok(Expr::call(Function::Time(id), args, ty))
 }

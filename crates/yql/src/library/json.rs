@@ -148,7 +148,7 @@ pub(super) static YSON: Group = Group {
         "Yson::IsDict" "(Node) -> Bool" "An object" => Formula("($node) -> (_Kind($node) = '{')");
         "Yson::IsBool" "(Node) -> Bool" "`true` or `false`" => Formula("($node) -> (_Kind($node) IN ('t', 'f'))");
         "Yson::IsInt64" "(Node) -> Bool" "An integer that fits Int64" => Formula("($node) -> (_Kind($node) = '0' AND CAST(CAST(_Json($node) AS String) AS Int64) IS NOT NULL)");
-        "Yson::IsDouble" "(Node) -> Bool" "A number with a point or an exponent" => Formula("($node) -> (_Kind($node) = '0' AND (_Json($node) REGEXP '[.eE]' ?? false))");
+        "Yson::IsDouble" "(Node) -> Bool" "A number with a point or an exponent" => Formula("($node) -> (_Kind($node) = '0' AND ((_Json($node) REGEXP '[.eE]') ?? false))");
         "Yson::IsEntity" "(Node) -> Bool" "`null`" => Formula("($node) -> (_Kind($node) = 'n')");
     },
 };

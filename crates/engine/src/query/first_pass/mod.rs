@@ -5,10 +5,13 @@
 //! the remaining rows.
 
 mod codes;
+mod grouping;
 mod groups;
 mod numbering;
 mod table;
 mod views;
+
+pub use grouping::Grouping;
 
 use super::coded;
 use crate::operator::{continued, plain_operator, shown_in_plans};
@@ -42,7 +45,7 @@ impl FirstPass {
     pub fn in_place_of(step: &Plan) -> Option<Plan> {
         let own = step.downcast_ref::<AggregateExec>()?;
         let (keys, schema) = (own.group_expr(), step.schema());
-        let (key_fields, states) = schema.fields().split_at(keys.num_group_exprs());
+        let states = &schema.fields()[keys.num_group_exprs()..];
         let is_plain = |call: &Arc<AggregateFunctionExpr>| {
             call.groups_accumulator_supported() && !call.is_distinct() && call.order_bys().is_empty()
         };
@@ -52,7 +55,7 @@ impl FirstPass {
             && *own.input_order_mode() == InputOrderMode::Linear
             && own.limit_options().is_none()
             && !(keys.has_grouping_set() || keys.is_empty())
-            && key_fields.iter().all(|key| numbering::takes(key.data_type()))
+            && keys.expr().iter().all(|(key, _)| Grouping::takes(key, &own.input().schema()))
             && states.iter().all(|state| state.data_type().is_primitive())
             && own.aggr_expr().iter().all(is_plain)
             && coded::suits(step, exprs);

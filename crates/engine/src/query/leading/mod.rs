@@ -9,17 +9,14 @@ mod race;
 pub use best_first::BestFirst;
 
 use super::coded::{self, CodedStep};
-use crate::operator::{plain_operator, shown_in_plans, with_input};
+use crate::operator::{plain_operator, shown_in_plans, source_column, with_input};
 use arrow::compute::SortOptions;
 use datafusion::common::Result;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
 use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode};
-use datafusion::physical_plan::filter::FilterExec;
 use datafusion::physical_plan::metrics::{BaselineMetrics, ExecutionPlanMetricsSet, MetricsSet};
-use datafusion::physical_plan::projection::ProjectionExec;
-use datafusion::physical_plan::repartition::RepartitionExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{ExecutionPlan, PhysicalExpr, PlanProperties};
@@ -28,7 +25,6 @@ use race::Race;
 use std::fmt;
 use std::sync::Arc;
 use weir_files::Form;
-use weir_lower::without_added_zero;
 
 type Plan = Arc<dyn ExecutionPlan>;
 /// Each with the position of its column.
@@ -72,16 +68,10 @@ fn races_of(step: &Plan) -> Option<Races> {
 }
 
 fn with_best_first(step: &Plan, races: Races) -> Result<Option<Plan>> {
-    let source_of = |at: usize| match (step.downcast_ref::<FilterExec>(), step.downcast_ref::<ProjectionExec>()) {
-        _ if step.fetch().is_some() => None,
-        (Some(filter), _) => Some(filter.projection().as_ref().map_or(at, |kept| kept[at])),
-        (_, Some(projection)) => position(without_added_zero(&projection.expr()[at].expr)),
-        _ => step.is::<RepartitionExec>().then_some(at),
-    };
     if coded::is_scan(step) {
         return Ok(Some(Arc::new(BestFirst::new(step.clone(), races))));
     }
-    let Some(races) = races.into_iter().map(|(at, race)| Some((source_of(at)?, race))).collect() else {
+    let Some(races) = races.into_iter().map(|(at, race)| Some((source_column(step, at)?, race))).collect() else {
         return Ok(None);
     };
     with_best_first(step.children()[0], races)?.map(|input| with_input(step, input)).transpose()
