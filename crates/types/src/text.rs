@@ -21,7 +21,7 @@ pub use print::{
 };
 pub use time::{
     MICROS_PER_DAY, MICROS_PER_SECOND, Moment, SECONDS_PER_DAY, any_local_to_utc, civil_from_days, days_from_civil,
-    local_to_utc, parse_interval, parse_moment, parse_zone, utc_to_local,
+    local_to_utc, parse_interval, parse_moment, parse_zone, utc_to_local, zoned_day,
 };
 pub use value::{Value, array_of, parse, parse_array, parse_literal};
 

@@ -195,9 +195,9 @@ fn comparable_rows(array: &ArrayRef) -> Result<Option<NullBuffer>> {
 }
 
 /// For the arguments `value, list`: the position of the first item that equals the value.
-pub fn positions(call: &Call) -> Result<Vec<Option<u32>>> {
+pub fn positions(call: &Call, nulls_match: bool) -> Result<Vec<Option<u32>>> {
     let values = call.array(0)?;
-    let (wanted, valid) = (keys(&values)?, comparable_rows(&values)?);
+    let (wanted, valid) = (keys(&values)?, comparable_rows(&values)?.filter(|_| !nulls_match));
     let wanted = (0..call.rows)
         .map(|row| valid.as_ref().is_none_or(|valid| valid.is_valid(row)).then(|| wanted.row(row).data()));
     if call.args[1].is_scalar {
@@ -216,7 +216,7 @@ pub fn positions(call: &Call) -> Result<Vec<Option<u32>>> {
 }
 
 pub fn is_in(call: &Call, standard: bool) -> Result<ArrayRef> {
-    let (found, values, mask) = (positions(call)?, call.array(0)?, call.args[1].mask());
+    let (found, values, mask) = (positions(call, false)?, call.array(0)?, call.args[1].mask());
     let lists: &ListArray = call.args[1].array.as_list();
     let (value_nulls, item_nulls) = (values.logical_nulls(), lists.values().logical_nulls());
     let has_null = |row: usize| {

@@ -99,9 +99,8 @@ pub fn run(call: &Call, function: ListFn) -> Result<ArrayRef> {
                 picked.extend(span(&outer, row).flat_map(|list| positions(inner, list)))
             })
         }
-        ListFn::IndexOf => {
-            compare::positions(call).and_then(|found| call.each_integer(|row| found[row].map(i64::from)))
-        }
+        ListFn::IndexOf | ListFn::KeyIndex => compare::positions(call, function == ListFn::KeyIndex)
+            .and_then(|found| call.each_integer(|row| found[row].map(i64::from))),
         ListFn::Zip { longest } => zip(call, longest),
         ListFn::Sum => arithmetic::list_sum(call),
         ListFn::Range => range(call),
@@ -163,7 +162,13 @@ fn range(call: &Call) -> Result<ArrayRef> {
         let bounds = (0..call.rows)
             .map(|row| Some((args[0].get(row)?, args[1].get(row)?, args[2].get(row).filter(|step| *step != 0.0)?)));
         let runs = bounds.map(|bounds| {
-            bounds.map_or((0.0, 0.0, 0), |(from, to, step)| (from, step, ((to - from) / step).ceil() as usize))
+            bounds.map_or((0.0, 0.0, 0), |(from, to, step)| {
+                let count = ((to - from) / step).ceil() as usize;
+                let last = from + step * (count as f64 - 1.0);
+                let last = if item == YqlType::Float { f64::from(last as f32) } else { last };
+                // Rounding may have brought the end itself in.
+                (from, step, count.saturating_sub(usize::from((to - last) * step <= 0.0)))
+            })
         });
         let runs = runs.collect_vec();
         check_items(runs.iter().fold(0, |sum: usize, run| sum.saturating_add(run.2)))?;
@@ -174,6 +179,9 @@ fn range(call: &Call) -> Result<ArrayRef> {
     }
     let args: Vec<_> = call.args.iter().map(|arg| digits(&arg.array).map(|digits| arg.cells(digits))).try_collect()?;
     let unit = i128::from(item.unit_micros().unwrap_or(1));
+    if (0..call.rows).any(|row| args[2].get(row).is_some_and(|step| step % unit != 0)) {
+        bail!(Query, "ListFromRange of {item} needs a step that is a whole number of its units");
+    }
     let run = |row| {
         let (from, to, step) =
             (args[0].get(row)?, args[1].get(row)?, Some(args[2].get(row)? / unit).filter(|step| *step != 0)?);

@@ -134,7 +134,7 @@ pub fn from_locals(rows: usize, ty: &YqlType, mut row: impl FnMut(usize) -> Opti
     let count = |time: Local| match (unit, ty.is_zoned()) {
         (1, _) => time.instant(),
         (DAY, false) => Some(time.instant()?.div_euclid(DAY)),
-        (DAY, true) => Some(time.start_of(Period::Day)?.instant()?.div_euclid(DAY)),
+        (DAY, true) => text::zoned_day(time.zone.unwrap_or(Tz::GMT), time.start_of(Period::Day)?.micros),
         _ => Some(time.instant()?.div_euclid(SECOND)),
     };
 

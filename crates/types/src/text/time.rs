@@ -149,6 +149,12 @@ pub fn any_local_to_utc(zone: Tz, local_micros: i64) -> Option<i64> {
     local_to_utc(zone, local_micros).or_else(by_day_before)
 }
 
+/// What a TzDate holds: the UTC day in which its midnight falls. A day that shares that with the next one has none.
+pub fn zoned_day(zone: Tz, midnight_micros: i64) -> Option<i64> {
+    let day_of = |midnight| Some(any_local_to_utc(zone, midnight)?.div_euclid(MICROS_PER_DAY));
+    day_of(midnight_micros).filter(|&day| day_of(midnight_micros + MICROS_PER_DAY) != Some(day))
+}
+
 /// What clocks in `zone` show at an instant.
 pub fn utc_to_local(zone: Tz, utc_micros: i64) -> i64 {
     let offset = DateTime::from_timestamp_micros(utc_micros)

@@ -65,7 +65,14 @@ pub fn parse<'a>(ty: &YqlType, text: &'a [u8]) -> Result<Value<'a>, Invalid> {
             let local = local.ok_or(Invalid::Malformed)?.micros()?;
             let utc = any_local_to_utc(zone, local).ok_or(Invalid::OutOfRange)?;
             let is_day = *ty == TzDate && local % MICROS_PER_DAY == 0;
-            Value::Zoned(if is_day { checked(utc.div_euclid(MICROS_PER_DAY).into()) } else { steps(utc) }?, zone)
+            Value::Zoned(
+                if is_day {
+                    checked(super::zoned_day(zone, local).ok_or(Invalid::OutOfRange)?.into())
+                } else {
+                    steps(utc)
+                }?,
+                zone,
+            )
         }
         _ => return Err(Invalid::Malformed),
     })

@@ -32,6 +32,8 @@ pub enum ListFn {
     Slice,
     /// `value, list`
     IndexOf,
+    /// As `IndexOf`, but as keys are told apart: NULL is NULL.
+    KeyIndex,
     Zip {
         longest: bool,
     },
@@ -76,7 +78,8 @@ pub(super) static LISTS: Group = Group {
         "_Unique" "" "" => Custom(|checker, call| with_keys(checker, call, ListFn::Unique));
         "ListReverse" "(List<T>) -> List<T>" "In reverse order" => Custom(|_, call| call.exactly::<1>()?[0].list().map(|(list, _)| Expr::call(ListFn::Reverse, [list.clone()], list.ty.clone())));
         "ListHas" "(List<T>?, T?) -> Bool" "Whether an item equals the value" => Formula("($list, $value) -> (ListIndexOf($list, $value) IS NOT NULL)");
-        "ListIndexOf" "(List<T>, T) -> Uint64?" "The position of the first such item" => Custom(index_of);
+        "ListIndexOf" "(List<T>, T) -> Uint64?" "The position of the first such item" => Custom(|checker, call| index_of(checker, call, ListFn::IndexOf));
+        "_KeyIndex" "" "" => Custom(|checker, call| index_of(checker, call, ListFn::KeyIndex));
         "ListEnumerate" "(List<T>[, first[, step]]) -> List<Tuple<Uint64,T>>" "Each item after its position" => Formula("($list, $first?, $step?) -> (ListZip(ListMap(_Positions($list), ($n) -> (BITCAST($n * ($step ?? 1) + ($first ?? 0) AS Uint64))), $list))");
         "_Positions" "" "" => Custom(|_, call| Ok(like(call.args[0].list()?.0, ListFn::Positions, [], list_of(Uint64))));
         "ListZip" "(List<T>, ...) -> List<Tuple>" "The items at each position, up to the end of the shortest list" => Custom(|_, call| zip(call, false));
@@ -207,10 +210,10 @@ fn with_keys(checker: &mut Checker, call: &Call, function: ListFn) -> Result<Exp
     Ok(Expr::call(function, lists.into_iter().map(|(list, _)| list).collect::<Vec<_>>(), ty))
 }
 
-fn index_of(checker: &mut Checker, call: &Call) -> Result<Expr> {
+fn index_of(checker: &mut Checker, call: &Call, function: ListFn) -> Result<Expr> {
     let [list, value] = call.exactly()?;
     let (value, list) = checker.align_with_items(&value.value()?, &list.list()?.0, call.span)?;
-    Ok(Expr::call(ListFn::IndexOf, [value, list], Uint64.nullable()))
+    Ok(Expr::call(function, [value, list], Uint64.nullable()))
 }
 
 fn zip(call: &Call, longest: bool) -> Result<Expr> {
@@ -250,7 +253,13 @@ fn mean(checker: &mut Checker, call: &Call) -> Result<Expr> {
         ty if ty.is_interval() => {
             "($list) -> (CAST(CAST(ListAvg(CAST($list AS List<Int64?>)) AS Int64) AS TypeOf(ListSum($list))))"
         }
-        ty if ty.is_decimal() => "($list) -> (ListSum($list) / ListLength(ListNotNull($list)))",
+        &Decimal { scale, .. } => {
+            let (list, wide) = (call.args[0].value()?, Decimal { precision: 35, scale }.nullable());
+            let wide = Expr::call(Function::Cast, [list.clone()], optional_if(list.ty.is_nullable(), list_of(wide)));
+            let formula =
+                "($list, $wide) -> (CAST(ListSum($wide) / ListLength(ListNotNull($wide)) AS TypeOf(ListSum($list))))";
+            return checker.formula(formula, vec![call.args[0].clone(), Arg::new(wide, call.span)], call.span);
+        }
         _ => "($list) -> (ListSum(ListMap($list, ($item) -> ($item * 1.0))) / ListLength(ListNotNull($list)))",
     };
     checker.formula(formula, call.args.clone(), call.span)
