@@ -25,6 +25,13 @@ QUERIES = [
     f"select id, sum(near) {AHEAD} from (select id, sum(id) {AHEAD} as near from t) as n order by id limit 1",
     "select x.g + 1 as s, x.id as i from t as x join t as y on x.id = y.g where x.g + 1 = 2 and y.id < 9 order by s, i",
     "select * from (select g, g as b, id from t union all select id as g, id as b, g as id from t) as u order by g, b desc, id",
+    "select count(*) from (select distinct g, count(*) over (partition by g) as n from t limit 10) as d",
+    "select count(*) from t where g > 0 and g > cast(null as Int32)",
+    *(
+        f"select count(*) from (select g, {value} as low from t) as c where {test}"
+        for value in ("2", "cast(null as Int32)")
+        for test in ("g = 2 and low = g", "g >= 2 and low < g", "g >= 1 and g > low")
+    ),
     "select g, bit_xor(distinct g) from t group by g order by g",
 ]
 
@@ -85,3 +92,15 @@ def test_the_statements_of_a_streamed_line_agree(weir):
     weir.run("sql", "--input-framing", "newline-delimited", "-s", script, stdin=lines.encode())
     assert weir.rows("select * from a order by id") == weir.rows("select * from b order by id")
     assert weir.rows("select count(distinct u) from a") == [(20,)]
+
+
+@pytest.mark.parametrize("order", ["", "order by id % 2"])
+def test_a_named_limit_takes_the_same_rows_at_each_use(order, weir):
+    weir.sql("drop table if exists jobs; drop table if exists done; create table done (id Int64, primary key (id))")
+    lines = "".join(f"{id}\n" for id in range(200_000)).encode()
+    weir.run("import", "file", "csv", "-p", "jobs", "--create", "--columns", "id", "--primary-key", "id", stdin=lines)
+    for _ in range(10):
+        weir.sql(f"""$some = select id from jobs {order} limit 100; $batch = select * from $some;
+            upsert into done select * from $batch; delete from jobs on select * from $batch""")
+    assert weir.rows("select count(*) from done") == [(1000,)]
+    assert weir.rows("select count(*) from (select id from jobs union select id from done)") == [(200_000,)]

@@ -90,7 +90,9 @@ def test_the_first_rows_of_each_group(weir, duck):
     for _ in range(40):
         groups = random.choice(["", "few", "word", "word, flag", "id % 30000", "text"])
         order = f"{random.choice([*COLUMNS, 'id'])} {random.choice(['asc', 'desc'])}"
-        call, ties = random.choice([("row_number()", ", id"), ("row_number()", ", id desc"), ("rank()", "")])
+        call, ties = random.choice(
+            [("row_number()", ", id"), ("row_number()", ", id desc"), ("rank()", ""), ("dense_rank()", "")]
+        )
         window = f"{'partition by ' * bool(groups)}{groups} order by {order}{ties}"
         ranked = f"select id, few, {call} over ({window}) as place from t where {condition(random)}"
         test = random.choice(["= 1", "= 2", "< 4", "<= 30 and few = 1", "between 2 and 3", "> 9000", "< 3 or few = 1"])

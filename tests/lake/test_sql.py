@@ -83,6 +83,8 @@ SELECT t.tripid, u.one FROM trips t LEFT JOIN (SELECT tripid, 1 AS one FROM trip
 SELECT count(*) AS n FROM trips HAVING (SELECT max(tripid) FROM trips) > 100
 SELECT sum(if(tripid = 1, 1e20, fare)) OVER (ORDER BY tripid ROWS 1 PRECEDING) AS a FROM trips ORDER BY tripid
 SELECT count_if(riders = 1 AND fare > 3) AS a, bool_or(riders = 9) AS b, count(riders = 1) AS c FROM trips
+SELECT tripid FROM trips t WHERE EXISTS (SELECT 1 FROM (SELECT * FROM trips u WHERE u.riders = t.tripid ORDER BY fare)) ORDER BY 1
+SELECT time_bucket('3 months', started) AS a, time_bucket('1 month'::INTERVAL, started) AS b FROM trips ORDER BY tripid
 DESCRIBE SELECT TripID, fare AS Cost, started, stops, tip FROM trips
 DESCRIBE trips
 """.strip().splitlines()

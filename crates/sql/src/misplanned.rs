@@ -2,7 +2,7 @@
 
 use crate::kernel::Kernel;
 use arrow::datatypes::DataType;
-use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{DFSchema, Result, ScalarValue, not_impl_err};
 use datafusion::logical_expr::expr::{Exists, InSubquery, SetComparison, WindowFunctionParams};
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
@@ -14,6 +14,11 @@ use std::sync::Arc;
 
 /// For a plan that is not yet optimised.
 pub fn corrected(plan: LogicalPlan) -> Result<LogicalPlan> {
+    let mut has_correlated_limit = false;
+    plan.apply_with_subqueries(|step| {
+        has_correlated_limit |= matches!(step, LogicalPlan::Limit(own) if is_correlated(&own.input)?);
+        Ok(TreeNodeRecursion::Continue)
+    })?;
     let rewritten = plan.transform_up_with_subqueries(|step| {
         step.expressions().iter().try_for_each(|expr| expr.exists(check_subquery).map(drop))?;
         match step {
@@ -26,6 +31,10 @@ pub fn corrected(plan: LogicalPlan) -> Result<LogicalPlan> {
             }
             LogicalPlan::Filter(_) | LogicalPlan::Join(_) => {
                 step.map_expressions(|test| with_unknowns(test, true).map(Transformed::yes))
+            }
+            // The order of a correlated subquery cannot show, and would keep it from becoming a join.
+            LogicalPlan::Sort(own) if !has_correlated_limit && is_correlated(&own.input)? => {
+                Ok(Transformed::yes(Arc::unwrap_or_clone(own.input)))
             }
             LogicalPlan::Sort(ref own) => {
                 let input = own.input.schema().clone();

@@ -2,7 +2,7 @@
 
 use crate::branches::{CASE, settled_case};
 use crate::describe::type_name;
-use crate::kernel::Kernel;
+use crate::kernel::{INTERVAL, Kernel};
 use arrow::datatypes::{DataType, Field, FieldRef, TimeUnit};
 use datafusion::common::{DFSchema, Result, ScalarValue};
 use datafusion::functions::math::expr_fn::{round, trunc};
@@ -98,8 +98,9 @@ fn by_type(name: &str, value: Expr, ty: &DataType, other: Expr) -> Expr {
         // The optimiser would compare the value from before the cast, which may have rounded it or made it NULL.
         ("#cast", _) if value.any_column_refs() => Kernel::Same.call(vec![value]),
         ("#origin", _) => {
-            let has_months =
-                matches!(value.as_literal(), Some(ScalarValue::IntervalMonthDayNano(Some(own))) if own.months != 0);
+            let constant = if let Expr::Cast(own) = &value { own.expr.as_literal() } else { value.as_literal() };
+            let width = constant.and_then(|own| own.cast_to(&INTERVAL).ok());
+            let has_months = matches!(width, Some(ScalarValue::IntervalMonthDayNano(Some(own))) if own.months != 0);
             micros(lit(if has_months { "2000-01-01" } else { "2000-01-03" }))
         }
         ("#trunc", _) if ty.is_integer() => value,

@@ -213,18 +213,12 @@ impl Tail {
                 opened => opened?,
             };
             let end = Mark::at_end(&file)?;
-            // Two plain files are two parts, however alike they start.
+            // A file that goes on otherwise than a part that is still there is no copy of that, however alike they start.
             let is_of_other = |mark: &Mark| {
-                let is_its_file = |other: &Candidate| {
-                    other.metadata.ino() == mark.inode && !other.is_compressed() && mark.find_in(other).is_some()
-                };
-                mark.inode != candidate.metadata.ino()
-                    && !candidate.is_compressed()
-                    && candidates.iter().any(is_its_file)
+                let own = candidates.iter().find(|own| own.metadata.ino() == mark.inode && !own.is_compressed());
+                own.and_then(|own| mark.find_in(own)).is_some_and(|own| !end.fits(&own))
             };
-            let is_open = |open: &Open| {
-                open.mark.inode == candidate.metadata.ino() || end.fits(&open.file) && !is_of_other(&open.mark)
-            };
+            let is_open = |open: &Open| open.mark.inode == candidate.metadata.ino() || end.fits(&open.file);
             if end.position == 0 || self.open.iter().chain(&live).any(is_open) {
                 continue;
             }

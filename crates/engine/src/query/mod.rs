@@ -18,6 +18,7 @@ mod leading;
 mod physical;
 mod planned;
 mod radix_sort;
+mod ranks;
 mod read_ahead;
 mod relation;
 mod report;

@@ -6,6 +6,7 @@ use super::distinct_strings::with_small_sets;
 use super::first_pass::FirstPass;
 use super::leading::with_leading_rows;
 use super::radix_sort::RadixSort;
+use super::ranks::Ranks;
 use super::rerun::with_rerun;
 use super::stoppable::stoppable_join;
 use crate::Cancel;
@@ -54,6 +55,7 @@ pub fn with_own_operators(plan: Arc<dyn ExecutionPlan>, wanted: &Arc<Cancel>) ->
             FirstPass::in_place_of(&node)
                 .or_else(|| CodedStep::in_place_of(&node))
                 .or_else(|| RadixSort::in_place_of(&node))
+                .or_else(|| Ranks::in_place_of(&node))
         };
         let replaced = stoppable_join(&node, wanted)?.or(with_small_sets(&node)?).or_else(quicker);
         Ok(Transformed::yes(replaced.unwrap_or(node)))

@@ -2,20 +2,19 @@
 
 use crate::operator::{plain_operator, shown_in_plans};
 use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::common::{JoinType, Result, Statistics};
+use datafusion::common::{JoinType, Result, ScalarValue, Statistics};
 use datafusion::config::ConfigOptions;
 use datafusion::execution::{SendableRecordBatchStream, SessionState, SessionStateBuilder, TaskContext};
-use datafusion::logical_expr::{Expr, LogicalPlan};
+use datafusion::logical_expr::{BinaryExpr, Expr, LogicalPlan, Operator, binary_expr, lit};
 use datafusion::optimizer::push_down_filter::PushDownFilter;
 use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
 use datafusion::physical_expr::{EquivalenceProperties, PhysicalExprRef};
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
-use datafusion::physical_optimizer::limit_pushdown_past_window::LimitPushPastWindows;
 use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
 use datafusion::physical_plan::joins::{HashJoinExec, NestedLoopJoinExec, SortMergeJoinExec};
 use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::union::UnionExec;
-use datafusion::physical_plan::windows::BoundedWindowAggExec;
+use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
 use datafusion::physical_plan::{ChildStats, ExecutionPlan, PlanProperties, StatisticsArgs};
 use std::fmt;
 use std::sync::Arc;
@@ -27,8 +26,17 @@ pub fn with_safe_rules(session: SessionState) -> SessionState {
     for rule in logical.iter_mut().filter(|rule| rule.name() == SafePushDown.name()) {
         *rule = Arc::new(SafePushDown);
     }
-    for rule in physical.iter_mut().filter(|rule| rule.name() == SafeWindowLimit.name()) {
-        *rule = Arc::new(SafeWindowLimit);
+    for rule in &mut physical {
+        let is_unsafe_for = match rule.name() {
+            // It would leave rows for the window that looks furthest ahead, and not for all of them.
+            "LimitPushPastWindows" => {
+                |step: &Plan| Ok(is_window(step) && step.children()[0].exists(|own| Ok(is_window(own)))?)
+            }
+            // Its aggregate fails if the input turns out to be sorted.
+            "LimitedDistinctAggregation" => |step: &Plan| Ok(is_window(step) || step.is::<SortExec>()),
+            _ => continue,
+        };
+        *rule = Arc::new(Unless { rule: rule.clone(), is_unsafe_for });
     }
     physical.insert(0, Arc::new(ForgetConstants));
     let builder = SessionStateBuilder::new_from_existing(session);
@@ -57,29 +65,59 @@ impl OptimizerRule for SafePushDown {
             LogicalPlan::Aggregate(own) if matches!(own.group_expr[..], [] | [Expr::GroupingSet(_)]) => {
                 Ok(Transformed::no(plan))
             }
-            _ => PushDownFilter::new().rewrite(plan, config),
+            _ => with_plain_comparisons(plan)?.transform_data(|plan| PushDownFilter::new().rewrite(plan, config)),
         }
     }
 }
 
-/// Under several windows, a limit would leave rows for the one that looks furthest ahead, and not for all of them.
-#[derive(Debug)]
-struct SafeWindowLimit;
+/// The rule keeps only the strictest of a column's bounds. It takes NULL for the loosest, and misreads a constant that
+/// is on the left.
+fn with_plain_comparisons(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
+    use Operator::*;
+    let plain = |test: Expr| match test {
+        Expr::BinaryExpr(BinaryExpr { left, op: op @ (Eq | Lt | LtEq | Gt | GtEq), right }) => {
+            let is_null = |side: &Expr| side.as_literal().is_some_and(ScalarValue::is_null);
+            match (left.try_as_col(), right.try_as_col(), op.swap()) {
+                (Some(_), ..) if is_null(&right) => Transformed::yes(lit(ScalarValue::Boolean(None))),
+                (_, Some(_), _) if is_null(&left) => Transformed::yes(lit(ScalarValue::Boolean(None))),
+                (_, Some(_), Some(swapped)) if left.as_literal().is_some() => {
+                    Transformed::yes(binary_expr(*right, swapped, *left))
+                }
+                _ => Transformed::no(binary_expr(*left, op, *right)),
+            }
+        }
+        other => Transformed::no(other),
+    };
+    if !matches!(plan, LogicalPlan::Filter(_)) {
+        return Ok(Transformed::no(plan));
+    }
+    plan.map_expressions(|tests| tests.transform_up(|test| Ok(plain(test))))?
+        .transform_data(|plan| plan.map_children(with_plain_comparisons))
+}
 
-impl PhysicalOptimizerRule for SafeWindowLimit {
+/// A rule that leaves a plan alone if that has some kind of step.
+#[derive(Debug)]
+struct Unless {
+    rule: Arc<dyn PhysicalOptimizerRule + Send + Sync>,
+    is_unsafe_for: fn(&Plan) -> Result<bool>,
+}
+
+impl PhysicalOptimizerRule for Unless {
     fn name(&self) -> &str {
-        "LimitPushPastWindows"
+        self.rule.name()
     }
 
     fn schema_check(&self) -> bool {
-        true
+        self.rule.schema_check()
     }
 
     fn optimize(&self, plan: Plan, options: &ConfigOptions) -> Result<Plan> {
-        let is_window = |step: &Plan| Ok(step.is::<BoundedWindowAggExec>());
-        let has_two = plan.exists(|step| Ok(is_window(step)? && step.children()[0].exists(is_window)?))?;
-        if has_two { Ok(plan) } else { LimitPushPastWindows::new().optimize(plan, options) }
+        if plan.exists(self.is_unsafe_for)? { Ok(plan) } else { self.rule.optimize(plan, options) }
     }
+}
+
+fn is_window(step: &Plan) -> bool {
+    step.is::<BoundedWindowAggExec>() || step.is::<WindowAggExec>()
 }
 
 /// A column that is constant in an input is not so once an outer join has added NULLs to it, or a union other constants.

@@ -86,7 +86,7 @@ impl<'a> Chunker<'a> {
     pub fn end_line(&mut self, newline: u8) {
         if self.ending == Some(Ok(())) && self.pending().last().is_some_and(|&last| last != newline) {
             // An editor may have ended a file of CRs in its own way.
-            self.filled -= usize::from(self.pending().ends_with(b"\n"));
+            self.filled -= self.pending().iter().rev().take_while(|&&byte| byte == b'\n').count();
             self.buffer.bytes[self.filled] = newline;
             self.filled += 1;
         }

@@ -1,20 +1,20 @@
 //! The values that an input has from directories named `name=value`, for the columns that its records lack.
 
 use super::cell::{Cell, Kind, PADDING};
-use super::convert::{Builder, Doubts};
+use super::convert::{Builder, Doubts, Rules};
 use super::names::{Names, fold};
 use super::shape::{Shape, Shapes};
-use super::{InputFormat, Target, Task};
-use arrow::array::{Array, ArrayRef, Scalar, UInt32Array};
+use super::{Target, Task};
+use arrow::array::{Array, ArrayRef, AsArray, Scalar, UInt32Array};
 use arrow::buffer::Buffer;
-use arrow::compute::{is_null, kernels::zip::zip, take};
+use arrow::compute::{kernels::zip::zip, take};
 use std::borrow::Cow;
 use weir_types::hive::partition_of;
 use weir_types::{Column, Result, bail};
 
 pub(super) struct PathValues<'a> {
     input: &'a str,
-    task: &'a Task<'a>,
+    rules: Rules,
     values: Vec<Value>,
 }
 
@@ -26,28 +26,25 @@ struct Value {
 }
 
 impl<'a> PathValues<'a> {
-    pub fn of(input: &'a str, task: &'a Task<'a>) -> Self {
+    pub fn of(input: &'a str, task: &Task) -> Self {
         let value = |(name, text): (String, Option<Vec<u8>>)| Value {
             name,
             cell: text.as_ref().map_or(Cell::MISSING, |text| Cell::new(Kind::Quoted, 0, text.len())),
             data: [&text.unwrap_or_default()[..], &[0; PADDING]].concat().into(),
         };
-        Self { input, task, values: partition_of(input).into_iter().map(value).collect() }
+        // Programs name these directories, whatever the spelling in the files.
+        let rules = Rules { decimal_separator: None, ..task.rules.clone() };
+        Self { input, rules, values: partition_of(input).into_iter().map(value).collect() }
     }
 
     pub fn add_shapes(&self, shapes: &mut Shapes) {
         for Value { name, cell, data } in &self.values {
             if !shapes.0.is_empty() && shapes.0.iter().all(|(own, _)| fold(own) != fold(name)) {
                 let mut shape = Shape::default();
-                shape.absorb(&[*cell], data, &self.task.rules);
+                shape.absorb(&[*cell], data, &self.rules);
                 shapes.0.push((name.clone(), shape));
             }
         }
-    }
-
-    /// JSON has no header, so any record may lack any column.
-    fn fills_nulls(&self) -> bool {
-        self.task.options.format == InputFormat::Json
     }
 
     /// The values that the target has a column for, and that column.
@@ -61,12 +58,9 @@ impl<'a> PathValues<'a> {
     pub fn relaxed<'t>(&self, target: &'t Target) -> Cow<'t, Target> {
         let mut relaxed = Cow::Borrowed(target);
         for (at, _) in self.bound(target) {
-            let Target { columns, required, defaulted } = relaxed.to_mut();
+            let Target { required, defaulted, .. } = relaxed.to_mut();
             required.retain(|&own| own != at);
-            if self.fills_nulls() {
-                defaulted.retain(|&own| own != at);
-                columns[at].ty = columns[at].ty.clone().nullable();
-            }
+            defaulted.extend((!defaulted.contains(&at)).then_some(at));
         }
         relaxed
     }
@@ -76,19 +70,21 @@ impl<'a> PathValues<'a> {
         let rows = arrays.first().map_or(0, |(_, array)| array.len());
         for (at, value) in self.bound(target) {
             let one = || self.converted(value, &target.columns[at]);
-            match arrays.iter_mut().find(|(own, _)| *own == at) {
-                None => arrays.push((at, take(&one()?, &UInt32Array::from(vec![0; rows]), None)?)),
-                Some((_, own)) if self.fills_nulls() && own.null_count() > 0 => {
-                    *own = zip(&is_null(own)?, &Scalar::new(one()?), own)?;
+            // JSON has no header, and tells for each record whether it lacks the column.
+            let lacks = arrays.extract_if(.., |(own, _)| *own == target.columns.len() + at).next();
+            match (arrays.iter_mut().find(|(own, _)| *own == at), lacks) {
+                (None, _) => arrays.push((at, take(&one()?, &UInt32Array::from(vec![0; rows]), None)?)),
+                (Some((_, own)), Some((_, lacks))) if lacks.as_boolean().true_count() > 0 => {
+                    *own = zip(lacks.as_boolean(), &Scalar::new(one()?), own)?;
                 }
-                Some(_) => {}
+                _ => {}
             }
         }
         Ok(())
     }
 
     fn converted(&self, Value { cell, data, .. }: &Value, column: &Column) -> Result<ArrayRef> {
-        let mut builder = Builder::new(&column.ty, &self.task.rules, data);
+        let mut builder = Builder::new(&column.ty, &self.rules, data);
         if let Some((_, problem)) = builder.append(&[*cell], false).next() {
             bail!(BadRequest, "{}: in its path, {}", self.input, problem.describe(column, cell.raw(data)));
         }

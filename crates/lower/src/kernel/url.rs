@@ -9,6 +9,8 @@ use url::Url;
 use weir_types::{Result, YqlType};
 use weir_yql::UrlFn::{self, *};
 
+const HOSTLESS_SCHEMES: [&str; 7] = ["mailto", "tel", "data", "urn", "file", "about", "javascript"];
+
 /// The text before the first of these bytes, and the rest from that byte on.
 fn cut<'t>(text: &'t [u8], delimiters: &[u8]) -> (&'t [u8], &'t [u8]) {
     text.split_at(text.iter().position(|byte| delimiters.contains(byte)).unwrap_or(text.len()))
@@ -49,12 +51,11 @@ fn parameters<'t>(query: &'t [u8], separator: &'t [u8]) -> impl Iterator<Item = 
 }
 
 fn parse(url: &[u8]) -> std::result::Result<Url, url::ParseError> {
-    let added = match (sections(url), cut(url, b":/?#").1) {
+    let added = match (sections(url), cut(url, b":").0) {
         ([b"//", ..], _) => "http:",
-        // Neither a path nor the like of `mailto:ann` starts with a host.
         ([_, b"", _], _) => "",
-        (_, [b':', next, ..]) if !next.is_ascii_digit() && !url.starts_with(b"[") => "",
-        _ => "http://",
+        ([b"", ..], name) if !HOSTLESS_SCHEMES.iter().any(|own| own.as_bytes().eq_ignore_ascii_case(name)) => "http://",
+        _ => "",
     };
     Url::parse(&format!("{added}{}", String::from_utf8_lossy(url)))
 }
@@ -64,7 +65,7 @@ pub fn run(call: &Call, function: UrlFn) -> Result<ArrayRef> {
     let slice = |part: fn(&[u8]) -> Option<&[u8]>| call.each_slice(|row| part(urls.get(row)?));
     let joined = |parts: fn(&[u8]) -> [&[u8]; 2]| rewrite(call, |url, out| out.extend(parts(url).concat()));
     match function {
-        Scheme => slice(|url| Some(sections(url)[0])),
+        Scheme => slice(|url| Some(sections(url)[0]).filter(|scheme| scheme != b"//").or(Some(b""))),
         Host => slice(|url| Some(host_and_port(url).0)),
         HostPort => slice(|url| Some(sections(url)[1])),
         SchemeHost => joined(|url| [sections(url)[0], host_and_port(url).0]),
@@ -84,7 +85,7 @@ pub fn run(call: &Call, function: UrlFn) -> Result<ArrayRef> {
         Port => call.each_integer(|row| {
             match (host_and_port(urls.get(row)?).1, &sections(urls.get(row)?)[0].to_ascii_lowercase()[..]) {
                 ([_, digits @ ..], _) => str::from_utf8(digits).ok()?.parse::<u16>().ok().map(i64::from),
-                (_, b"" | b"http://") => Some(80),
+                (_, b"" | b"//" | b"http://") => Some(80),
                 (_, scheme) => (scheme == b"https://").then_some(443),
             }
         }),

@@ -22,6 +22,7 @@ mod search;
 mod setting;
 mod source;
 mod topic;
+mod total_order;
 mod transfer;
 mod transformation;
 mod types;

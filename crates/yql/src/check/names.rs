@@ -48,6 +48,8 @@ pub(super) struct Names {
     read_by_globals: HashSet<String>,
     /// Definitions before this one may read a table that has since been dropped.
     stale: usize,
+    /// Whether the definition being checked is used more than once.
+    pub is_repeated: bool,
     calls_open: u32,
     formulas_open: u32,
     steps: u32,
@@ -137,7 +139,10 @@ impl Checker<'_> {
 
     pub(super) fn bind_global(&mut self, binding: &ast::Binding) -> Result<()> {
         self.names.read.clear();
-        let terms = self.unpack(binding, None)?;
+        self.names.is_repeated = binding.is_repeated;
+        let terms = self.unpack(binding, None);
+        self.names.is_repeated = false;
+        let terms = terms?;
         self.names.read_by_globals.extend(self.names.read.drain());
         binding.names.iter().zip(terms).for_each(|(name, term)| self.names.define(&name.text, term));
         Ok(())

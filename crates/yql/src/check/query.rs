@@ -4,6 +4,7 @@ use super::compare::{align, check_comparable, key_form, only_column, pair_parts}
 use super::convert::{require, shared_type};
 use super::expr::{and, is_null, not, or};
 use super::scope::{Grouping, Reach, Scope, ScopeColumn, Windowing};
+use super::total_order::in_total_order;
 use super::{Arg, Checker, Term};
 use crate::syntax::ast::{self, SetOperator};
 use crate::syntax::{Result, Span, fail};
@@ -69,6 +70,7 @@ impl Checker<'_> {
         if query.limit.is_none() && query.offset.is_none() {
             return Ok(input);
         }
+        let input = if self.names.is_repeated { in_total_order(&input) } else { input };
         self.scope = Scope::default();
         let [count, offset] = [&query.limit, &query.offset].map(|rows| {
             let Some(rows) = rows else { return Ok(Expr::null(YqlType::Uint64)) };

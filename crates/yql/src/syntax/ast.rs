@@ -60,6 +60,8 @@ pub enum Statement {
 pub struct Binding {
     pub names: Vec<Name>,
     pub value: Expr,
+    /// Whether the script uses it more than once, directly or through other names.
+    pub is_repeated: bool,
 }
 
 #[derive(Debug)]

@@ -215,7 +215,7 @@ impl Parser<'_> {
         } else {
             self.expr()?
         };
-        Ok(Binding { names, value })
+        Ok(Binding { names, value, is_repeated: false })
     }
 
     /// Whether a query in parentheses comes next, and is then joined to another.

@@ -4,6 +4,7 @@ use super::ast::*;
 use super::lexer::Kind;
 use super::{Parser, Result, fail, suggestion};
 use crate::WriteMode;
+use std::collections::HashMap;
 
 #[rustfmt::skip]
 const UNSUPPORTED: [&str; 15] = [
@@ -14,15 +15,30 @@ const UNSUPPORTED: [&str; 15] = [
 const BOUNDARIES: [(&str, Boundary); 3] =
     [("BEGIN", Boundary::Begin), ("COMMIT", Boundary::Commit), ("ROLLBACK", Boundary::Rollback)];
 
+/// `reads` has the names that each statement reads.
+fn mark_repeated(statements: &mut [Statement], reads: Vec<Vec<String>>) {
+    let mut uses = HashMap::<String, usize>::new();
+    for (statement, reads) in statements.iter_mut().zip(reads).rev() {
+        let mut times = 1;
+        if let Statement::Bind(binding) = statement {
+            times = binding.names.iter().filter_map(|name| uses.remove(&name.text)).sum::<usize>().min(2);
+            binding.is_repeated = times > 1;
+        }
+        reads.into_iter().for_each(|name| *uses.entry(name).or_default() += times);
+    }
+}
+
 impl Parser<'_> {
     pub(super) fn script(&mut self) -> Result<Vec<Statement>> {
-        let mut statements = Vec::new();
+        let (mut statements, mut reads) = (Vec::new(), Vec::new());
         loop {
             while self.eat(";") {}
             if self.kind() == Kind::End {
+                mark_repeated(&mut statements, reads);
                 return Ok(statements);
             }
             let (start, statement) = (self.span(), self.statement()?);
+            reads.push(self.globals_read.clone());
             self.note_preamble(start, &statement);
             statements.push(statement);
             self.statements += 1;

@@ -7,6 +7,7 @@ mod field;
 
 use super::coded;
 use super::first_pass::Grouping;
+use super::ranks::Ranking;
 use crate::operator::{plain_operator, shown_in_plans, source_column, with_input};
 use arrow::datatypes::DataType;
 use datafusion::common::{Result, ScalarValue};
@@ -15,7 +16,6 @@ use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::logical_expr::Operator;
 use datafusion::physical_expr::expressions::{BinaryExpr, CastExpr, Column, Literal};
 use datafusion::physical_expr::split_conjunction;
-use datafusion::physical_expr::window::StandardWindowExpr;
 use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
 use datafusion::physical_plan::filter::FilterExec;
 use datafusion::physical_plan::metrics::{BaselineMetrics, ExecutionPlanMetricsSet, MetricsSet};
@@ -23,7 +23,7 @@ use datafusion::physical_plan::repartition::RepartitionExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMergeExec;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowExpr, WindowUDFExpr};
+use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowExpr};
 use datafusion::physical_plan::{ExecutionPlan, PhysicalExpr, PlanProperties};
 use field::Field;
 use futures::{StreamExt, TryStreamExt, stream};
@@ -64,7 +64,7 @@ fn above_window(step: &Plan, column: usize, places: usize) -> Result<Option<Plan
         let [call] = own.window_expr() else { return Ok(None) };
         let schema = own.input().schema();
         let fits = column == schema.fields().len()
-            && is_ranking(&**call)
+            && matches!(Ranking::of(&**call), Some(Ranking::RowNumber | Ranking::Rank))
             && !call.order_by().is_empty()
             && call.order_by().iter().all(|key| key.expr.data_type(&schema).is_ok_and(|layout| !layout.is_nested()))
             && call.partition_by().iter().all(|key| Grouping::takes(key, &schema));
@@ -75,12 +75,6 @@ fn above_window(step: &Plan, column: usize, places: usize) -> Result<Option<Plan
         None
     };
     input.map(|input| with_input(step, input)).transpose()
-}
-
-fn is_ranking(call: &dyn WindowExpr) -> bool {
-    let standard = call.as_any().downcast_ref::<StandardWindowExpr>();
-    let function = standard.and_then(|own| own.get_standard_func_expr().as_any().downcast_ref::<WindowUDFExpr>());
-    function.is_some_and(|own| ["row_number", "rank"].contains(&own.fun().name()))
 }
 
 fn below_window(step: &Plan, call: &Arc<dyn WindowExpr>, places: usize, is_sorted_later: bool) -> Result<Option<Plan>> {

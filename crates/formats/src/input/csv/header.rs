@@ -34,22 +34,23 @@ impl Layout {
     }
 }
 
-/// The line end of the records, if enough of `head` has come to tell. A first CR is a character if the next line ends in LF.
+/// The line end of the records, if enough of `head` has come to tell. A first CR is a character if the next lines end in LF.
 pub(crate) fn find_newline(head: &[u8], is_all: bool) -> Option<u8> {
-    let (mut quoted, mut has_return) = (false, false);
+    let (mut quoted, mut has_return, mut has_feed) = (false, false, false);
     for at in memchr::memchr3_iter(b'"', b'\r', b'\n', head) {
         match (head[at], head.get(at + 1)) {
             (b'"', _) => quoted = !quoted,
             _ if quoted => {}
-            // An editor may have ended the last line of a file of CRs.
-            (b'\n', None) if has_return => break,
-            (b'\n', _) => return Some(b'\n'),
-            (_, Some(b'\r' | b'\n')) => {}
-            (_, Some(_)) if has_return => return Some(b'\r'),
-            (_, next) => has_return |= next.is_some() || is_all,
+            (b'\n', _) if !has_return => return Some(b'\n'),
+            (_, Some(b'\r' | b'\n')) | (b'\n', None) => {}
+            (b'\n', _) if has_feed => return Some(b'\n'),
+            (b'\n', _) => has_feed = true,
+            (_, None) if !is_all => {}
+            _ if has_return => return Some(b'\r'),
+            _ => has_return = true,
         }
     }
-    is_all.then_some(if has_return { b'\r' } else { b'\n' })
+    is_all.then_some(if has_return && !has_feed { b'\r' } else { b'\n' })
 }
 
 /// The start of an input, after the rows that the user asked to skip.
