@@ -7,13 +7,11 @@ use crate::Context;
 use crate::manifest::File;
 use arrow::array::RecordBatch;
 use arrow::compute::{cast, concat_batches};
-use arrow::datatypes::{DataType, Field, FieldRef, Schema};
 use itertools::Itertools;
-use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder};
 use std::io::ErrorKind;
 use std::path::{Component, Path};
 use weir_export::Staging;
-use weir_files::Disk;
+use weir_files::{Disk, ParquetDecoder};
 use weir_formats::{ParquetCodec, ParquetEncoder};
 use weir_types::{Column, Error, Result, YqlType, arrow_schema, bail, error};
 
@@ -142,26 +140,17 @@ impl Source<'_> {
     }
 }
 
-fn as_view(field: &FieldRef) -> Field {
-    Field::clone(field).with_data_type(match field.data_type() {
-        DataType::Utf8 => DataType::Utf8View,
-        DataType::Binary => DataType::BinaryView,
-        other => other.clone(),
-    })
-}
-
 fn decode(bytes: Vec<u8>, columns: &[Column], rows: u64) -> Result<RecordBatch, Box<dyn std::error::Error>> {
     let bytes = bytes::Bytes::from(bytes);
-    let found = ArrowReaderMetadata::load(&bytes, ArrowReaderOptions::new())?;
-    let as_views = ArrowReaderOptions::new()
-        .with_schema(Schema::new(found.schema().fields().iter().map(as_view).collect_vec()).into());
-    let file = ParquetRecordBatchReaderBuilder::new_with_metadata(
-        bytes,
-        ArrowReaderMetadata::try_new(found.metadata().clone(), as_views)?,
-    );
-    let schema = file.schema().clone();
-    let batches: Vec<_> = file.with_batch_size(rows.max(1) as usize).build()?.try_collect()?;
-    let read = concat_batches(&schema, &batches)?;
+    let footer = ParquetDecoder::footer_range(bytes.len() as u64, &bytes)?;
+    let file = ParquetDecoder::of_any_writer(&bytes[footer.start as usize..footer.end as usize], false)?;
+    let (schema, mut batches) = (file.schema(), Vec::new());
+    let fields = (0..schema.fields().len()).collect_vec();
+    for (at, group) in file.metadata().row_groups().iter().enumerate() {
+        let all = 0..group.num_rows() as usize;
+        batches.extend(file.batches(bytes.clone(), at, &fields, std::slice::from_ref(&all), all.len().max(1))?);
+    }
+    let read = concat_batches(schema, &batches.into_iter().collect::<Result<Vec<_>>>()?)?;
     let array = |column: &Column| cast(read.column(schema.index_of(&column.name)?), &column.ty.arrow_type());
     if read.num_rows() as u64 != rows {
         return Err(format!("it should have {rows} rows").into());

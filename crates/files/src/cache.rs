@@ -27,12 +27,25 @@ pub enum Part {
     Footer,
     CodedFooter,
     Index,
-    Block { column: u32, block: u32 },
-    CodedBlock { column: u32, block: u32 },
-    Page { column: u32, page: u32 },
-    Keys { block: u32 },
+    Block {
+        column: u32,
+        block: u32,
+    },
+    CodedBlock {
+        column: u32,
+        block: u32,
+    },
+    Page {
+        column: u32,
+        page: u32,
+    },
+    Keys {
+        block: u32,
+    },
     KeyFilter,
     Attachment,
+    /// Only says that a scan has been made. The key's file stands for its table and columns.
+    VastScan,
 }
 
 type Entry = (Arc<dyn Any + Send + Sync>, usize);

@@ -1,4 +1,4 @@
-//! The pages of one row group for the library's decoder, with Snappy undone here because that is faster.
+//! The pages of one row group for the library's decoder, with Snappy and zstd undone here because that is faster.
 
 use super::page_header::CheckedHeaders;
 use super::snappy;
@@ -10,7 +10,13 @@ use parquet::file::metadata::{ParquetMetaData, RowGroupMetaData};
 use parquet::file::page_index::offset_index::OffsetIndexMetaData;
 use parquet::file::reader::ChunkReader;
 use parquet::file::serialized_reader::SerializedPageReader;
+use std::cell::RefCell;
+use std::io::Read;
 use std::sync::Arc;
+use zstd::zstd_safe::{DCtx, ResetDirective, get_frame_content_size};
+
+/// What a header can declare.
+const MAX_PAGE_BYTES: u64 = i32::MAX as u64;
 
 pub(super) struct RowGroup<'a, Source> {
     pub source: Arc<Source>,
@@ -31,12 +37,17 @@ impl<Source: ChunkReader + 'static> RowGroups for RowGroup<'_, Source> {
         let source =
             Arc::new(CheckedHeaders { source: self.source.clone(), reads_whole_pages: self.offsets.is_some() });
         let open = |chunk| SerializedPageReader::new(source.clone(), chunk, self.num_rows(), pages());
-        let pages: Box<dyn PageReader> = if chunk.compression() == Compression::SNAPPY {
-            Box::new(SnappyPages(open(
-                &chunk.clone().into_builder().set_compression(Compression::UNCOMPRESSED).build()?,
-            )?))
-        } else {
-            Box::new(open(chunk)?)
+        let decompress: Option<Decompress> = match chunk.compression() {
+            Compression::SNAPPY => Some(snappy::decompress),
+            Compression::ZSTD(_) => Some(unzstd),
+            _ => None,
+        };
+        let pages: Box<dyn PageReader> = match decompress {
+            Some(decompress) => {
+                let as_plain = chunk.clone().into_builder().set_compression(Compression::UNCOMPRESSED).build()?;
+                Box::new(CompressedPages(open(&as_plain)?, decompress))
+            }
+            None => Box::new(open(chunk)?),
         };
         Ok(Box::new(OneChunk(Some(pages))))
     }
@@ -62,10 +73,33 @@ impl Iterator for OneChunk {
 
 impl PageIterator for OneChunk {}
 
-/// Wraps a reader that has been told that the pages are not compressed.
-struct SnappyPages<Source: ChunkReader>(SerializedPageReader<Source>);
+/// Gives its first argument followed by its second decompressed, unless that is damaged.
+type Decompress = fn(&[u8], &[u8]) -> Option<Vec<u8>>;
 
-impl<Source: ChunkReader> PageReader for SnappyPages<Source> {
+/// The library makes new contexts for each column, which takes longer than a small column's pages do.
+fn unzstd(prefix: &[u8], input: &[u8]) -> Option<Vec<u8>> {
+    thread_local!(static CONTEXT: RefCell<DCtx<'static>> = DCtx::create().into());
+    let declared = get_frame_content_size(input).ok()?.unwrap_or(0).min(MAX_PAGE_BYTES);
+    let mut plain = prefix.to_vec();
+    plain.try_reserve_exact(declared as usize).ok()?;
+    CONTEXT.with_borrow_mut(|context| {
+        // Some writers do not give a frame's size, or put several frames in a page.
+        if !prefix.is_empty() || context.decompress(&mut plain, input).is_err() {
+            context.reset(ResetDirective::SessionOnly).ok()?;
+            plain.truncate(prefix.len());
+            zstd::stream::read::Decoder::with_context(input, context)
+                .take(MAX_PAGE_BYTES)
+                .read_to_end(&mut plain)
+                .ok()?;
+        }
+        Some(plain)
+    })
+}
+
+/// Wraps a reader that has been told that the pages are not compressed.
+struct CompressedPages<Source: ChunkReader>(SerializedPageReader<Source>, Decompress);
+
+impl<Source: ChunkReader> PageReader for CompressedPages<Source> {
     fn get_next_page(&mut self) -> Result<Option<Page>> {
         let mut page = self.0.get_next_page()?;
         let (bytes, level_bytes) = match &mut page {
@@ -76,7 +110,7 @@ impl<Source: ChunkReader> PageReader for SnappyPages<Source> {
             _ => return Ok(page),
         };
         if bytes.len() != level_bytes {
-            let plain = bytes.split_at_checked(level_bytes).and_then(|(levels, rest)| snappy::decompress(levels, rest));
+            let plain = bytes.split_at_checked(level_bytes).and_then(|(levels, rest)| self.1(levels, rest));
             *bytes = plain.ok_or_else(|| ParquetError::General("a compressed page is damaged".into()))?.into();
         }
         Ok(page)
@@ -95,7 +129,7 @@ impl<Source: ChunkReader> PageReader for SnappyPages<Source> {
     }
 }
 
-impl<Source: ChunkReader> Iterator for SnappyPages<Source> {
+impl<Source: ChunkReader> Iterator for CompressedPages<Source> {
     type Item = Result<Page>;
 
     fn next(&mut self) -> Option<Self::Item> {

@@ -18,14 +18,18 @@ use arrow::datatypes::SchemaRef;
 use itertools::Itertools;
 use roaring::RoaringBitmap;
 use std::collections::BTreeMap;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
 use unit::Source;
-use weir_files::BLOCK_ROWS;
+use weir_files::{BLOCK_ROWS, Cache, CacheKey, Part};
 use weir_types::Result;
 
 /// A unit is decoded at once, so these bound its memory as well as its share of the work.
 const UNIT_BLOCKS: usize = 8;
 const UNIT_BYTES: usize = 4 << 20;
+/// A larger scan is often the only one, as an export's is, and filling fresh memory may take ten times as long as
+/// decoding. So it is cached only when it comes again.
+const VAST_BYTES: usize = 1 << 30;
 
 /// What to read. The result has every row in `range` that satisfies the predicates, and may have
 /// other rows of `range` too.
@@ -147,14 +151,19 @@ impl Selection {
             }
             parts.into_iter().map(|(_, source, cost)| (source, cost)).unzip()
         };
-        // A scan that would push its own blocks out of the cache keeps only its start there.
-        let capacity = reader.cache().capacity_bytes();
-        if costs.iter().sum::<usize>() > capacity / 10 * 9 {
-            let mut spent = 0;
-            for (source, cost) in sources.iter_mut().zip(&costs) {
-                spent += cost;
-                source.set_keep(spent <= capacity / 2);
-            }
+        let (cache, bytes) = (reader.cache(), costs.iter().sum::<usize>());
+        let kept_bytes = if bytes > VAST_BYTES && is_first_scan(cache, &self.table, columns) {
+            0
+        } else if bytes > cache.capacity_bytes() / 10 * 9 {
+            // The whole of it would push its own blocks out.
+            cache.capacity_bytes() / 2
+        } else {
+            bytes
+        };
+        let mut spent = 0;
+        for (source, cost) in sources.iter_mut().zip(&costs) {
+            spent += cost;
+            source.set_keep(spent <= kept_bytes);
         }
         let unit = |(source, bytes)| ScanUnit { projection: projection.clone(), source, bytes };
         Ok(sources.into_iter().zip(costs).map(unit).collect())
@@ -229,4 +238,11 @@ pub(crate) fn blocks_of(rows: &RoaringBitmap) -> impl Iterator<Item = usize> {
 
 pub(crate) fn batch(schema: SchemaRef, arrays: Vec<ArrayRef>, rows: usize) -> Result<RecordBatch> {
     Ok(RecordBatch::try_new_with_options(schema, arrays, &RecordBatchOptions::new().with_row_count(Some(rows)))?)
+}
+
+fn is_first_scan(cache: &Cache, table: &Table, columns: &[ColumnId]) -> bool {
+    let file = BuildHasherDefault::<DefaultHasher>::new().hash_one((table.id, columns));
+    let mut is_first = false;
+    cache.insert_new(CacheKey { file, part: Part::VastScan }, 0, || is_first = true);
+    is_first
 }
