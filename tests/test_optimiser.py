@@ -11,6 +11,9 @@ ROWS = "(1, 1, 1e20, 'a'), (2, 1, 1, 'b'), (3, 2, 1, null), (4, null, 1, 'a'), (
 JOINED = "t as x {} join (select g, id, 1 as one from t where g = 2) as y on x.id = y.id"
 FRAME = "over (order by id rows between 1 preceding and current row)"
 AHEAD = "over (order by id rows between current row and 1 following)"
+REGROUPED = (
+    "select x.g as g, y.id as id from (select distinct g from t) as x join t as y on x.g = y.g group by x.g, y.id"
+)
 QUERIES = [
     *(f"select x.id, y.g from {JOINED.format(kind)} order by y.g desc, x.id" for kind in ("left", "full")),
     f"select x.id, y.one from {JOINED.format('left')} order by y.one desc, x.id limit 2",
@@ -32,6 +35,9 @@ QUERIES = [
         for value in ("2", "cast(null as Int32)")
         for test in ("g = 2 and low = g", "g >= 2 and low < g", "g >= 1 and g > low")
     ),
+    "select g, max(id) as m, count(*) over () as n from t group by g order by m desc limit 2",
+    f"select g, count(*) as n from ({REGROUPED}) as r group by g, id order by g, n",
+    "select max(c) from (select 5 as c from t union all select 9 as c from t where g = 1 and g = 2) as u",
     "select g, bit_xor(distinct g) from t group by g order by g",
 ]
 
@@ -60,6 +66,11 @@ def test_float_aggregates_by_group(weir):
     assert by_group("percentile(x, 0.0000009)", [0, 1e9]) == pytest.approx((900,))
     seconds = [1700000001, 1700000002, 1700000003, 1700000030]
     assert math.isclose(by_group("corr(x, n)", seconds)[0], statistics.correlation(seconds, range(4)))
+
+
+def test_flattened_groups_are_no_longer_unique(weir, duck):
+    lists = "select g, agg_list(id) as ids from t group by g"
+    assert weir.rows(f"select count(*) from (select distinct g, ids from ({lists}) flatten list by ids)") == [(6,)]
 
 
 def test_a_window_s_list_is_in_its_order(weir, duck):

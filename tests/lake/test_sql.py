@@ -85,6 +85,13 @@ SELECT sum(if(tripid = 1, 1e20, fare)) OVER (ORDER BY tripid ROWS 1 PRECEDING) A
 SELECT count_if(riders = 1 AND fare > 3) AS a, bool_or(riders = 9) AS b, count(riders = 1) AS c FROM trips
 SELECT tripid FROM trips t WHERE EXISTS (SELECT 1 FROM (SELECT * FROM trips u WHERE u.riders = t.tripid ORDER BY fare)) ORDER BY 1
 SELECT time_bucket('3 months', started) AS a, time_bucket('1 month'::INTERVAL, started) AS b FROM trips ORDER BY tripid
+SELECT count(*) AS n FROM trips t JOIN trips u ON t.riders IS NOT DISTINCT FROM u.riders WHERE t.fare = u.fare
+SELECT count(*) AS n FROM trips t JOIN trips u ON t.fare = u.fare JOIN trips v ON v.riders IS NOT DISTINCT FROM u.riders
+SELECT count(*) AS n FROM trips t JOIN trips u ON t.tripid < u.tripid JOIN trips v ON t.tripid + u.tripid = v.tripid AND t.riders = v.riders
+SELECT tripid FROM trips WHERE riders IS DISTINCT FROM 1 AND fare > 4 OR (fare > 3) IS NOT DISTINCT FROM false OR tripid = 5 ORDER BY 1
+SELECT -riders AS riders FROM trips t GROUP BY t.riders ORDER BY 1 LIMIT 1
+SELECT DISTINCT riders FROM (SELECT riders, unnest([1, 2]) AS n FROM (SELECT riders FROM trips GROUP BY riders)) ORDER BY 1
+SELECT count(DISTINCT a) AS a, count(DISTINCT b) AS b FROM (SELECT NULL::INT AS a, 1 AS b FROM trips)
 DESCRIBE SELECT TripID, fare AS Cost, started, stops, tip FROM trips
 DESCRIBE trips
 """.strip().splitlines()

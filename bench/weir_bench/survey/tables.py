@@ -76,5 +76,7 @@ def changes(own: Survey, data: Dataset) -> None:
         return seconds(lambda: system.query(sql))
 
     for work, statements in CHANGES.items():
+        timed_import(own.bench.weir, data, piped=False)
+        own.record(f"{data.shape.name}: {work}", {"SDK": seconds(partial(own.askers["SDK"], statements[0]))})
         own.changes(f"{data.shape.name}: {work}", data, partial(change, *statements))
     own.changes(f"{data.shape.name}: copy", data, copy)

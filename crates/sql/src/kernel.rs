@@ -41,7 +41,7 @@ pub(crate) enum Kernel {
     Widen,
     RoundToEven,
     UuidText,
-    /// Its argument. It keeps the optimiser from taking a cast off a comparison.
+    /// Its argument. It hides that from the optimiser.
     Same,
     /// An interval's length, with 30 days to the month.
     Micros,

@@ -11,6 +11,7 @@ mod filter;
 mod hint;
 mod kernel;
 mod macros;
+mod misparsed;
 mod misplanned;
 mod names;
 mod operators;

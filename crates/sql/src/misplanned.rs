@@ -14,8 +14,13 @@ use std::sync::Arc;
 
 /// For a plan that is not yet optimised.
 pub fn corrected(plan: LogicalPlan) -> Result<LogicalPlan> {
-    let mut has_correlated_limit = false;
+    let (mut has_correlated_limit, mut joins, mut has_equality) = (false, 0, false);
     plan.apply_with_subqueries(|step| {
+        joins += usize::from(matches!(step, LogicalPlan::Join(_) | LogicalPlan::Subquery(_)));
+        has_equality |= matches!(step, LogicalPlan::Join(own) if !own.on.is_empty());
+        for expr in step.expressions() {
+            has_equality |= expr.exists(|part| Ok(compares_columns(part, Operator::Eq)))?;
+        }
         has_correlated_limit |= matches!(step, LogicalPlan::Limit(own) if is_correlated(&own.input)?);
         Ok(TreeNodeRecursion::Continue)
     })?;
@@ -30,7 +35,13 @@ pub fn corrected(plan: LogicalPlan) -> Result<LogicalPlan> {
                 not_impl_err!("a RIGHT or FULL JOIN with USING or NATURAL; use ON, and coalesce() the two keys")
             }
             LogicalPlan::Filter(_) | LogicalPlan::Join(_) => {
-                step.map_expressions(|test| with_unknowns(test, true).map(Transformed::yes))
+                // As a join's key, it would make NULLs match in the other keys and joins too, or no longer in itself.
+                let hide =
+                    |test| match compares_columns(&test, Operator::IsNotDistinctFrom) && (joins > 1 || has_equality) {
+                        true => Ok(Transformed::yes(Kernel::Same.call(vec![test]))),
+                        false => Ok(Transformed::no(test)),
+                    };
+                step.map_expressions(|test| Ok(Transformed::yes(with_unknowns(test.transform_up(hide)?.data, true)?)))
             }
             // The order of a correlated subquery cannot show, and would keep it from becoming a join.
             LogicalPlan::Sort(own) if !has_correlated_limit && is_correlated(&own.input)? => {
@@ -82,6 +93,11 @@ fn with_keys(mut expr: Expr, input: &DFSchema) -> Result<Transformed<Expr>> {
         }
     }
     Ok(Transformed::yes(expr))
+}
+
+fn compares_columns(test: &Expr, operator: Operator) -> bool {
+    let varies = |side: &Expr| side.any_column_refs() || side.contains_outer();
+    matches!(test, Expr::BinaryExpr(own) if own.op == operator && varies(&own.left) && varies(&own.right))
 }
 
 fn is_correlated(step: &LogicalPlan) -> Result<bool> {

@@ -1,7 +1,7 @@
 //! From text to a query whose sources are known.
 
 use crate::sources::{Source, Sources};
-use crate::{macros, names, outcome, parameters};
+use crate::{macros, misparsed, names, outcome, parameters};
 use datafusion::sql::sqlparser::ast::{self, VisitMut};
 use datafusion::sql::sqlparser::dialect::DuckDbDialect;
 use datafusion::sql::sqlparser::keywords::Keyword;
@@ -44,6 +44,7 @@ impl Statement {
             Some(ast::Statement::Query(query)) => query,
             Some(_) => return Err(read_only()),
         };
+        misparsed::reveal(&mut query);
         parameters::bind(&mut query, parameters)?;
         let mut sources = Sources::default();
         outcome(query.visit(&mut sources))?;
@@ -75,15 +76,7 @@ fn tokens_of(text: &str) -> Result<Vec<TokenWithSpan>> {
     if tokens.windows(2).any(|pair| spells(&pair[0], "positional") && spells(&pair[1], "join")) {
         bail!(Unsupported, "POSITIONAL JOIN is not supported; join on row_number()");
     }
-    // The parser would take `if(a = 1, ..)` for a named argument.
-    for at in 2..tokens.len() {
-        if let [Token::LParen | Token::Comma, Token::Word(_), Token::Eq] =
-            [2, 1, 0].map(|back| &tokens[at - back].token)
-        {
-            tokens[at].token = Token::DoubleEq;
-        }
-    }
-    Ok(tokens)
+    Ok(misparsed::disguise(tokens))
 }
 
 /// Leaves a query. DuckDB describes a table, a file or a query, where the parser knows only of tables.
