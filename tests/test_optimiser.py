@@ -38,6 +38,7 @@ QUERIES = [
     "select g, max(id) as m, count(*) over () as n from t group by g order by m desc limit 2",
     f"select g, count(*) as n from ({REGROUPED}) as r group by g, id order by g, n",
     "select max(c) from (select 5 as c from t union all select 9 as c from t where g = 1 and g = 2) as u",
+    "select id, rank() over (order by id, g) from (select id, g from t order by id limit 3 offset 2) as x order by id",
     "select g, bit_xor(distinct g) from t group by g order by g",
 ]
 
@@ -71,6 +72,16 @@ def test_float_aggregates_by_group(weir):
 def test_flattened_groups_are_no_longer_unique(weir, duck):
     lists = "select g, agg_list(id) as ids from t group by g"
     assert weir.rows(f"select count(*) from (select distinct g, ids from ({lists}) flatten list by ids)") == [(6,)]
+
+
+def test_a_name_that_is_used_twice_keeps_its_inner_order(weir, duck):
+    last = "$last = select * from (select id, g from t order by id desc limit 5) limit 2"
+    assert weir.rows(f"{last}; select id from $last union all select id from $last order by id") == [
+        (5,),
+        (5,),
+        (6,),
+        (6,),
+    ]
 
 
 def test_a_window_s_list_is_in_its_order(weir, duck):

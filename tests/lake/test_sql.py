@@ -92,6 +92,11 @@ SELECT tripid FROM trips WHERE riders IS DISTINCT FROM 1 AND fare > 4 OR (fare >
 SELECT -riders AS riders FROM trips t GROUP BY t.riders ORDER BY 1 LIMIT 1
 SELECT DISTINCT riders FROM (SELECT riders, unnest([1, 2]) AS n FROM (SELECT riders FROM trips GROUP BY riders)) ORDER BY 1
 SELECT count(DISTINCT a) AS a, count(DISTINCT b) AS b FROM (SELECT NULL::INT AS a, 1 AS b FROM trips)
+SELECT * FROM (SELECT tripid, fare FROM trips ORDER BY tripid LIMIT 3 OFFSET 2) ORDER BY tripid
+SELECT tripid FROM trips WHERE riders IN (1, 2) AND riders IN (tripid, 9) ORDER BY 1
+SELECT tripid FROM trips WHERE NOT (riders IN (1, 2, 5, 6) AND riders IN (3, 4, 7, 8)) ORDER BY 1
+SELECT tripid FROM trips WHERE riders NOT IN (1, 2, 5, 6) OR riders NOT IN (3, 4, 7, 8) ORDER BY 1
+SELECT regexp_matches(code || '\\x', '1\\\\x') AS a, regexp_matches(code, '.*') AS b FROM trips ORDER BY tripid
 DESCRIBE SELECT TripID, fare AS Cost, started, stops, tip FROM trips
 DESCRIBE trips
 """.strip().splitlines()

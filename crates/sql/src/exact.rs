@@ -18,6 +18,9 @@ use datafusion::optimizer::analyzer::{Analyzer, AnalyzerRule, type_coercion::Typ
 use std::mem::take;
 use std::sync::Arc;
 
+/// A pattern that matches at every place.
+const ANYWHERE: &str = r"(?:\b|\B)";
+
 #[derive(Debug)]
 struct Exact;
 
@@ -85,6 +88,25 @@ fn rewrite(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
                 *value = Kernel::Span.call(vec![take(value)]);
             }
         }
+        // The optimiser merges lists of one value as sets of constants, and forgets that the value may be NULL.
+        Expr::BinaryExpr(BinaryExpr { left, op: op @ (And | Or), right }) => {
+            let is_unsure = |item: &Expr| item.any_column_refs() || item.as_literal().is_some_and(ScalarValue::is_null);
+            for side in [left, right] {
+                if matches!(&**side, Expr::InList(own) if own.negated && *op == Or || own.list.iter().any(is_unsure)) {
+                    **side = Kernel::Same.call(vec![take(side)]);
+                }
+            }
+        }
+        Expr::Not(test) if matches!(**test, Expr::BinaryExpr(_)) => hide_lists(test),
+        // The optimiser would turn these into a LIKE whose backslash escapes, or a test that is never NULL.
+        Expr::ScalarFunction(call) if call.name() == "regexp_like" => {
+            if let Some(pattern) = call.args.get(1).and_then(Expr::as_literal).and_then(|own| own.try_as_str()?)
+                && (pattern == ".*" || pattern.contains(r"\\"))
+                && !pattern.starts_with(ANYWHERE)
+            {
+                call.args[1] = lit(format!("{ANYWHERE}(?:{pattern})"));
+            }
+        }
         Expr::Negative(value) => {
             if let Some(ty) = value.get_type(schema).ok().filter(DataType::is_signed_integer) {
                 expr = Kernel::Subtract.call(vec![cast(lit(0), ty.clone()), cast(take(&mut **value), ty)]);
@@ -93,6 +115,14 @@ fn rewrite(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
         _ => return Ok(Transformed::no(expr)),
     }
     Ok(Transformed::yes(expr))
+}
+
+fn hide_lists(test: &mut Expr) {
+    match test {
+        Expr::InList(_) => *test = Kernel::Same.call(vec![take(test)]),
+        Expr::BinaryExpr(own) => [&mut own.left, &mut own.right].into_iter().for_each(|side| hide_lists(side)),
+        _ => {}
+    }
 }
 
 fn is_length_of_time(ty: &DataType) -> bool {

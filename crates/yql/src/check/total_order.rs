@@ -14,6 +14,8 @@ pub(super) fn in_total_order(rows: &Relation) -> Relation {
                 rows.fields.clone(),
             );
         }
+        // That one has such an order already.
+        _ if is_limited(rows) => return rows.clone(),
         Step::Sort { input, keys } => (input, keys.clone()),
         _ => (rows, Vec::new()),
     };
@@ -27,6 +29,13 @@ pub(super) fn in_total_order(rows: &Relation) -> Relation {
         rows.clone()
     } else {
         Relation::new(Step::Sort { input: input.clone(), keys }, rows.fields.clone())
+    }
+}
+
+fn is_limited(rows: &Relation) -> bool {
+    match &rows.step {
+        Step::Project { input, .. } => is_limited(input),
+        step => matches!(step, Step::Limit { .. }),
     }
 }
 

@@ -2,7 +2,7 @@
 
 use super::Plan;
 use crate::operator::{plain_operator, shown_in_plans};
-use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{JoinType, Result, Statistics};
 use datafusion::config::ConfigOptions;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
@@ -10,6 +10,7 @@ use datafusion::physical_expr::{EquivalenceProperties, PhysicalExprRef};
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
 use datafusion::physical_plan::joins::{HashJoinExec, NestedLoopJoinExec, SortMergeJoinExec};
+use datafusion::physical_plan::limit::GlobalLimitExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::union::UnionExec;
 use datafusion::physical_plan::{ChildStats, ExecutionPlan, PlanProperties, StatisticsArgs};
@@ -34,20 +35,31 @@ impl PhysicalOptimizerRule for ForgetConstants {
     fn optimize(&self, plan: Plan, _: &ConfigOptions) -> Result<Plan> {
         let guarded = plan.transform_up(|step| {
             let guard = |(side, input): (usize, &Plan)| {
-                let known = input.properties().eq_properties.eq_group();
+                let (known, keys) = (input.properties().eq_properties.eq_group(), sort_keys(&step, side));
                 let is_known = |key: &PhysicalExprRef| {
                     known.is_expr_constant(key).is_some() || known.get_equivalence_class(key).is_some()
                 };
-                let misleads =
-                    !known.is_empty() && (mixes_rows_of(&step, side) || sort_keys(&step, side).iter().any(is_known));
-                if misleads { Varying::over(input.clone()) } else { input.clone() }
+                let misleads = !known.is_empty() && (mixes_rows_of(&step, side) || keys.iter().any(is_known));
+                let input = if keys.is_empty() { input.clone() } else { with_offsets_hidden(input.clone())? };
+                Ok(if misleads { Varying::over(input) } else { input })
             };
-            let inputs: Vec<_> = step.children().into_iter().enumerate().map(guard).collect();
-            let is_changed = inputs.iter().any(|input| input.is::<Varying>());
+            let inputs = step.children().into_iter().enumerate().map(guard).collect::<Result<Vec<_>>>()?;
+            let is_changed = inputs.iter().zip(step.children()).any(|(new, old)| !Arc::ptr_eq(new, old));
             Ok(Transformed::new_transformed(replace_children_if_necessary(step, inputs)?, is_changed))
         });
         Ok(guarded?.data)
     }
+}
+
+/// A sort would be moved below an OFFSET, and there keep only as many rows as the LIMIT has.
+fn with_offsets_hidden(plan: Plan) -> Result<Plan> {
+    let hidden = plan.transform_down(|step| {
+        Ok(match step.downcast_ref::<GlobalLimitExec>() {
+            Some(limit) if limit.skip() > 0 => Transformed::new(Varying::over(step), true, TreeNodeRecursion::Jump),
+            _ => Transformed::no(step),
+        })
+    });
+    Ok(hidden?.data)
 }
 
 fn sort_keys(step: &Plan, side: usize) -> Vec<PhysicalExprRef> {
