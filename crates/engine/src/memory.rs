@@ -96,6 +96,10 @@ impl Memory {
         options.target_partitions = cores;
         let share_bytes = self.work_bytes / cores;
         let batch_rows = (share_bytes / BYTES_PER_BATCH_ROW).clamp(MIN_BATCH_ROWS, options.batch_size.get());
+        if batch_rows < options.batch_size.get() {
+            // A sort would join its batches, cut them up again, and fail as each piece is charged for all the strings.
+            options.sort_in_place_threshold_bytes = 0;
+        }
         options.batch_size = ConfigNonZeroUsize::try_new(batch_rows).expect("it is not zero");
         options.sort_spill_reservation_bytes = options.sort_spill_reservation_bytes.min(share_bytes / 16);
     }
