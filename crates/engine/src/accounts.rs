@@ -1,6 +1,6 @@
 //! Managing users, groups and permissions. The store decides who may.
 
-use crate::{Session, transfers};
+use crate::Session;
 use serde::{Deserialize, Serialize};
 use std::time::{Duration, SystemTime};
 use weir_auth::token::{self, Token};
@@ -55,9 +55,8 @@ pub fn change_permissions(transaction: &mut Transaction, path: &str, changes: &[
 /// A new right may be what a stopped transfer was waiting for.
 fn retry_refused(transaction: &mut Transaction, may_add_rights: bool) -> Result<()> {
     let accounts = transaction.accounts().clone();
-    transfers::retry_stopped(transaction, |transfer| {
-        may_add_rights && accounts.runner_of(&transfer.path) != Principal::Administrator
-    })
+    transaction
+        .retry_transfers(|transfer| may_add_rights && accounts.runner_of(&transfer.path) != Principal::Administrator)
 }
 
 /// Those that the caller may know about: all for an administrator, and else the caller alone.

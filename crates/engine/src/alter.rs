@@ -82,7 +82,7 @@ fn alter_table(
         }
     }
     // This may be the fix that a transfer was waiting for.
-    transfers::retry_stopped(transaction, |transfer| {
+    transaction.retry_transfers(|transfer| {
         let is_routed = transfer.directory.as_ref().is_some_and(|directory| is_under(&table.path, directory));
         is_routed || transfer.target == table.path || transfer.dead_letter_table.as_ref() == Some(&table.path)
     })

@@ -293,6 +293,9 @@ pub fn partitions(transaction: &mut Transaction, table: &Table) -> Result<Vec<Pa
 }
 
 pub fn describe_table(transaction: &mut Transaction, table: &Table) -> Result<TableDescription> {
+    if !transaction.has_right_on(&table.path) {
+        transaction.require(&table.path, weir_types::access::Rights::DESCRIBE_SCHEMA)?;
+    }
     let columns = table.columns.iter().take(given_columns(transaction, table).len()).map(|column| {
         let default = column.default_value()?.map(|value| value_text(&column.ty, &value)).transpose()?;
         let (name, ty, family) = (column.name.clone(), column.ty.clone(), column.family.clone());

@@ -153,7 +153,7 @@ impl Draft {
             let entries = TableState::new(Arc::new(table.entries_of(index)), Vec::new());
             let mut draft = IndexDraft::new(Arc::new(entries), true, &self.played.cancel);
             draft.follow(shared, index, &Difference::between(shared, &source.without_rows(), &source)?)?;
-            draft.check_unique(shared, &table, index)?;
+            draft.check_unique(shared, &table, index, true)?;
             built = Some(BuiltIndex { source, entries: draft.state });
         }
         // A wide table may be given a default for every column, and must not be held once for each.

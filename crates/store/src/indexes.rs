@@ -147,7 +147,7 @@ impl IndexDraft {
     }
 
     /// Fails if two rows have the same values in a unique index. Values with a NULL never clash.
-    pub fn check_unique(&mut self, shared: &Shared, table: &Table, index: &Index) -> Result<()> {
+    pub fn check_unique(&mut self, shared: &Shared, table: &Table, index: &Index, may_read: bool) -> Result<()> {
         let ranges = std::mem::take(&mut self.unchecked).disjoint_ranges();
         if ranges.is_empty() {
             return Ok(());
@@ -166,7 +166,11 @@ impl IndexDraft {
                 _ => values.get(row - 1) == values.get(row),
             };
             if let Some(row) = (0..rows).find(|&row| repeats(row) && arrays.iter().all(|array| array.is_valid(row))) {
-                let values = key::describe(&self.state.table, &values.key(row))?;
+                // Of several columns, some may have values that the writer did not give.
+                let values = match may_read || index.columns.len() == 1 {
+                    true => key::describe(&self.state.table, &values.key(row))?,
+                    false => table.names_of(&index.columns).join(", "),
+                };
                 bail!(
                     Precondition,
                     "Conflict with existing key ({values}) in unique index `{}` of `{}`",

@@ -214,6 +214,6 @@ impl Played {
         self.indexes
             .iter_mut()
             .zip(&table.indexes)
-            .try_for_each(|(draft, index)| draft.check_unique(shared, table, index))
+            .try_for_each(|(draft, index)| draft.check_unique(shared, table, index, false))
     }
 }

@@ -279,3 +279,24 @@ fn a_dump_keeps_permissions_and_with_a_flag_users() {
     assert_says(&served.run("weir tools restore -p bare -i plain --restore-acl 0 2>&1"), "`bare/d/move` is paused");
     assert_eq!(other.run("YDB_PASSWORD='open sesame' remote --user ann scheme ls d"), "move\nq\nt\n");
 }
+
+#[test]
+fn a_transfer_s_messages_go_only_where_its_owner_sends_them() {
+    let served = Served::new("");
+    served.sql(SCHEMA);
+    served.add_users("ann bob");
+    served.sql("grant create table on d to ann; grant alter schema on `d/move` to ann");
+    served.sql("alter transfer `d/move` set (state = 'paused'); alter table `d/t` rename to `hidden/t`");
+    refused(&served, "as ann", "sql -s 'create table `d/t` (id Int64, v Utf8, primary key (id))'");
+    served.sql("alter table `hidden/t` rename to `d/t`; grant update row on `d/t` to ann");
+    refused(&served, "as ann", "sql -s 'alter transfer `d/move` set (state = \"active\")'");
+
+    served.sql("grant select on `d/t/feed` to bob");
+    refused(&served, "as bob", "scheme describe d/t");
+    served.sql(
+        "create table pairs (id Int32, a Utf8, b Utf8, primary key (id), index u global unique on (a, b)); commit;
+         insert into pairs values (1, 'x', 'secret'), (2, 'y', 'secret'); commit; grant update row on pairs to bob",
+    );
+    let clash = served.run("as bob sql -s 'upsert into pairs (id, a) values (2, \"x\")' 2>&1 || true");
+    assert_says(&clash, "Conflict with existing key (a, b)");
+}

@@ -28,8 +28,8 @@ pub use work::{TopicWork, is_offset_gap};
 pub use write::{FileCursor, TopicWrite, micros_now};
 pub use writer::{Acks, Incoming, Part, Stager, TopicWriter, WriterOptions};
 
+use crate::Session;
 use crate::catalog::existing_topic;
-use crate::{Session, transfers};
 use serde::{Deserialize, Serialize};
 use weir_store::{Durability, Topic, Transaction};
 use weir_types::access::Rights;
@@ -85,7 +85,7 @@ impl Session<'_> {
                 };
                 transaction.set_offset(topic.id, consumer, partition, offset)?;
             }
-            transfers::retry_stopped(transaction, |stopped| Some(&stopped.path) == transfer.as_ref()).map(|()| topic.id)
+            transaction.retry_transfers(|stopped| Some(&stopped.path) == transfer.as_ref()).map(|()| topic.id)
         })
         .and_then(|(topic, commit)| {
             self.engine.audiences.interrupt(topic, consumer, partition);

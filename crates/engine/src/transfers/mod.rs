@@ -88,16 +88,6 @@ fn complete(transaction: &mut Transaction, transfer: &Transfer) -> Result<()> {
     written.try_for_each(|path| transaction.require(path, Rights::UPDATE_ROW))
 }
 
-/// Lets the chosen transfers try again, if an error has stopped them.
-pub fn retry_stopped(transaction: &mut Transaction, is_chosen: impl Fn(&Transfer) -> bool) -> Result<()> {
-    for transfer in transaction.transfers().iter().filter(|transfer| is_chosen(transfer)) {
-        if transaction.transfer_status(transfer.id)?.failure.is_some() {
-            transaction.alter_transfer(transfer.id, &[])?;
-        }
-    }
-    Ok(())
-}
-
 impl Session<'_> {
     pub fn drop_transfer(&self, path: &str) -> Result<()> {
         self.change_catalog(path, |transaction, path| {

@@ -46,9 +46,7 @@ impl Transaction {
 
     pub fn permissions(&self, path: &str) -> Result<Permissions> {
         self.require_object(path)?;
-        // A directory that shows only as the way to something else keeps its permissions to itself.
-        let has_right = !(self.accounts.rights(self.principal(), path) & Rights::ON_OBJECTS).is_empty();
-        Ok(if has_right {
+        Ok(if self.has_right_on(path) {
             self.accounts.permissions(path)
         } else {
             Permissions { inherits: true, ..Default::default() }

@@ -12,19 +12,30 @@ use parking_lot::Mutex;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use weir_types::access::Rights;
-use weir_types::{Result, bail};
+use weir_types::{Result, bail, error};
 
 /// A principal, and the rights that it has used. Clones share those.
 #[derive(Clone)]
 pub struct Pass {
     principal: Principal,
     /// `None` for a principal that cannot lose a right.
-    used: Option<Arc<Mutex<BTreeMap<String, Rights>>>>,
+    used: Option<Arc<Mutex<BTreeMap<String, Used>>>>,
 }
+
+#[derive(Clone, Copy)]
+struct Used {
+    rights: Rights,
+    table: Option<Anchor>,
+}
+
+/// The table that a path is or is a changefeed of, and the length of that table's path. It may be renamed.
+type Anchor = (TableId, usize);
 
 /// The answer to a check, for a reader that may never need it.
 #[derive(Clone)]
-pub(crate) struct Permit(Option<Arc<(Pass, Result<()>)>>);
+pub(crate) struct Permit(Option<Arc<Answer>>);
+
+type Answer = (Pass, Option<Anchor>, Result<()>);
 
 /// What a transaction's changes to users and permissions were worked out from.
 #[derive(Default)]
@@ -56,7 +67,7 @@ impl Pass {
     /// For a caller who has logged in, and whose work must end once it could not do so again.
     pub fn connected(principal: Principal) -> Self {
         let pass = Self::new(principal);
-        pass.note("", Rights::CONNECT);
+        pass.note("", Used { rights: Rights::CONNECT, table: None });
         pass
     }
 
@@ -71,17 +82,15 @@ impl Pass {
     /// Fails if a right that was used is gone. A path that is gone took its permissions along, and does not count.
     pub(crate) fn check(&self, state: &State) -> Result<()> {
         let Some(used) = &self.used else { return Ok(()) };
-        let used = used.lock();
-        let mut existing = used.iter().filter(|(path, _)| state.has_path(path));
-        existing.try_for_each(|(path, &rights)| state.accounts.check(self.principal, path, rights))
+        used.lock().iter().try_for_each(|(path, own)| state.check_moved(self.principal, path, *own))
     }
 
-    fn note(&self, path: &str, rights: Rights) {
+    fn note(&self, path: &str, new: Used) {
         let Some(used) = &self.used else { return };
         let mut used = used.lock();
         match used.get_mut(path) {
-            Some(known) => *known = *known | rights,
-            None => drop(used.insert(path.into(), rights)),
+            Some(known) => *known = Used { rights: known.rights | new.rights, ..new },
+            None => drop(used.insert(path.into(), new)),
         }
     }
 }
@@ -90,12 +99,29 @@ impl Permit {
     pub const UNLIMITED: Self = Self(None);
 
     pub fn use_to_read(&self, path: &str) -> Result<()> {
-        let Some((pass, outcome)) = self.0.as_deref() else { return Ok(()) };
-        outcome.clone().map(|()| pass.note(path, Rights::SELECT_ROW))
+        let Some((pass, table, outcome)) = self.0.as_deref() else { return Ok(()) };
+        outcome.clone().map(|()| pass.note(path, Used { rights: Rights::SELECT_ROW, table: *table }))
     }
 }
 
 impl State {
+    fn anchor_of(&self, path: &str) -> Option<Anchor> {
+        ancestors(path).take(2).find_map(|own| match self.paths.0.get(own)? {
+            Node::Table(id) => Some((*id, own.len())),
+            _ => None,
+        })
+    }
+
+    /// Checks rights on what was at a path, wherever that is now.
+    fn check_moved(&self, principal: Principal, path: &str, used: Used) -> Result<()> {
+        let moved = used.table.and_then(|(id, length)| {
+            let (old, rest) = path.split_at(length);
+            Some(&self.tables.get(&id)?.table.path).filter(|new| *new != old).map(|new| format!("{new}{rest}"))
+        });
+        let path = moved.as_deref().unwrap_or(path);
+        if self.has_path(path) { self.accounts.check(principal, path, used.rights) } else { Ok(()) }
+    }
+
     /// Changefeeds count.
     fn has_path(&self, path: &str) -> bool {
         let is_feed = |(table, name): (&str, &str)| match self.paths.0.get(table) {
@@ -117,7 +143,7 @@ impl Transaction {
             bail!(Unauthorized, "the transaction is another user's");
         }
         let used = self.pass.used.iter().flat_map(|used| used.lock().clone());
-        used.for_each(|(path, rights)| pass.note(&path, rights));
+        used.for_each(|(path, own)| pass.note(&path, own));
         self.pass = pass.clone();
         self.pass.check(&self.shared.latest())
     }
@@ -138,7 +164,7 @@ impl Transaction {
             || self.snapshot.accounts.check(self.principal(), path, rights).is_ok()
         {
             // Noted first, so that a revocation is either seen below or sees this.
-            self.pass.note(path, rights);
+            self.pass.note(path, Used { rights, table: self.snapshot.anchor_of(path) });
         }
         let latest = self.shared.latest();
         if Arc::ptr_eq(&latest.accounts, &self.snapshot.accounts) { Ok(()) } else { self.pass.check(&latest) }
@@ -161,6 +187,11 @@ impl Transaction {
         self.require("", Rights::ALL - Rights::CONNECT)
     }
 
+    /// A path also shows as the way to something below it, and then only by its name.
+    pub fn has_right_on(&self, path: &str) -> bool {
+        !(self.accounts.rights(self.principal(), path) & Rights::ON_OBJECTS).is_empty()
+    }
+
     pub(crate) fn shows(&self, path: &str) -> bool {
         self.accounts.shows(self.principal(), path)
     }
@@ -179,11 +210,10 @@ impl Transaction {
     }
 
     pub(crate) fn permit_to_read(&self, path: &str) -> Permit {
-        let check = |accounts: &Accounts| accounts.check(self.principal(), path, Rights::SELECT_ROW);
         Permit(self.pass.is_revocable().then(|| {
-            let latest = self.shared.latest();
-            let now = if latest.has_path(path) { check(&latest.accounts) } else { Ok(()) };
-            Arc::new((self.pass.clone(), check(&self.accounts).and(now)))
+            let used = Used { rights: Rights::SELECT_ROW, table: self.snapshot.anchor_of(path) };
+            let now = self.shared.latest().check_moved(self.principal(), path, used);
+            Arc::new((self.pass.clone(), used.table, self.accounts.check(self.principal(), path, used.rights).and(now)))
         }))
     }
 
@@ -195,6 +225,15 @@ impl Transaction {
         let needed = if directories.is_empty() { right } else { right | Rights::CREATE_DIRECTORY };
         // Were the refusal to name the parent, it would tell which directories exist.
         self.require(parent, needed).map_err(|error| self.require_visible(path).err().unwrap_or(error))?;
+        // The owner of a table in that place would get the transfer's messages.
+        for (transfer, _) in self.topics.seen.transfers.values() {
+            if transfer.target == path || transfer.dead_letter_table.as_deref() == Some(path) {
+                let reads = self.require(&self.topics.seen.by_id[&transfer.source].topic.path, Rights::SELECT_ROW);
+                reads.map_err(|_| {
+                    error!(Unauthorized, "a transfer writes to `{path}`, so this takes SELECT ROW on its topic")
+                })?;
+            }
+        }
         Ok(directories.into_iter().chain([path]).map(Into::into).collect())
     }
 
@@ -212,6 +251,10 @@ impl Transaction {
         self.require(from, Rights::REMOVE_SCHEMA | Rights::SELECT_ROW)?;
         let mut made = self.require_to_create(to, Rights::CREATE_TABLE)?;
         made.pop();
+        // What the principal may do in the new place has no bearing on a move of its own.
+        if let Some(used) = &self.pass.used {
+            used.lock().entry(from.into()).and_modify(|own| own.table = None);
+        }
         Ok(made)
     }
 

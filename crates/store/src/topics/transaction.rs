@@ -310,13 +310,24 @@ impl Transaction {
             self.require(&altered.path, Rights::ALTER_SCHEMA)?;
         }
         // Whoever wrote its lambda or chose its tables would be using its owner's rights.
-        if changes.iter().any(|change| !matches!(change, TransferChange::Paused(_)))
+        if changes.iter().any(|change| !matches!(change, TransferChange::Paused(true)))
             && self.accounts.runner_of(&altered.path) != self.principal()
             && self.pass.is_revocable()
         {
             self.require_administrator("alter another's transfer, which runs as its owner")?;
         }
         self.topics.edit_transfer(transfer, TransferEdit::Define(altered.clone())).map(|()| altered)
+    }
+
+    /// Lets the chosen transfers try again if an error has stopped them, be they hidden or not.
+    pub fn retry_transfers(&mut self, is_chosen: impl Fn(&Transfer) -> bool) -> Result<()> {
+        let all = self.topics.seen.transfers.values().map(|(transfer, _)| transfer.clone()).collect_vec();
+        for transfer in all.iter().filter(|transfer| is_chosen(transfer)) {
+            if self.transfer_status(transfer.id)?.failure.is_some() {
+                self.alter_transfer(transfer.id, &[])?;
+            }
+        }
+        Ok(())
     }
 
     pub fn drop_transfer(&mut self, transfer: TransferId) -> Result<()> {

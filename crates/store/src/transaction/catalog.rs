@@ -31,7 +31,7 @@ impl Transaction {
     /// Every table, in order of path. This is not a read.
     pub fn tables(&self) -> Vec<Arc<Table>> {
         let table = |node: &Node| if let Node::Table(id) = node { self.definition(*id).ok() } else { None };
-        self.paths.0.iter().filter(|(path, _)| self.shows(path)).filter_map(|(_, node)| table(node)).collect()
+        self.paths.0.iter().filter(|(path, _)| self.has_right_on(path)).filter_map(|(_, node)| table(node)).collect()
     }
 
     /// Those of one kind, such as "view", or with "path" all of them. This is not a read.

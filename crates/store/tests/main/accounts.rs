@@ -114,3 +114,15 @@ fn no_race_leaves_a_grant_behind_or_undoes_a_revocation() {
     first.commit().unwrap().wait().unwrap();
     assert_eq!(second.commit().err().unwrap().kind, ErrorKind::Aborted);
 }
+
+#[test]
+fn a_revocation_follows_a_table_that_was_renamed() {
+    let store = open(&SimDisk::default(), tiny()).unwrap();
+    populate(&store);
+    let mut ann = as_ann(&store);
+    let table = ann.table("d/t").unwrap().id;
+    commit(&store, |own| own.alter_table(table, &Alteration::Rename("d/moved".into())).map(drop));
+    assert!(ann.scan(table, &Scan::default()).is_ok());
+    permit(&store, "d", PermissionChange::Revoke, Rights::SELECT_ROW);
+    assert_eq!(ann.scan(table, &Scan::default()).err().unwrap().kind, ErrorKind::Unauthorized);
+}
