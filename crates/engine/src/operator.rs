@@ -86,8 +86,17 @@ macro_rules! plain_operator {
     };
 }
 
-/// Makes an operator's `Display` its line in a plan.
+/// Makes an operator's `Display` its line in a plan. One that stands for another names the field that holds that one.
 macro_rules! shown_in_plans {
+    ($operator:ty, as $replaced:ident) => {
+        shown_in_plans!($operator);
+
+        impl std::fmt::Display for $operator {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                self.$replaced.fmt_as(datafusion::physical_plan::DisplayFormatType::Default, f)
+            }
+        }
+    };
     ($operator:ty) => {
         impl std::fmt::Debug for $operator {
             fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {

@@ -19,12 +19,12 @@ use std::sync::{Arc, LazyLock};
 use weir_lake::{Layout, conform};
 use weir_types::lake::KEY;
 use weir_types::plain_nans;
+use weir_types::text::MICROS_PER_DAY;
 
 pub(crate) const KEY_FUNCTION: &str = "#key";
 /// Any 64-bit integer fits, and so does the sum of as many as there can be rows.
 const WIDE: DataType = DataType::Decimal128(25, 0);
 pub(crate) const INTERVAL: DataType = DataType::Interval(IntervalUnit::MonthDayNano);
-const MICROS_PER_DAY: i64 = 86_400_000_000;
 
 /// The key that a plan is running for. A plan finds it among the options of the session that made it.
 #[derive(Debug, Clone, Default)]

@@ -22,10 +22,9 @@ use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::sorts::streaming_merge::StreamingMergeBuilder;
 use datafusion::physical_plan::spill::get_record_batch_memory_size;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use datafusion::physical_plan::{DisplayFormatType, ExecutionPlan, PlanProperties};
+use datafusion::physical_plan::{ExecutionPlan, PlanProperties};
 use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
-use std::fmt;
 use std::sync::Arc;
 use weir_lower::to_datafusion;
 use weir_store::{ByteKeys, compacted, value_bytes};
@@ -152,14 +151,7 @@ fn with_own_keys(batch: RecordBatch, keys: &[usize]) -> Result<RecordBatch> {
     Ok(RecordBatch::try_new(schema, columns)?)
 }
 
-shown_in_plans!(RadixSort);
-
-/// It shows as the operator that it stands for.
-impl fmt::Display for RadixSort {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.sort.fmt_as(DisplayFormatType::Default, f)
-    }
-}
+shown_in_plans!(RadixSort, as sort);
 
 impl ExecutionPlan for RadixSort {
     plain_operator!("RadixSort", input);

@@ -13,10 +13,9 @@ use datafusion::physical_expr::window::StandardWindowExpr;
 use datafusion::physical_plan::metrics::{BaselineMetrics, ExecutionPlanMetricsSet, MetricsSet};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowExpr, WindowUDFExpr};
-use datafusion::physical_plan::{DisplayFormatType, ExecutionPlan, InputOrderMode, PhysicalExpr, PlanProperties};
+use datafusion::physical_plan::{ExecutionPlan, InputOrderMode, PhysicalExpr, PlanProperties};
 use futures::{StreamExt, TryStreamExt};
 use itertools::Itertools;
-use std::fmt;
 use std::sync::Arc;
 
 type Plan = Arc<dyn ExecutionPlan>;
@@ -121,14 +120,7 @@ impl Changes {
     }
 }
 
-shown_in_plans!(Ranks);
-
-/// It shows as the operator that it stands for.
-impl fmt::Display for Ranks {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.window.fmt_as(DisplayFormatType::Default, f)
-    }
-}
+shown_in_plans!(Ranks, as window);
 
 impl ExecutionPlan for Ranks {
     plain_operator!("Ranks", input);

@@ -4,6 +4,7 @@
 
 use weir_store::Attributes;
 use weir_types::topic::Codec;
+use weir_types::{Result, bail};
 
 /// The body is as its writer encoded it, with a codec that Weir cannot undo.
 const CODEC: &str = "__codec";
@@ -20,6 +21,13 @@ pub struct Envelope<'a> {
 
 pub fn is_reserved_attribute(name: &str) -> bool {
     name == CODEC || name == UNCOMPRESSED_SIZE || name.starts_with(SESSION)
+}
+
+pub fn refuse_reserved<T>(metadata: &[(String, T)]) -> Result<()> {
+    if let Some((name, _)) = metadata.iter().find(|(name, _)| is_reserved_attribute(name)) {
+        bail!(BadRequest, "the metadata key {name:?} is reserved");
+    }
+    Ok(())
 }
 
 impl<'a> Envelope<'a> {

@@ -78,9 +78,8 @@ impl Session<'_> {
         let (store, path) = (&self.engine.store, normalize_path("", &options.topic)?);
         if options.codec.is_opaque() {
             bail!(BadRequest, "only an SDK can write the codec {}; use raw, gzip or zstd", options.codec.name());
-        } else if let Some((name, _)) = options.attributes.iter().find(|(name, _)| super::is_reserved_attribute(name)) {
-            bail!(BadRequest, "the metadata key {name:?} is reserved");
         }
+        super::envelope::refuse_reserved(&options.attributes)?;
         let producer = options.producer.clone().unwrap_or_else(|| format!("{:06x}", rand::random::<u32>() >> 8));
         let (topic, partition) = self.read_catalog(|transaction| {
             let topic = existing_topic(transaction, &path)?;

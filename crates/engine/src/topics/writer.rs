@@ -3,7 +3,7 @@
 //! Messages are staged as [`Part`]s on any thread, and appended in order. A producer has one writer at a time: a
 //! newer one ends the older, whose numbers would otherwise make the newer's messages pass for repeats.
 
-use super::{MAX_STREAMED_BYTES, envelope, is_reserved_attribute};
+use super::{MAX_STREAMED_BYTES, envelope};
 use crate::catalog::existing_topic;
 use crate::{Pending, Session};
 use parking_lot::{Mutex, MutexGuard};
@@ -273,9 +273,7 @@ impl Stager<'_> {
                 attributes.iter().map(|(name, value)| name.len() + value.len()).collect::<Vec<_>>()
             };
             check_metadata(sizes(&attributes).into_iter())?;
-            if let Some((name, _)) = attributes.iter().find(|(name, _)| is_reserved_attribute(name)) {
-                bail!(BadRequest, "the metadata key {name:?} is reserved");
-            }
+            envelope::refuse_reserved(&attributes)?;
             envelope::seal(&mut attributes, codec, uncompressed_size, &self.writer.session_metadata);
             open.bytes += sizes(&attributes).iter().map(|size| size + MESSAGE_OVERHEAD_BYTES).sum::<usize>();
             open.attributes.resize(open.ends.len(), Vec::new());

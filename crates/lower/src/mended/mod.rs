@@ -26,8 +26,9 @@ use sliding::Sliding;
 use std::cmp::Ordering;
 use std::sync::{Arc, LazyLock};
 
-const SUBTRACTING: [&str; 8] = ["sum", "avg", "var", "var_pop", "stddev", "stddev_pop", "covar_samp", "covar_pop"];
-const OTHERS: [&str; 5] = ["min", "max", "corr", "percentile_cont", "bit_xor"];
+const SUBTRACTING: [&str; 9] =
+    ["sum", "avg", "var", "var_pop", "stddev", "stddev_pop", "covar_samp", "covar_pop", "corr"];
+const OTHERS: [&str; 4] = ["min", "max", "percentile_cont", "bit_xor"];
 
 pub static MENDED: LazyLock<Vec<Arc<AggregateUDF>>> = LazyLock::new(|| {
     let all = aggregates::all_default_aggregate_functions().into_iter();
@@ -82,8 +83,7 @@ impl AggregateUDFImpl for Mended {
     }
 
     fn create_sliding_accumulator(&self, args: AccumulatorArgs) -> Result<Box<dyn Accumulator>> {
-        let subtracts = SUBTRACTING.contains(&self.name()) || self.name() == "corr";
-        if subtracts && args.return_field.data_type().is_floating() && !args.is_distinct {
+        if SUBTRACTING.contains(&self.name()) && args.return_field.data_type().is_floating() && !args.is_distinct {
             return Ok(Box::new(Sliding::new(self.0.clone(), &args)?));
         }
         let own = self.0.create_sliding_accumulator(args.clone())?;

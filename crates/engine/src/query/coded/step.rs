@@ -12,10 +12,9 @@ use datafusion::physical_plan::filter::FilterExec;
 use datafusion::physical_plan::metrics::{BaselineMetrics, ExecutionPlanMetricsSet, MetricsSet};
 use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use datafusion::physical_plan::{DisplayFormatType, ExecutionPlan, PhysicalExpr, PlanProperties};
+use datafusion::physical_plan::{ExecutionPlan, PhysicalExpr, PlanProperties};
 use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
-use std::fmt;
 use std::sync::Arc;
 use weir_files::{CodedBatch, Form};
 
@@ -92,14 +91,7 @@ fn coalesced(input: SendableRecordBatchStream, batch_rows: usize) -> SendableRec
     Box::pin(RecordBatchStreamAdapter::new(schema, joined))
 }
 
-shown_in_plans!(CodedStep);
-
-/// It shows as the operator that it stands for.
-impl fmt::Display for CodedStep {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.replaced.fmt_as(DisplayFormatType::Default, f)
-    }
-}
+shown_in_plans!(CodedStep, as replaced);
 
 impl ExecutionPlan for CodedStep {
     plain_operator!("CodedStep", input);

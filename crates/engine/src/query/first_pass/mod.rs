@@ -22,11 +22,10 @@ use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
 use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode};
 use datafusion::physical_plan::metrics::{BaselineMetrics, ExecutionPlanMetricsSet, MetricsSet};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use datafusion::physical_plan::{DisplayFormatType, ExecutionPlan, InputOrderMode, PlanProperties};
+use datafusion::physical_plan::{ExecutionPlan, InputOrderMode, PlanProperties};
 use futures::{StreamExt, TryStreamExt, stream};
 use groups::Groups;
 use itertools::{Itertools, chain};
-use std::fmt;
 use std::sync::Arc;
 use weir_files::Form;
 
@@ -84,14 +83,7 @@ impl FirstPass {
     }
 }
 
-shown_in_plans!(FirstPass);
-
-/// It shows as the operator that it stands for.
-impl fmt::Display for FirstPass {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.aggregate.fmt_as(DisplayFormatType::Default, f)
-    }
-}
+shown_in_plans!(FirstPass, as aggregate);
 
 impl ExecutionPlan for FirstPass {
     plain_operator!("FirstPass", input);

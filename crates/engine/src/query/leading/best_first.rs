@@ -6,10 +6,9 @@ use crate::operator::{plain_operator, shown_in_plans};
 use crate::query::{Share, Unit};
 use datafusion::common::Result;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
-use datafusion::physical_plan::{DisplayFormatType, ExecutionPlan, PlanProperties};
+use datafusion::physical_plan::{ExecutionPlan, PlanProperties};
 use itertools::Itertools;
 use std::collections::VecDeque;
-use std::fmt;
 use std::sync::Arc;
 use weir_store::Reader;
 
@@ -66,14 +65,7 @@ fn best((column, race): &(usize, Arc<Race>), unit: &Unit, reader: &Reader) -> Pl
     race.best_of(unit.statistics(reader, *column))
 }
 
-shown_in_plans!(BestFirst);
-
-/// It shows as the scan that it stands for.
-impl fmt::Display for BestFirst {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.scan.fmt_as(DisplayFormatType::Default, f)
-    }
-}
+shown_in_plans!(BestFirst, as scan);
 
 impl ExecutionPlan for BestFirst {
     plain_operator!("BestFirst");
