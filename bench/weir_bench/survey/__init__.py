@@ -22,8 +22,10 @@ def time_all(own: Survey) -> None:
     situations.small_files(own, data)
     for work in files.partitioned_lake, tables.everyday_queries, situations.during_import, situations.updated:
         work(own, data)
-    for work in tables.changes, situations.partitioned, situations.indexed, messages.partitioned_topic:
+    for work in tables.changes, situations.partitioned, situations.indexed:
         work(own, data)
+    messages.changefeed(own)
+    messages.partitioned_topic(own, data)
 
 
 def speedup(times: dict[str, float], way: str = "Weir") -> float:

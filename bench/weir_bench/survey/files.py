@@ -25,6 +25,17 @@ def exports(own: Survey, data: Dataset) -> None:
         own.record(f"{data.shape.name}: output", {name: seconds(partial(receive, "select * from t"))})
     own.record(f"{data.shape.name}: export", {system.name: export(system) for system in own.systems})
 
+    # Only here may a network user write.
+    file = own.bench.folder / "run/lake/exported/t.parquet"
+    call = f"ParallelExport({', '.join(data.schema.names)} using parameters path='{file}', format='parquet')"
+    rows = {"table": own.bench.weir.query("select count(*) from t")}
+    for name, ask in own.scripters.items():
+        fresh(file.parent)
+        own.record(f"{data.shape.name}: export", {name: seconds(partial(ask, f"select {call} over () from t"))})
+        rows[name] = own.bench.peer(DuckDB.name).query(f"select count(*) from '{file}'")
+    check_agreement("the rows exported", rows)
+    shutil.rmtree(file.parent)
+
 
 def query_files(own: Survey, case: str, sql: str, folder: Path, pattern: str) -> None:
     """Each way's first query finds the files under a name that nothing has cached."""

@@ -1,11 +1,13 @@
 """Rows as the messages of a topic, and those as rows again."""
 
+import shlex
+
 import pyarrow as pa
 
 from ..datasets import Dataset
 from ..measure import check_agreement, seconds
 from ..systems import TYPE_NAMES, ClickHouse, DuckDB
-from ..topic_jobs import beside_redis, by_commands, by_streams
+from ..topic_jobs import beside_redis, by_commands, by_streams, shell, timed
 from .timings import Survey
 
 # The shapes with the longest lines, and nearly the shortest.
@@ -29,6 +31,23 @@ def topic(own: Survey, data: Dataset, case: str = "", partitions: int = 1) -> No
 
 def partitioned_topic(own: Survey, data: Dataset) -> None:
     topic(own, data, f"{PARTITIONS:,} partitions", PARTITIONS)
+
+
+def changefeed(own: Survey) -> None:
+    """Reads and commits the records that an import has left in `t/changes`. Redis holds the same lines."""
+    weir, lines = own.bench.weir, own.bench.folder / "run/changes.json"
+    read = "topic read t/changes --format newline-delimited --to-end -c"
+    weir.query("alter topic `t/changes` add consumer Weir, add consumer Remote, add consumer `c-0`")
+    shell(f"{shlex.join(weir.command)} {read} Weir --commit false > {shlex.quote(str(lines))}")
+    records = lines.read_bytes().count(b"\n")
+    times = {"Redis": beside_redis(own.bench, lines, runs=1)["XRANGE"]}
+    for system in weir, own.remote:
+        times[system.name] = timed(f"{shlex.join(system.command)} {read} {system.name} | cat > /dev/null")
+    stream = f"workload topic --topic t/changes --consumer-prefix c run read --messages {records} --seconds 600"
+    times["SDK"] = timed(f"{shlex.join(own.remote.command)} {stream}")
+    committed = weir.query("select sum(committed_offset) from `.sys/consumers`")
+    check_agreement("the records committed", {"rows": weir.query("select 3 * count(*) from t"), "consumers": committed})
+    own.record("indexes and a changefeed: changefeed read", times)
 
 
 def member(field: pa.Field, is_optional: bool) -> str:

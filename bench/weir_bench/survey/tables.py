@@ -10,7 +10,7 @@ from ..measure import seconds
 from ..network_jobs import arrow_requests, send_all
 from ..shapes import WORDS
 from ..systems import ClickHouse, Rows, System, Weir
-from .timings import Survey
+from .timings import Ask, Survey
 
 # A word that text columns hold now and then.
 NEEDLE = max(WORDS[:300].to_pylist(), key=len)
@@ -52,7 +52,7 @@ def search(own: Survey, data: Dataset) -> None:
         return system.query(f"select {count} from t")
 
     ways: dict[str, Callable[[], Rows]] = {system.name: partial(hits, system) for system in own.systems}
-    ways["SDK"] = partial(own.askers["SDK"], f"select count(*) from search('{NEEDLE}', 't')")
+    ways |= {name: partial(ask, f"select count(*) from search('{NEEDLE}', 't')") for name, ask in own.scripters.items()}
     own.compare(f"{data.shape.name}: search", ways)
 
 
@@ -62,10 +62,10 @@ def everyday_queries(own: Survey, data: Dataset) -> None:
 
 
 def changes(own: Survey, data: Dataset) -> None:
-    def copy(system: System) -> float:
+    def copy(system: System, ask: Ask | None = None) -> float:
         is_clickhouse = isinstance(system, ClickHouse)
         system.query("create table aside as t" if is_clickhouse else system.keyed_table(data, "aside"))
-        taken = seconds(lambda: system.query("insert into aside select * from t"))
+        taken = seconds(partial(ask or system.query, "insert into aside select * from t"))
         system.query("drop table aside sync" if is_clickhouse else "drop table aside")
         return taken
 
@@ -76,7 +76,10 @@ def changes(own: Survey, data: Dataset) -> None:
         return seconds(lambda: system.query(sql))
 
     for work, statements in CHANGES.items():
-        timed_import(own.bench.weir, data, piped=False)
-        own.record(f"{data.shape.name}: {work}", {"SDK": seconds(partial(own.askers["SDK"], statements[0]))})
+        for name, ask in own.scripters.items():
+            timed_import(own.bench.weir, data, piped=False)
+            own.record(f"{data.shape.name}: {work}", {name: seconds(partial(ask, statements[0]))})
         own.changes(f"{data.shape.name}: {work}", data, partial(change, *statements))
+    for name, ask in own.scripters.items():
+        own.record(f"{data.shape.name}: copy", {name: copy(own.bench.weir, ask)})
     own.changes(f"{data.shape.name}: copy", data, copy)

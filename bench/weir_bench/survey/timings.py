@@ -32,6 +32,8 @@ class Survey:
     askers: dict[str, Ask]
     # Each takes all the rows of a query without decoding them, and counts their bytes.
     receivers: dict[str, Callable[[str], int]]
+    # The SDK and the WebSocket, for what only YQL can say.
+    scripters: dict[str, Ask]
     # By work and then by size: each way's time.
     times: dict[str, dict[int, dict[str, float]]] = field(default_factory=dict)
     megabytes: int = 0
@@ -84,8 +86,8 @@ def interfaces(bench: Bench) -> Iterator[Survey]:
                 def by_sdk(sql: str) -> Rows:
                     return [list(row[:]) for part in pool.execute_with_retries(sql) for row in part.rows]
 
-                def by_socket(sql: str) -> Rows:
-                    return ask_socket(socket, {"requestId": str(next(requests)), "sql": sql})
+                def by_socket(sql: str, engine: str = "DUCKDB") -> Rows:
+                    return ask_socket(socket, {"requestId": str(next(requests)), "sql": sql, "engine": engine})
 
                 def as_arrow(sql: str) -> int:
                     with pool.checkout() as session:
@@ -101,7 +103,8 @@ def interfaces(bench: Bench) -> Iterator[Survey]:
                     return received + len(message)
 
                 driver.wait(timeout=10)
-                own = Survey(bench, bench.weir.remote(grpc), {}, {"SDK": as_arrow, "WebSocket": as_columns})
+                scripters: dict[str, Ask] = {"SDK": by_sdk, "WebSocket": partial(by_socket, engine="YQL")}
+                own = Survey(bench, bench.weir.remote(grpc), {}, {"SDK": as_arrow, "WebSocket": as_columns}, scripters)
                 own.askers = {each.name: each.query for each in own.systems} | {"SDK": by_sdk, "WebSocket": by_socket}
                 yield own
         finally:
