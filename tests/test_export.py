@@ -99,3 +99,10 @@ def test_hive_directories(weir, source, tmp_path):
 def test_a_dump_is_plain_parquet(weir, source, tmp_path):
     weir.run("tools", "dump", "-p", "t", "-o", tmp_path)
     assert differences(source, f"from '{tmp_path}/data/*/*.parquet'") == 0
+    (file,) = tmp_path.glob("data/*/*.parquet")
+    # The table is one segment, so these are its own pages.
+    assert b"weir:segment:1" in pq.read_metadata(file).metadata
+    assert pq.read_table(file).cast(source.schema).equals(source)
+    weir.run("tools", "restore", "-p", "restored", "-i", tmp_path)
+    weir.run("export", "file", "parquet", "-p", "restored/t", "-o", tmp_path / "again.parquet")
+    assert differences(source, f"from '{tmp_path}/again.parquet'") == 0

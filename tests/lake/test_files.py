@@ -1,5 +1,6 @@
 """`parquet_scan` on local files, in YQL and SQL: which files, which columns, and which rows pruning leaves."""
 
+import collections
 import datetime
 import os
 import random
@@ -331,3 +332,31 @@ def test_public_files_read_as_pyarrow_reads_them(shell):
         listed = "".join(f", MAX(`{name}`)" for name in numbers)
         expected = [table.num_rows, *(pc.max(table[name]).as_py() for name in numbers)]
         assert plain(shell.rows(f"SELECT COUNT(*){listed} FROM parquet_scan('{path}')")) == [expected], path
+
+
+@pytest.mark.parametrize(
+    "words, options",
+    [
+        (40, {"row_group_size": 30_000}),
+        # The dictionary fills up, and the last pages are plain.
+        (40, {"dictionary_pagesize_limit": 2000, "data_page_size": 1000}),
+        # More entries than a code can tell apart.
+        (70_000, {"dictionary_pagesize_limit": 1 << 24, "row_group_size": 1 << 22}),
+    ],
+)
+def test_strings_from_a_dictionary_are_filtered_and_grouped(either, directory, words, options):
+    rows = max(100_000, 8 * words)
+
+    def word(row):
+        if 20_000 <= row < 40_000 or (row > 50_000 and row % 7 == 0):
+            return None
+        return f"a late and long word {row}" if row > rows - 300 else f"w{row // 6 % words}"
+
+    texts = [word(row) for row in range(rows)]
+    write(directory / "t.parquet", {"n": range(rows), "word": texts}, **options)
+    scan = f"parquet_scan('{directory}')"
+    kept = collections.Counter(text for text in texts if text is None or text.endswith("99") or text == "w3")
+    for _cold_then_cached in range(2):
+        test = "word IS NULL OR word LIKE '%99' OR word = 'w3'"
+        assert dict(either.rows(f"SELECT word, count(*) FROM {scan} WHERE {test} GROUP BY word")) == kept
+        assert either.rows(f"SELECT word FROM {scan} WHERE n % 997 = 0") == [(text,) for text in texts[::997]]

@@ -3,21 +3,32 @@
 //! They have the standard types of an export, so other programs read them too. Decimals take 38 digits, which
 //! leaves room for `inf` and `nan`, and a Dict is a list of pairs.
 
-use crate::Context;
 use crate::manifest::File;
+use crate::{Context, copied};
 use arrow::array::RecordBatch;
 use arrow::compute::{cast, concat_batches};
+use bytes::Bytes;
 use itertools::Itertools;
-use std::io::ErrorKind;
+use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaData};
+use std::fmt::Display;
+use std::io::{self, ErrorKind, Write};
 use std::path::{Component, Path};
+use std::sync::Arc;
 use weir_export::Staging;
-use weir_files::{Disk, ParquetDecoder};
+use weir_files::{Disk, DiskFile, ParquetDecoder, guarded};
 use weir_formats::{ParquetCodec, ParquetEncoder};
+use weir_store::WholeSegment;
 use weir_types::{Column, Error, Result, YqlType, arrow_schema, bail, error};
 
 /// About what a unit of a scan takes in memory.
 const UNIT_BYTES: usize = 4 << 20;
 const MAX_NAME_LETTERS: usize = 40;
+
+/// What one file is to hold.
+pub enum Rows<'a> {
+    Batches(Vec<RecordBatch>),
+    Segment(WholeSegment<'a>),
+}
 
 pub struct Saver<'a> {
     pub context: Context<'a>,
@@ -33,37 +44,37 @@ impl Saver<'_> {
         format!("data/{:04}-{}", self.directories, &name[name.len().saturating_sub(MAX_NAME_LETTERS)..])
     }
 
-    pub fn save_units<Unit: Sync>(
-        &self,
-        prefix: &str,
-        columns: &[Column],
-        units: &[Unit],
-        read: impl Fn(&Unit) -> Result<Vec<RecordBatch>> + Sync,
-    ) -> Result<Vec<File>> {
-        let jobs = units.chunks(self.context.job_bytes.div_ceil(UNIT_BYTES)).map(Ok);
-        self.save(prefix, columns, jobs, |units| units.iter().map(&read).flatten_ok().collect())
+    /// How many units of a scan make a file.
+    pub fn units_per_file(&self) -> usize {
+        self.context.job_bytes.div_ceil(UNIT_BYTES)
     }
 
     /// Writes a file for each job that gives rows, named by `prefix` and a number.
-    pub fn save<Job>(
+    pub fn save<'a, Job>(
         &self,
         prefix: &str,
         columns: &[Column],
         jobs: impl Iterator<Item = Result<Job>> + Send,
-        read: impl Fn(Job) -> Result<Vec<RecordBatch>> + Sync,
+        read: impl Fn(Job) -> Result<Rows<'a>> + Sync,
     ) -> Result<Vec<File>> {
         let stored = columns.iter().map(|column| Column::new(&column.name, stored_type(&column.ty))).collect_vec();
         let (encoder, mut files) = (ParquetEncoder::new(&stored, ParquetCodec::Zstd)?, Vec::new());
         let write = |(number, job): (usize, Job)| {
             self.context.check_cancel()?;
-            let batches = read(job)?;
-            let rows @ 1.. = batches.iter().map(|batch| batch.num_rows() as u64).sum() else { return Ok(None) };
-            let (mut parquet, mut bytes, name) =
-                (encoder.start_file(), Vec::new(), format!("{prefix}{number:06}.parquet"));
-            parquet.write(encoder.encode(&batches)?, &mut bytes)?;
-            parquet.finish(&mut bytes)?;
-            self.staging.create(&name)?.write_at(0, &bytes).map_err(|error| self.staging.cannot_write(error))?;
-            let file = File { name, rows, bytes: bytes.len() as u64, crc32: crc32fast::hash(&bytes) };
+            let mut parquet = encoder.start_file();
+            let group = match read(job)? {
+                Rows::Batches(batches) => encoder.encode(&batches)?,
+                Rows::Segment(segment) => {
+                    copied::encode(&encoder, &mut parquet, &segment, self.context.store.reader())?
+                }
+            };
+            let rows @ 1.. = group.rows() as u64 else { return Ok(None) };
+            let name = format!("{prefix}{number:06}.parquet");
+            let (staging, crc) = (self.staging, crc32fast::Hasher::new());
+            let mut out = Summed { staging, file: staging.create(&name)?, bytes: 0, crc };
+            parquet.write(group, &mut out)?;
+            parquet.finish(&mut out)?;
+            let file = File { name, rows, bytes: out.bytes, crc32: out.crc.finalize() };
             self.context.count(&file);
             Ok(Some(file))
         };
@@ -73,6 +84,27 @@ impl Saver<'_> {
             Ok(())
         })?;
         Ok(files)
+    }
+}
+
+/// Appends to a file, and sums it up for the manifest.
+struct Summed<'a> {
+    staging: &'a Staging,
+    file: Arc<dyn DiskFile>,
+    bytes: u64,
+    crc: crc32fast::Hasher,
+}
+
+impl Write for Summed<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.file.write_at(self.bytes, bytes).map_err(|error| self.staging.cannot_write(error))?;
+        self.crc.update(bytes);
+        self.bytes += bytes.len() as u64;
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
     }
 }
 
@@ -111,13 +143,8 @@ impl Source<'_> {
         Ok(())
     }
 
-    /// Gives each file's rows to `take`, with its position, on the thread that read it. The results are in order.
-    pub fn load<T: Send>(
-        &self,
-        files: &[File],
-        columns: &[Column],
-        take: impl Fn(u64, RecordBatch) -> Result<T> + Sync,
-    ) -> Result<Vec<T>> {
+    /// Gives each file to `take`, with its position, on the thread that read it. The results are in order.
+    pub fn load<T: Send>(&self, files: &[File], take: impl Fn(u64, DataFile) -> Result<T> + Sync) -> Result<Vec<T>> {
         let (mut taken, jobs) = (Vec::new(), (0..).zip(files).map(Ok));
         let threads =
             weir_export::Threads { count: self.context.threads.count.min(files.len()), ..self.context.threads };
@@ -125,12 +152,7 @@ impl Source<'_> {
             self.context.check_cancel()?;
             let bytes =
                 self.disk.read(&self.directory.join(&file.name)).map_err(|error| Error::io(&file.name, error))?;
-            if crc32fast::hash(&bytes) != file.crc32 {
-                bail!(Damaged, "{} is damaged: it does not match its checksum", file.name);
-            }
-            let rows = decode(bytes, columns, file.rows);
-            let rows = rows.map_err(|cause| error!(Damaged, "{} is damaged: {cause}", file.name))?;
-            take(position, rows).inspect(|_| self.context.count(file))
+            take(position, DataFile::open(file, bytes.into())?).inspect(|_| self.context.count(file))
         };
         threads.map_in_order(jobs, load, |one| {
             taken.push(one);
@@ -140,20 +162,63 @@ impl Source<'_> {
     }
 }
 
-fn decode(bytes: Vec<u8>, columns: &[Column], rows: u64) -> Result<RecordBatch, Box<dyn std::error::Error>> {
-    let bytes = bytes::Bytes::from(bytes);
-    let footer = ParquetDecoder::footer_range(bytes.len() as u64, &bytes)?;
-    let file = ParquetDecoder::of_any_writer(&bytes[footer.start as usize..footer.end as usize], false)?;
-    let (schema, mut batches) = (file.schema(), Vec::new());
-    let fields = (0..schema.fields().len()).collect_vec();
-    for (at, group) in file.metadata().row_groups().iter().enumerate() {
-        let all = 0..group.num_rows() as usize;
-        batches.extend(file.batches(bytes.clone(), at, &fields, std::slice::from_ref(&all), all.len().max(1))?);
+/// A file that matches the manifest.
+pub struct DataFile<'a> {
+    name: &'a str,
+    bytes: Bytes,
+    decoder: ParquetDecoder,
+}
+
+impl<'a> DataFile<'a> {
+    fn open(File { name, rows, crc32, .. }: &'a File, bytes: Bytes) -> Result<Self> {
+        if crc32fast::hash(&bytes) != *crc32 {
+            return Err(damaged(name, "it does not match its checksum"));
+        }
+        let footer = ParquetDecoder::footer_range(bytes.len() as u64, &bytes).map_err(|cause| damaged(name, cause))?;
+        let decoder = ParquetDecoder::of_any_writer(&bytes[footer.start as usize..footer.end as usize], false);
+        let file = Self { name, decoder: decoder.map_err(|cause| damaged(name, cause))?, bytes };
+        if file.row_count() as u64 != *rows {
+            return Err(damaged(name, format_args!("it should have {rows} rows")));
+        }
+        Ok(file)
     }
-    let read = concat_batches(schema, &batches.into_iter().collect::<Result<Vec<_>>>()?)?;
-    let array = |column: &Column| cast(read.column(schema.index_of(&column.name)?), &column.ty.arrow_type());
-    if read.num_rows() as u64 != rows {
-        return Err(format!("it should have {rows} rows").into());
+
+    pub fn metadata(&self) -> &ParquetMetaData {
+        self.decoder.metadata()
     }
-    Ok(RecordBatch::try_new(arrow_schema(columns), columns.iter().map(array).try_collect()?)?)
+
+    pub fn row_count(&self) -> usize {
+        self.metadata().row_groups().iter().fold(0, |rows, group| rows.saturating_add(group.num_rows() as usize))
+    }
+
+    pub fn bytes_of(&self, chunk: &ColumnChunkMetaData) -> Result<Bytes> {
+        let slice = |(start, len): (u64, u64)| self.bytes.slice(start as usize..(start + len) as usize);
+        guarded(|| Ok::<_, Error>(slice(chunk.byte_range()))).map_err(|cause| self.damaged(cause))
+    }
+
+    pub fn rows(&self, columns: &[Column]) -> Result<RecordBatch> {
+        let decode = || {
+            let (schema, mut batches) = (self.decoder.schema(), Vec::new());
+            let fields: Vec<_> = columns.iter().map(|column| schema.index_of(&column.name)).try_collect()?;
+            let fields = fields.into_iter().sorted().collect_vec();
+            for (at, group) in self.metadata().row_groups().iter().enumerate() {
+                let all = 0..group.num_rows() as usize;
+                let rows = std::slice::from_ref(&all);
+                batches.extend(self.decoder.batches(self.bytes.clone(), at, &fields, rows, all.len().max(1))?);
+            }
+            let schema = schema.project(&fields)?.into();
+            let read = concat_batches(&schema, &batches.into_iter().collect::<Result<Vec<_>>>()?)?;
+            let array = |column: &Column| cast(read.column(schema.index_of(&column.name)?), &column.ty.arrow_type());
+            Result::<_>::Ok(RecordBatch::try_new(arrow_schema(columns), columns.iter().map(array).try_collect()?)?)
+        };
+        decode().map_err(|cause| self.damaged(cause))
+    }
+
+    pub fn damaged(&self, cause: impl Display) -> Error {
+        damaged(self.name, cause)
+    }
+}
+
+fn damaged(name: &str, cause: impl Display) -> Error {
+    error!(Damaged, "{name} is damaged: {cause}")
 }

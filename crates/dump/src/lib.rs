@@ -1,10 +1,12 @@
 //! Backups: one snapshot of a database as a directory of Parquet files, and back again in one commit.
 //!
 //! `manifest` is the stored format, and names nothing of the store's. `tables` and `topics` translate each way, and
-//! `data` reads and writes the files. A dump takes its name only when it is whole and synced, and every byte that a
+//! `data` reads and writes the files, with `copied` for those that are whole segments.
+//! A dump takes its name only when it is whole and synced, and every byte that a
 //! restore uses is checked first.
 
 mod access;
+mod copied;
 mod data;
 mod manifest;
 mod restore;

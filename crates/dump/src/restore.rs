@@ -81,9 +81,10 @@ impl Restore<'_> {
         let loads = options.with_data && !options.dry_run;
         for (saved, (table, is_new)) in manifest.tables.iter().zip(tables) {
             if loads {
-                tables::load(&self.source, &mut self.transaction, saved, &table)?;
+                tables::load(&self.source, &mut self.transaction, saved, &table, is_new)?;
             } else if options.with_data {
-                self.source.load(&saved.files, &tables::columns_of(saved)?, |_, _| Ok(()))?;
+                let columns = tables::columns_of(saved)?;
+                self.source.load(&saved.files, |_, file| file.rows(&columns).map(drop))?;
             }
             for feed in saved.changefeeds.iter().filter(|_| is_new) {
                 topics.push((&feed.topic, topics::add_changefeed(&mut self.transaction, feed, &table)?));
@@ -95,7 +96,7 @@ impl Restore<'_> {
                 continue;
             }
             for partition in &saved.partitions {
-                self.source.load(&partition.files, &topics::columns(), |_, _| Ok(()))?;
+                self.source.load(&partition.files, |_, file| file.rows(&topics::columns()).map(drop))?;
             }
         }
         for saved in &manifest.transfers {

@@ -1,6 +1,7 @@
 //! Tables into a dump, and out of it.
 
-use crate::data::{Saver, Source};
+use crate::copied::Note;
+use crate::data::{Rows, Saver, Source};
 use crate::manifest::{self, NAME, meaning_of, word_for};
 use crate::{DumpOptions, RestoreOptions};
 use arrow::array::{ArrayRef, BinaryViewArray};
@@ -8,11 +9,14 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use itertools::Itertools;
 use std::sync::Arc;
 use weir_store::{
-    Alteration, AutoPartitioning, InitialPartitions, Scan, Table, TableColumn, TableSpec, Transaction, TtlUnit,
-    WriteMode,
+    Alteration, AutoPartitioning, InitialPartitions, Scan, ScanUnit, Table, TableColumn, TableSpec, Transaction,
+    TtlUnit, WholeSegment, WriteMode,
 };
 use weir_types::text::{Formatter, parse_array};
 use weir_types::{Column, Result, YqlType, bail, error};
+
+/// A segment of which more than so many would fit in one file is joined with others, and not copied.
+const COPIED_PER_JOB: usize = 16;
 
 const TTL_UNITS: [(&str, TtlUnit); 4] = [
     ("seconds", TtlUnit::Seconds),
@@ -94,11 +98,28 @@ fn save_rows(
     let (prefix, scan) = (saver.directory_for(path) + "/", Scan::of(table.column_ids()));
     if ordered {
         let pieces = weir_export::pieces(transaction.scan_ordered(table.id, &scan)?, saver.context.job_bytes);
-        return saver.save(&prefix, &columns, pieces, Ok);
+        return saver.save(&prefix, &columns, pieces, |batches| Ok(Rows::Batches(batches)));
     }
     let reader = saver.context.store.reader();
-    let units = transaction.scan(table.id, &scan)?.into_iter().map(weir_store::ScanUnit::read_once).collect_vec();
-    saver.save_units(&prefix, &columns, &units, |unit| unit.read(reader).collect())
+    let units = transaction.scan(table.id, &scan)?.into_iter().map(ScanUnit::read_once).collect_vec();
+    let is_copied = |units: &[ScanUnit]| {
+        let bytes: u64 = units.iter().map(ScanUnit::bytes).sum();
+        bytes as usize >= saver.context.job_bytes / COPIED_PER_JOB && WholeSegment::of(units).is_some()
+    };
+    let (mut jobs, mut rest) = (Vec::new(), &units[..]);
+    let of_segments = units.chunk_by(|left, right| left.segment() == right.segment());
+    let runs = of_segments.map(|units| (units.len(), is_copied(units))).coalesce(|left, right| match (left, right) {
+        ((left, false), (right, false)) => Ok((left + right, false)),
+        apart => Err(apart),
+    });
+    for (count, is_copied) in runs {
+        let run = rest.split_off(..count).expect("the runs add up to the units");
+        jobs.extend(run.chunks(if is_copied { count } else { saver.units_per_file() }));
+    }
+    saver.save(&prefix, &columns, jobs.into_iter().map(Ok), |units| match WholeSegment::of(units) {
+        Some(segment) => Ok(Rows::Segment(segment)),
+        None => units.iter().flat_map(|unit| unit.read(reader)).try_collect().map(Rows::Batches),
+    })
 }
 
 /// With no rows yet, and no changefeeds.
@@ -172,11 +193,22 @@ pub fn check_fit(transaction: &mut Transaction, saved: &manifest::Table, table: 
 }
 
 /// A Serial counter never goes back.
-pub fn load(source: &Source, transaction: &mut Transaction, saved: &manifest::Table, table: &Table) -> Result<()> {
+pub fn load(
+    source: &Source,
+    transaction: &mut Transaction,
+    saved: &manifest::Table,
+    table: &Table,
+    is_new: bool,
+) -> Result<()> {
     let stored = |saved: &manifest::Column| table.columns.iter().find(|column| column.name == saved.name);
     let ids = saved.columns.iter().filter_map(|column| Some(stored(column)?.id)).collect_vec();
-    let loader = transaction.loader(table.id, WriteMode::Upsert)?;
-    source.load(&saved.files, &columns_of(saved)?, |position, rows| loader.stage(position, &ids, &rows))?;
+    let (loader, columns) = (transaction.loader(table.id, WriteMode::Upsert)?, columns_of(saved)?);
+    // Checksums catch damage but not forgery, so nobody else's word is taken for what a file holds.
+    let loader = if is_new && transaction.is_administrator() { loader.for_copy() } else { loader };
+    source.load(&saved.files, |position, file| match Note::of(&file).filter(|_| loader.takes_segments()) {
+        Some(note) => note.stage(&file, &columns, &loader, position),
+        None => loader.stage(position, &ids, &file.rows(&columns)?),
+    })?;
     transaction.finish_load(loader)?;
     for (column, last) in saved.columns.iter().filter_map(|column| stored(column).zip(column.serial)) {
         if column.is_serial() && last > 0 {

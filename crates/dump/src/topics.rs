@@ -3,7 +3,7 @@
 //! Messages keep their offsets, and consumers what they had committed in the same snapshot as the tables.
 //! So a restored transfer goes on with the first message that its table lacks.
 
-use crate::data::{Saver, Source};
+use crate::data::{Rows, Saver, Source};
 use crate::manifest::{self, meaning_of, word_for};
 use crate::tables::bytes_of;
 use crate::{joined, relative};
@@ -53,7 +53,12 @@ pub fn save(
             batches.iter_mut().for_each(|batch| batch.offset = offsets.saved(batch.offset));
             Ok(vec![message_columns(&batches, &MessageField::ALL)?])
         };
-        let files = saver.save_units(&format!("{directory}/{number}-"), &columns(), &units, read)?;
+        let files = saver.save(
+            &format!("{directory}/{number}-"),
+            &columns(),
+            units.chunks(saver.units_per_file()).map(Ok),
+            |units| units.iter().map(read).flatten_ok().try_collect().map(Rows::Batches),
+        )?;
         Ok(manifest::Partition { start_offset: offsets.saved(offsets.retained.start), files })
     };
     let consumer = |consumer: &Consumer| {
@@ -165,8 +170,8 @@ pub fn add_changefeed(
 
 pub fn load(source: &Source, transaction: &mut Transaction, saved: &manifest::Topic, topic: &Topic) -> Result<()> {
     for (number, partition) in (0..).zip(&saved.partitions) {
-        let parts =
-            source.load(&partition.files, &columns(), |_, rows| source.context.store.stage_restored(topic, &rows))?;
+        let parts = source
+            .load(&partition.files, |_, file| source.context.store.stage_restored(topic, &file.rows(&columns())?))?;
         transaction.restore_partition(topic.id, number, partition.start_offset, parts)?;
     }
     for consumer in &saved.consumers {

@@ -11,8 +11,8 @@ use std::sync::Arc;
 use weir_types::Result;
 
 const ENTRY_OVERHEAD_BYTES: usize = 256;
-/// An entry larger than its shard is not kept.
-const MIN_SHARD_BYTES: usize = 128 << 20;
+/// An entry larger than its shard is not kept, and a block of long texts may take hundreds of megabytes.
+const MIN_SHARD_BYTES: usize = 512 << 20;
 const TYPICAL_ENTRY_BYTES: usize = 64 << 10;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]

@@ -12,12 +12,13 @@ mod sim_disk;
 
 pub use ahead::ReadAhead;
 pub use cache::{Cache, CacheKey, Part};
-pub use coded::{Coded, CodedBatch, as_coded, plain};
+pub use coded::{Coded, CodedBatch, Coder, as_coded, look_up, plain};
 pub use decoder::{Fetched, ParquetDecoder, guarded};
 pub use disk::{Disk, DiskFile, MemoryFile, OsDisk, damage_in};
 pub use segment::{
-    Attachment, BLOCK_ROWS, BlockStatistics, Form, Rank, SegmentDirectory, SegmentIndex, SegmentKeeper, SegmentLayout,
-    SegmentName, SegmentReader, SegmentSource, Verify, WantedColumn, encode_column, fixed_bytes, put_varint,
-    segment_id_of, segment_path, without_unused_buffers, write_segment,
+    Attachment, BLOCK_ROWS, BlockStatistics, ColumnData, ColumnIndex, EncodedColumn, Form, Purpose, Rank,
+    SegmentDirectory, SegmentIndex, SegmentKeeper, SegmentLayout, SegmentName, SegmentReader, SegmentSource, Verify,
+    WantedColumn, encode_column, fixed_bytes, put_varint, segment_id_of, segment_path, without_unused_buffers,
+    write_segment,
 };
 pub use sim_disk::{Loss, SimDisk, SyncSite};

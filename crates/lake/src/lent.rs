@@ -10,7 +10,6 @@ use crate::open::{Found, Place, local_error, version_of};
 use crate::scan::Scan;
 use crate::types::Layout;
 use crate::visit::{Reading, Visit};
-use arrow::array::RecordBatch;
 use arrow::datatypes::{Field, FieldRef, Schema, SchemaRef};
 use futures::stream::BoxStream;
 use itertools::Itertools;
@@ -18,6 +17,7 @@ use serde::{Deserialize, Serialize};
 use std::ops::Range;
 use std::sync::Arc;
 use weir_buckets::{Address, Version, is_url};
+use weir_files::CodedBatch;
 use weir_types::lake::Condition;
 use weir_types::{Result, bail, portable};
 
@@ -180,11 +180,7 @@ impl Scan {
 
 impl LentScan {
     /// It fails if a file is not the version that was lent.
-    pub async fn read(
-        self,
-        visit: Arc<Visit>,
-        parts: Vec<LentPart>,
-    ) -> Result<BoxStream<'static, Result<RecordBatch>>> {
+    pub async fn read(self, visit: Arc<Visit>, parts: Vec<LentPart>) -> Result<BoxStream<'static, Result<CodedBatch>>> {
         let Self { table, layout, wanted, filter, schema, has_filename } = self;
         // The parts of a file are together.
         let by_file = parts.chunk_by(|left, right| left.file == right.file).collect_vec();

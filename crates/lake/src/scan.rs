@@ -10,17 +10,17 @@ use crate::open::OpenFile;
 use crate::prune::{Filter, Zones, blocks_passing, passing};
 use crate::types::{Layout, folded};
 use crate::visit::Visit;
-use arrow::array::{Array, ArrayData, ArrayRef, RecordBatch, RecordBatchOptions, UInt32Array, new_null_array};
+use arrow::array::{Array, ArrayData, ArrayRef, AsArray, RecordBatch, UInt32Array, new_null_array};
 use arrow::compute::take;
-use arrow::datatypes::{DataType, SchemaRef};
+use arrow::datatypes::{DataType, Int32Type, SchemaRef};
 use bytes::Bytes;
-use foldhash::HashSet;
+use foldhash::{HashMap, HashSet};
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use itertools::Itertools;
 use std::sync::Arc;
 use tokio_util::task::AbortOnDropHandle;
-use weir_files::{BLOCK_ROWS, Fetched, ParquetDecoder, without_unused_buffers};
+use weir_files::{BLOCK_ROWS, CodedBatch, Coder, Fetched, ParquetDecoder, as_coded, plain, without_unused_buffers};
 use weir_types::{Error, Result, plain_nans};
 
 /// A page index costs a read of its own, which pays only if there is much to skip.
@@ -73,7 +73,16 @@ enum Supply {
     Decoded(usize),
 }
 
-type Blocks = Box<dyn Iterator<Item = Result<RecordBatch>> + Send>;
+type Blocks = Box<dyn Iterator<Item = Result<CodedBatch>> + Send>;
+
+/// What the decoded blocks of one unit have in common.
+#[derive(Default)]
+struct Shared {
+    /// The addresses of the last block's buffers, which have been charged for.
+    counted: HashSet<usize>,
+    /// By position in the file.
+    coders: HashMap<usize, Coder>,
+}
 
 impl Scan {
     /// `table` is a dataset's schema, and `schema` has the `wanted` columns in the layout, under any names.
@@ -104,13 +113,14 @@ impl Scan {
         Dataset::divide(dataset.files.iter().filter(may_pass).cloned(), most)
     }
 
-    /// The rows of some parts, in order. With more than one of `threads`, later row groups are decoded meanwhile.
+    /// The rows of some parts, in order, with strings that repeat left coded.
+    /// With more than one of `threads`, later row groups are decoded meanwhile.
     pub fn read(
         self: &Arc<Self>,
         dataset: &Dataset,
         parts: Vec<Part>,
         threads: usize,
-    ) -> BoxStream<'static, Result<RecordBatch>> {
+    ) -> BoxStream<'static, Result<CodedBatch>> {
         let reader =
             Arc::new(Reader { scan: self.clone(), visit: dataset.visit.clone(), has_filename: dataset.has_filename });
         let room = dataset.visit.reading.lake.cache.capacity_bytes() as u64 / AHEAD_DIVISOR;
@@ -232,12 +242,12 @@ impl Reader {
                 && chunks.iter().any(|own| own.compression() == parquet::basic::Compression::UNCOMPRESSED);
             let own = |bytes: Bytes| if is_shared { Bytes::copy_from_slice(&bytes) } else { bytes };
             let source = Fetched(ranges.iter().map(|range| range.start).zip(buffers.into_iter().map(own)).collect());
-            decoded = Some(decoder.batches(source, *group, &absent, &rows, rows[0].len())?);
+            decoded = Some(decoder.batches_with_dictionaries(source, *group, &absent, &rows, rows[0].len())?);
         }
-        let (decodes, mut counted) = (decoded.is_some(), HashSet::default());
+        let (decodes, mut shared) = (decoded.is_some(), Shared::default());
         let block = move |at: usize| {
             let fresh = match decoded.as_mut().and_then(Iterator::next) {
-                Some(batch) => self.keep(&unit, unit.blocks[at], &absent, &batch?, &mut counted)?,
+                Some(batch) => self.keep(&unit, unit.blocks[at], &absent, &batch?, &mut shared)?,
                 None => Vec::new(),
             };
             let rows = unit.footer.rows(unit.group, unit.blocks[at]).len();
@@ -247,13 +257,15 @@ impl Reader {
                     Supply::Cached(arrays) => &arrays[at],
                     Supply::Decoded(position) => &fresh[absent.partition_point(|own| own < position)],
                 };
+                if as_coded(array).is_some_and(|coded| coded.values().data_type() == field.data_type()) {
+                    return Ok(array.clone());
+                }
                 let name = field.name().split('#').next().unwrap_or_default();
-                conform(array, field.data_type(), self.scan.layout)
+                conform(&plain(array)?, field.data_type(), self.scan.layout)
                     .map_err(|error| error.context(format_args!("column `{name}`")))
             };
             let columns = supplies.iter().zip(self.scan.schema.fields()).map(column).try_collect()?;
-            let options = RecordBatchOptions::new().with_row_count(Some(rows));
-            Ok(RecordBatch::try_new_with_options(self.scan.schema.clone(), columns, &options)?)
+            Ok(CodedBatch { columns, rows })
         };
         Ok((Box::new((0..rows.len()).map(block)), decodes))
     }
@@ -265,12 +277,17 @@ impl Reader {
         block: usize,
         columns: &[usize],
         batch: &RecordBatch,
-        counted: &mut HashSet<usize>,
+        Shared { counted, coders }: &mut Shared,
     ) -> Result<Vec<ArrayRef>> {
         let before = std::mem::take(counted);
         let keep = |(&position, decoded): (&usize, &ArrayRef)| {
-            let array = conform(decoded, unit.footer.schema.field(position).data_type(), Layout::Sql)?;
-            let mut array = plain_nans(&without_unused_buffers(array));
+            let mut array = match decoded.as_dictionary_opt::<Int32Type>() {
+                Some(decoded) => coders.entry(position).or_default().code(decoded)?,
+                None => {
+                    let array = conform(decoded, unit.footer.schema.field(position).data_type(), Layout::Sql)?;
+                    plain_nans(&without_unused_buffers(array))
+                }
+            };
             // The decoder leaves room for a whole block.
             if array.len() < BLOCK_ROWS / 2 && array.data_type().is_primitive() {
                 array = take(&array, &UInt32Array::from_iter_values(0..array.len() as u32), None)?;
@@ -286,9 +303,9 @@ impl Reader {
 
 /// Decodes on another thread, until about `room` bytes wait to be read.
 fn in_background(
-    blocks: impl Iterator<Item = Result<RecordBatch>> + Send + 'static,
+    blocks: impl Iterator<Item = Result<CodedBatch>> + Send + 'static,
     room: u64,
-) -> BoxStream<'static, Result<RecordBatch>> {
+) -> BoxStream<'static, Result<CodedBatch>> {
     const TYPICAL_BLOCK_BYTES: u64 = 1 << 20;
     let (sender, receiver) = tokio::sync::mpsc::channel((room / TYPICAL_BLOCK_BYTES).clamp(2, 128) as usize);
     let task = AbortOnDropHandle::new(tokio::spawn(async move {

@@ -12,7 +12,7 @@ use itertools::Itertools;
 use roaring::RoaringBitmap;
 use std::ops::Range;
 use std::sync::Arc;
-use weir_files::BLOCK_ROWS;
+use weir_files::{BLOCK_ROWS, ColumnData};
 use weir_types::Result;
 
 /// Rows on their way into segments.
@@ -98,8 +98,8 @@ impl Shared {
             for start in (start..end).step_by(step) {
                 let len = step.min(end - start);
                 let pick = |(id, array): (&ColumnId, &ArrayRef)| match &order {
-                    Some(order) => Ok((id.0, take(array, &order.slice(start, len), None)?)),
-                    None => Ok((id.0, array.slice(start, len))),
+                    Some(order) => Ok((id.0, ColumnData::Values(take(array, &order.slice(start, len), None)?))),
+                    None => Ok((id.0, ColumnData::Values(array.slice(start, len)))),
                 };
                 let by_id = columns.iter().zip(arrays).sorted_by_key(|(id, _)| **id);
                 let mut segment = self.files.write(SegmentId(self.new_id()), len, indexed, by_id.map(pick))?;

@@ -73,7 +73,7 @@ pub use partitions::{PartitionStatistics, TableStatistics};
 pub use paths::{Entry, View};
 pub use predicate::{Comparison, Predicate};
 pub use reader::Reader;
-pub use scan::{Scan, ScanUnit, UnitBatches};
+pub use scan::{Caching, Scan, ScanUnit, SegmentOutline, UnitBatches, WholeSegment};
 pub use sort::ByteKeys;
 pub use store::{Options, Store};
 pub use topics::{

@@ -8,7 +8,8 @@ use crate::columns::Columns;
 use crate::defaults::{Drawn, SerialKeys};
 use crate::key::{Key, Keys, conflict};
 use crate::row;
-use crate::segment::Segment;
+use crate::scan::SegmentOutline;
+use crate::segment::{Segment, SegmentId};
 use crate::sort::sort_unique;
 use crate::state::{ENTRY_OVERHEAD_BYTES, TableState};
 use crate::step::Step;
@@ -19,6 +20,7 @@ use itertools::Itertools;
 use parking_lot::Mutex;
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use weir_files::{BLOCK_ROWS, ColumnData};
 use weir_types::access::Rights;
 use weir_types::{Error, Result, bail};
 
@@ -69,6 +71,8 @@ pub struct Loader {
     memtable_bytes: usize,
     /// A smaller batch waits for its neighbours.
     alone_bytes: usize,
+    /// The caller's word that no key comes twice.
+    has_distinct_keys: bool,
     serial_keys: Mutex<SerialKeys>,
     parts: Mutex<Parts>,
 }
@@ -113,6 +117,7 @@ impl Loader {
             mode,
             memtable_bytes,
             alone_bytes,
+            has_distinct_keys: false,
             serial_keys: Mutex::default(),
             parts: Mutex::default(),
         }
@@ -127,6 +132,16 @@ impl Loader {
     /// For an import, which draws no Serial key that a row already has.
     pub(crate) fn avoiding_taken_keys(self) -> Self {
         Self { serial_keys: SerialKeys::of(self.table()).into(), ..self }
+    }
+
+    /// For all the rows that a table with the same definition had at one time. Their keys are not compared, and they may
+    /// come as [whole segments](Self::stage_segment).
+    pub fn for_copy(self) -> Self {
+        Self { has_distinct_keys: true, ..self }
+    }
+
+    pub fn takes_segments(&self) -> bool {
+        self.has_distinct_keys && !self.state.wants_substring_index()
     }
 
     pub(crate) fn placed(self, placing: Option<Placing>) -> Self {
@@ -166,6 +181,29 @@ impl Loader {
             return self.take_in_turn(Some((ordinal, rows.compacted()?)), 0);
         }
         self.with_defaults(rows).and_then(|rows| self.take(ordinal, rows)).inspect_err(|error| self.fail(error))
+    }
+
+    /// Takes a chunk that was a [`crate::WholeSegment`], if it [`Self::takes_segments`]. `data` gives each of the table's
+    /// columns by its position. Nothing in them is checked against the outline, the types or NOT NULL.
+    pub fn stage_segment(
+        &self,
+        ordinal: u64,
+        rows: usize,
+        SegmentOutline { plain_bytes, fences, last_key }: SegmentOutline,
+        data: impl Fn(usize) -> Result<ColumnData>,
+    ) -> Result<()> {
+        assert!(self.takes_segments());
+        if fences.is_empty() || fences.len() != rows.div_ceil(BLOCK_ROWS) {
+            bail!(Damaged, "its outline is not that of {rows} rows");
+        }
+        self.shared.maintenance.note_busy();
+        let by_id = self.table().columns.iter().map(|column| column.id).zip(0..).sorted().collect_vec();
+        let columns = by_id.iter().map(|&(id, at)| Ok((id.0, data(at)?)));
+        let written = self.shared.files.write(SegmentId(self.shared.new_id()), rows, None, columns)?;
+        let segments = vec![Segment { plain_bytes, fences, last_key, ..written }];
+        let staged = Staged { columns: by_id.iter().map(|(id, _)| *id).collect(), given: None, segments, shelf: None };
+        self.parts.lock().staged.insert(ordinal, vec![staged]);
+        Ok(())
     }
 
     /// Promises that no chunk with a lower ordinal is still to come. Where ordinals are not consecutive,
@@ -399,7 +437,7 @@ impl Loader {
                 }
             }
             let segments = segments.into_iter().map(|(segment, _)| Arc::new(segment)).collect();
-            Ok(Step::Segments { mode: self.mode, given, segments })
+            Ok(Step::Segments { mode: self.mode, given, segments, has_distinct_keys: self.has_distinct_keys })
         });
         steps.collect()
     }

@@ -143,6 +143,11 @@ impl Reader {
         if rows == segment.block_rows(block) {
             return Ok(self.blocks(segment, columns, &[block], Form::Plain, false)?.swap_remove(0));
         }
+        self.span(segment, columns, rows)
+    }
+
+    /// The columns of any consecutive rows. Nothing new is cached.
+    pub(crate) fn span(&self, segment: &Segment, columns: &[TypedColumn], rows: Range<u32>) -> Result<Vec<ArrayRef>> {
         let mut arrays = self.file(segment).rows(&by_number(columns), rows.start as usize..rows.end as usize)?;
         add_unstored(segment, columns, rows, &mut arrays)?;
         Ok(arrays)

@@ -18,7 +18,7 @@ use roaring::RoaringBitmap;
 use std::ops::Range;
 use std::sync::Arc;
 use std::thread;
-use weir_files::BLOCK_ROWS;
+use weir_files::{BLOCK_ROWS, Form, as_coded, look_up};
 use weir_search::Needle;
 use weir_types::Result;
 
@@ -47,8 +47,25 @@ impl Projection {
             let mut hits = vec![0; (segment.block_rows(last as usize / BLOCK_ROWS).end - start).div_ceil(8) as usize];
             for output in outputs {
                 let candidates = row_set_of(candidates(reader, segment, output.stored, needle)?) & &rows;
+                let mut last: Option<(ArrayRef, Vec<bool>)> = None;
                 for (first, stored) in pieces(reader, segment, output, &candidates, keep)? {
-                    let found = self.matches(output, needle, stored)?;
+                    let found = match as_coded(&stored) {
+                        Some(coded) => {
+                            let entries = coded.values();
+                            let (_, truths) = match last.take().filter(|(own, _)| Arc::ptr_eq(own, entries)) {
+                                Some(known) => last.insert(known),
+                                None => {
+                                    let truths = self.matches(output, needle, entries.clone())?.iter().collect();
+                                    last.insert((entries.clone(), truths))
+                                }
+                            };
+                            if !truths.contains(&true) {
+                                continue;
+                            }
+                            look_up(truths, coded)
+                        }
+                        None => self.matches(output, needle, stored)?,
+                    };
                     holders.extend((found.count_set_bits() > 0).then_some(output.stored));
                     let at = (first - start) as usize;
                     apply_bitwise_binary_op(&mut hits, at, found.values(), found.offset(), found.len(), |all, more| {
@@ -148,7 +165,7 @@ fn candidates(reader: &Reader, segment: &Segment, column: ColumnId, needle: &Nee
     }
 }
 
-/// Arrays that cover the rows, each with its first row.
+/// Arrays that cover the rows, each with its first row. They may be coded.
 fn pieces(
     reader: &Reader,
     segment: &Segment,
@@ -162,7 +179,7 @@ fn pieces(
     let (column, blocks) = ([output.typed()], blocks_of(rows).collect_vec());
     let block_rows: usize = blocks.iter().map(|&block| segment.block_rows(block).len()).sum();
     if rows.len() * DENSE_SHARE >= block_rows as u64 {
-        let arrays = reader.blocks(segment, &column, &blocks, weir_files::Form::Plain, keep)?.into_iter().flatten();
+        let arrays = reader.blocks(segment, &column, &blocks, Form::Coded, keep)?.into_iter().flatten();
         return Ok(blocks.iter().map(|&block| segment.block_rows(block).start).zip(arrays).collect());
     }
     let mut runs = rows.iter();

@@ -4,14 +4,13 @@ use crate::catalog::{ColumnId, Table};
 use crate::files::{Files, Kind, StoredFile, failed};
 use crate::key::{Key, KeyRange, Keys};
 use crate::state::State;
-use arrow::array::ArrayRef;
 use roaring::RoaringBitmap;
 use serde::{Deserialize, Serialize};
 use std::cell::RefCell;
 use std::ops::Range;
 use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, OnceLock};
-use weir_files::{Attachment, BLOCK_ROWS, MemoryFile, SegmentLayout, SegmentName, write_segment};
+use weir_files::{Attachment, BLOCK_ROWS, ColumnData, MemoryFile, SegmentLayout, SegmentName, write_segment};
 use weir_search::IndexBuilder;
 use weir_types::Result;
 
@@ -119,7 +118,7 @@ impl LiveSegment {
     }
 
     pub fn selection(&self) -> (Arc<Segment>, RoaringBitmap) {
-        (self.segment.clone(), row_set(0..self.segment.rows() as u32) - &*self.dead)
+        (self.segment.clone(), without(row_set(0..self.segment.rows() as u32), &self.dead))
     }
 }
 
@@ -135,6 +134,15 @@ pub fn row_set(rows: Range<u32>) -> RoaringBitmap {
     set
 }
 
+/// Roaring takes scattered rows out of a run one by one, and each time moves the runs that follow.
+pub fn without(mut rows: RoaringBitmap, gone: &RoaringBitmap) -> RoaringBitmap {
+    const FEW_ROWS: u64 = 64;
+    if gone.len() > FEW_ROWS {
+        rows.remove_run_compression();
+    }
+    rows - gone
+}
+
 impl Files {
     /// Writes a file and starts its sync. The segment is yet to be told its keys.
     /// Given the table that it is `indexed` for, it gets a substring index.
@@ -143,16 +151,17 @@ impl Files {
         id: SegmentId,
         rows: usize,
         indexed: Option<&Table>,
-        columns: impl Iterator<Item = Result<(u32, ArrayRef)>>,
+        columns: impl Iterator<Item = Result<(u32, ColumnData)>>,
     ) -> Result<Segment> {
         let builder = RefCell::new(indexed.map(|_| IndexBuilder::default()));
         let columns = columns.map(|column| {
-            let (number, array) = column?;
+            let (number, data) = column?;
             let declared = indexed.and_then(|table| table.column(ColumnId(number)));
             if let Some((builder, column)) = builder.borrow_mut().as_mut().zip(declared) {
-                builder.add(number, &column.ty, &array)?;
+                let ColumnData::Values(array) = &data else { unreachable!("an index is built from values") };
+                builder.add(number, &column.ty, array)?;
             }
-            Ok((number, array))
+            Ok((number, data))
         });
         let index =
             || Ok(builder.take().map(IndexBuilder::finish).transpose()?.map(|(head, body)| Attachment { head, body }));

@@ -37,6 +37,8 @@ pub enum Step {
         mode: WriteMode,
         given: Option<Vec<ColumnId>>,
         segments: Vec<Arc<Segment>>,
+        /// Whether it is known that no two of them share a key.
+        has_distinct_keys: bool,
     },
     DeleteRange(KeyRange),
     /// Fails if a row has one of the Serial values that the next steps drew for their keys.
@@ -102,7 +104,13 @@ impl Step {
                 let versions = rows.into_iter().map(|row| Version { number: state.last_version + 1, row });
                 Ok(vec![Edit::Put(keys.iter().cloned().zip(versions).collect())])
             }
-            Self::Segments { mode, given, segments } => {
+            Self::Segments { given: None, segments, has_distinct_keys: true, .. }
+                if state.segments.is_empty() && state.memtable.is_empty() =>
+            {
+                let live = |segment: &Arc<Segment>| LiveSegment::new(segment.clone(), RoaringBitmap::new());
+                Ok(vec![Edit::Add(segments.iter().map(live).collect())])
+            }
+            Self::Segments { mode, given, segments, .. } => {
                 segment_edits(shared, state, *mode, given.as_deref(), segments, cancel)
             }
             Self::Claim(drawn) => state.check_unclaimed(shared, drawn).map(|()| Vec::new()),

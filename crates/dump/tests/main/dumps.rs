@@ -16,11 +16,11 @@ fn with_context<T>(store: &Store, threads: usize, work: impl FnOnce(Context) -> 
     work(Context { store, threads, job_bytes: 9000, cancel, progress: &Progress::default() })
 }
 
-fn whole() -> DumpOptions {
+pub fn whole() -> DumpOptions {
     DumpOptions { path: ".".into(), exclude: Vec::new(), with_data: true, ordered: false, with_users: false }
 }
 
-fn plain() -> RestoreOptions {
+pub fn plain() -> RestoreOptions {
     RestoreOptions {
         path: ".".into(),
         with_data: true,
@@ -42,11 +42,11 @@ fn dump_as_of(store: &Store, snapshot: Transaction, options: DumpOptions) -> (Te
     )
 }
 
-fn dump(store: &Store, options: DumpOptions) -> TempDir {
+pub fn dump(store: &Store, options: DumpOptions) -> TempDir {
     dump_as_of(store, store.begin(), options).0
 }
 
-fn restore(store: &Store, directory: impl AsRef<Path>, options: RestoreOptions) -> Result<DumpSummary> {
+pub fn restore(store: &Store, directory: impl AsRef<Path>, options: RestoreOptions) -> Result<DumpSummary> {
     with_context(store, 1, |context| weir_dump::restore(context, store.begin(), &options, &OsDisk, directory.as_ref()))
 }
 

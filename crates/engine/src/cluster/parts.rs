@@ -5,12 +5,10 @@ use super::{Cluster, Division, Spreader};
 use crate::Cancel;
 use crate::lake::LakeScan;
 use crate::operator::{plain_operator, properties, shown_in_plans};
-use crate::query::cut;
+use crate::query::coded::{self, CodedBatches};
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::common::{Result, internal_datafusion_err};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
-use datafusion::physical_plan::coop::cooperative;
-use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{ExecutionPlan, PlanProperties};
 use futures::future::join_all;
 use futures::{StreamExt, TryStreamExt, stream};
@@ -103,20 +101,24 @@ impl ExecutionPlan for PartScan {
     plain_operator!("PartScan");
 
     fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
+        Ok(coded::in_pieces(self.coded(partition, &context)?, self.schema(), &context))
+    }
+}
+
+impl PartScan {
+    pub fn coded(&self, partition: usize, context: &TaskContext) -> Result<CodedBatches> {
         let config = context.session_config();
         let own = config.get_extension::<Cluster>().zip(config.get_extension::<Reading>());
         let (cluster, reading) = own.ok_or_else(|| internal_datafusion_err!("this is no worker"))?;
-        let (schema, batch_rows) = (self.schema(), config.batch_size());
         // Ending a visit tells the cache which files are warm.
         let visit = scopeguard::guard(reading.visit(None), |visit| drop(visit.finish()));
         let batches = self.parts.scan.clone().read(Arc::clone(&visit), self.parts.hands[partition].clone());
-        let pieces = stream::once(batches).try_flatten().map(move |batch| {
+        Ok(coded::yielding(stream::once(batches).try_flatten().map(move |batch| {
             let _visit = &visit;
             let batch =
                 batch.map_err(|cause: Error| to_datafusion(cause.context(format_args!("node {}", cluster.name))))?;
-            cluster.done.rows.fetch_add(batch.num_rows() as u64, Relaxed);
-            Result::<_>::Ok(stream::iter(cut(&batch, &schema, batch_rows)?).map(Ok))
-        });
-        Ok(Box::pin(cooperative(RecordBatchStreamAdapter::new(self.schema(), pieces.try_flatten().boxed()))))
+            cluster.done.rows.fetch_add(batch.rows as u64, Relaxed);
+            Ok(batch)
+        })))
     }
 }

@@ -3,7 +3,8 @@
 use super::not_to_retry;
 use crate::cluster::{Divisible, Division, PartScan, deal, least_partitions};
 use crate::operator::{plain_operator, properties, shown_in_plans};
-use crate::query::{Recorder, cut};
+use crate::query::Recorder;
+use crate::query::coded::{self, CodedBatches};
 use arrow::array::RecordBatch;
 use arrow::datatypes::{Field, Schema, SchemaRef};
 use async_trait::async_trait;
@@ -13,10 +14,8 @@ use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{Result, Statistics, internal_datafusion_err};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::logical_expr::{BinaryExpr, Expr, LogicalPlan, Operator, TableProviderFilterPushDown, TableType};
-use datafusion::physical_plan::coop::cooperative;
-use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{ExecutionPlan, PlanProperties, StatisticsArgs};
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::{StreamExt, stream};
 use itertools::Itertools;
 use parking_lot::Mutex;
 use std::fmt;
@@ -239,6 +238,41 @@ impl LakeScan {
         self.dataset().map(|_| self as _)
     }
 
+    pub fn coded(&self, partition: usize, context: &TaskContext) -> Result<CodedBatches> {
+        let (table, partitions) = (&self.table, self.properties.partitioning.partition_count());
+        let opened = match table.supply {
+            Supply::Now(ref opened) => Some(opened.clone()),
+            Supply::EachRun(position, _) => {
+                let current = context.session_config().get_extension::<CurrentSources>();
+                current.and_then(|current| current.0.lock().get(position).cloned())
+            }
+        };
+        let batches = match opened
+            .ok_or_else(|| internal_datafusion_err!("the run that this scan belongs to is over"))?
+        {
+            Opened::Rows(rows) => {
+                stream::iter((partition == 0).then(|| Ok(rows.project(&self.wanted)?.into()))).boxed()
+            }
+            Opened::Files(dataset) => {
+                // YQL's filters hold values that are filled in for each run.
+                let scan = match (&table.supply, table.layout) {
+                    (Supply::EachRun(..), Layout::Yql) => Arc::new(self.scan.with_filter(table.filter(&self.filters))),
+                    _ => self.scan.clone(),
+                };
+                let known = self.shares.get(partition).cloned();
+                let parts = known.unwrap_or_else(|| scan.shares(&dataset, partitions).swap_remove(partition));
+                scan.read(&dataset, parts, if partitions == 1 { table.threads } else { 1 })
+            }
+        };
+        let (recorder, label) = (table.recorder.clone(), table.label.clone());
+        Ok(coded::yielding(batches.map(move |batch| {
+            let batch =
+                batch.map_err(|error| to_datafusion(if recorder.is_some() { not_to_retry(error) } else { error }))?;
+            recorder.iter().for_each(|own| own.note_access(&label, |access| access.read += batch.rows as u64));
+            Ok(batch)
+        })))
+    }
+
     fn dataset(&self) -> Option<&Dataset> {
         if let Supply::Now(Opened::Files(dataset)) = &self.table.supply { Some(dataset) } else { None }
     }
@@ -301,38 +335,6 @@ impl ExecutionPlan for LakeScan {
     }
 
     fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
-        let (table, schema, partitions) = (&self.table, self.schema(), self.properties.partitioning.partition_count());
-        let opened = match table.supply {
-            Supply::Now(ref opened) => Some(opened.clone()),
-            Supply::EachRun(position, _) => {
-                let current = context.session_config().get_extension::<CurrentSources>();
-                current.and_then(|current| current.0.lock().get(position).cloned())
-            }
-        };
-        let batches = match opened
-            .ok_or_else(|| internal_datafusion_err!("the run that this scan belongs to is over"))?
-        {
-            Opened::Rows(rows) => stream::iter((partition == 0).then(|| Ok(rows.project(&self.wanted)?))).boxed(),
-            Opened::Files(dataset) => {
-                // YQL's filters hold values that are filled in for each run.
-                let scan = match (&table.supply, table.layout) {
-                    (Supply::EachRun(..), Layout::Yql) => Arc::new(self.scan.with_filter(table.filter(&self.filters))),
-                    _ => self.scan.clone(),
-                };
-                let known = self.shares.get(partition).cloned();
-                let parts = known.unwrap_or_else(|| scan.shares(&dataset, partitions).swap_remove(partition));
-                scan.read(&dataset, parts, if partitions == 1 { table.threads } else { 1 })
-            }
-        };
-        let (recorder, label, batch_rows) =
-            (table.recorder.clone(), table.label.clone(), context.session_config().batch_size());
-        let pieces = batches.map(move |batch| {
-            let batch =
-                batch.map_err(|error| to_datafusion(if recorder.is_some() { not_to_retry(error) } else { error }))?;
-            recorder.iter().for_each(|own| own.note_access(&label, |access| access.read += batch.num_rows() as u64));
-            let is_fit = batch.num_rows() <= batch_rows && Arc::ptr_eq(batch.schema_ref(), &schema);
-            Result::<_>::Ok(stream::iter(if is_fit { vec![batch] } else { cut(&batch, &schema, batch_rows)? }).map(Ok))
-        });
-        Ok(Box::pin(cooperative(RecordBatchStreamAdapter::new(self.schema(), pieces.try_flatten()))))
+        Ok(coded::in_pieces(self.coded(partition, &context)?, self.schema(), &context))
     }
 }

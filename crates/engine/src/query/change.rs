@@ -6,7 +6,7 @@ use crate::alter;
 use crate::catalog::{column_ids, declared_columns, existing_table};
 use arrow::array::RecordBatch;
 use arrow::compute::concat_batches;
-use weir_store::{KeyRange, Table};
+use weir_store::{Caching, KeyRange, Table};
 use weir_types::Result;
 use weir_yql::{CreateTable, Statement, Step, Write, WriteMode};
 
@@ -87,7 +87,11 @@ impl Run<'_> {
             let batch = batch?;
             (count, bytes) = (count + batch.num_rows() as u64, bytes + batch.get_array_memory_size());
             if count > most_rows || bytes > PARTIAL_BYTES {
-                return Ok(((0..whole.fields.len()).collect(), self.rows(whole)?));
+                // Most of its columns are only carried along, and no query may ever want them.
+                self.transaction.lock().set_caching(Caching::OnceRepeated);
+                let rows = self.rows(whole);
+                self.transaction.lock().set_caching(Caching::Usual);
+                return Ok(((0..whole.fields.len()).collect(), rows?));
             }
             held.push(batch);
         }

@@ -5,7 +5,7 @@
 
 mod at_once;
 mod change;
-mod coded;
+pub(crate) mod coded;
 mod compiled;
 mod contenders;
 mod distinct_strings;

@@ -1,6 +1,6 @@
 //! A [`Source`] as DataFusion's. The store prunes by the filters; DataFusion applies them.
 
-use super::coded::CodedBatches;
+use super::coded::{CodedBatches, yielding};
 use super::report::Recorder;
 use super::source::{Scanned, Source, Unit};
 use crate::cluster::{Divisible, Division, UnitScan, deal, least_partitions};
@@ -16,7 +16,7 @@ use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{ExecutionPlan, PlanProperties, StatisticsArgs};
-use futures::{FutureExt, Stream, StreamExt};
+use futures::stream;
 use itertools::{Either, Itertools};
 use parking_lot::Mutex;
 use std::cell::Cell;
@@ -265,18 +265,13 @@ impl Share {
         let (own, batch_rows) = (schema.clone(), context.session_config().batch_size());
         let batches = self.read(Unit::read);
         let pieces = batches.map(move |batch| cut(&batch.map_err(to_datafusion)?, &own, batch_rows)).flatten_ok();
-        Box::pin(RecordBatchStreamAdapter::new(schema, yielding(pieces)))
+        Box::pin(RecordBatchStreamAdapter::new(schema, yielding(stream::iter(pieces))))
     }
 
     pub fn coded(self) -> CodedBatches {
         let batches = self.read(Unit::read_coded);
-        yielding(batches.filter_ok(|batch| batch.rows > 0).map(|batch| batch.map_err(to_datafusion))).boxed()
+        yielding(stream::iter(batches.filter_ok(|batch| batch.rows > 0).map(|batch| batch.map_err(to_datafusion))))
     }
-}
-
-/// It lets go of its thread now and then, which is when a query can be cancelled.
-fn yielding<T>(batches: impl Iterator<Item = T>) -> impl Stream<Item = T> {
-    futures::stream::iter(batches).then(|batch| tokio::task::consume_budget().map(|()| batch))
 }
 
 /// Gives the batch this schema, and cuts it if memory is short and batches are small. Each piece is then

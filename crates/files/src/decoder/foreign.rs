@@ -2,7 +2,7 @@
 
 use super::{ParquetDecoder, footer, pages};
 use arrow::array::RecordBatch;
-use arrow::datatypes::{DataType, Field, FieldRef, IntervalUnit, Schema, TimeUnit};
+use arrow::datatypes::{DataType, Field, FieldRef, Fields, IntervalUnit, Schema, TimeUnit};
 use bytes::{Buf, Bytes};
 use itertools::Itertools;
 use parquet::DecodeResult;
@@ -107,10 +107,52 @@ impl ParquetDecoder {
         rows: &[Range<usize>],
         batch_rows: usize,
     ) -> Result<impl Iterator<Item = Result<RecordBatch>> + Send + use<Source>> {
+        self.batches_as(self.schema().fields(), source, row_group, columns, rows, batch_rows)
+    }
+
+    /// As [`Self::batches`], but strings that repeat come as dictionary arrays with `Int32` keys.
+    pub fn batches_with_dictionaries<Source: ChunkReader + 'static>(
+        &self,
+        source: Source,
+        row_group: usize,
+        columns: &[usize],
+        rows: &[Range<usize>],
+        batch_rows: usize,
+    ) -> Result<impl Iterator<Item = Result<RecordBatch>> + Send + use<Source>> {
+        /// A value outside the dictionary takes more, so in such a chunk hardly any can be.
+        const CODED_ROW_BYTES: i64 = 3;
+        let mut fields = self.schema().fields().to_vec();
+        for (leaf, chunk) in self.metadata().row_group(row_group).columns().iter().enumerate() {
+            let field = &mut fields[self.metadata.parquet_schema().get_column_root_idx(leaf)];
+            let entries = match field.data_type() {
+                DataType::Utf8View => DataType::Utf8,
+                DataType::BinaryView => DataType::Binary,
+                _ => continue,
+            };
+            if chunk.dictionary_page_offset().is_some()
+                && chunk.uncompressed_size() / CODED_ROW_BYTES < chunk.num_values()
+            {
+                *field = Field::clone(field)
+                    .with_data_type(DataType::Dictionary(DataType::Int32.into(), entries.into()))
+                    .into();
+            }
+        }
+        self.batches_as(&fields.into(), source, row_group, columns, rows, batch_rows)
+    }
+
+    fn batches_as<Source: ChunkReader + 'static>(
+        &self,
+        fields: &Fields,
+        source: Source,
+        row_group: usize,
+        columns: &[usize],
+        rows: &[Range<usize>],
+        batch_rows: usize,
+    ) -> Result<impl Iterator<Item = Result<RecordBatch>> + Send + use<Source>> {
         let mut reader = guarded(|| {
             let (schema, file) = (self.metadata.parquet_schema(), self.metadata());
             let projection = ProjectionMask::roots(schema, columns.iter().copied());
-            let levels = parquet_to_arrow_field_levels(schema, projection, Some(self.schema().fields()))?;
+            let levels = parquet_to_arrow_field_levels(schema, projection, Some(fields))?;
             let (selection, offsets) = self.selection(row_group, rows);
             let pages = pages::RowGroup { source: source.into(), file, group: file.row_group(row_group), offsets };
             self.refuse_months(&pages, columns, rows)?;

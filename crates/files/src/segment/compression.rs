@@ -3,6 +3,7 @@
 //! Compression is most of the cost of writing text, so the aim is about the size that LZ4 gives, in less time:
 //! a quicker coder that shrinks text further, used on only as many pages as that size needs.
 
+use super::pages::Purpose;
 use parquet::basic::Compression;
 use std::io;
 use zstd::bulk::Compressor as Zstd;
@@ -70,8 +71,8 @@ enum Codec {
 }
 
 impl Policy {
-    pub fn new(content: Content, column_bytes: usize, is_portable: bool) -> Self {
-        let (pages_to_skip, matching) = (Some(0), if is_portable { Codec::Zstd } else { Codec::Lz4 });
+    pub fn new(content: Content, column_bytes: usize, purpose: Purpose) -> Self {
+        let (pages_to_skip, matching) = (Some(0), if purpose == Purpose::Export { Codec::Zstd } else { Codec::Lz4 });
         Self {
             content,
             matching,

@@ -9,6 +9,8 @@
 mod attachment;
 mod compression;
 mod dictionary;
+mod encoded;
+mod header;
 mod numbers;
 mod packing;
 mod pages;
@@ -20,7 +22,9 @@ mod strings;
 mod writer;
 
 pub use attachment::Attachment;
+pub use encoded::{ColumnData, EncodedColumn};
 pub use packing::put_varint;
+pub use pages::Purpose;
 pub use portable::encode_column;
 pub use rank::Rank;
 pub use reader::{Form, SegmentReader, WantedColumn, without_unused_buffers};
@@ -80,8 +84,9 @@ pub struct SegmentIndex {
     attachment: Option<attachment::Place>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
-struct ColumnIndex {
+/// What a segment knows of a column besides its pages.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct ColumnIndex {
     number: u32,
     /// A power of two, up to a block. Only the last page has fewer rows.
     page_rows: u32,

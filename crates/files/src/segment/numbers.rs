@@ -8,7 +8,7 @@ use super::compression::Content;
 use super::dictionary::{Dictionary, mix};
 use super::fixed_bytes;
 use super::packing::{delta_bits, put_deltas};
-use super::pages::{Chunk, Column};
+use super::pages::{Chunk, Column, Purpose};
 use super::rank::{Bounds, Rank};
 use arrow::array::{Array, ArrayRef, AsArray, make_array};
 use arrow::buffer::ScalarBuffer;
@@ -174,7 +174,7 @@ fn write_floats(column: Column, array: &ArrayRef) -> Result<(DataType, Chunk)> {
         None => array.as_primitive::<Float64Type>().values().clone(),
     };
     let float_bounds = |low, high| Rank::of_float(low).zip(Rank::of_float(high)).unwrap_or(Rank::UNBOUNDED);
-    if !column.pages.is_portable
+    if column.pages.purpose == Purpose::Segment
         && let Some((scale, integers)) = as_decimals(&floats, narrow)
     {
         let chunk = write_integers(column, &integers, Shape::INT64, |values| {

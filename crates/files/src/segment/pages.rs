@@ -2,7 +2,8 @@
 
 use super::compression::{Compressor, Content, Policy};
 use super::dictionary::{Dictionary, Limit};
-use super::packing::{bit_width, put_indices, put_varint, put_zigzag};
+use super::header::{DataPage, DictionaryPage};
+use super::packing::{bit_width, put_indices, put_varint};
 use super::rank::Bounds;
 use super::{BLOCK_ROWS, BlockStatistics, Checked};
 use arrow::buffer::NullBuffer;
@@ -39,8 +40,16 @@ pub struct Pages<'a> {
     pub scratch: &'a mut Scratch,
     pub offset: u64,
     pub checks: Vec<(u64, Checked)>,
-    /// Whether they are for other programs, not for a segment.
-    pub is_portable: bool,
+    pub purpose: Purpose,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Purpose {
+    Segment,
+    /// For other programs: standard types, and zstd, which every reader has.
+    Export,
+    /// As an export, but beside pages that were copied from a segment, and so with LZ4 like them.
+    Copy,
 }
 
 /// A column that is about to be written.
@@ -67,7 +76,7 @@ pub struct Chunk {
 
 impl Column<'_, '_> {
     pub fn dictionary_limit(&self) -> Limit {
-        if self.pages.is_portable { Limit::SCANNED } else { Limit::SEGMENT }
+        if self.pages.purpose == Purpose::Export { Limit::SCANNED } else { Limit::SEGMENT }
     }
 
     /// `total_bytes` may be 0 if the values take at most 8 bytes each.
@@ -80,7 +89,7 @@ impl Column<'_, '_> {
         encode: impl FnMut(Range<usize>, &mut Vec<u8>) -> Bounds,
     ) -> Result<Chunk> {
         let page_rows = 1 << (PAGE_BYTES * self.rows / total_bytes.max(1)).clamp(1, BLOCK_ROWS).ilog2();
-        let policy = Policy::new(content, total_bytes, self.pages.is_portable);
+        let policy = Policy::new(content, total_bytes, self.pages.purpose);
         self.write_data(encoding, policy, page_rows, encode)
     }
 
@@ -91,16 +100,12 @@ impl Column<'_, '_> {
         entries: &[u8],
         bounds: impl Fn(Range<usize>) -> Bounds,
     ) -> Result<Chunk> {
-        let mut policy = Policy::new(Content::Numbers, 0, self.pages.is_portable);
+        let mut policy = Policy::new(Content::Numbers, 0, self.pages.purpose);
         let Scratch { unwritten, compressor, .. } = &mut *self.pages.scratch;
         let (start, offset) = (unwritten.len(), self.pages.offset);
-        let compressed = compressor.compress_dictionary(&mut policy, entries)?;
-        put_numbers(unwritten, &[DICTIONARY_PAGE, entries.len(), compressed.len()]);
-        unwritten.push(4 << 4 | STRUCT);
-        put_numbers(unwritten, &[dictionary.entries.len(), Encoding::PLAIN as usize]);
-        unwritten.extend_from_slice(&[STOP, STOP]);
-        let uncompressed_bytes = unwritten.len() - start + entries.len();
-        unwritten.extend_from_slice(compressed);
+        let stored = compressor.compress_dictionary(&mut policy, entries)?;
+        DictionaryPage { entries: dictionary.entries.len(), plain_bytes: entries.len(), stored }.put(unwritten);
+        let uncompressed_bytes = unwritten.len() - start - stored.len() + entries.len();
         self.pages.finish_page(start)?;
 
         let width = bit_width(dictionary.entries.len() as u64 - 1).max(1);
@@ -144,13 +149,10 @@ impl Column<'_, '_> {
 
             let compressed = compressor.compress(&mut policy, values)?;
             let (start, stored) = (unwritten.len(), compressed.unwrap_or(values));
-            put_numbers(unwritten, &[DATA_PAGE_V2, levels.len() + values.len(), levels.len() + stored.len()]);
-            unwritten.push(5 << 4 | STRUCT);
-            put_numbers(unwritten, &[len, null_count, len, encoding as usize, levels.len(), 0]);
-            unwritten.extend_from_slice(&[1 << 4 | if compressed.is_some() { TRUE } else { FALSE }, STOP, STOP]);
-            unwritten.extend_from_slice(levels);
-            uncompressed_bytes += unwritten.len() - start + values.len();
-            unwritten.extend_from_slice(stored);
+            let (plain_bytes, is_compressed) = (values.len(), compressed.is_some());
+            DataPage { rows: len, nulls: null_count, encoding, levels, plain_bytes, is_compressed, stored }
+                .put(unwritten);
+            uncompressed_bytes += unwritten.len() - start - stored.len() + plain_bytes;
             offsets.append_row_count(len as i64);
             offsets.append_offset_and_size(pages.offset as i64, (unwritten.len() - start) as i32);
             pages.finish_page(start)?;
@@ -171,9 +173,9 @@ impl Column<'_, '_> {
 }
 
 impl Pages<'_> {
-    fn finish_page(&mut self, start: usize) -> Result<()> {
+    pub fn finish_page(&mut self, start: usize) -> Result<()> {
         let unwritten = &mut self.scratch.unwritten;
-        if !self.is_portable {
+        if self.purpose == Purpose::Segment {
             self.checks.push((self.offset, Checked::of(&unwritten[start..])));
         }
         self.advance(start)
@@ -194,8 +196,7 @@ impl Pages<'_> {
 /// Writes definition levels as one run, and counts the NULLs.
 fn put_levels(out: &mut Vec<u8>, nulls: &NullBuffer) -> usize {
     if nulls.null_count() == 0 || nulls.null_count() == nulls.len() {
-        put_varint(out, (nulls.len() << 1) as u64);
-        out.push(u8::from(nulls.null_count() == 0));
+        put_level_run(out, nulls.len(), nulls.null_count() == 0);
     } else {
         let octets = nulls.len().div_ceil(8);
         put_varint(out, (octets << 1 | 1) as u64);
@@ -204,21 +205,7 @@ fn put_levels(out: &mut Vec<u8>, nulls: &NullBuffer) -> usize {
     nulls.null_count()
 }
 
-// A page header in Thrift's compact form. The `parquet` crate writes one only for a page whose
-// buffer it owns, which would cost an allocation and a copy for each. A field starts with a byte
-// that has the distance from the previous field's id above its type.
-const STOP: u8 = 0;
-const TRUE: u8 = 1;
-const FALSE: u8 = 2;
-const I32: u8 = 5;
-const STRUCT: u8 = 12;
-const DICTIONARY_PAGE: usize = 2;
-const DATA_PAGE_V2: usize = 3;
-
-/// Consecutive `i32` fields.
-fn put_numbers(out: &mut Vec<u8>, numbers: &[usize]) {
-    for &number in numbers {
-        out.push(1 << 4 | I32);
-        put_zigzag(out, number as i64);
-    }
+pub fn put_level_run(out: &mut Vec<u8>, rows: usize, are_valid: bool) {
+    put_varint(out, (rows << 1) as u64);
+    out.push(are_valid.into());
 }

@@ -1,12 +1,12 @@
 //! The segment encoder's pages as a column chunk of a Parquet file that is meant for other programs.
 //!
-//! Unlike a segment's, the column keeps the physical type that its schema declares, has Parquet's own
-//! statistics, and is compressed only with zstd, which every reader has.
+//! Unlike a segment's, the column keeps the physical type that its schema declares, and has Parquet's own statistics.
 
-use super::pages::{Chunk, Pages};
+use super::encoded::ColumnData;
+use super::pages::{Chunk, Pages, Purpose};
 use super::rank::{Bounds, Rank};
 use super::writer::{column_metadata, with_scratch, write_column};
-use arrow::array::{Array, ArrayRef, AsArray};
+use arrow::array::{Array, ArrayRef, AsArray, new_empty_array};
 use arrow::compute::{max_binary_view, min_binary_view};
 use arrow::datatypes::DataType;
 use parquet::data_type::ByteArray;
@@ -20,26 +20,42 @@ const MAX_BOUND_BYTES: usize = 128;
 
 /// Appends a column that is not nested, and gives its description, with offsets into `out`.
 ///
-/// The array has at least one row, of Booleans, integers, times, floats, views or bytes of a fixed size.
-pub fn encode_column(out: &mut Vec<u8>, array: &ArrayRef, descriptor: &ColumnDescPtr) -> Result<ColumnChunkMetaData> {
+/// It has at least one row, of Booleans, integers, times, floats, views or bytes of a fixed size.
+pub fn encode_column(
+    out: &mut Vec<u8>,
+    column: &ColumnData,
+    rows: usize,
+    descriptor: &ColumnDescPtr,
+    purpose: Purpose,
+) -> Result<ColumnChunkMetaData> {
     let (start, is_optional) = (out.len(), descriptor.max_def_level() > 0);
-    if !is_optional && array.null_count() > 0 {
-        return Err(error!(Internal, "a column that is not optional holds NULL"));
-    }
-    let chunk = with_scratch(|scratch| {
-        let mut pages = Pages { output: out, scratch, offset: start as u64, checks: Vec::new(), is_portable: true };
-        let (_, chunk) = write_column(&mut pages, array, is_optional)?;
+    let (statistics, chunk) = with_scratch(|scratch| {
+        let mut pages = Pages { output: out, scratch, offset: start as u64, checks: Vec::new(), purpose };
+        let written = match column {
+            ColumnData::Values(array) if !is_optional && array.null_count() > 0 => {
+                return Err(error!(Internal, "a column that is not optional holds NULL"));
+            }
+            ColumnData::Values(array) => {
+                let (_, chunk) = write_column(&mut pages, array, is_optional)?;
+                (statistics(array, array.null_count(), &chunk), chunk)
+            }
+            ColumnData::Encoded(column) => {
+                let (chunk, nulls) = column.write(&mut pages, rows, is_optional)?;
+                (statistics(&new_empty_array(&column.layout), nulls, &chunk), chunk)
+            }
+        };
         out.extend_from_slice(&scratch.unwritten);
-        Ok(chunk)
+        Ok(written)
     })?;
-    let column = column_metadata(descriptor, &chunk, array.len(), (out.len() - start) as u64);
-    column.set_statistics(statistics(array, &chunk)).build().map_err(Error::internal)
+    let column = column_metadata(descriptor, &chunk, rows, (out.len() - start) as u64);
+    column.set_statistics(statistics).build().map_err(Error::internal)
 }
 
-fn statistics(array: &ArrayRef, chunk: &Chunk) -> Statistics {
+/// Strings get bounds only from the values in `array`. Other types take theirs from the chunk.
+fn statistics(array: &ArrayRef, nulls: usize, chunk: &Chunk) -> Statistics {
     let widen = |all: Bounds, block: Bounds| (all.0.min(block.0), all.1.max(block.1));
     let bounds = chunk.blocks.iter().filter_map(|block| block.bounds).reduce(widen);
-    let nulls = Some(array.null_count() as u64);
+    let nulls = Some(nulls as u64);
     macro_rules! between {
         ($kind:ident, $bounds:expr) => {{
             let (low, high) = $bounds.unzip();

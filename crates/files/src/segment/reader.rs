@@ -1,10 +1,11 @@
 //! Reads a segment file through the cache. No byte is decoded before its checksum has matched.
 
+use super::encoded::EncodedColumn;
 use super::{BLOCK_ROWS, Checked, SegmentIndex, SegmentLayout, SegmentName, SegmentSource, VERSION, Verify, numbers};
 use crate::cache::{Cache, CacheKey, Part};
-use crate::coded;
+use crate::coded::{Coder, as_coded};
 use crate::decoder::ParquetDecoder;
-use arrow::array::{Array, ArrayRef, AsArray, GenericByteViewArray, new_null_array};
+use arrow::array::{Array, ArrayRef, AsArray, GenericByteViewArray, RecordBatch, new_null_array};
 use arrow::datatypes::{ByteViewType, DataType};
 use bytes::Bytes;
 use itertools::Itertools;
@@ -125,6 +126,27 @@ impl SegmentReader<'_> {
         Ok((rows.start, ArrayRef::clone(&array)))
     }
 
+    /// A column's checked pages, unless the file lacks it or has it as decimals.
+    pub fn encoded(&self, (number, layout): &WantedColumn) -> Result<Option<EncodedColumn>> {
+        let index = self.index()?;
+        let Some(position) = index.position(*number) else { return Ok(None) };
+        let read = || {
+            let decoder = self.decoder(Form::Plain)?;
+            if matches!(
+                decoder.schema().field(position).data_type(),
+                DataType::Decimal64(..) | DataType::Decimal128(..)
+            ) {
+                return Ok(None);
+            }
+            let chunk = decoder.metadata().row_group(0).column(position);
+            let (start, bytes) = chunk.byte_range();
+            let pages = self.read_pages(&index, slice::from_ref(&(start..start + bytes)))?.swap_remove(0);
+            let (layout, index) = (layout.clone(), index.columns[position].clone());
+            Ok(Some(EncodedColumn { layout, index, codec: chunk.compression(), pages }))
+        };
+        read().map_err(|error| self.blame(error))
+    }
+
     /// Checks every byte that a read could use, and decodes no page.
     pub fn verify(&self) -> Result<()> {
         const PAGES_PER_READ: usize = 64;
@@ -179,12 +201,12 @@ impl SegmentReader<'_> {
             let column = |(number, data_type): &WantedColumn| match index.position(*number) {
                 Some(position) => {
                     let at = stored.partition_point(|&other| other < position);
-                    let restore = |array| numbers::restore(array, data_type).map(without_unused_buffers);
-                    let arrays = batches.iter().map(|batch| batch.column(at));
-                    match arrays.clone().map(AsArray::as_dictionary_opt).collect::<Option<Vec<_>>>() {
-                        Some(dictionaries) => coded::from_decoded(&dictionaries, restore),
-                        None => arrays.cloned().map(restore).collect(),
-                    }
+                    let mut coder = Coder::default();
+                    let restore = |batch: &RecordBatch| match as_coded(batch.column(at)) {
+                        Some(decoded) => coder.code(decoded),
+                        None => numbers::restore(batch.column(at).clone(), data_type).map(without_unused_buffers),
+                    };
+                    batches.iter().map(restore).collect()
                 }
                 None => Ok(spans.iter().map(|span| new_null_array(data_type, span.len())).collect()),
             };

@@ -1,7 +1,8 @@
 //! Writes a segment file, a column at a time, straight from Arrow's buffers.
 
 use super::attachment::Attachment;
-use super::pages::{Chunk, Column, Pages, Scratch};
+use super::encoded::ColumnData;
+use super::pages::{Chunk, Column, Pages, Purpose, Scratch};
 use super::{Checked, ColumnIndex, MAGIC, SegmentIndex, SegmentLayout, VERSION, numbers, strings};
 use crate::disk::DiskFile;
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray};
@@ -33,7 +34,7 @@ thread_local! {
 pub fn write_segment(
     file: &dyn DiskFile,
     rows: usize,
-    columns: impl Iterator<Item = Result<(u32, ArrayRef)>>,
+    columns: impl Iterator<Item = Result<(u32, ColumnData)>>,
     attachment: impl FnOnce() -> Result<Option<Attachment>>,
 ) -> Result<SegmentLayout> {
     with_scratch(|scratch| write_file(file, rows, columns, attachment, scratch))
@@ -53,29 +54,41 @@ pub(super) fn with_scratch<T>(work: impl FnOnce(&mut Scratch) -> Result<T>) -> R
 fn write_file(
     file: &dyn DiskFile,
     rows: usize,
-    columns: impl Iterator<Item = Result<(u32, ArrayRef)>>,
+    columns: impl Iterator<Item = Result<(u32, ColumnData)>>,
     attachment: impl FnOnce() -> Result<Option<Attachment>>,
     scratch: &mut Scratch,
 ) -> Result<SegmentLayout> {
     scratch.unwritten.extend_from_slice(MAGIC);
     let mut output = Output { file, written: 0, footer: None };
     let mut tracked = TrackedWrite::new(&mut output);
-    let mut pages =
-        Pages { output: &mut tracked, scratch, offset: MAGIC.len() as u64, checks: Vec::new(), is_portable: false };
+    let mut pages = Pages {
+        output: &mut tracked,
+        scratch,
+        offset: MAGIC.len() as u64,
+        checks: Vec::new(),
+        purpose: Purpose::Segment,
+    };
 
     let (mut index, mut written) = (SegmentIndex::default(), Vec::new());
     for column in columns {
-        let (number, array) = column?;
-        assert!(array.len() == rows && index.columns.last().is_none_or(|last| last.number < number));
-        if array.null_count() == rows {
-            continue;
-        }
-        let start = pages.offset;
-        let (stored_as, mut chunk) = write_column(&mut pages, &array, array.null_count() > 0)?;
-        let row_bytes = array.data_type().primitive_width().unwrap_or(VIEW_BYTES) + chunk.string_bytes / rows;
+        let ((number, column), start) = (column?, pages.offset);
+        assert!(index.columns.last().is_none_or(|last| last.number < number));
+        let (stored_as, is_optional, row_bytes, mut chunk) = match column {
+            ColumnData::Values(array) if array.null_count() == rows => continue,
+            ColumnData::Values(array) => {
+                assert_eq!(array.len(), rows);
+                let (stored_as, chunk) = write_column(&mut pages, &array, array.null_count() > 0)?;
+                let row_bytes = array.data_type().primitive_width().unwrap_or(VIEW_BYTES) + chunk.string_bytes / rows;
+                (stored_as, array.null_count() > 0, row_bytes as u32, chunk)
+            }
+            ColumnData::Encoded(column) => {
+                let (chunk, _) = column.write(&mut pages, rows, column.has_nulls())?;
+                (column.layout.clone(), column.has_nulls(), column.index.row_bytes, chunk)
+            }
+        };
         let (page_rows, blocks) = (chunk.page_rows as u32, std::mem::take(&mut chunk.blocks));
-        index.columns.push(ColumnIndex { number, page_rows, row_bytes: row_bytes as u32, blocks });
-        written.push((Field::new(number.to_string(), stored_as, array.null_count() > 0), chunk, pages.offset - start));
+        index.columns.push(ColumnIndex { number, page_rows, row_bytes, blocks });
+        written.push((Field::new(number.to_string(), stored_as, is_optional), chunk, pages.offset - start));
     }
     let attached = attachment()?.map(|attachment| attachment.write(&mut pages)).transpose()?;
     let index_offset = pages.offset;

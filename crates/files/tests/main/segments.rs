@@ -24,8 +24,13 @@ impl Written {
     fn new(arrays: &[ArrayRef]) -> Self {
         let disk = SimDisk::new();
         let file = disk.create(&segment_path(Path::new("/"), 1)).unwrap();
-        let layout =
-            write_segment(&*file, arrays[0].len(), (0..).zip(arrays.iter().cloned()).map(Ok), || Ok(None)).unwrap();
+        let layout = write_segment(
+            &*file,
+            arrays[0].len(),
+            (0..).zip(arrays.iter().cloned().map(weir_files::ColumnData::Values)).map(Ok),
+            || Ok(None),
+        )
+        .unwrap();
         assert_eq!(layout.file_bytes(), disk.used_bytes() as u64);
         let source = SegmentDirectory { disk: Arc::new(disk.clone()), path: "/".into() };
         Self { disk, source, cache: Cache::new(64 << 20), layout }

@@ -14,7 +14,7 @@ use parquet::arrow::arrow_writer::{ArrowRowGroupWriterFactory, compute_leaves};
 use parquet::basic::{Compression, Type as PhysicalType};
 use parquet::errors::ParquetError;
 use parquet::file::metadata::{
-    ColumnChunkMetaData, FileMetaData, ParquetMetaData, ParquetMetaDataWriter, RowGroupMetaData,
+    ColumnChunkMetaData, FileMetaData, KeyValue, ParquetMetaData, ParquetMetaDataWriter, RowGroupMetaData,
 };
 use parquet::file::properties::{EnabledStatistics, WriterProperties, WriterPropertiesPtr};
 use parquet::file::writer::SerializedFileWriter;
@@ -24,6 +24,7 @@ use standard::standard;
 use std::io::Write;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use weir_files::{ColumnData, Purpose};
 use weir_types::{Column, Error, Result, error};
 
 const MAGIC: &[u8] = b"PAR1";
@@ -54,11 +55,12 @@ pub struct RowGroup {
     bytes: Vec<u8>,
     rows: usize,
     chunks: Vec<ColumnChunkMetaData>,
+    purpose: Purpose,
 }
 
 /// A file being written. It holds only what the footer needs.
 pub struct ParquetFile {
-    properties: WriterPropertiesPtr,
+    notes: Vec<KeyValue>,
     schema: SchemaDescPtr,
     groups: Vec<RowGroupMetaData>,
     written_bytes: usize,
@@ -91,19 +93,42 @@ impl ParquetEncoder {
     }
 
     pub fn start_file(&self) -> ParquetFile {
-        let (properties, schema) = (self.properties.clone(), self.schema.clone());
-        ParquetFile { properties, schema, groups: Vec::new(), written_bytes: 0 }
+        let notes = self.properties.key_value_metadata().cloned().unwrap_or_default();
+        ParquetFile { notes, schema: self.schema.clone(), groups: Vec::new(), written_bytes: 0 }
     }
 
     /// The batches have one array for each column, in the layout of its type.
     pub fn encode(&self, batches: &[RecordBatch]) -> Result<RowGroup> {
         check_width(&self.columns, batches)?;
-        let rows = batches.iter().map(RecordBatch::num_rows).sum();
-        let mut group =
-            RowGroup { bytes: Vec::with_capacity(self.group_bytes.load(Relaxed) / 8 * 9), rows, chunks: Vec::new() };
+        let column =
+            |at| Ok(ColumnData::Values(concat(&batches.iter().map(|batch| &**batch.column(at)).collect::<Vec<_>>())?));
+        self.encode_columns(batches.iter().map(RecordBatch::num_rows).sum(), Purpose::Export, column)
+    }
+
+    /// Whether the file has a column's values just as a segment has them, so that a segment's pages can serve.
+    pub fn takes_encoded(&self, at: usize) -> bool {
+        let layout = self.columns[at].ty.arrow_type();
+        matches!(layout, DataType::Utf8View | DataType::BinaryView) || layout == *self.fields[at].data_type()
+    }
+
+    /// Asks for each column by its position, once the one before is done with.
+    pub fn encode_columns(
+        &self,
+        rows: usize,
+        purpose: Purpose,
+        mut data: impl FnMut(usize) -> Result<ColumnData>,
+    ) -> Result<RowGroup> {
+        let mut group = RowGroup {
+            bytes: Vec::with_capacity(self.group_bytes.load(Relaxed) / 8 * 9),
+            rows,
+            chunks: Vec::new(),
+            purpose,
+        };
         for (at, column) in self.columns.iter().enumerate().filter(|_| rows > 0) {
-            let array = concat(&batches.iter().map(|batch| &**batch.column(at)).collect::<Vec<_>>())?;
-            let added = self.add_column(&mut group, at, array);
+            let added = match data(at)? {
+                ColumnData::Values(array) => self.add_column(&mut group, at, array),
+                encoded => self.add_flat(&mut group, &encoded),
+            };
             added.map_err(|error| error.context(format_args!("column `{}`", column.name)))?;
         }
         self.group_bytes.store(group.bytes.len(), Relaxed);
@@ -123,7 +148,12 @@ impl ParquetEncoder {
             DataType::Decimal128(..) => physical_decimals(&in_standard_type()?, &descriptor),
             _ => in_standard_type()?,
         };
-        group.chunks.push(weir_files::encode_column(&mut group.bytes, &physical, &descriptor)?);
+        self.add_flat(group, &ColumnData::Values(physical))
+    }
+
+    fn add_flat(&self, group: &mut RowGroup, column: &ColumnData) -> Result<()> {
+        let descriptor = self.schema.column(group.chunks.len());
+        group.chunks.push(weir_files::encode_column(&mut group.bytes, column, group.rows, &descriptor, group.purpose)?);
         Ok(())
     }
 
@@ -149,6 +179,10 @@ impl ParquetEncoder {
 }
 
 impl RowGroup {
+    pub fn rows(&self) -> usize {
+        self.rows
+    }
+
     /// The most that it adds to a file, footer included.
     pub fn file_bytes(&self) -> usize {
         let described = |chunk: &ColumnChunkMetaData| {
@@ -181,6 +215,11 @@ impl ParquetFile {
         Ok(out.write_all(&group.bytes)?)
     }
 
+    /// Adds to the footer's keys and values.
+    pub fn note(&mut self, key: &str, value: String) {
+        self.notes.push(KeyValue::new(key.into(), value));
+    }
+
     /// How many column chunks the footer describes so far. Each takes some hundreds of bytes of memory.
     pub fn chunks(&self) -> usize {
         self.groups.len() * self.schema.num_columns()
@@ -189,8 +228,7 @@ impl ParquetFile {
     pub fn finish(self, out: &mut (impl Write + ?Sized)) -> Result<()> {
         let rows = self.groups.iter().map(RowGroupMetaData::num_rows).sum();
         let created_by = Some(concat!("weir version ", env!("CARGO_PKG_VERSION")).into());
-        let file =
-            FileMetaData::new(2, rows, created_by, self.properties.key_value_metadata().cloned(), self.schema, None);
+        let file = FileMetaData::new(2, rows, created_by, Some(self.notes), self.schema, None);
         let mut footer = if self.written_bytes == 0 { MAGIC.to_vec() } else { Vec::new() };
         ParquetMetaDataWriter::new(&mut footer, &ParquetMetaData::new(file, self.groups)).finish().map_err(failed)?;
         Ok(out.write_all(&footer)?)

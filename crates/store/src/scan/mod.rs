@@ -1,9 +1,11 @@
 //! Scans: choosing the rows of each segment, and cutting them into independent units.
 
 mod unit;
+mod whole;
 
 pub(crate) use unit::keep_rows;
 pub use unit::{ScanUnit, UnitBatches};
+pub use whole::{SegmentOutline, WholeSegment};
 
 use crate::catalog::{ColumnId, Table};
 use crate::key::{Key, KeyRange};
@@ -11,7 +13,7 @@ use crate::predicate::{self, BlockTest, Predicate};
 use crate::projection::Projection;
 use crate::reader::Reader;
 use crate::row::Row;
-use crate::segment::{Segment, row_set};
+use crate::segment::{Segment, row_set, without};
 use crate::state::TableState;
 use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
 use arrow::datatypes::SchemaRef;
@@ -30,6 +32,14 @@ const UNIT_BYTES: usize = 4 << 20;
 /// A larger scan is often the only one, as an export's is, and filling fresh memory may take ten times as long as
 /// decoding. So it is cached only when it comes again.
 const VAST_BYTES: usize = 1 << 30;
+
+/// When what a scan decodes goes into the cache.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Caching {
+    Usual,
+    /// As for a vast scan, whatever its size.
+    OnceRepeated,
+}
 
 /// What to read. The result has every row in `range` that satisfies the predicates, and may have
 /// other rows of `range` too.
@@ -84,14 +94,14 @@ impl Selection {
             for range in ranges[reached..].iter().take_while(|range| range.start <= segment.last_key) {
                 rows.insert_range(reader.rows_in(segment, &key, range)?);
             }
-            rows -= &*live.dead;
+            rows = without(rows, &live.dead);
             if !rows.is_empty() {
                 prune(reader, segment, &tests, &mut rows)?;
             }
             if !rows.is_empty() {
                 let mut masked = RoaringBitmap::new();
                 reader.locate(segment, &key, &masks, |_, row| _ = masked.insert(row))?;
-                rows -= masked;
+                rows = without(rows, &masked);
             }
             if !rows.is_empty() {
                 segments.push((segment.clone(), rows));
@@ -117,10 +127,16 @@ impl Selection {
     /// With `in_order`, the units taken one after another give the rows in key order.
     pub fn into_units(self, reader: &Reader, columns: &[ColumnId], in_order: bool) -> Result<Vec<ScanUnit>> {
         let projection = Projection::new(&self.table, &Scan::of(columns))?;
-        self.projected(reader, projection, in_order)
+        self.projected(reader, projection, in_order, Caching::Usual)
     }
 
-    pub fn projected(mut self, reader: &Reader, projection: Projection, in_order: bool) -> Result<Vec<ScanUnit>> {
+    pub fn projected(
+        mut self,
+        reader: &Reader,
+        projection: Projection,
+        in_order: bool,
+        caching: Caching,
+    ) -> Result<Vec<ScanUnit>> {
         self.narrow(reader, &projection)?;
         let (columns, projection) = (&projection.read_ids(), Arc::new(projection));
         let mut parts = Vec::new();
@@ -152,7 +168,8 @@ impl Selection {
             parts.into_iter().map(|(_, source, cost)| (source, cost)).unzip()
         };
         let (cache, bytes) = (reader.cache(), costs.iter().sum::<usize>());
-        let kept_bytes = if bytes > VAST_BYTES && is_first_scan(cache, &self.table, columns) {
+        let must_repeat = bytes > VAST_BYTES || caching == Caching::OnceRepeated;
+        let kept_bytes = if must_repeat && is_first_scan(cache, &self.table, columns) {
             0
         } else if bytes > cache.capacity_bytes() / 10 * 9 {
             // The whole of it would push its own blocks out.

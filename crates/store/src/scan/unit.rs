@@ -22,8 +22,6 @@ use weir_types::{Result, YqlType};
 
 /// So few rows are cheaper to pick from their pages than to cut from whole blocks, unless they are most of those.
 const FEW_ROWS: u64 = 32;
-/// Rows are copied in runs if those are so long on average, and otherwise one by one.
-const LONG_RUN: usize = 32;
 /// So few hits of a search are decoded by themselves. The next search will want other pages, so none is cached.
 const LONE_HITS: u64 = 3;
 
@@ -251,21 +249,18 @@ pub(crate) fn keep_rows(
     if count == window.len() || arrays.is_empty() {
         return Ok((arrays, count));
     }
-    let mut kept = rows.range(window.clone());
+    let kept = rows.range(window.clone());
     if let Some(run) = kept.clone().next_range().filter(|run| run.size_hint().0 == count) {
         let start = (run.start() - window.start) as usize;
         return Ok((arrays.iter().map(|array| array.slice(start, count)).collect(), count));
-    } else if window.len() - count > window.len() / LONG_RUN {
+    } else if count < window.len() / 2 {
         let mut picked = Vec::with_capacity(count);
         kept.for_each(|row| picked.push(row - window.start));
         return Ok((take_arrays(&arrays, &UInt32Array::from(picked), None)?, count));
     }
     let mut mask = BooleanBufferBuilder::new(window.len());
-    while let Some(run) = kept.next_range() {
-        mask.append_n((run.start() - window.start) as usize - mask.len(), false);
-        mask.append_n(run.count(), true);
-    }
-    mask.append_n(window.len() - mask.len(), false);
+    mask.append_n(window.len(), true);
+    (row_set(window.clone()) - rows).iter().for_each(|row| mask.set_bit((row - window.start) as usize, false));
     let filter = FilterBuilder::new(&BooleanArray::new(mask.finish(), None));
     let filter = if arrays.len() > 1 { filter.optimize() } else { filter }.build();
     Ok((arrays.iter().map(|array| filter.filter(array)).try_collect()?, count))

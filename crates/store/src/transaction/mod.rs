@@ -19,6 +19,7 @@ use crate::history::KeySet;
 use crate::maps::differences;
 use crate::paths::{PathReads, Paths};
 use crate::played::Indexed;
+use crate::scan::Caching;
 use crate::state::{Change, State, TableState};
 use crate::store::Shared;
 use crate::topics::{TopicDraft, TopicEdit};
@@ -45,6 +46,7 @@ pub struct Transaction {
     dropped: Vec<Arc<TableState>>,
     pub(crate) drafts: BTreeMap<TableId, Draft>,
     pub(crate) reads: BTreeMap<TableId, KeySet>,
+    pub(crate) caching: Caching,
 }
 
 impl Transaction {
@@ -70,6 +72,7 @@ impl Transaction {
             dropped,
             drafts,
             reads,
+            caching: Caching::Usual,
         }
     }
 

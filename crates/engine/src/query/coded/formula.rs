@@ -16,7 +16,7 @@ use datafusion::physical_plan::PhysicalExpr;
 use itertools::Itertools;
 use std::cell::OnceCell;
 use std::sync::Arc;
-use weir_files::{Coded, CodedBatch, as_coded, plain};
+use weir_files::{Coded, CodedBatch, as_coded, look_up, plain};
 use weir_lower::{ConstantTest, to_datafusion};
 
 /// A dictionary serves several batches, so it may have this many entries for each row of the first.
@@ -84,7 +84,7 @@ impl Formula {
         let own = self.inputs(batch, picked)?;
         if let Some((coded, ByEntry { results: Some(results), truths, .. })) = self.by_entry(&own) {
             let truths = truths.get_or_init(|| true_rows(results.as_boolean()).iter().collect());
-            return Ok(look_up(truths, coded.keys().values()));
+            return Ok(look_up(truths, coded));
         }
         Ok(true_rows(self.evaluate(&own)?.as_boolean()))
     }
@@ -116,11 +116,4 @@ impl Formula {
 
 fn true_rows(results: &BooleanArray) -> BooleanBuffer {
     results.nulls().map_or_else(|| results.values().clone(), |nulls| results.values() & nulls.inner())
-}
-
-fn look_up(truths: &[bool], codes: &[u16]) -> BooleanBuffer {
-    let byte = |codes: &[u16]| codes.iter().rfold(0, |bits, &code| bits * 2 + u8::from(truths[usize::from(code)]));
-    let (whole, rest) = codes.as_chunks::<8>();
-    let bytes = whole.iter().map(|codes| byte(codes)).chain([byte(rest)]).collect_vec();
-    BooleanBuffer::new(bytes.into(), 0, codes.len())
 }

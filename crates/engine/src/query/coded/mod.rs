@@ -11,8 +11,9 @@ pub use formula::{Formula, columns_of};
 pub use step::CodedStep;
 
 use super::leading::BestFirst;
-use super::{Share, TableScan};
-use crate::cluster::UnitScan;
+use super::{Share, TableScan, cut};
+use crate::cluster::{PartScan, UnitScan};
+use crate::lake::LakeScan;
 use arrow::datatypes::{DataType, SchemaRef};
 use datafusion::common::Result;
 use datafusion::common::tree_node::TreeNode;
@@ -21,7 +22,7 @@ use datafusion::physical_expr::expressions::LambdaExpr;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{ExecutionPlan, PhysicalExpr};
 use futures::stream::BoxStream;
-use futures::{StreamExt, TryStreamExt};
+use futures::{FutureExt, Stream, StreamExt, TryStreamExt, stream};
 use std::sync::Arc;
 use weir_files::{BLOCK_ROWS, CodedBatch, Form};
 use weir_lower::to_datafusion;
@@ -36,6 +37,10 @@ pub fn batches(plan: &Plan, partition: usize, context: Arc<TaskContext>, form: F
     if form == Form::Coded && context.session_config().batch_size() >= BLOCK_ROWS {
         if let Some(step) = plan.downcast_ref::<CodedStep>() {
             return step.batches(partition, context, form);
+        } else if let Some(scan) = plan.downcast_ref::<LakeScan>() {
+            return scan.coded(partition, &context);
+        } else if let Some(scan) = plan.downcast_ref::<PartScan>() {
+            return scan.coded(partition, &context);
         } else if let Some(share) = share_of(plan, partition, &context)? {
             return Ok(share.coded());
         }
@@ -43,6 +48,7 @@ pub fn batches(plan: &Plan, partition: usize, context: Arc<TaskContext>, form: F
     Ok(plan.execute(partition, context)?.map_ok(CodedBatch::from).boxed())
 }
 
+/// Of a table, by units.
 pub fn is_scan(plan: &Plan) -> bool {
     plan.is::<TableScan>() || plan.is::<UnitScan>() || plan.is::<BestFirst>()
 }
@@ -62,6 +68,26 @@ pub fn plain_stream(batches: CodedBatches, schema: SchemaRef) -> SendableRecordB
     let own = schema.clone();
     let plain = batches.map(move |batch| batch?.plain(own.clone()).map_err(to_datafusion));
     Box::pin(RecordBatchStreamAdapter::new(schema, plain))
+}
+
+pub fn gives_codes(plan: &Plan) -> bool {
+    is_scan(plan) || plan.is::<LakeScan>() || plan.is::<PartScan>()
+}
+
+/// It lets go of its thread now and then, which is when a query can be cancelled.
+pub fn yielding<T: Send + 'static>(batches: impl Stream<Item = T> + Send + 'static) -> BoxStream<'static, T> {
+    batches.then(|batch| tokio::task::consume_budget().map(|()| batch)).boxed()
+}
+
+/// A scan's blocks as plain rows, which are [`cut`] if memory is short.
+pub fn in_pieces(blocks: CodedBatches, schema: SchemaRef, context: &TaskContext) -> SendableRecordBatchStream {
+    let (own, batch_rows) = (schema.clone(), context.session_config().batch_size());
+    let pieces = plain_stream(blocks, schema.clone()).map(move |batch| {
+        let batch = batch?;
+        let pieces = if batch.num_rows() <= batch_rows { vec![batch] } else { cut(&batch, &own, batch_rows)? };
+        Result::<_>::Ok(stream::iter(pieces).map(Ok))
+    });
+    Box::pin(RecordBatchStreamAdapter::new(schema, pieces.try_flatten()))
 }
 
 /// Whether an operator with one input, and these expressions, can work on coded batches. A dictionary of its own would be

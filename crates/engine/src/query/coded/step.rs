@@ -1,7 +1,7 @@
 //! A filter or a projection that works on coded batches.
 
 use super::conditions::Conditions;
-use super::{CodedBatches, Formula, Plan, is_scan, plain_stream, suits};
+use super::{CodedBatches, Formula, Plan, gives_codes, plain_stream, suits};
 use crate::operator::{plain_operator, shown_in_plans};
 use arrow::array::Array;
 use datafusion::common::Result;
@@ -68,7 +68,7 @@ impl CodedStep {
 
 fn may_give_codes(plan: &Plan) -> bool {
     let passes_on = plan.is::<FilterExec>() || plan.is::<ProjectionExec>();
-    is_scan(plan) || (passes_on && may_give_codes(plan.children()[0]))
+    gives_codes(plan) || (passes_on && may_give_codes(plan.children()[0]))
 }
 
 /// Joins the small batches that a filter leaves.

@@ -7,6 +7,7 @@
 mod codes;
 mod grouping;
 mod groups;
+mod long_strings;
 mod numbering;
 mod table;
 mod views;

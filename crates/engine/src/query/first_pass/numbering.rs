@@ -3,27 +3,22 @@
 //! One number never stands for two values, but a value may get two numbers, as the two zeros do. The second pass of
 //! GROUP BY joins those.
 
+use super::long_strings::LongStrings;
 use super::table::Table;
 use arrow::array::{Array, ArrayRef, AsArray, BinaryViewArray};
 use arrow::datatypes::{ArrowNativeType, DataType};
 use foldhash::fast::RandomState;
 use itertools::Itertools;
-use std::hash::{BuildHasher, Hasher};
-use std::hint::black_box;
+use std::hash::BuildHasher;
 use weir_files::fixed_bytes;
 
 const INLINE_BYTES: u32 = 12;
-/// So many strings are found, then touched, then compared, so that the waits for memory overlap.
-const ROWS_AHEAD: usize = 256;
 
 #[derive(Default)]
 pub struct Numbering<Hashing = RandomState> {
+    /// It also counts the numbers of `long`.
     table: Table,
-    /// A string that does not fit in a view is found by its hash, and then compared with the one that has the number.
-    hashing: Hashing,
-    /// Those strings, one after another, and where that of each number starts. The last start is their end.
-    long: Vec<u8>,
-    starts: Vec<usize>,
+    long: LongStrings<Hashing>,
 }
 
 pub fn takes(layout: &DataType) -> bool {
@@ -37,7 +32,7 @@ impl<Hashing: BuildHasher> Numbering<Hashing> {
     }
 
     pub fn bytes(&self) -> usize {
-        self.table.bytes() + self.long.capacity() + size_of_val(&self.starts[..])
+        self.table.bytes() + self.long.bytes()
     }
 
     /// Replaces each row's number with that of its pair. Gives a row for each number that is new, in their order.
@@ -68,35 +63,20 @@ impl<Hashing: BuildHasher> Numbering<Hashing> {
         if values.data_buffers().is_empty() {
             return self.table.refine(numbers, |row| views[row], values.nulls());
         }
-        let is_long = |&row: &usize| views[row] as u32 > INLINE_BYTES && values.is_valid(row);
-        let long = (0..views.len()).filter(is_long).map(|row| (row, values.value(row))).collect_vec();
-        let mut stand_ins = views.to_vec();
-        for &(row, text) in &long {
-            let mut hasher = self.hashing.build_hasher();
-            hasher.write(text);
-            stand_ins[row] = u128::from(hasher.finish()) << u64::BITS | u128::from(views[row] as u64);
-        }
-        self.starts.resize(self.count() + 1, self.long.len());
-        let mut new_rows = self.table.refine(numbers, |row| stand_ins[row], values.nulls());
-        for row in new_rows.iter().map(|&row| row as usize) {
-            self.keep(if is_long(&row) { values.value(row) } else { &[] });
-        }
-        for long in long.chunks(ROWS_AHEAD) {
-            black_box(long.iter().fold(0, |all, &(row, _)| all ^ self.long[self.starts[numbers[row]]]));
-            for &(row, text) in long {
-                if self.long[self.starts[numbers[row]]..][..text.len()] != *text {
-                    numbers[row] = self.table.next_number() as usize;
-                    new_rows.push(row as u32);
-                    self.keep(text);
-                }
-            }
-        }
-        new_rows
-    }
+        let is_long = |&row: &u32| views[row as usize] as u32 > INLINE_BYTES && values.is_valid(row as usize);
+        let (long, short): (Vec<_>, Vec<_>) = (0..views.len() as u32).partition(is_long);
+        let mut of_short = short.iter().map(|&row| numbers[row as usize]).collect_vec();
+        let nulls = values.nulls().map(|nulls| short.iter().map(|&row| nulls.is_valid(row as usize)).collect());
+        let new = self.table.refine(&mut of_short, |at| views[short[at] as usize], nulls.as_ref());
+        short.iter().zip(of_short).for_each(|(&row, number)| numbers[row as usize] = number);
 
-    fn keep(&mut self, text: &[u8]) {
-        self.long.extend_from_slice(text);
-        self.starts.push(self.long.len());
+        let mut new_rows = new.into_iter().map(|at| short[at as usize]).collect_vec();
+        let new_number = |row| {
+            new_rows.push(row);
+            self.table.next_number()
+        };
+        self.long.refine(numbers, &long, |row| values.value(row), new_number);
+        new_rows
     }
 }
 
@@ -104,7 +84,7 @@ impl<Hashing: BuildHasher> Numbering<Hashing> {
 mod tests {
     use super::*;
     use arrow::array::StringViewArray;
-    use std::hash::BuildHasherDefault;
+    use std::hash::{BuildHasherDefault, Hasher};
     use std::sync::Arc;
 
     #[derive(Default)]
@@ -128,6 +108,6 @@ mod tests {
             by_number.extend(numbering.refine(&mut numbers, &values).iter().map(|&row| texts[row as usize]));
             assert_eq!(numbers.map(|number| by_number[number]), texts);
         }
-        assert_eq!(by_number.iter().filter(|&&text| text == one).count(), 1);
+        assert!(by_number.iter().all_unique());
     }
 }

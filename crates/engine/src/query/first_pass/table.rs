@@ -1,15 +1,15 @@
 //! A hash table that numbers pairs of a number and 16 bytes. They stand in their slot, so finding one follows no pointer.
 
 use arrow::buffer::NullBuffer;
-use std::hint::black_box;
+use prefetch_index::prefetch_index;
 
 /// No number of up to 8 bytes has these bits, and no string's view has such a length.
 const NULL: u128 = u128::MAX;
 const FIRST_SLOTS: usize = 512;
 /// A table of fewer stays in the processor's cache.
 const MANY_SLOTS: usize = 1 << 15;
-/// In a larger one, the slots of so many rows are touched first, so that their waits for memory overlap.
-const ROWS_AHEAD: usize = 256;
+/// In a larger one, the slots of so many rows are fetched first, so that their waits for memory overlap.
+const ROWS_AHEAD: usize = 64;
 const FREE: Slot = Slot { low: 0, high: 0, prior: u32::MAX, number: 0 };
 
 #[derive(Clone, Copy)]
@@ -23,6 +23,8 @@ struct Slot {
 /// Open addressing, at most half full.
 pub struct Table {
     slots: Vec<Slot>,
+    /// Some numbers have no pair here.
+    pairs: usize,
     count: u32,
     /// Odd, and random so that no input can be made to collide.
     factors: [u64; 3],
@@ -30,7 +32,12 @@ pub struct Table {
 
 impl Default for Table {
     fn default() -> Self {
-        Self { slots: vec![FREE; FIRST_SLOTS], count: 0, factors: rand::random::<[u64; 3]>().map(|factor| factor | 1) }
+        Self {
+            slots: vec![FREE; FIRST_SLOTS],
+            pairs: 0,
+            count: 0,
+            factors: rand::random::<[u64; 3]>().map(|factor| factor | 1),
+        }
     }
 }
 
@@ -71,11 +78,7 @@ impl Table {
         for (start, numbers) in (0..).step_by(ROWS_AHEAD).zip(numbers.chunks_mut(ROWS_AHEAD)) {
             if slots.len() > MANY_SLOTS {
                 let homes = (start..).zip(&*numbers).map(|(row, &prior)| home(factors, pair(row, prior)));
-                black_box(
-                    homes
-                        .map(|at| &slots[at & (slots.len() - 1)])
-                        .fold(0, |all, own| all ^ own.low ^ u64::from(own.number)),
-                );
+                homes.for_each(|at| prefetch_index(slots, at & (slots.len() - 1)));
             }
             for (row, number) in (start..).zip(numbers) {
                 let pair = pair(row, *number);
@@ -96,9 +99,10 @@ impl Table {
     fn add(&mut self, low: u64, high: u64, prior: u32) -> u32 {
         let new = Slot { low, high, prior, number: self.next_number() };
         self.put(new);
+        self.pairs += 1;
         // A collision costs a mispredicted branch, so a small table is kept nearly empty.
         let (spread, growth) = if self.slots.len() < MANY_SLOTS { (16, 4) } else { (2, 2) };
-        if self.count() * spread > self.slots.len() {
+        if self.pairs * spread > self.slots.len() {
             let larger = vec![FREE; self.slots.len() * growth];
             let old = std::mem::replace(&mut self.slots, larger);
             old.into_iter().filter(|slot| slot.prior != FREE.prior).for_each(|slot| self.put(slot));
