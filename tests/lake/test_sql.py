@@ -97,6 +97,14 @@ SELECT tripid FROM trips WHERE riders IN (1, 2) AND riders IN (tripid, 9) ORDER 
 SELECT tripid FROM trips WHERE NOT (riders IN (1, 2, 5, 6) AND riders IN (3, 4, 7, 8)) ORDER BY 1
 SELECT tripid FROM trips WHERE riders NOT IN (1, 2, 5, 6) OR riders NOT IN (3, 4, 7, 8) ORDER BY 1
 SELECT regexp_matches(code || '\\x', '1\\\\x') AS a, regexp_matches(code, '.*') AS b FROM trips ORDER BY tripid
+SELECT riders IS DISTINCT FROM 1 IS NULL AS a, riders IS NOT DISTINCT FROM 1 IS NOT TRUE AS b, true IS DISTINCT FROM riders = 1 AS c FROM trips ORDER BY tripid
+SELECT false = riders IN (2, 3) AS a, true = code LIKE '0%' AS b, false = riders BETWEEN 2 AND 3 AS c, riders = 1 IS NULL AS d FROM trips ORDER BY tripid
+SELECT 1 | tripid & 4 AS a, 6 & tripid << 1 AS b, 'n' || tripid + 1 AS c, tripid * 2 - 1 || 'n' AS d, stops @> [1] IS NULL AS e FROM trips ORDER BY tripid
+SELECT t::TIMESTAMP(0) AS a, t::TIMESTAMP(2) AS b, CAST(t AS DATETIME(3)) AS c, t::TIMESTAMP(5) AS d, epoch_ms(t) AS e FROM (SELECT unnest(['2020-12-31 23:59:59.9995', '2020-01-01 00:00:01.4994', '1969-12-31 23:59:58.5', '1969-12-31 23:59:58.9995', NULL])::TIMESTAMP AS t) ORDER BY t
+SELECT '2020-01-01 00:00:01.5'::TIMESTAMP(0) AS a, TIMESTAMP(0) '2020-01-01 00:00:01.6' AS b, TRY_CAST('x' AS TIMESTAMP(0)) AS c, DATE '2020-01-01'::TIMESTAMP(3) AS d
+SELECT tripid FROM trips WHERE (started + INTERVAL '0.49 seconds')::TIMESTAMP(0) > started ORDER BY 1
+SELECT tripid FROM trips WHERE started::TIMESTAMP(0) IN (TIMESTAMP '2021-06-28 07:00:00', TIMESTAMP '2021-06-29 14:00:00.014') ORDER BY 1
+SELECT tripid FROM trips WHERE started::TIMESTAMP(0) >= TIMESTAMP '2021-06-29 14:00:00.014' ORDER BY 1
 DESCRIBE SELECT TripID, fare AS Cost, started, stops, tip FROM trips
 DESCRIBE trips
 """.strip().splitlines()

@@ -4,7 +4,7 @@ use arrow::array::{ArrayRef, AsArray, Datum, Int64Array, Scalar};
 use arrow::compute::{cast, kernels::numeric};
 use arrow::datatypes::{
     DataType, Decimal128Type, DurationMicrosecondType, Float64Type, Int64Type, IntervalMonthDayNano,
-    IntervalMonthDayNanoType, IntervalUnit, TimeUnit, UInt64Type,
+    IntervalMonthDayNanoType, IntervalUnit, TimeUnit, TimestampMicrosecondType, UInt64Type,
 };
 use datafusion::common::{DataFusionError, Result, ScalarValue, exec_err};
 use datafusion::config::{ConfigEntry, ConfigExtension, ExtensionOptions};
@@ -40,6 +40,8 @@ pub(crate) enum Kernel {
     Divide,
     Widen,
     RoundToEven,
+    /// A time in microseconds, to the nearest multiple of a constant. A half goes away from 1970.
+    RoundTime,
     UuidText,
     /// Its argument. It hides that from the optimiser.
     Same,
@@ -69,9 +71,9 @@ pub fn without_added_zero(key: &Arc<dyn PhysicalExpr>) -> &Arc<dyn PhysicalExpr>
 }
 
 /// For a node that gets a plan, and finds its functions by name.
-pub fn kernels() -> [Arc<ScalarUDF>; 10] {
+pub fn kernels() -> [Arc<ScalarUDF>; 11] {
     use Kernel::*;
-    [Add, Subtract, Multiply, Divide, Widen, RoundToEven, UuidText, Same, Micros, Span]
+    [Add, Subtract, Multiply, Divide, Widen, RoundToEven, RoundTime, UuidText, Same, Micros, Span]
         .map(|kernel| Arc::new(kernel.into()))
 }
 
@@ -90,6 +92,7 @@ impl ScalarUDFImpl for Kernel {
             Self::Divide => "divide",
             Self::Widen => "hugeint",
             Self::RoundToEven => "round_even",
+            Self::RoundTime => "round_time",
             Self::UuidText => "uuid_text",
             Self::Same => "same",
             Self::Micros => "micros",
@@ -139,6 +142,13 @@ impl ScalarUDFImpl for Kernel {
             }
             Self::RoundToEven => {
                 Arc::new(array(0)?.as_primitive::<Float64Type>().unary::<_, Float64Type>(f64::round_ties_even))
+            }
+            Self::RoundTime => {
+                let step = array(1)?.as_primitive::<Int64Type>().value(0);
+                let round = |micros: i64| micros.saturating_add(micros.signum() * (step / 2)) / step * step;
+                Arc::new(
+                    array(0)?.as_primitive::<TimestampMicrosecondType>().unary::<_, TimestampMicrosecondType>(round),
+                )
             }
             Self::Same => array(0)?,
             Self::Micros => Arc::new(micros(&array(0)?)?),

@@ -6,12 +6,12 @@
 
 mod branches;
 mod describe;
+mod dialect;
 mod exact;
 mod filter;
 mod hint;
 mod kernel;
 mod macros;
-mod misparsed;
 mod misplanned;
 mod names;
 mod operators;

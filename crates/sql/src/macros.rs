@@ -2,6 +2,7 @@
 //!
 //! A function whose name starts with `#` depends on the type of its argument, and `operators` plans it.
 
+use crate::dialect::Grammar;
 use crate::exact::decimal_size;
 use crate::kernel::KEY_FUNCTION;
 use crate::parameters::constant_text;
@@ -11,7 +12,6 @@ use datafusion::sql::sqlparser::ast::{
     self, BinaryOperator, CastKind, DataType, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments,
     visit_expressions, visit_expressions_mut,
 };
-use datafusion::sql::sqlparser::dialect::DuckDbDialect;
 use datafusion::sql::sqlparser::parser::Parser;
 use std::convert::Infallible;
 use std::ops::ControlFlow::Continue;
@@ -129,6 +129,17 @@ impl Expander {
             } => {
                 **value = by_type("#text", std::mem::replace(value, null()), null());
             }
+            Expr::Cast { expr: value, data_type, kind, .. } if is_coarse_time(data_type) => {
+                let cast = if *kind == CastKind::TryCast { "TRY_CAST" } else { "CAST" };
+                let meaning = format!(r##""#nearest"({cast}($1 AS TIMESTAMP), CAST(NULL AS {data_type}))"##);
+                **value = self.instance(&meaning, "", &[value])?;
+            }
+            Expr::TypedString(typed) if is_coarse_time(&typed.data_type) => {
+                let meaning = format!("CAST($1 AS {})", typed.data_type);
+                let text = Expr::Value(typed.value.clone());
+                *expr = self.instance(&meaning, "", &[&text])?;
+                return self.expand(expr);
+            }
             Expr::SimilarTo { pattern, .. } => **pattern = self.instance("'^(?:' || $1 || ')$'", "", &[pattern])?,
             // A negative start counts from the end.
             Expr::Substring { expr: text, substring_from: Some(start), .. } if !is_natural(start) => {
@@ -216,7 +227,7 @@ impl Expander {
     }
 
     fn instance(&mut self, meaning: &str, name: &str, args: &[&Expr]) -> Result<Expr> {
-        let parsed = Parser::new(&DuckDbDialect).try_with_sql(meaning).and_then(|mut parser| parser.parse_expr());
+        let parsed = Parser::new(&Grammar).try_with_sql(meaning).and_then(|mut parser| parser.parse_expr());
         let mut instance = parsed.map_err(syntax_error)?;
         let Continue(()) = visit_expressions_mut(&mut instance, |expr| {
             match expr {
@@ -302,4 +313,9 @@ fn is_natural(expr: &Expr) -> bool {
 fn is_integer(ty: &DataType) -> bool {
     let name = ty.to_string();
     !matches!(ty, DataType::Array(_) | DataType::Interval { .. }) && !name.contains('(') && name.contains("INT")
+}
+
+/// A cast to it rounds, where Arrow's would cut.
+fn is_coarse_time(ty: &DataType) -> bool {
+    matches!(ty, DataType::Timestamp(Some(..=3), _) | DataType::Datetime(Some(..=3)))
 }

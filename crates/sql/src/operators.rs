@@ -32,6 +32,7 @@ impl ExprPlanner for DuckDb {
         let RawBinaryExpr { op, left, right } = raw;
         Ok(PlannerResult::Planned(match op {
             Custom(name) if name == CASE => settled_case(left, schema),
+            Custom(name) if name == "#nearest" => nearest(left, &other),
             Custom(name) if name.starts_with('#') => by_type(&name, left, &one, right),
             Plus | Minus | Multiply if [&one, &other].iter().all(|ty| ty.is_integer() || ty.is_floating()) => {
                 let ty = BinaryTypeCoercer::new(&one, &Operator::Plus, &other).get_result_type()?;
@@ -78,6 +79,12 @@ fn micros(value: Expr) -> Expr {
     cast(value, DataType::Timestamp(TimeUnit::Microsecond, None))
 }
 
+/// The time in microseconds that a cast to `ty`, of seconds or milliseconds, leaves whole.
+fn nearest(time: Expr, ty: &DataType) -> Expr {
+    let step_micros: i64 = if matches!(ty, DataType::Timestamp(TimeUnit::Second, _)) { 1_000_000 } else { 1000 };
+    Kernel::RoundTime.call(vec![time, lit(step_micros)])
+}
+
 /// A time as DuckDB spells it. Any other value stays as it is.
 fn as_text(value: Expr, ty: &DataType) -> Expr {
     let DataType::Timestamp(_, zone) = ty else { return value };
@@ -114,10 +121,23 @@ fn by_type(name: &str, value: Expr, ty: &DataType, other: Expr) -> Expr {
         ("#contains", DataType::List(_)) => array_has(value, other),
         ("#contains", _) => string::contains(value, other),
         ("#epoch_ms", _) if ty.is_integer() => micros(time::to_timestamp_millis(vec![value])),
-        ("#epoch_ms", _) => cast(cast(value, DataType::Timestamp(TimeUnit::Millisecond, None)), DataType::Int64),
+        ("#epoch_ms", _) => {
+            let millis = DataType::Timestamp(TimeUnit::Millisecond, None);
+            cast(cast(nearest(micros(value), &millis), millis), DataType::Int64)
+        }
         ("#strftime", _) if ty.is_temporal() => strftime(value, other),
         ("#strftime", _) => strftime(other, value),
         _ => value,
+    }
+}
+
+/// The coarsest that has so many digits after the point.
+fn unit_of(digits: Option<u64>) -> TimeUnit {
+    match digits {
+        Some(0) => TimeUnit::Second,
+        Some(1..=3) => TimeUnit::Millisecond,
+        None | Some(4..=6) => TimeUnit::Microsecond,
+        Some(7..) => TimeUnit::Nanosecond,
     }
 }
 
@@ -125,10 +145,10 @@ impl TypePlanner for DuckDb {
     fn plan_type_field(&self, ty: &ast::DataType) -> Result<Option<FieldRef>> {
         use ast::DataType::*;
         let planned = match ty {
-            Timestamp(None, TimezoneInfo::Tz | TimezoneInfo::WithTimeZone) => {
-                DataType::Timestamp(TimeUnit::Microsecond, Some(UTC.into()))
+            Timestamp(digits, TimezoneInfo::Tz | TimezoneInfo::WithTimeZone) => {
+                DataType::Timestamp(unit_of(*digits), Some(UTC.into()))
             }
-            Timestamp(None, _) | Datetime(None) => DataType::Timestamp(TimeUnit::Microsecond, None),
+            Timestamp(digits, _) | Datetime(digits) => DataType::Timestamp(unit_of(*digits), None),
             Decimal(ExactNumberInfo::None) | Numeric(ExactNumberInfo::None) => DataType::Decimal128(18, 3),
             HugeInt | UHugeInt => DataType::Decimal128(38, 0),
             UBigInt => DataType::UInt64,

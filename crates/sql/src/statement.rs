@@ -1,9 +1,9 @@
 //! From text to a query whose sources are known.
 
+use crate::dialect::{self, Grammar};
 use crate::sources::{Source, Sources};
-use crate::{macros, misparsed, names, outcome, parameters};
+use crate::{macros, names, outcome, parameters};
 use datafusion::sql::sqlparser::ast::{self, VisitMut};
-use datafusion::sql::sqlparser::dialect::DuckDbDialect;
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
@@ -36,7 +36,7 @@ impl Statement {
         let mut tokens = tokens_of(text)?;
         parameters::number(&mut tokens);
         let wanted = take_prefix(&mut tokens)?;
-        let parser = Parser::new(&DuckDbDialect).with_recursion_limit(MAX_NESTING);
+        let parser = Parser::new(&Grammar).with_recursion_limit(MAX_NESTING);
         let mut statements = parser.with_tokens_with_locations(tokens).parse_statements().map_err(syntax_error)?;
         let mut query = match statements.pop() {
             None => bail!(Query, "the request has no statement"),
@@ -44,7 +44,7 @@ impl Statement {
             Some(ast::Statement::Query(query)) => query,
             Some(_) => return Err(read_only()),
         };
-        misparsed::reveal(&mut query);
+        dialect::reveal(&mut query);
         parameters::bind(&mut query, parameters)?;
         let mut sources = Sources::default();
         outcome(query.visit(&mut sources))?;
@@ -62,7 +62,7 @@ fn tokens_of(text: &str) -> Result<Vec<TokenWithSpan>> {
     if text.len() > MAX_TEXT_BYTES {
         bail!(Query, "a statement may have at most {} MiB", MAX_TEXT_BYTES >> 20);
     }
-    let tokens = Tokenizer::new(&DuckDbDialect, text).tokenize_with_location();
+    let tokens = Tokenizer::new(&Grammar, text).tokenize_with_location();
     let mut tokens = tokens.map_err(|cause| error!(Query, "syntax error: {cause}"))?;
     tokens.retain(|own| !matches!(own.token, Token::Whitespace(_)));
     let is_data = |token: &Token| {
@@ -76,7 +76,7 @@ fn tokens_of(text: &str) -> Result<Vec<TokenWithSpan>> {
     if tokens.windows(2).any(|pair| spells(&pair[0], "positional") && spells(&pair[1], "join")) {
         bail!(Unsupported, "POSITIONAL JOIN is not supported; join on row_number()");
     }
-    Ok(misparsed::disguise(tokens))
+    Ok(dialect::disguise(tokens))
 }
 
 /// Leaves a query. DuckDB describes a table, a file or a query, where the parser knows only of tables.
