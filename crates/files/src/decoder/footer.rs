@@ -1,12 +1,16 @@
 //! A Parquet footer, with the mistakes of known writers put right.
 
-use super::thrift::{self, Checker, Kind, Verdict};
+use super::shapes::{self, Note};
+use super::thrift;
 use parquet::errors::{ParquetError, Result};
 use parquet::file::FOOTER_SIZE;
 use parquet::file::metadata::{
     FileMetaData, FooterTail, ParquetMetaData, ParquetMetaDataOptions, ParquetMetaDataReader, ParquetStatisticsPolicy,
 };
 use std::ops::Range;
+
+const MAX_SCHEMA_DEPTH: usize = 64;
+const MAX_PATHS_BYTES: u64 = 256 << 20;
 
 /// Where the footer lies, by the last bytes of the file.
 pub(super) fn range(file_bytes: u64, tail: &[u8]) -> Result<Range<u64>> {
@@ -41,50 +45,46 @@ pub(super) fn read(bytes: &[u8], keeps_statistics: bool) -> Result<ParquetMetaDa
     ))
 }
 
-/// A copy of the footer that the library can decode. It recurses through the schema, so depth is checked first.
+/// A copy of the footer that the library can decode.
 fn vetted(footer: &[u8]) -> Result<Vec<u8>> {
-    let mut outline = Outline::default();
-    let copy = thrift::copy_struct(footer, &mut outline);
-    let copy = copy.ok_or_else(|| ParquetError::General("its footer is damaged".into()))?;
-    // For each group that is open, how many of its children are still to come.
-    let mut open: Vec<u64> = Vec::new();
-    for count in outline.0 {
-        open.last_mut().into_iter().for_each(|left| *left -= 1);
-        open.push(count);
-        if open.len() > MAX_SCHEMA_DEPTH {
-            return Err(ParquetError::General(format!("its schema is more than {MAX_SCHEMA_DEPTH} levels deep")));
-        }
-        while open.pop_if(|left| *left == 0).is_some() {}
-    }
-    Ok(copy)
+    let (mut nodes, mut node) = (Vec::new(), Node::default());
+    let copy = thrift::copy_struct(footer, &shapes::FOOTER, |note, number| match note {
+        Note::NameBytes => node.path_bytes = number,
+        Note::Children => node.children = number,
+        Note::Node => nodes.push(std::mem::take(&mut node)),
+    });
+    let copy = copy.ok_or_else(damaged)?;
+    check_schema(nodes).map(|()| copy)
 }
 
-const MAX_SCHEMA_DEPTH: usize = 64;
-/// Field numbers from the footer: row groups, columns, metadata, and a field that Parquet gave to an integer.
-const BLOOM_FILTER_LENGTH: [u64; 4] = [4, 1, 3, 15];
-const SCHEMA_NODE: u64 = 2;
-const NODE_CHILDREN: u64 = 5;
+fn damaged() -> ParquetError {
+    ParquetError::General("its footer is damaged".into())
+}
 
-/// How many children each node of the schema has, in depth-first order.
 #[derive(Default)]
-struct Outline(Vec<u64>);
+struct Node {
+    path_bytes: u64,
+    children: u64,
+}
 
-impl Checker for Outline {
-    fn value(&mut self, path: &[u64], kind: Kind) -> Verdict {
-        match (path, kind) {
-            // Dremio put a list there. It and all after it are optional.
-            (_, Kind::List) if path == BLOOM_FILTER_LENGTH => return Verdict::EndsStruct,
-            ([SCHEMA_NODE], Kind::Struct) => self.0.push(0),
-            // The library steps over these without reading them, so it would lose its place.
-            (_, Kind::ListedBoolean) => return Verdict::Damaged,
-            _ => {}
+/// The library recurses through the nodes, reserves room for the children that each claims, and copies the names of
+/// its groups for each column.
+fn check_schema(depth_first: Vec<Node>) -> Result<()> {
+    // The groups that are open, each with the children that are still to come.
+    let (mut open, mut paths_bytes) = (Vec::<Node>::new(), 0);
+    for mut node in depth_first {
+        if let Some(parent) = open.last_mut() {
+            parent.children -= 1;
+            node.path_bytes += parent.path_bytes + size_of::<String>() as u64;
         }
-        Verdict::Fine
-    }
-
-    fn number(&mut self, path: &[u64], value: u64) {
-        if let ([SCHEMA_NODE, NODE_CHILDREN], Some(children)) = (path, self.0.last_mut()) {
-            *children = value;
+        paths_bytes += node.path_bytes;
+        open.push(node);
+        if open.len() > MAX_SCHEMA_DEPTH {
+            return Err(ParquetError::General(format!("its schema is more than {MAX_SCHEMA_DEPTH} levels deep")));
+        } else if paths_bytes > MAX_PATHS_BYTES {
+            return Err(ParquetError::General(format!("its columns' names take over {} MiB", MAX_PATHS_BYTES >> 20)));
         }
+        while open.pop_if(|group| group.children == 0).is_some() {}
     }
+    if open.is_empty() { Ok(()) } else { Err(damaged()) }
 }

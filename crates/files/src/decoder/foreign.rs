@@ -1,6 +1,7 @@
 //! Files of any writer. They carry no checksums of Weir's, so any damage must come out as an error.
 
-use super::{ParquetDecoder, footer, pages};
+use super::thrift::{self, Shape};
+use super::{ParquetDecoder, footer, pages, shapes};
 use arrow::array::RecordBatch;
 use arrow::datatypes::{DataType, Field, FieldRef, Fields, IntervalUnit, Schema, TimeUnit};
 use bytes::{Buf, Bytes};
@@ -50,27 +51,46 @@ impl ParquetDecoder {
 
     /// Where the statistics and the offsets of pages lie, if the file has both.
     pub fn page_index_range(&self) -> Option<Range<u64>> {
-        let chunks = || self.metadata().row_groups().iter().flat_map(|group| group.columns());
-        let range = |offset: Option<i64>, bytes: Option<i32>| {
-            let start = u64::try_from(offset?).ok()?;
-            Some(start..start + u64::try_from(bytes?).ok()?)
-        };
-        let offsets: Option<Vec<_>> =
-            chunks().map(|own| range(own.offset_index_offset(), own.offset_index_length())).collect();
-        let statistics = chunks().filter_map(|own| range(own.column_index_offset(), own.column_index_length()));
         let hull = |left: Range<u64>, right: Range<u64>| left.start.min(right.start)..left.end.max(right.end);
-        Some(offsets?.into_iter().fold(statistics.reduce(hull)?, hull))
+        self.page_index_parts()?.into_iter().map(|(range, _)| range).reduce(hull)
+    }
+
+    fn page_index_parts(&self) -> Option<Vec<(Range<u64>, &'static Shape)>> {
+        let chunks = || self.metadata().row_groups().iter().flat_map(|group| group.columns());
+        let part = |offset: Option<i64>, bytes: Option<i32>, shape| {
+            let start = u64::try_from(offset?).ok()?;
+            Some((start..start + u64::try_from(bytes?).ok()?, shape))
+        };
+        let offsets =
+            chunks().map(|own| part(own.offset_index_offset(), own.offset_index_length(), &shapes::OFFSET_INDEX));
+        let mut statistics = chunks()
+            .filter_map(|own| part(own.column_index_offset(), own.column_index_length(), &shapes::COLUMN_INDEX))
+            .peekable();
+        statistics.peek()?;
+        offsets.chain(statistics.map(Some)).collect()
+    }
+
+    /// Parts that overlap would each be decoded, into any multiple of the file's size.
+    fn check_page_index(&self, start: u64, bytes: &[u8]) -> Option<()> {
+        let mut left_bytes = bytes.len();
+        self.page_index_parts()?.into_iter().try_for_each(|(range, shape)| {
+            let part = bytes.get(range.start.checked_sub(start)? as usize..(range.end - start) as usize)?;
+            left_bytes = left_bytes.checked_sub(part.len())?;
+            thrift::copy_struct(part, shape, |_, _| {}).map(drop)
+        })
     }
 
     /// The same file, with what `bytes`, which are those of [`Self::page_index_range`], say of its pages.
     pub fn with_page_index(&self, range: Range<u64>, bytes: Bytes) -> Result<Self> {
+        let refusal = || ParquetError::General("its page index is damaged".into());
         guarded(|| {
+            self.check_page_index(range.start, &bytes).ok_or_else(refusal)?;
             let mut decoder = ParquetMetaDataPushDecoder::try_new_with_metadata(range.end, self.metadata().clone())?
                 .with_page_index_policy(PageIndexPolicy::Optional);
             decoder.push_range(range, bytes)?;
             match decoder.try_decode()? {
                 DecodeResult::Data(metadata) => Self::with_schema(metadata.into(), self.schema().clone()),
-                _ => Err(ParquetError::General("its page index is damaged".into())),
+                _ => Err(refusal()),
             }
         })
     }

@@ -6,6 +6,7 @@ mod footer;
 mod foreign;
 mod page_header;
 mod pages;
+mod shapes;
 mod snappy;
 mod thrift;
 

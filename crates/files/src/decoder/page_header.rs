@@ -1,9 +1,6 @@
-//! Checks on the headers of pages.
-//!
-//! The library steps over a list that it does not know, item by item, for as many as the list claims. It also reads a
-//! field that it knows as whatever type it expects, and could so come upon such a list anywhere.
+//! A source of pages whose headers are checked before the library reads them.
 
-use super::thrift::{self, Checker, Kind, Verdict};
+use super::{shapes, thrift};
 use bytes::Bytes;
 use parquet::errors::Result;
 use parquet::file::reader::{ChunkReader, Length};
@@ -12,9 +9,6 @@ use std::sync::Arc;
 
 /// Most headers are shorter.
 const READ_BYTES: usize = 128;
-const DATA_PAGE: u64 = 5;
-const DICTIONARY_PAGE: u64 = 7;
-const DATA_PAGE_V2: u64 = 8;
 
 /// The library reads either a header from a stream and then its page, or both as one range.
 pub(super) struct CheckedHeaders<Source> {
@@ -60,19 +54,6 @@ impl<Input: Read> Read for Header<Input> {
 }
 
 fn checked(input: impl BufRead) -> io::Result<Vec<u8>> {
-    thrift::copy_struct(input, &mut KnownFields).ok_or_else(|| io::Error::other("a page's header is damaged"))
-}
-
-struct KnownFields;
-
-impl Checker for KnownFields {
-    fn value(&mut self, path: &[u64], kind: Kind) -> Verdict {
-        let is_right = match path {
-            [1..=4] | [DATA_PAGE, 1..=4] | [DICTIONARY_PAGE, 1 | 2] | [DATA_PAGE_V2, 1..=6] => kind == Kind::Integer,
-            [DATA_PAGE..=DATA_PAGE_V2] => kind == Kind::Struct,
-            [DICTIONARY_PAGE, 3] | [DATA_PAGE_V2, 7] => kind == Kind::Boolean,
-            _ => kind != Kind::ListedBoolean,
-        };
-        if is_right { Verdict::Fine } else { Verdict::Damaged }
-    }
+    let copy = thrift::copy_struct(input, &shapes::PAGE_HEADER, |_, _| {});
+    copy.ok_or_else(|| io::Error::other("a page's header is damaged"))
 }

@@ -42,14 +42,11 @@ impl<Source: ChunkReader + 'static> RowGroups for RowGroup<'_, Source> {
             Compression::ZSTD(_) => Some(unzstd),
             _ => None,
         };
-        let pages: Box<dyn PageReader> = match decompress {
-            Some(decompress) => {
-                let as_plain = chunk.clone().into_builder().set_compression(Compression::UNCOMPRESSED).build()?;
-                Box::new(CompressedPages(open(&as_plain)?, decompress))
-            }
-            None => Box::new(open(chunk)?),
+        let pages = match decompress {
+            Some(_) => open(&chunk.clone().into_builder().set_compression(Compression::UNCOMPRESSED).build()?)?,
+            None => open(chunk)?,
         };
-        Ok(Box::new(OneChunk(Some(pages))))
+        Ok(Box::new(OneChunk(Some(Box::new(Pages(pages, decompress))))))
     }
 
     fn row_groups(&self) -> Box<dyn Iterator<Item = &RowGroupMetaData> + '_> {
@@ -96,10 +93,10 @@ fn unzstd(prefix: &[u8], input: &[u8]) -> Option<Vec<u8>> {
     })
 }
 
-/// Wraps a reader that has been told that the pages are not compressed.
-struct CompressedPages<Source: ChunkReader>(SerializedPageReader<Source>, Decompress);
+/// With a way to decompress them, the reader has been told that the pages are not compressed.
+struct Pages<Source: ChunkReader>(SerializedPageReader<Source>, Option<Decompress>);
 
-impl<Source: ChunkReader> PageReader for CompressedPages<Source> {
+impl<Source: ChunkReader> PageReader for Pages<Source> {
     fn get_next_page(&mut self) -> Result<Option<Page>> {
         let mut page = self.0.get_next_page()?;
         let (bytes, level_bytes) = match &mut page {
@@ -109,11 +106,17 @@ impl<Source: ChunkReader> PageReader for CompressedPages<Source> {
             }
             _ => return Ok(page),
         };
-        if bytes.len() != level_bytes {
-            let plain = bytes.split_at_checked(level_bytes).and_then(|(levels, rest)| self.1(levels, rest));
+        if let Some(decompress) = self.1.filter(|_| bytes.len() != level_bytes) {
+            let plain = bytes.split_at_checked(level_bytes).and_then(|(levels, rest)| decompress(levels, rest));
             *bytes = plain.ok_or_else(|| ParquetError::General("a compressed page is damaged".into()))?.into();
         }
-        Ok(page)
+        match page {
+            // The library fills room for all the entries before it reads one. Each takes a bit at the least.
+            Some(Page::DictionaryPage { buf, num_values, .. }) if num_values as usize / 8 > buf.len() => {
+                Err(ParquetError::General("a dictionary lacks the entries that it declares".into()))
+            }
+            page => Ok(page),
+        }
     }
 
     fn peek_next_page(&mut self) -> Result<Option<PageMetadata>> {
@@ -129,7 +132,7 @@ impl<Source: ChunkReader> PageReader for CompressedPages<Source> {
     }
 }
 
-impl<Source: ChunkReader> Iterator for CompressedPages<Source> {
+impl<Source: ChunkReader> Iterator for Pages<Source> {
     type Item = Result<Page>;
 
     fn next(&mut self) -> Option<Self::Item> {

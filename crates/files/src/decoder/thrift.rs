@@ -1,66 +1,58 @@
-//! Copying Thrift's compact protocol, so that Parquet's metadata can be checked before the library trusts it.
+//! Copying Thrift's compact protocol, so that Parquet's metadata is checked before the library trusts it.
+//!
+//! The library reserves room for as many items as a list claims, and steps over a list of Booleans without taking a byte
+//! for each. It also reads a field that it knows as whatever type it expects, and could so come upon such a list anywhere.
+//! So each list must have its items, and each known field its type.
 
+use super::shapes::Note;
 use std::io::BufRead;
 
 const MAX_DEPTH: usize = 16;
 const MAX_VARINT_BYTES: usize = 10;
 
-#[derive(Clone, Copy, PartialEq)]
-pub enum Kind {
-    /// A field, which has its value in its header.
+#[derive(Clone, Copy)]
+pub enum Shape {
+    /// The library steps over it, whatever its type.
+    Unread,
     Boolean,
-    ListedBoolean,
     Byte,
     Integer,
     Double,
     Bytes,
-    List,
-    Struct,
-}
-
-#[derive(PartialEq)]
-pub enum Verdict {
-    Fine,
-    Damaged,
-    /// This field and the later ones of its struct are left out of the copy.
-    EndsStruct,
-}
-
-/// A path is the numbers of the fields that lead to a value. The items of a list have the list's path.
-pub trait Checker {
-    fn value(&mut self, path: &[u64], kind: Kind) -> Verdict;
-
-    fn number(&mut self, _path: &[u64], _value: u64) {}
+    List(&'static Shape),
+    /// Its fields, from number 1 on. Any others are unread.
+    Struct(&'static [Shape]),
+    /// If it is a list, it and the later fields of its struct are left out of the copy.
+    IntegerOrEnd,
+    /// The caller is told of it, with its value if it is an integer, and its length if it is bytes.
+    Noted(Note, &'static Shape),
 }
 
 /// The struct that the input starts with, unless it is damaged.
-pub fn copy_struct(input: impl BufRead, checker: &mut impl Checker) -> Option<Vec<u8>> {
-    let mut copier = Copier { input, checker, out: Vec::new(), path: Vec::new() };
-    copier.fields().map(|()| copier.out)
+pub fn copy_struct(input: impl BufRead, shape: &Shape, note: impl FnMut(Note, u64)) -> Option<Vec<u8>> {
+    let mut copier = Copier { input, note, out: Vec::new(), depth: 0 };
+    copier.value(STRUCT, shape).map(|_| copier.out)
 }
 
-struct Copier<'a, Input, Check> {
+// The low bits of the header of a field or a list. Parquet has no sets or maps.
+const TRUE: u8 = 1;
+const FALSE: u8 = 2;
+const BYTE: u8 = 3;
+const I16: u8 = 4;
+const I64: u8 = 6;
+const DOUBLE: u8 = 7;
+const BYTES: u8 = 8;
+const LIST: u8 = 9;
+const STRUCT: u8 = 12;
+
+struct Copier<Input, Listener> {
     input: Input,
-    checker: &'a mut Check,
+    note: Listener,
     out: Vec<u8>,
-    path: Vec<u64>,
+    depth: usize,
 }
 
-/// Parquet has no sets or maps.
-fn kind_of(header: u8, boolean: Kind) -> Option<Kind> {
-    Some(match header & 15 {
-        1 | 2 => boolean,
-        3 => Kind::Byte,
-        4..=6 => Kind::Integer,
-        7 => Kind::Double,
-        8 => Kind::Bytes,
-        9 => Kind::List,
-        12 => Kind::Struct,
-        _ => return None,
-    })
-}
-
-impl<Input: BufRead, Check: Checker> Copier<'_, Input, Check> {
+impl<Input: BufRead, Listener: FnMut(Note, u64)> Copier<Input, Listener> {
     fn byte(&mut self) -> Option<u8> {
         let byte = *self.input.fill_buf().ok()?.first()?;
         self.input.consume(1);
@@ -91,42 +83,57 @@ impl<Input: BufRead, Check: Checker> Copier<'_, Input, Check> {
         None
     }
 
-    fn value(&mut self, kind: Kind) -> Option<Verdict> {
-        let verdict = Some(self.checker.value(&self.path, kind)).filter(|own| *own != Verdict::Damaged)?;
-        match kind {
-            Kind::Boolean => {}
-            Kind::ListedBoolean | Kind::Byte => self.bytes(1)?,
-            Kind::Integer => self.varint().map(|number| self.checker.number(&self.path, number >> 1))?,
-            Kind::Double => self.bytes(8)?,
-            Kind::Bytes => self.varint().and_then(|count| self.bytes(count))?,
-            Kind::List => {
-                let header = self.byte()?;
-                for _ in 0..if header >> 4 == 15 { self.varint()? } else { (header >> 4).into() } {
-                    // Parquet has no list of lists, so only fields nest.
-                    self.value(kind_of(header, Kind::ListedBoolean).filter(|&item| item != Kind::List)?)?;
-                }
-            }
-            Kind::Struct => self.fields()?,
+    /// Gives the size of an integer or the length of bytes, and otherwise 0.
+    fn value(&mut self, kind: u8, shape: &Shape) -> Option<u64> {
+        use Shape::*;
+        match (kind, shape) {
+            (_, Noted(note, shape)) => self.value(kind, shape).map(|number| (self.note)(*note, number))?,
+            // A field has this value in its header.
+            (TRUE | FALSE, Boolean | Unread) => {}
+            (BYTE, Byte | Unread) => self.bytes(1)?,
+            (I16..=I64, Integer | IntegerOrEnd | Unread) => return Some(self.varint()? >> 1),
+            (DOUBLE, Double | Unread) => self.bytes(8)?,
+            (BYTES, Bytes | Unread) => return self.varint().filter(|&count| self.bytes(count).is_some()),
+            (LIST, List(item)) => self.items(item)?,
+            (LIST, IntegerOrEnd | Unread) => self.items(&Unread)?,
+            (STRUCT, Struct(fields)) => self.fields(fields)?,
+            (STRUCT, Unread) => self.fields(&[])?,
+            _ => return None,
         }
-        Some(verdict)
+        Some(0)
     }
 
-    fn fields(&mut self) -> Option<()> {
-        (self.path.len() < MAX_DEPTH).then_some(())?;
+    fn items(&mut self, item: &Shape) -> Option<()> {
+        let header = self.byte()?;
+        let count = if header >> 4 == 15 { self.varint()? } else { (header >> 4).into() };
+        match (header & 15, item) {
+            (TRUE | FALSE, Shape::Boolean) => self.bytes(count),
+            // Parquet has no list of lists, so only fields nest.
+            (TRUE | FALSE | LIST, _) => (count == 0).then_some(()),
+            (kind, _) => (0..count).try_for_each(|_| self.value(kind, item).map(drop)),
+        }
+    }
+
+    fn fields(&mut self, shapes: &[Shape]) -> Option<()> {
+        self.depth = Some(self.depth + 1).filter(|&depth| depth <= MAX_DEPTH)?;
         let (mut number, mut cut) = (0u64, None);
         while let (start, header @ 1..) = (self.out.len(), self.byte()?) {
-            number = if header >> 4 == 0 { self.varint()? >> 1 } else { number + u64::from(header >> 4) };
-            // The library would cut a higher number down to 16 bits.
-            self.path.push(Some(number).filter(|&own| i16::try_from(own).is_ok())?);
-            if self.value(kind_of(header, Kind::Boolean)?)? == Verdict::EndsStruct {
+            // The library would count on from a negative number, and cut a high one down to 16 bits.
+            number = match header >> 4 {
+                0 => self.varint().filter(|signed| signed & 1 == 0)? >> 1,
+                step => number + u64::from(step),
+            };
+            let shape = shapes.get((i16::try_from(number).ok()? as usize).wrapping_sub(1)).unwrap_or(&Shape::Unread);
+            self.value(header & 15, shape)?;
+            if let (LIST, Shape::IntegerOrEnd) = (header & 15, shape) {
                 cut = cut.or(Some(start));
             }
-            self.path.pop();
         }
         if let Some(cut) = cut {
             self.out.truncate(cut);
             self.out.push(0);
         }
+        self.depth -= 1;
         Some(())
     }
 }

@@ -1,4 +1,5 @@
-//! Tests of segment files and the disks.
+//! Tests of segment files, the disks, and forged files of other writers.
 
 mod disks;
+mod forged;
 mod segments;
