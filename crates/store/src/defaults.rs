@@ -3,19 +3,27 @@
 //! A counter lives in memory, and every commit to its table logs how far it has got.
 //! So a value that a commit stored is never issued again, whatever becomes of its row.
 
-use crate::catalog::{ColumnId, Table, TableColumn};
+use crate::cancel::Cancel;
+use crate::catalog::{ColumnId, Table, TableColumn, TypedColumn};
 use crate::cells::repeated;
 use crate::columns::Columns;
+use crate::key::Key;
 use crate::predicate::{Comparison, Predicate};
+use crate::reader::Reader;
 use crate::scan::{Scan, Selection};
-use crate::state::TableState;
+use crate::segment::{LiveSegment, Segment};
+use crate::sort::sort_unique;
+use crate::state::{Segments, TableState};
 use crate::store::Shared;
-use arrow::array::{ArrayRef, AsArray, Int64Array};
-use arrow::compute::{cast, interleave, max};
+use crate::supersede::supersede;
+use arrow::array::{ArrayRef, AsArray, Int64Array, UInt32Array};
+use arrow::compute::{cast, interleave, max, take};
 use arrow::datatypes::{DataType, Int64Type};
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::ops::RangeInclusive;
+use std::sync::Arc;
 use weir_types::{Result, YqlType, bail};
 
 /// The last value issued for each Serial column.
@@ -47,6 +55,63 @@ impl TableColumn {
 
     pub(crate) fn default_cell(&self) -> Option<&[u8]> {
         if let Some(ColumnDefault::Cell(cell)) = self.default.as_deref() { Some(cell) } else { None }
+    }
+}
+
+impl Columns {
+    /// Gives each row the Serial values that the first row with its key drew: that one makes the row, which the others change.
+    pub fn with_first_serials(mut self, table: &Table) -> Result<Self> {
+        let is_drawn =
+            |id: &ColumnId| self.generated.contains(id) && table.column(*id).is_some_and(TableColumn::is_serial);
+        let drawn = self.ids.iter().positions(is_drawn).collect_vec();
+        let keys = (!drawn.is_empty()).then(|| self.keys(table)).filter(|keys| sort_unique(keys).repeated.is_some());
+        let Some(keys) = keys else { return Ok(self) };
+        let mut first_rows = HashMap::new();
+        let first = |(key, row)| *first_rows.entry(key).or_insert(row);
+        let firsts = UInt32Array::from_iter_values(keys.to_vec().into_iter().zip(0..).map(first));
+        for at in drawn {
+            self.arrays[at] = take(&self.arrays[at], &firsts, None)?;
+        }
+        Ok(self)
+    }
+}
+
+/// As [`Columns::with_first_serials`], for keys that are in several segments of one write.
+pub struct FirstSerials {
+    columns: Vec<TypedColumn>,
+    /// Has the first row of each key.
+    rows: TableState,
+}
+
+impl FirstSerials {
+    /// `None` if no values were drawn. The writer gave the columns `given`.
+    pub fn of(
+        shared: &Shared,
+        state: &TableState,
+        given: &[ColumnId],
+        segments: &[Arc<Segment>],
+        cancel: &Cancel,
+    ) -> Result<Option<Self>> {
+        let table = &state.table;
+        let drawn = table.columns.iter().filter(|column| column.is_serial() && !given.contains(&column.id));
+        let columns = table.typed(&drawn.map(|column| column.id).collect_vec())?;
+        if columns.is_empty() {
+            return Ok(None);
+        }
+        let (key, reversed) = (table.typed(&table.key)?, segments.iter().rev().cloned().collect_vec());
+        let (later, _) = supersede(&shared.reader, &key, &reversed, &[], shared.options.merge_bytes, cancel)?;
+        let mut rows = TableState::new(table.clone(), Vec::new());
+        rows.segments =
+            Segments::new(reversed.into_iter().zip(later).map(|(segment, dead)| LiveSegment::new(segment, dead)));
+        Ok(Some(Self { columns, rows }))
+    }
+
+    pub fn put_in(&self, reader: &Reader, keys: &[Key], ids: &[ColumnId], arrays: &mut [ArrayRef]) -> Result<()> {
+        let firsts = reader.gather(&self.rows.find(reader, keys)?, &self.columns)?;
+        for ((id, _), values) in self.columns.iter().zip(firsts) {
+            arrays[ids.binary_search(id).expect("what was drawn is staged")] = values;
+        }
+        Ok(())
     }
 }
 

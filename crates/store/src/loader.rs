@@ -378,6 +378,9 @@ impl Loader {
         let appends = self.appends(&columns.ids);
         let parts = match &self.placing {
             Some(placing) => placing.place(&self.state, columns)?,
+            None if self.mode == WriteMode::Upsert && !appends => {
+                vec![(columns.with_first_serials(self.table())?, None)]
+            }
             None => vec![(columns, None)],
         };
         let with_given = |(columns, shelf)| {

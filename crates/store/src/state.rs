@@ -382,7 +382,7 @@ pub struct Segments {
 }
 
 impl Segments {
-    fn new(segments: impl Iterator<Item = LiveSegment>) -> Arc<Self> {
+    pub fn new(segments: impl Iterator<Item = LiveSegment>) -> Arc<Self> {
         let mut sorted = segments.filter(|live| live.live_rows() > 0).collect_vec();
         sorted.sort_by(|left, right| left.segment.first_key().cmp(right.segment.first_key()));
         let reach = sorted.iter().scan(Key::default(), |reach, live| {

@@ -2,7 +2,7 @@
 
 use crate::cancel::Cancel;
 use crate::catalog::{ColumnId, Table, TableColumn, TableId};
-use crate::defaults::Drawn;
+use crate::defaults::{Drawn, FirstSerials};
 use crate::history::KeySet;
 use crate::key::{Key, KeyRange, Keys, conflict};
 use crate::loader::WriteMode;
@@ -177,14 +177,22 @@ fn segment_edits(
             }
         }
     }
+    let first_serials = match given {
+        Some(given) if mode == WriteMode::Upsert && added.iter().any(|live| !live.dead.is_empty()) => {
+            FirstSerials::of(shared, state, given, segments, cancel)?
+        }
+        _ => None,
+    };
     if let Some(given) = given
-        && (lacking(table, given).is_some() || !replaced.is_empty() || !forgotten.is_empty())
+        && (lacking(table, given).is_some() || first_serials.is_some() || !replaced.is_empty() || !forgotten.is_empty())
     {
         let defaults = table.columns.iter().filter(|column| column.has_default()).map(|column| column.id);
         let staged = given.iter().copied().chain(defaults).sorted().dedup().collect_vec();
         added = shared.rewrite(state, &added, &staged, |columns, arrays| {
             cancel.check()?;
-            let older = Older::read(shared, state, given, &Keys::of_columns(&table.key, columns, arrays).to_vec())?;
+            let keys = Keys::of_columns(&table.key, columns, arrays).to_vec();
+            first_serials.iter().try_for_each(|firsts| firsts.put_in(reader, &keys, columns, arrays))?;
+            let older = Older::read(shared, state, given, &keys)?;
             for (id, values) in older.ids.into_iter().zip(older.arrays) {
                 if let Ok(at) = staged.binary_search(&id) {
                     arrays[at] = zip(&older.exists, &values, &arrays[at])?;

@@ -98,6 +98,19 @@ fn serial_values_follow_the_input_however_it_is_staged() {
 }
 
 #[test]
+fn a_new_row_keeps_the_serial_value_of_its_first_upsert() {
+    // In the memtable, in one segment, and in many.
+    for count in [1, 30, 3000] {
+        let numbered = |tag| (0..count).map(|id| row(id, tag, id + 1)).collect::<Vec<_>>();
+        let db = with_serial(2);
+        let mut transaction = db.writing(WriteMode::Upsert, &[ID, TAG], &numbered("first")).unwrap();
+        transaction.write(db.table, WriteMode::Upsert, &[ID, TAG], &batch(&[ID, TAG], &numbered("second"))).unwrap();
+        transaction.commit().unwrap().wait().unwrap();
+        assert_eq!(db.dump(), numbered("second"));
+    }
+}
+
+#[test]
 fn an_import_draws_no_serial_key_that_is_taken() {
     let db = with_serial(0);
     db.import(&rows(1..=100, "restored"), 50).unwrap();
