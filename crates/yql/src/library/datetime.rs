@@ -78,7 +78,7 @@ pub(super) static DATETIME: Group = Group {
         "DateTime::MakeDate32" "(Time) -> Date32" "As MakeDate, in the wide type" => kernel(Make);
         "DateTime::MakeDatetime64" "(Time) -> Datetime64" "As MakeDatetime, in the wide type" => kernel(Make);
         "DateTime::MakeTimestamp64" "(Time) -> Timestamp64" "As MakeTimestamp, in the wide type" => kernel(Make);
-        "DateTime::MakeTzDate" "(Time) -> TzDate" "The day, with its zone" => Custom(|_, call| narrowing(call, Make));
+        "DateTime::MakeTzDate" "(Time) -> TzDate" "The day, with its zone. Optional for a time with a zone, as some days have no TzDate" => Custom(zoned_day);
         "DateTime::MakeTzDatetime" "(Time) -> TzDatetime" "The instant to the second, with its zone" => Custom(|_, call| narrowing(call, Make));
         "DateTime::MakeTzTimestamp" "(Time) -> TzTimestamp" "The instant, with its zone" => Custom(|_, call| narrowing(call, Make));
         "DateTime::GetYear" "(Time) -> Uint16" "The year; Int32 for a wide type" => Custom(year);
@@ -175,6 +175,14 @@ fn to_count(call: &Call, unit: i64) -> Result<Expr> {
         _ => YqlType::Uint64,
     };
     Ok(Expr::call(ToCount(unit), [time.clone()], optional_if(time.ty.is_nullable(), ty)))
+}
+
+/// The day's midnight may fall before 1970, or in the same UTC day as the next one.
+fn zoned_day(_: &mut Checker, call: &Call) -> Result<Expr> {
+    let (args, ty) = bind(call)?;
+    let time = args[0].ty.required();
+    let ty = if time.is_wide() || time.is_zoned() { ty.nullable() } else { ty };
+    Ok(Expr::call(Make, args, ty))
 }
 
 /// The result may not hold a value of a wide type.
