@@ -3,38 +3,37 @@
 //! Until its coercions have run, DataFusion takes either to have the type of its first branch. What is planned by type
 //! before that, such as arithmetic, would cast the other branches down to it.
 
-use crate::exact::analyzer_rules;
+use crate::analysis::analyzer_rules;
+use crate::dialect::Grammar;
 use crate::macros::{by_type, null};
 use crate::quoted;
-use crate::statement::syntax_error;
 use datafusion::common::{DFSchema, Result as PlanResult};
 use datafusion::logical_expr::planner::{PlannedRelation, RelationPlanner, RelationPlannerContext, RelationPlanning};
 use datafusion::logical_expr::type_coercion::other::get_coerce_type_for_case_expression;
 use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlanBuilder, cast};
 use datafusion::optimizer::AnalyzerRule;
 use datafusion::sql::sqlparser::ast::{self, SetExpr, TableFactor, VisitMut, VisitorMut};
-use datafusion::sql::sqlparser::dialect::DuckDbDialect;
 use datafusion::sql::sqlparser::parser::Parser;
 use std::convert::Infallible;
 use std::mem::replace;
 use std::ops::ControlFlow::{self, Continue};
-use std::sync::Arc;
-use weir_types::Result;
+use std::sync::{Arc, LazyLock};
 
 pub const CASE: &str = "#case";
 const UNION: &str = "#union";
 
 /// Marks each CASE for [`settled_case`], and each UNION for [`Unions`].
-pub fn mark(query: &mut ast::Query) -> Result<()> {
-    let text = format!("SELECT * FROM (SELECT 1) AS {}", quoted(UNION));
-    let wrapper = Parser::new(&DuckDbDialect).try_with_sql(&text).and_then(|mut parser| parser.parse_select());
-    let Continue(()) = query.visit(&mut Marker { wrapper: wrapper.map_err(syntax_error)? });
-    Ok(())
+pub fn mark(query: &mut ast::Query) {
+    let Continue(()) = query.visit(&mut Marker);
 }
 
-struct Marker {
-    wrapper: ast::Select,
-}
+/// The mark of a UNION, which takes the place of the inner query.
+static WRAPPER: LazyLock<ast::Select> = LazyLock::new(|| {
+    let text = format!("SELECT * FROM (SELECT 1) AS {}", quoted(UNION));
+    Parser::new(&Grammar).try_with_sql(&text).and_then(|mut parser| parser.parse_select()).expect("it is well formed")
+});
+
+struct Marker;
 
 impl VisitorMut for Marker {
     type Break = Infallible;
@@ -62,7 +61,7 @@ impl VisitorMut for Marker {
             }
         }
         if let SetExpr::SetOperation { op: ast::SetOperator::Union, .. } = *query.body {
-            let mut wrapper = SetExpr::Select(self.wrapper.clone().into());
+            let mut wrapper = SetExpr::Select(WRAPPER.clone().into());
             std::mem::swap(&mut marked_union(&mut wrapper).expect("it has the mark").body, &mut query.body);
             *query.body = wrapper;
         }

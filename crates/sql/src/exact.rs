@@ -5,56 +5,13 @@
 
 use crate::kernel::{INTERVAL, Kernel};
 use arrow::datatypes::{DECIMAL128_MAX_PRECISION, DataType, TimeUnit};
-use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::tree_node::Transformed;
 use datafusion::common::{DFSchema, Result, ScalarValue};
-use datafusion::config::ConfigOptions;
 use datafusion::logical_expr::expr::InList;
-use datafusion::logical_expr::expr_rewriter::NamePreserver;
-use datafusion::logical_expr::utils::merge_schema;
-use datafusion::logical_expr::{
-    Between, BinaryExpr, Case, Cast, Expr, ExprSchemable, LogicalPlan, Operator, TryCast, cast, lit,
-};
-use datafusion::optimizer::analyzer::{Analyzer, AnalyzerRule, type_coercion::TypeCoercion};
+use datafusion::logical_expr::{Between, BinaryExpr, Case, Cast, Expr, ExprSchemable, Operator, TryCast, cast, lit};
 use std::mem::take;
-use std::sync::Arc;
 
-/// A pattern that matches at every place.
-const ANYWHERE: &str = r"(?:\b|\B)";
-
-#[derive(Debug)]
-struct Exact;
-
-/// DataFusion's rules, with this one on both sides of its coercions.
-pub fn analyzer_rules() -> Vec<Arc<dyn AnalyzerRule + Send + Sync>> {
-    let mut rules = Analyzer::new().rules;
-    let coercions = rules.iter().position(|rule| rule.name() == TypeCoercion::new().name());
-    rules.insert(coercions.unwrap_or(0), Arc::new(Exact));
-    rules.push(Arc::new(Exact));
-    rules
-}
-
-impl AnalyzerRule for Exact {
-    fn name(&self) -> &str {
-        "exact"
-    }
-
-    fn analyze(&self, plan: LogicalPlan, _: &ConfigOptions) -> Result<LogicalPlan> {
-        let rewritten = plan.transform_up_with_subqueries(|step| {
-            let (schema, names) = (merge_schema(&step.inputs()), NamePreserver::new(&step));
-            let named = |expr: Expr| {
-                let name = names.save(&expr);
-                Ok(expr.transform_up(|part| rewrite(part, &schema))?.update_data(|expr| name.restore(expr)))
-            };
-            // Each member of a ROLLUP is a column, with a name to keep.
-            step.map_expressions(
-                |expr| if let Expr::GroupingSet(_) = expr { expr.map_children(named) } else { named(expr) },
-            )
-        });
-        Ok(rewritten?.data)
-    }
-}
-
-fn rewrite(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
+pub fn rewrite(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
     use Operator::*;
     match &mut expr {
         Expr::BinaryExpr(BinaryExpr {
@@ -88,25 +45,6 @@ fn rewrite(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
                 *value = Kernel::Span.call(vec![take(value)]);
             }
         }
-        // The optimiser merges lists of one value as sets of constants, and forgets that the value may be NULL.
-        Expr::BinaryExpr(BinaryExpr { left, op: op @ (And | Or), right }) => {
-            let is_unsure = |item: &Expr| item.any_column_refs() || item.as_literal().is_some_and(ScalarValue::is_null);
-            for side in [left, right] {
-                if matches!(&**side, Expr::InList(own) if own.negated && *op == Or || own.list.iter().any(is_unsure)) {
-                    **side = Kernel::Same.call(vec![take(side)]);
-                }
-            }
-        }
-        Expr::Not(test) if matches!(**test, Expr::BinaryExpr(_)) => hide_lists(test),
-        // The optimiser would turn these into a LIKE whose backslash escapes, or a test that is never NULL.
-        Expr::ScalarFunction(call) if call.name() == "regexp_like" => {
-            if let Some(pattern) = call.args.get(1).and_then(Expr::as_literal).and_then(|own| own.try_as_str()?)
-                && (pattern == ".*" || pattern.contains(r"\\"))
-                && !pattern.starts_with(ANYWHERE)
-            {
-                call.args[1] = lit(format!("{ANYWHERE}(?:{pattern})"));
-            }
-        }
         Expr::Negative(value) => {
             if let Some(ty) = value.get_type(schema).ok().filter(DataType::is_signed_integer) {
                 expr = Kernel::Subtract.call(vec![cast(lit(0), ty.clone()), cast(take(&mut **value), ty)]);
@@ -115,14 +53,6 @@ fn rewrite(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
         _ => return Ok(Transformed::no(expr)),
     }
     Ok(Transformed::yes(expr))
-}
-
-fn hide_lists(test: &mut Expr) {
-    match test {
-        Expr::InList(_) => *test = Kernel::Same.call(vec![take(test)]),
-        Expr::BinaryExpr(own) => [&mut own.left, &mut own.right].into_iter().for_each(|side| hide_lists(side)),
-        _ => {}
-    }
 }
 
 fn is_length_of_time(ty: &DataType) -> bool {

@@ -4,11 +4,13 @@
 //! has opened for those sources. Parameters, keys and DuckDB's functions are replaced in the syntax tree, never in the
 //! text. Names are planned in lower case, and results get their spelling back.
 
+mod analysis;
 mod branches;
 mod describe;
 mod dialect;
 mod exact;
 mod filter;
+mod hidden;
 mod hint;
 mod kernel;
 mod macros;

@@ -1,8 +1,8 @@
 //! A statement and its tables, as an optimised logical plan.
 
+use crate::analysis::analyzer_rules;
 use crate::branches::{self, Unions};
 use crate::describe::description;
-use crate::exact::analyzer_rules;
 use crate::kernel::Kernel;
 use crate::misplanned::corrected;
 use crate::names::{Spellings, Unique};
@@ -78,7 +78,7 @@ impl Statement {
         let (mut query, mut spellings) = (self.query.clone(), Spellings::default());
         tables.iter().flat_map(|table| table.schema.fields()).for_each(|field| spellings.add_column(field));
         spellings.fold(&mut query);
-        branches::mark(&mut query)?;
+        branches::mark(&mut query);
         let planner = Planner { session, tables, relations: [Arc::new(Unions)] };
         let plan =
             SqlToRel::new(&planner).sql_statement_to_plan(ast::Statement::Query(query)).map_err(from_datafusion)?;
