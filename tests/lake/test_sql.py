@@ -176,6 +176,14 @@ def test_a_literal_means_the_digits_that_were_typed(socket, directory):
     assert "verflow" in socket.error(f"SELECT -n FROM '{path}'")
 
 
+def test_a_time_in_seconds_is_compared_with_all_of_a_constant(socket, shell):
+    shell.rows("CREATE TABLE ticks AS SELECT Datetime('2020-01-01T00:00:01Z') AS tick")
+    for constant in "TIMESTAMP '2020-01-01 00:00:01.5'", "'2020-01-01 00:00:01.5'":
+        for sign, count in {"=": 0, "<>": 1, "<": 1, "<=": 1, ">": 0, ">=": 0}.items():
+            assert socket.rows(f"SELECT count(*) FROM ticks WHERE tick {sign} {constant}") == [(count,)], sign
+    shell.rows("DROP TABLE ticks")
+
+
 def test_results_keep_the_case_that_was_typed(socket, trips):
     (row,) = socket.ask(f"SELECT tripid, FARE, Riders AS rowCount, car.MAKE, fare FROM '{trips}' LIMIT 1").objects
     assert list(row) == ["tripid", "FARE", "rowCount", "MAKE", "fare_1"]

@@ -3,12 +3,14 @@
 //! A literal such as `19.99` is planned as a DOUBLE. Beside a DECIMAL or a FLOAT it stands for the digits that were
 //! typed, and not for the double that is nearest to them.
 
-use crate::kernel::{INTERVAL, Kernel};
+use crate::kernel::{INTERVAL, Kernel, step_micros};
 use arrow::datatypes::{DECIMAL128_MAX_PRECISION, DataType, TimeUnit};
 use datafusion::common::tree_node::Transformed;
 use datafusion::common::{DFSchema, Result, ScalarValue};
 use datafusion::logical_expr::expr::InList;
+use datafusion::logical_expr::simplify::SimplifyContext;
 use datafusion::logical_expr::{Between, BinaryExpr, Case, Cast, Expr, ExprSchemable, Operator, TryCast, cast, lit};
+use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use std::mem::take;
 
 pub fn rewrite(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
@@ -79,6 +81,14 @@ fn align(sides: Vec<&mut Expr>, schema: &DFSchema) {
     let find = |test: &dyn Fn(&DataType, &Expr) -> bool| {
         sides.iter().find(|(ty, side)| test(ty, side)).map(|(ty, _)| ty.clone())
     };
+    // DataFusion would cut a constant down to the unit of the time that it is compared with.
+    let is_coarse = |ty: &DataType| matches!(ty, DataType::Timestamp(TimeUnit::Second | TimeUnit::Millisecond, _));
+    if let Some(DataType::Timestamp(unit, zone)) = find(&|ty, side| is_coarse(ty) && side.any_column_refs())
+        && find(&|_, side| is_finer_constant(side, unit)).is_some()
+    {
+        let fine = DataType::Timestamp(TimeUnit::Microsecond, zone);
+        return sides.into_iter().for_each(|(_, side)| *side = Kernel::Same.call(vec![cast(take(side), fine.clone())]));
+    }
     let double = find(&|ty, side| *ty == DataType::Float64 && as_decimal(side).is_none());
     let real = double.or_else(|| find(&|ty, _| *ty == DataType::Float32));
     let has_decimal = find(&|ty, _| ty.is_decimal()).is_some();
@@ -106,6 +116,13 @@ fn align(sides: Vec<&mut Expr>, schema: &DFSchema) {
             _ => continue,
         };
     }
+}
+
+fn is_finer_constant(time: &Expr, unit: TimeUnit) -> bool {
+    let simplifier = ExprSimplifier::new(SimplifyContext::default());
+    let micros = cast(time.clone(), DataType::Timestamp(TimeUnit::Microsecond, None));
+    let value = simplifier.coerce(micros, &DFSchema::empty()).and_then(|micros| simplifier.simplify(micros));
+    matches!(value, Ok(Expr::Literal(ScalarValue::TimestampMicrosecond(Some(micros), _), _)) if micros % step_micros(unit) != 0)
 }
 
 /// A literal DOUBLE, as the shortest decimal that reads as it.

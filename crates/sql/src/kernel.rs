@@ -174,6 +174,14 @@ impl ScalarUDFImpl for Kernel {
     }
 }
 
+pub(crate) fn step_micros(unit: TimeUnit) -> i64 {
+    match unit {
+        TimeUnit::Second => 1_000_000,
+        TimeUnit::Millisecond => 1000,
+        TimeUnit::Microsecond | TimeUnit::Nanosecond => 1,
+    }
+}
+
 fn micros(lengths: &ArrayRef) -> Result<Int64Array> {
     if let DataType::Duration(_) = lengths.data_type() {
         let micros = cast(lengths, &DataType::Duration(TimeUnit::Microsecond))?;

@@ -2,7 +2,7 @@
 
 use crate::branches::{CASE, settled_case};
 use crate::describe::type_name;
-use crate::kernel::{INTERVAL, Kernel};
+use crate::kernel::{INTERVAL, Kernel, step_micros};
 use arrow::datatypes::{DataType, Field, FieldRef, TimeUnit};
 use datafusion::common::{DFSchema, Result, ScalarValue};
 use datafusion::functions::math::expr_fn::{round, trunc};
@@ -32,7 +32,12 @@ impl ExprPlanner for DuckDb {
         let RawBinaryExpr { op, left, right } = raw;
         Ok(PlannerResult::Planned(match op {
             Custom(name) if name == CASE => settled_case(left, schema),
-            Custom(name) if name == "#nearest" => nearest(left, &other),
+            Custom(name)
+                if name == "#nearest"
+                    && let DataType::Timestamp(unit, _) = other =>
+            {
+                nearest(left, unit)
+            }
             Custom(name) if name.starts_with('#') => by_type(&name, left, &one, right),
             Plus | Minus | Multiply if [&one, &other].iter().all(|ty| ty.is_integer() || ty.is_floating()) => {
                 let ty = BinaryTypeCoercer::new(&one, &Operator::Plus, &other).get_result_type()?;
@@ -79,10 +84,9 @@ fn micros(value: Expr) -> Expr {
     cast(value, DataType::Timestamp(TimeUnit::Microsecond, None))
 }
 
-/// The time in microseconds that a cast to `ty`, of seconds or milliseconds, leaves whole.
-fn nearest(time: Expr, ty: &DataType) -> Expr {
-    let step_micros: i64 = if matches!(ty, DataType::Timestamp(TimeUnit::Second, _)) { 1_000_000 } else { 1000 };
-    Kernel::RoundTime.call(vec![time, lit(step_micros)])
+/// Rounds a time in microseconds, so that a cast to `unit` cuts nothing off.
+fn nearest(time: Expr, unit: TimeUnit) -> Expr {
+    Kernel::RoundTime.call(vec![time, lit(step_micros(unit))])
 }
 
 /// A time as DuckDB spells it. Any other value stays as it is.
@@ -122,8 +126,8 @@ fn by_type(name: &str, value: Expr, ty: &DataType, other: Expr) -> Expr {
         ("#contains", _) => string::contains(value, other),
         ("#epoch_ms", _) if ty.is_integer() => micros(time::to_timestamp_millis(vec![value])),
         ("#epoch_ms", _) => {
-            let millis = DataType::Timestamp(TimeUnit::Millisecond, None);
-            cast(cast(nearest(micros(value), &millis), millis), DataType::Int64)
+            let rounded = nearest(micros(value), TimeUnit::Millisecond);
+            cast(cast(rounded, DataType::Timestamp(TimeUnit::Millisecond, None)), DataType::Int64)
         }
         ("#strftime", _) if ty.is_temporal() => strftime(value, other),
         ("#strftime", _) => strftime(other, value),
