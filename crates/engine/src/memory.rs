@@ -18,8 +18,10 @@ const WORK_PERCENT: usize = 40;
 pub const MERGE_WIDTH: usize = 16;
 const MIN_BYTES_PER_CORE: usize = 12 * MIB;
 const MIN_BATCH_ROWS: usize = 128;
-/// The memory that a core must have for each row of a batch. It allows for rows of about a kilobyte.
-const BYTES_PER_BATCH_ROW: usize = 64 << 10;
+/// The width of rows that the size of batches allows for.
+pub const ALLOWED_ROW_BYTES: usize = 1 << 10;
+/// The memory that a core must have for each row of a batch.
+const BYTES_PER_BATCH_ROW: usize = 64 * ALLOWED_ROW_BYTES;
 
 const MIN_CHUNK_BYTES: usize = MIB;
 const MAX_CHUNK_BYTES: usize = 8 * MIB;
@@ -33,6 +35,14 @@ pub fn default_memory_limit_bytes() -> u64 {
         System::new_with_specifics(RefreshKind::nothing().with_memory(MemoryRefreshKind::nothing().with_ram()));
     let total = system.cgroup_limits().map_or(system.total_memory(), |container| container.total_memory);
     (total / 2).max(MIN_MEMORY_LIMIT_BYTES)
+}
+
+pub fn limit_batches(options: &mut ExecutionOptions, batch_rows: usize) {
+    if batch_rows < options.batch_size.get() {
+        // A sort would join its batches, cut them up again, and fail as each piece is charged for all the strings.
+        options.sort_in_place_threshold_bytes = 0;
+        options.batch_size = ConfigNonZeroUsize::try_new(batch_rows).expect("it is not zero");
+    }
 }
 
 pub struct Memory {
@@ -79,6 +89,11 @@ impl Memory {
         (self.work_bytes / WORK_PERCENT * 100 / 16).min(512 * MIB)
     }
 
+    /// The most that is sorted without asking the pool.
+    pub fn uncounted_sort_bytes(&self) -> usize {
+        self.work_bytes / 16
+    }
+
     /// A pool for one query, which takes at most this much of the shared one.
     pub fn for_query(&self, bytes: usize) -> Self {
         let work_bytes = bytes.min(self.work_bytes);
@@ -95,12 +110,7 @@ impl Memory {
         let cores = self.query_cores(cores);
         options.target_partitions = cores;
         let share_bytes = self.work_bytes / cores;
-        let batch_rows = (share_bytes / BYTES_PER_BATCH_ROW).clamp(MIN_BATCH_ROWS, options.batch_size.get());
-        if batch_rows < options.batch_size.get() {
-            // A sort would join its batches, cut them up again, and fail as each piece is charged for all the strings.
-            options.sort_in_place_threshold_bytes = 0;
-        }
-        options.batch_size = ConfigNonZeroUsize::try_new(batch_rows).expect("it is not zero");
+        limit_batches(options, (share_bytes / BYTES_PER_BATCH_ROW).max(MIN_BATCH_ROWS));
         options.sort_spill_reservation_bytes = options.sort_spill_reservation_bytes.min(share_bytes / 16);
     }
 

@@ -3,6 +3,7 @@
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use datafusion::common::{Result, internal_datafusion_err};
+use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::EquivalenceProperties;
 use datafusion::physical_expr::expressions::Column;
@@ -14,6 +15,7 @@ use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{
     ChildrenPropertiesMode, ExecutionPlan, Partitioning, PlanProperties, ReplaceChildrenOptions,
 };
+use datafusion::prelude::SessionConfig;
 use futures::Stream;
 use parking_lot::Mutex;
 use std::fmt;
@@ -127,7 +129,15 @@ pub fn continued(
 ) -> Result<SendableRecordBatchStream> {
     let input = operator.children()[0];
     let rows = Mutex::new(Some(Box::pin(RecordBatchStreamAdapter::new(input.schema(), rows)) as _));
-    with_input(operator, Arc::new(Unread { rows, properties: input.properties().clone() }))?.execute(partition, context)
+    let unread = Arc::new(Unread { rows, properties: input.properties().clone() });
+    // With its properties kept, a heap goes on sharing its threshold with those of the other partitions.
+    let options = ReplaceChildrenOptions::new(ChildrenPropertiesMode::Keep);
+    operator.clone().replace_children(vec![unread], options)?.execute(partition, context)
+}
+
+/// For an operator that is [`continued`]. It has no functions, which only planning needs.
+pub fn context_with(config: SessionConfig, runtime: Arc<RuntimeEnv>) -> Arc<TaskContext> {
+    Arc::new(TaskContext::new(None, String::new(), config, [].into(), [].into(), [].into(), [].into(), runtime))
 }
 
 /// What is left of one partition of an input.

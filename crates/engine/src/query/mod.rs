@@ -12,6 +12,7 @@ mod distinct_strings;
 mod executor;
 mod export;
 mod first_pass;
+mod heap;
 mod held;
 mod interactive;
 mod leading;
@@ -31,6 +32,7 @@ mod source;
 mod stoppable;
 mod table_range;
 mod table_scan;
+mod wide_rows;
 
 pub use at_once::Ran;
 pub(crate) use compiled::ScriptCache;

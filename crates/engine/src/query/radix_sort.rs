@@ -3,10 +3,14 @@
 //! DataFusion sorts each batch by comparing, and merges hundreds of them. This sorts runs of many batches with the store's
 //! radix sort, so that few are left to merge. If memory runs short, DataFusion's own operator takes all the rows.
 //!
-//! It also takes a sort with a large limit, which DataFusion would keep in a heap that cannot spill.
+//! It also takes a sort with a limit, which DataFusion would keep in a heap that cannot spill. A small one tries that first.
 
 use super::coded::columns_of;
-use crate::operator::{continued, plain_operator, shown_in_plans};
+use super::heap::{Heaped, Rows, through_heap};
+use super::table_scan::cut;
+use super::wide_rows::{may_be_wide, rows_per_batch};
+use crate::memory::limit_batches;
+use crate::operator::{context_with, continued, plain_operator, shown_in_plans};
 use arrow::array::{Array, AsArray, RecordBatch, UInt32Array};
 use arrow::compute::{concat_batches, take};
 use arrow::datatypes::DataType;
@@ -62,7 +66,8 @@ impl RadixSort {
             |key: &PhysicalSortExpr| Some(SortField::new_with_options(key.expr.data_type(&schema).ok()?, key.options));
         let fields: Vec<_> = own.expr().iter().map(field).collect::<Option<_>>()?;
         let limit = own.fetch().unwrap_or(usize::MAX);
-        let fits = limit > HEAP_ROWS && !schema.fields().is_empty() && RowConverter::supports_fields(&fields);
+        let may_be_large = limit > HEAP_ROWS || may_be_wide(&schema);
+        let fits = may_be_large && !schema.fields().is_empty() && RowConverter::supports_fields(&fields);
         let (order, input, properties) = (own.expr().clone(), own.input().clone(), step.properties().clone());
         let (sort, metrics) = (step.clone(), Default::default());
         fits.then(|| Arc::new(Self { sort, limit, order, fields, input, properties, metrics }) as _)
@@ -70,7 +75,13 @@ impl RadixSort {
 
     async fn run(self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
         let keys = self.order.iter().flat_map(|key| columns_of(&key.expr)).collect_vec();
-        let input = self.input.execute(partition, context.clone())?;
+        let mut input = self.input.execute(partition, context.clone())?.boxed();
+        if self.limit <= HEAP_ROWS {
+            match through_heap(self.sort.clone(), input, partition, &context).await? {
+                Heaped::Sorted(rows) => return Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), rows))),
+                Heaped::Unsorted(rows) => input = rows,
+            }
+        }
         let (mut input, batch_rows) =
             (input.map(move |batch| with_own_keys(batch?, &keys)), context.session_config().batch_size());
         let memory = Arc::new(MemoryConsumer::new("RadixSort").with_can_spill(true).register(context.memory_pool()));
@@ -90,9 +101,9 @@ impl RadixSort {
             let needed_bytes = 2 * sorted_bytes + RUN_COPIES * unsorted_bytes;
             if memory.try_resize(needed_bytes).is_err() {
                 memory.resize(memory.size().min(sorted_bytes + unsorted_bytes));
-                let rows = held(runs.into_iter().flatten().chain(unsorted).collect()).chain(input);
-                let unlimited = self.sort.with_fetch(None).expect("a sort takes a limit");
-                return continued(&unlimited, rows, partition, context);
+                let batches = runs.into_iter().flatten().chain(unsorted).collect_vec();
+                let fitting_rows = rows_per_batch(&batches, batch_rows);
+                return self.spilling(held(batches).chain(input).boxed(), fitting_rows, partition, &context);
             } else if unsorted_rows / LIMITS_PER_CUT >= self.limit {
                 let _timer = metrics.elapsed_compute().timer();
                 unsorted = self.sorted(unsorted, batch_rows)?;
@@ -108,6 +119,7 @@ impl RadixSort {
         timer.done();
         memory.resize(sorted_bytes + unsorted_bytes);
         let stream = |run| make_cooperative(Box::pin(RecordBatchStreamAdapter::new(self.schema(), held(run))));
+        let batch_rows = rows_per_batch(runs.iter().filter_map(|run| run.first()), batch_rows);
         let merge = match runs.into_iter().map(stream).exactly_one() {
             Ok(only) => return Ok(only),
             Err(all) => StreamingMergeBuilder::new().with_streams(all.collect()),
@@ -115,6 +127,25 @@ impl RadixSort {
         let reservation = MemoryConsumer::new("ExternalSorterMerge").register(context.memory_pool());
         let merge = merge.with_schema(self.schema()).with_expressions(&self.order).with_batch_size(batch_rows);
         merge.with_metrics(metrics.intermediate()).with_reservation(reservation).build()
+    }
+
+    /// DataFusion's own sort, which holds and writes batches of `fitting_rows`.
+    fn spilling(
+        &self,
+        rows: Rows,
+        fitting_rows: usize,
+        partition: usize,
+        context: &TaskContext,
+    ) -> Result<SendableRecordBatchStream> {
+        let (mut config, batch_rows) = (context.session_config().clone(), context.session_config().batch_size());
+        limit_batches(&mut config.options_mut().execution, fitting_rows);
+        let pieces = move |batch: Result<RecordBatch>| {
+            let batch = batch?;
+            cut(&batch, &batch.schema(), rows_per_batch([&batch], batch_rows))
+                .map(|pieces| stream::iter(pieces).map(Ok))
+        };
+        let unlimited = self.sort.with_fetch(None).expect("a sort takes a limit");
+        continued(&unlimited, rows.map(pieces).try_flatten(), partition, context_with(config, context.runtime_env()))
     }
 
     /// Each batch has only its own strings, since DataFusion charges it for all that it keeps alive.
@@ -132,7 +163,7 @@ impl RadixSort {
             let columns = all.columns().iter().map(|column| compacted(&take(column, &rows, None)?));
             Ok(RecordBatch::try_new(self.schema(), columns.try_collect().map_err(to_datafusion)?)?)
         };
-        order[..order.len().min(self.limit)].chunks(batch_rows).map(piece).collect()
+        order[..order.len().min(self.limit)].chunks(rows_per_batch([&all], batch_rows)).map(piece).collect()
     }
 }
 

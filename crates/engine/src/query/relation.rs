@@ -1,7 +1,7 @@
 //! Choosing how to run a relation.
 //!
 //! Filters and projections of one table need no planning, and give their rows in the table's order.
-//! So does a sort of a few rows. Everything else goes to DataFusion.
+//! So does a sort of a few rows that are not large. Everything else goes to DataFusion.
 
 use super::Mode;
 use super::executor::only_reads;
@@ -9,6 +9,7 @@ use super::planned::Plans;
 use super::report::Recorder;
 use super::rows::{Rows, Workers};
 use super::source::{Scanned, Source, Unit};
+use super::wide_rows::batch_bytes;
 use crate::Session;
 use crate::catalog::{column_ids, scanned_table};
 use crate::cluster::{Spread, Spreader};
@@ -138,12 +139,9 @@ impl<'a> Run<'a> {
             return Ok(Some(stream::once(async move { direct.evaluate(None) }).boxed()));
         };
         let (source, scanned) = self.scan(scan)?;
-        if !direct.is_row_wise() && scanned.rows > FEW_ROWS {
-            return Ok(None);
-        }
-        self.note_direct(&source, &scanned);
-        let mut units = scanned.units;
         if direct.is_row_wise() {
+            self.note_direct(&source, &scanned);
+            let mut units = scanned.units;
             let ((offset, count), direct) = (direct.limit(), Arc::new(direct));
             // Rows that are only passed on would cost the primary as much to receive as to read.
             let rest = match direct.computes() {
@@ -157,11 +155,28 @@ impl<'a> Run<'a> {
             let first = self.session.read_units(units, move |batch| direct.evaluate_rows(&batch));
             return Ok(Some(limited(followed_by(first, rest), offset, count)));
         }
+        let Some(batches) = self.read_if_small(&scanned)? else { return Ok(None) };
+        self.note_direct(&source, &scanned);
         let columns: Vec<_> = scan.columns.iter().map(|&at| source.columns[at].clone()).collect();
-        let (schema, batches) = (arrow_schema(&columns), self.session.read_units(units, Ok));
-        let whole =
-            async move { direct.evaluate(Some(&concat_batches(&schema, &batches.try_collect::<Vec<_>>().await?)?)) };
+        let whole = async move { direct.evaluate(Some(&concat_batches(&arrow_schema(&columns), &batches)?)) };
         Ok(Some(stream::once(whole).boxed()))
+    }
+
+    /// Only reading them tells how wide a few rows are.
+    fn read_if_small(&self, scanned: &Scanned) -> Result<Option<Vec<RecordBatch>>> {
+        if scanned.rows > FEW_ROWS {
+            return Ok(None);
+        }
+        let units = if self.recorder.mode.only_plans() { Vec::new() } else { scanned.units.clone() };
+        let mut left_bytes = self.session.engine.memory.uncounted_sort_bytes();
+        let mut batches = Vec::new();
+        for batch in Rows::new(self.session, self.session.read_units(units, Ok)) {
+            let batch = batch?;
+            let Some(left) = left_bytes.checked_sub(batch_bytes(&batch)) else { return Ok(None) };
+            left_bytes = left;
+            batches.push(batch);
+        }
+        Ok(Some(batches))
     }
 
     pub(super) fn scan(&self, scan: &DirectScan) -> Result<(Source, Scanned)> {

@@ -9,6 +9,7 @@ use super::radix_sort::RadixSort;
 use super::ranks::Ranks;
 use super::rerun::with_rerun;
 use super::stoppable::stoppable_join;
+use super::wide_rows::FittedMerge;
 use crate::Cancel;
 use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
@@ -55,6 +56,7 @@ pub fn with_own_operators(plan: Arc<dyn ExecutionPlan>, wanted: &Arc<Cancel>) ->
             FirstPass::in_place_of(&node)
                 .or_else(|| CodedStep::in_place_of(&node))
                 .or_else(|| RadixSort::in_place_of(&node))
+                .or_else(|| FittedMerge::in_place_of(&node))
                 .or_else(|| Ranks::in_place_of(&node))
         };
         let replaced = stoppable_join(&node, wanted)?.or(with_small_sets(&node)?).or_else(quicker);

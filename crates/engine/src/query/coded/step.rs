@@ -2,12 +2,14 @@
 
 use super::conditions::Conditions;
 use super::{CodedBatches, Formula, Plan, gives_codes, plain_stream, suits};
+use crate::memory::ALLOWED_ROW_BYTES;
 use crate::operator::{plain_operator, shown_in_plans};
+use crate::query::wide_rows::batch_bytes;
 use arrow::array::Array;
+use arrow::compute::BatchCoalescer;
 use datafusion::common::Result;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::expressions::Column;
-use datafusion::physical_plan::coalesce::{LimitedBatchCoalescer, PushBatchStatus};
 use datafusion::physical_plan::filter::FilterExec;
 use datafusion::physical_plan::metrics::{BaselineMetrics, ExecutionPlanMetricsSet, MetricsSet};
 use datafusion::physical_plan::projection::ProjectionExec;
@@ -71,20 +73,26 @@ fn may_give_codes(plan: &Plan) -> bool {
     gives_codes(plan) || (passes_on && may_give_codes(plan.children()[0]))
 }
 
-/// Joins the small batches that a filter leaves.
+/// Joins the small batches that a filter leaves, until they have enough rows or bytes.
 fn coalesced(input: SendableRecordBatchStream, batch_rows: usize) -> SendableRecordBatchStream {
-    let (schema, coalescer) = (input.schema(), LimitedBatchCoalescer::new(input.schema(), batch_rows, None));
-    let joined = stream::try_unfold((Some(input), coalescer), |(mut input, mut coalescer)| async move {
+    let schema = input.schema();
+    let coalescer =
+        BatchCoalescer::new(input.schema(), batch_rows).with_biggest_coalesce_batch_size(Some(batch_rows / 2));
+    let joined = stream::try_unfold((Some(input), coalescer), move |(mut input, mut coalescer)| async move {
+        let mut bytes = 0;
         loop {
             if let Some(batch) = coalescer.next_completed_batch() {
                 return Ok(Some((batch, (input, coalescer))));
             }
             let Some(unread) = &mut input else { return Ok(None) };
             if let Some(batch) = unread.try_next().await? {
-                let _: PushBatchStatus = coalescer.push_batch(batch)?;
+                bytes += batch_bytes(&batch);
+                coalescer.push_batch(batch)?;
             } else {
-                coalescer.finish()?;
                 input = None;
+            }
+            if input.is_none() || bytes > batch_rows * ALLOWED_ROW_BYTES {
+                coalescer.finish_buffered_batch()?;
             }
         }
     });
