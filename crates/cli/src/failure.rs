@@ -39,7 +39,7 @@ impl Failure {
                 Self::Misuse(text.replace("\nFor more information, try '--help'.", "").trim_end().into()).report();
             }
             Self::Misuse(message) => note(&format!("{message}\nTry \"--help\" option for more info.")),
-            Self::Refused(Error { kind, message, position }) => {
+            Self::Refused(Error { kind, message, position, .. }) => {
                 let place = position.map(|Position { line, column }| format!(":{line}:{column}")).unwrap_or_default();
                 note(&format!("Status: {}\nIssues: \n<main>{place}: Error: {message}", kind.status()));
             }

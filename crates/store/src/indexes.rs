@@ -21,7 +21,7 @@ use arrow::compute::concat_batches;
 use itertools::Itertools;
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use weir_types::{Result, bail};
+use weir_types::{Cause, Result, error};
 
 /// A transaction's version of one index.
 pub struct IndexDraft {
@@ -171,12 +171,11 @@ impl IndexDraft {
                     true => key::describe(&self.state.table, &values.key(row))?,
                     false => table.names_of(&index.columns).join(", "),
                 };
-                bail!(
+                let conflict = error!(
                     Precondition,
-                    "Conflict with existing key ({values}) in unique index `{}` of `{}`",
-                    index.name,
-                    table.path
+                    "Conflict with existing key ({values}) in unique index `{}` of `{}`", index.name, table.path
                 );
+                return Err(conflict.because(Cause::TakenKey));
             }
             last = Some(values.key(rows - 1));
         }

@@ -14,7 +14,7 @@ use std::hash::{Hash, Hasher};
 use std::ops::{Bound, Deref, Range};
 use std::sync::Arc;
 use weir_types::text::Formatter;
-use weir_types::{Error, Result, bail, error};
+use weir_types::{Cause, Error, Result, bail, error};
 
 pub type Key = Arc<[u8]>;
 
@@ -122,7 +122,8 @@ pub fn describe(table: &Table, key: &[u8]) -> Result<String> {
 /// The error of an INSERT whose key is taken.
 pub fn conflict(table: &Table, key: &[u8]) -> Error {
     match describe(table, key) {
-        Ok(key) => error!(Precondition, "Conflict with existing key ({key}) in `{}`; UPSERT overwrites it", table.path),
+        Ok(key) => error!(Precondition, "Conflict with existing key ({key}) in `{}`; UPSERT overwrites it", table.path)
+            .because(Cause::TakenKey),
         Err(error) => error,
     }
 }

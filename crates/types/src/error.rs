@@ -14,6 +14,18 @@ pub struct Error {
     pub message: String,
     /// The place in the query text that the error is about.
     pub position: Option<Position>,
+    /// It stays in the process that found it.
+    #[serde(skip)]
+    pub cause: Option<Cause>,
+}
+
+/// Failures that a caller tells from the others of their kind.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Cause {
+    /// Another row has the primary key, or the values of a unique index.
+    TakenKey,
+    /// The offsets to commit do not go on from the consumer's.
+    OffsetGap,
 }
 
 /// A line and a column of query text, both counted from 1.
@@ -78,7 +90,11 @@ impl ErrorKind {
 
 impl Error {
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into(), position: None }
+        Self { kind, message: message.into(), position: None, cause: None }
+    }
+
+    pub fn because(self, cause: Cause) -> Self {
+        Self { cause: Some(cause), ..self }
     }
 
     /// A fault of Weir's own, such as a task that panicked.

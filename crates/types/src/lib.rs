@@ -19,7 +19,7 @@ pub mod view_table;
 mod yql_type;
 
 pub use arrow_form::arrow_schema;
-pub use error::{Error, ErrorKind, Position, Result};
+pub use error::{Cause, Error, ErrorKind, Position, Result};
 pub use nans::plain_nans;
 pub use paths::{DATABASE, backquoted, full_path};
 pub use printable::{is_unprintable, printable};

@@ -5,7 +5,7 @@ use crate::proto::operations::Operation;
 pub use crate::proto::status_ids::StatusCode;
 use crate::protobuf::Any;
 use prost::Message;
-use weir_types::{Error, ErrorKind, Result, error};
+use weir_types::{Cause, Error, ErrorKind, Result, error};
 
 const SEVERITY_ERROR: u32 = 1;
 /// The codes that applications match.
@@ -37,11 +37,11 @@ impl Failure {
 }
 
 impl From<Error> for Failure {
-    fn from(Error { kind, message, position }: Error) -> Self {
-        let code = match kind {
-            ErrorKind::Aborted => LOCKS_INVALIDATED,
-            ErrorKind::Scheme => SCHEME_ERROR,
-            ErrorKind::Precondition if message.contains("Conflict with existing key") => CONSTRAINT_VIOLATION,
+    fn from(Error { kind, message, position, cause }: Error) -> Self {
+        let code = match (kind, cause) {
+            (ErrorKind::Aborted, _) => LOCKS_INVALIDATED,
+            (ErrorKind::Scheme, _) => SCHEME_ERROR,
+            (ErrorKind::Precondition, Some(Cause::TakenKey)) => CONSTRAINT_VIOLATION,
             _ => 0,
         };
         let status = match kind {

@@ -8,7 +8,7 @@ use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 use weir_engine::{Caller, Cancel, Gate, Peer, Session};
-use weir_types::{Error, Result, error};
+use weir_types::{Cause, Error, Result, error};
 use weir_wire::proto::operations::OperationParams;
 use weir_wire::{Failure, Outcome, StatusCode, duration_from_wire};
 
@@ -107,7 +107,7 @@ impl Call {
 
 /// A failure, with the issue code for a topic's offsets if it is about those.
 pub fn explained(error: Error) -> Failure {
-    let is_gap = weir_engine::topics::is_offset_gap(&error);
+    let is_gap = error.cause == Some(Cause::OffsetGap);
     if is_gap { Failure::from(error).with_code(OFFSET_GAP) } else { error.into() }
 }
 

@@ -24,7 +24,7 @@ pub(crate) use quota::Quotas;
 pub use read::{MessageSink, ReadEnd, TopicRead};
 pub use subscription::{Delivery, ReaderEvent, ReaderRequest, Selector, Subscribe, Subscription, Turn};
 pub use weir_store::{Attributes, Batch as MessageBatch, Messages, message_columns};
-pub use work::{TopicWork, is_offset_gap};
+pub use work::TopicWork;
 pub use write::{FileCursor, TopicWrite, micros_now};
 pub use writer::{Acks, Incoming, Part, Stager, TopicWriter, WriterOptions};
 

@@ -14,10 +14,9 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 use weir_store::{Append, Staged, TopicId, Transaction};
-use weir_types::{Error, ErrorKind, Result, bail, error};
+use weir_types::{Cause, Result, bail, error};
 use weir_yql::normalize_path;
 
-const GAP: &str = "the offsets in the transaction leave a gap";
 /// Small parts stay in memory until the commit.
 const MAX_BYTES: usize = 256 << 20;
 
@@ -35,11 +34,6 @@ struct Gathered {
     last_seq_nos: BTreeMap<(TopicId, String), (u64, u64)>,
     /// By topic, consumer and partition.
     offsets: BTreeMap<(TopicId, String, u32), Ranges>,
-}
-
-/// Whether a commit failed because its offsets did not go on from a consumer's.
-pub fn is_offset_gap(error: &Error) -> bool {
-    error.kind == ErrorKind::Aborted && [GAP, "was moved from offset"].iter().any(|words| error.message.contains(words))
 }
 
 impl TopicWork {
@@ -125,7 +119,11 @@ impl TopicWork {
                 [] => {}
                 [Range { start, end }] => transaction.commit_offset(topic, &consumer, partition, start, end)?,
                 [Range { end, .. }, Range { start, .. }, ..] => {
-                    bail!(Aborted, "{GAP} from {end} to {start} in partition {partition}")
+                    let gap = error!(
+                        Aborted,
+                        "the offsets in the transaction leave a gap from {end} to {start} in partition {partition}"
+                    );
+                    return Err(gap.because(Cause::OffsetGap));
                 }
             }
         }

@@ -13,7 +13,7 @@ use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
-use weir_types::{Result, bail, error};
+use weir_types::{Cause, Result, bail, error};
 
 /// Who writes some messages, and where.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -351,10 +351,11 @@ impl TopicState {
         let end = self.partitions.get(&partition).map_or(0, |partition| partition.extent.end);
         let committed = self.committed(consumer, partition);
         if let Some(from) = from.filter(|&from| from != committed) {
-            bail!(
+            let moved = error!(
                 Aborted,
                 "consumer `{name}` was moved from offset {from} to {committed} in partition {partition} of `{path}`"
             );
+            return Err(moved.because(Cause::OffsetGap));
         } else if to > end {
             bail!(BadRequest, "offset {to} is past the end of partition {partition} of `{path}`, which is {end}");
         }

@@ -69,7 +69,7 @@ impl Fault {
 
 impl Place {
     pub fn error(&self, kind: ErrorKind, message: impl std::fmt::Display) -> Error {
-        Error { kind, message: format!("{message}\n{}", self.excerpt), position: Some(self.position) }
+        Error { position: Some(self.position), ..Error::new(kind, format!("{message}\n{}", self.excerpt)) }
     }
 
     pub(crate) fn new(text: &str, span: Span) -> Self {
