@@ -7,6 +7,7 @@ mod arrow_form;
 mod error;
 pub mod hive;
 pub mod lake;
+pub mod lists;
 mod nans;
 mod paths;
 pub mod portable;

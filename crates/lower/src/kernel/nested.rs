@@ -2,10 +2,12 @@
 
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, ListArray, StructArray, UInt32Array, new_null_array};
 use arrow::buffer::{NullBuffer, OffsetBuffer};
-use arrow::datatypes::{DataType, Field, FieldRef};
-use std::{ops::Range, sync::Arc};
+use arrow::datatypes::{DataType, FieldRef};
+use std::sync::Arc;
 use weir_types::{Result, YqlType, bail};
 use weir_yql::limits;
+
+pub use weir_types::lists::{compact, span};
 
 pub fn take(array: &ArrayRef, rows: &UInt32Array) -> Result<ArrayRef> {
     if array.is_empty() {
@@ -85,33 +87,6 @@ pub fn with_items(layout: &DataType, lists: &ListArray, items: ArrayRef) -> Resu
         items,
         lists.nulls().cloned(),
     )?))
-}
-
-/// The positions of a list's items; none if it is NULL.
-#[inline]
-pub fn span(lists: &ListArray, row: usize) -> Range<usize> {
-    let start = lists.offsets()[row] as usize;
-    start..if lists.is_valid(row) { lists.offsets()[row + 1] as usize } else { start }
-}
-
-/// The same lists, with no items that belong to none of them.
-pub fn compact(array: &ArrayRef) -> Result<ListArray> {
-    let lists = array.as_list::<i32>();
-    let spans = || (0..lists.len()).map(|row| span(lists, row));
-    let first = lists.offsets()[0] as usize;
-    let stored = lists.offsets()[lists.len()] as usize - first;
-    let items = match if lists.null_count() == 0 { stored } else { spans().map(|span| span.len()).sum() } {
-        count if count == lists.values().len() => return Ok(lists.clone()),
-        count if count == stored => lists.values().slice(first, count),
-        _ => take(lists.values(), &spans().flatten().map(|item| item as u32).collect())?,
-    };
-    let field = Arc::new(Field::new_list_field(items.data_type().clone(), true));
-    Ok(ListArray::try_new(
-        field,
-        OffsetBuffer::from_lengths(spans().map(|span| span.len())),
-        items,
-        lists.nulls().cloned(),
-    )?)
 }
 
 /// For each item of compact lists, the row of its list.

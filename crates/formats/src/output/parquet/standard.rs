@@ -1,7 +1,6 @@
 //! The standard Parquet type of each YQL type, as pyarrow and DuckDB expect it.
 
 use arrow::array::{Array, ArrayRef, AsArray, ListArray, MapArray, NullArray, StringArray, StructArray};
-use arrow::buffer::OffsetBuffer;
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Decimal128Type, Field, Schema, TimeUnit};
 use parquet::arrow::ArrowSchemaConverter;
@@ -9,6 +8,7 @@ use parquet::basic::LogicalType;
 use parquet::errors::ParquetError;
 use parquet::schema::types::{SchemaDescPtr, SchemaDescriptor, Type, TypePtr};
 use std::sync::Arc;
+use weir_types::lists::compact;
 use weir_types::text::Formatter;
 use weir_types::{Error, Result, YqlType, bail};
 
@@ -31,7 +31,7 @@ pub fn parquet_schema(schema: &Schema) -> Result<SchemaDescPtr, ParquetError> {
 
 /// A column in the Arrow type that Parquet's writer maps to the standard logical type.
 pub fn standard(name: &str, ty: &YqlType, array: &ArrayRef) -> Result<(Field, ArrayRef)> {
-    let array = &array.as_list_opt().map_or_else(|| array.clone(), with_own_items);
+    let array = &if let DataType::List(_) = array.data_type() { Arc::new(compact(array)?) } else { array.clone() };
     let structure = |members: &[(&str, &YqlType)], array: &ArrayRef| {
         let parts = members.iter().zip(array.as_struct().columns());
         let (mut fields, arrays): (Vec<_>, Vec<_>) =
@@ -138,16 +138,4 @@ fn annotate(
                 .build()?,
         },
     }))
-}
-
-/// A slice of lists still has the items of the others.
-fn with_own_items(lists: &ListArray) -> ArrayRef {
-    let (field, offsets, items, nulls) = lists.clone().into_parts();
-    let (first, end) = (offsets[0] as usize, offsets[lists.len()] as usize);
-    Arc::new(ListArray::new(
-        field,
-        OffsetBuffer::from_lengths(offsets.lengths()),
-        items.slice(first, end - first),
-        nulls,
-    ))
 }
