@@ -53,9 +53,11 @@ impl PhysicalOptimizerRule for ForgetConstants {
 
 /// A sort would be moved below an OFFSET, and there keep only as many rows as the LIMIT has.
 fn with_offsets_hidden(plan: Plan) -> Result<Plan> {
+    let is_offset = |step: &Plan| step.downcast_ref::<GlobalLimitExec>().is_some_and(|limit| limit.skip() > 0);
     let hidden = plan.transform_down(|step| {
-        Ok(match step.downcast_ref::<GlobalLimitExec>() {
-            Some(limit) if limit.skip() > 0 => Transformed::new(Varying::over(step), true, TreeNodeRecursion::Jump),
+        Ok(match step.downcast_ref::<Varying>() {
+            Some(own) if is_offset(&own.input) => Transformed::new(step, false, TreeNodeRecursion::Jump),
+            _ if is_offset(&step) => Transformed::new(Varying::over(step), true, TreeNodeRecursion::Jump),
             _ => Transformed::no(step),
         })
     });
@@ -121,5 +123,19 @@ impl ExecutionPlan for Varying {
 
     fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
         self.input.execute(partition, context)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use arrow::datatypes::Schema;
+    use datafusion::physical_plan::empty::EmptyExec;
+
+    #[test]
+    fn an_offset_is_hidden_once() {
+        let offset = Arc::new(GlobalLimitExec::new(Arc::new(EmptyExec::new(Schema::empty().into())), 1, None));
+        let hidden = with_offsets_hidden(with_offsets_hidden(offset).unwrap()).unwrap();
+        assert!(hidden.is::<Varying>() && hidden.children()[0].is::<GlobalLimitExec>());
     }
 }
