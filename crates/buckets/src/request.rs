@@ -2,10 +2,11 @@
 
 use crate::runtime::{MAX_REQUESTS, turn};
 use crate::settings::{Settings, Source};
+use backon::{ExponentialBuilder, Retryable};
 use bytes::Bytes;
 use http::StatusCode;
 use object_store::aws::{AwsAuthorizer, AwsCredential};
-use object_store::client::{HttpClient, HttpConnector, HttpError, HttpRequestBody, ReqwestConnector};
+use object_store::client::{HttpClient, HttpConnector, HttpRequestBody, ReqwestConnector};
 use object_store::{BackoffConfig, Certificate, ClientOptions, RetryConfig};
 use serde::de::DeserializeOwned;
 use std::error::Error as StdError;
@@ -69,34 +70,33 @@ impl Client {
 
     /// Gives the body of the answer. Every call here can be repeated without harm.
     pub async fn send(&self, http: &HttpClient, call: &Call<'_>, signer: Option<&AwsCredential>) -> Result<Bytes> {
-        let (started, mut attempts) = (Instant::now(), 0);
-        loop {
-            let mut request =
-                http::Request::builder().uri(&call.url).method(call.body.as_ref().map_or("GET", |_| "POST"));
-            request = call.headers.iter().fold(request, |request, (name, value)| request.header(*name, *value));
-            let body = call.body.clone().map_or_else(HttpRequestBody::empty, Into::into);
-            let mut request = request.body(body).map_err(|cause| error!(BadRequest, "{cause}"))?;
-            let answer = async {
-                // Credentials are fetched by requests that hold a turn already.
-                let _turn = if call.service == "sts" { None } else { Some(turn().await) };
-                if let Some(signer) = signer {
-                    AwsAuthorizer::new(signer, call.service, call.region).authorize(&mut request, None);
-                }
-                let (head, body) = http.execute(request).await?.into_parts();
-                Ok::<_, HttpError>((head.status, body.bytes().await?))
-            };
-            let error = match answer.await {
-                Ok((status, body)) if status.is_success() => return Ok(body),
-                Ok((status, body)) => self.refusal(status, &String::from_utf8_lossy(&body)),
-                Err(cause) => unreachable_server(&cause),
-            };
-            attempts += 1;
-            let is_passing = matches!(error.kind, ErrorKind::Unavailable | ErrorKind::Overloaded);
-            if !is_passing || attempts >= self.settings.max_attempts || started.elapsed() > RETRY_FOR {
-                return Err(error);
-            }
-            let pause = LONGEST_PAUSE.min(FIRST_PAUSE * (1 << attempts.min(10)));
-            tokio::time::sleep(pause.mul_f64(rand::random_range(0.5..1.0))).await;
+        // The jitter adds up to as much again.
+        let pauses = (ExponentialBuilder::new().with_min_delay(FIRST_PAUSE).with_max_delay(LONGEST_PAUSE / 2))
+            .with_max_times(self.settings.max_attempts - 1)
+            .with_jitter();
+        let started = Instant::now();
+        let may_pass = |error: &Error| {
+            matches!(error.kind, ErrorKind::Unavailable | ErrorKind::Overloaded) && started.elapsed() <= RETRY_FOR
+        };
+        (|| self.send_once(http, call, signer)).retry(pauses).when(may_pass).await
+    }
+
+    async fn send_once(&self, http: &HttpClient, call: &Call<'_>, signer: Option<&AwsCredential>) -> Result<Bytes> {
+        let mut request = http::Request::builder().uri(&call.url).method(call.body.as_ref().map_or("GET", |_| "POST"));
+        request = call.headers.iter().fold(request, |request, (name, value)| request.header(*name, *value));
+        let body = call.body.clone().map_or_else(HttpRequestBody::empty, Into::into);
+        let mut request = request.body(body).map_err(|cause| error!(BadRequest, "{cause}"))?;
+        // Credentials are fetched by requests that hold a turn already.
+        let _turn = if call.service == "sts" { None } else { Some(turn().await) };
+        if let Some(signer) = signer {
+            AwsAuthorizer::new(signer, call.service, call.region).authorize(&mut request, None);
+        }
+        let (head, body) = http.execute(request).await.map_err(|cause| unreachable_server(&cause))?.into_parts();
+        let body = body.bytes().await.map_err(|cause| unreachable_server(&cause))?;
+        if head.status.is_success() {
+            Ok(body)
+        } else {
+            Err(self.refusal(head.status, &String::from_utf8_lossy(&body)))
         }
     }
 
