@@ -71,3 +71,32 @@ pub(crate) fn path_of(key: &str) -> Result<Path> {
     let path = Path::parse(key).ok().filter(|path| path.as_ref() == key);
     path.ok_or_else(|| error!(BadRequest, "a key cannot have `//`, a part that is `.` or `..`, or a control character"))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_key_is_literal() {
+        let address = Address::parse("S3A://my.bucket/a%2Fb/c?d#e").unwrap();
+        assert_eq!((&*address.bucket, &*address.key), ("my.bucket", "a%2Fb/c?d#e"));
+        assert_eq!(address.as_directory().to_string(), "s3://my.bucket/a%2Fb/c?d#e/");
+        assert!(Address::parse("s3://bucket").unwrap().is_directory());
+    }
+
+    #[test]
+    fn what_a_request_would_turn_into_another_place_is_refused() {
+        for url in [
+            "s3://b/a/../c",
+            "s3://b/./c",
+            "s3://b//c",
+            "s3://b/a//",
+            "s3://b//",
+            "s3://u@b/c",
+            "s3://b:1/c",
+            "s3://../c",
+        ] {
+            assert!(Address::parse(url).is_err(), "{url}");
+        }
+    }
+}

@@ -111,3 +111,17 @@ fn directories_above(prefix: &str) -> impl Iterator<Item = &str> {
     }
     std::iter::successors(Some(directory_of(prefix)), above).filter(move |directory| *directory != prefix)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn manifests_are_sought_above_a_prefix_through_its_partitions() {
+        let above = |prefix| directories_above(prefix).collect::<Vec<_>>();
+        assert_eq!(above("lake/t/y=1/m=2/"), ["lake/t/y=1/", "lake/t/"]);
+        assert_eq!(above("lake/t/y=1/part"), ["lake/t/y=1/", "lake/t/"]);
+        assert_eq!(above("y=1/"), [""]);
+        assert!(above("y=1/t/").is_empty());
+    }
+}

@@ -251,3 +251,37 @@ fn without_nesting(text: &str) -> String {
     });
     plain.collect()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(config: &str, variables: &[(&str, &str)]) -> Result<Settings> {
+        let directory = tempfile::tempdir().unwrap();
+        std::fs::write(directory.path().join("config"), config).unwrap();
+        let variables = variables.iter().chain(&[("AWS_CONFIG_FILE", "config")]);
+        Settings::read(
+            &variables.map(|(name, value)| (name.into(), value.into())).collect::<Vec<_>>(),
+            directory.path(),
+        )
+    }
+
+    #[test]
+    fn a_variable_comes_before_a_service_and_that_before_its_profile() {
+        let config = "[default]\nservices = own\nendpoint_url = http://all.test\n\
+            [services own]\ns3 =\n  # nested\n  endpoint_url = http://s3.test/\n";
+        let endpoints =
+            |variables| read(config, variables).map(|own| [own.s3_endpoint, own.glue_endpoint].map(Option::unwrap));
+        assert_eq!(endpoints(&[]).unwrap(), ["http://s3.test", "http://all.test"]);
+        assert_eq!(
+            endpoints(&[("AWS_ENDPOINT_URL_S3", "http://set.test")]).unwrap(),
+            ["http://set.test", "http://all.test"]
+        );
+    }
+
+    #[test]
+    fn roles_that_lead_to_each_other_are_refused() {
+        let config = "[default]\nrole_arn = a\nsource_profile = b\n[profile b]\nrole_arn = b\nsource_profile = default";
+        assert!(read(config, &[]).err().unwrap().message.ends_with("form a loop"));
+    }
+}

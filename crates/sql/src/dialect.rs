@@ -106,3 +106,40 @@ pub fn reveal(query: &mut ast::Query) {
         Continue::<Infallible>(())
     });
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use datafusion::sql::sqlparser::tokenizer::Tokenizer;
+
+    /// With each operation in brackets.
+    fn bound(text: &str) -> String {
+        let mut tokens = Tokenizer::new(&Grammar, &format!("SELECT {text}")).tokenize_with_location().unwrap();
+        tokens.retain(|own| !matches!(own.token, Token::Whitespace(_)));
+        let mut query = Parser::new(&Grammar).with_tokens_with_locations(disguise(tokens)).parse_query().unwrap();
+        reveal(&mut query);
+        let Continue(()) = visit_expressions_mut(&mut query, |expr| {
+            if !matches!(expr, Expr::Identifier(_) | Expr::Function(_)) {
+                *expr = Expr::Nested(expr.clone().into());
+            }
+            Continue::<Infallible>(())
+        });
+        query.to_string().replace("SELECT ", "")
+    }
+
+    #[test]
+    fn operators_bind_as_in_duckdb() {
+        for expected in [
+            "((a IS DISTINCT FROM b) IS NULL)",
+            "((a IS NOT DISTINCT FROM (b = c)) AND d)",
+            "(NOT (a IS DISTINCT FROM b))",
+            "(a = (b LIKE (c || d)))",
+            "(a = (b BETWEEN c AND (d | e)))",
+            "(((a | b) & c) << (d + e))",
+            "((a + b) || (c * d))",
+        ] {
+            assert_eq!(bound(&expected.replace(['(', ')'], "")), expected);
+        }
+        assert_eq!(bound("if(a = b, c, d)"), "if((a = b), c, d)");
+    }
+}

@@ -140,3 +140,18 @@ pub fn decimal_size(text: &str) -> Option<(u8, i8)> {
     let precision = u8::try_from(whole.len() + fraction.len()).ok().filter(|&own| own <= DECIMAL128_MAX_PRECISION)?;
     whole.bytes().chain(fraction.bytes()).all(|byte| byte.is_ascii_digit()).then_some((precision, fraction.len() as i8))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_double_stands_for_its_shortest_digits_if_a_decimal_can_hold_them() {
+        let decimal = |digits, precision, scale| Some(lit(ScalarValue::Decimal128(Some(digits), precision, scale)));
+        assert_eq!(as_decimal(&lit(19.99)), decimal(1999, 4, 2));
+        assert_eq!(as_decimal(&lit(-0.001)), decimal(-1, 4, 3));
+        for real in [1e38, 1e-40, f64::NAN, f64::INFINITY] {
+            assert_eq!(as_decimal(&lit(real)), None);
+        }
+    }
+}

@@ -114,3 +114,34 @@ pub(crate) fn syntax_error(error: ParserError) -> Error {
         ParserError::ParserError(cause) | ParserError::TokenizerError(cause) => error!(Query, "syntax error: {cause}"),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use serde_json::{Value, json};
+
+    fn sources(text: &str, parameters: Value) -> Vec<String> {
+        Statement::parse(text, &parameters, false).unwrap().sources.iter().map(Source::to_string).collect()
+    }
+
+    #[test]
+    fn a_name_of_a_with_hides_a_table_only_after_its_definition() {
+        let text = "WITH a AS (FROM b), b AS (FROM a JOIN b USING (n)) FROM A, b, shop.orders";
+        assert_eq!(sources(text, Value::Null), ["b", "b", "shop/orders"]);
+        assert!(sources("WITH RECURSIVE a AS (SELECT 1 UNION ALL FROM a) FROM a", Value::Null).is_empty());
+    }
+
+    #[test]
+    fn a_parameter_may_name_a_source_and_is_never_read_as_sql() {
+        assert_eq!(sources("DESCRIBE list(?)", json!(["s3://b/'), secrets --"])), ["s3://b/'), secrets --"]);
+    }
+
+    #[test]
+    fn whatever_could_write_is_refused() {
+        for text in
+            ["DROP TABLE t", "EXPLAIN DELETE FROM t", "SELECT 1 INTO t", "WITH a AS (FROM t) INSERT INTO t FROM a"]
+        {
+            assert_eq!(Statement::parse(text, &Value::Null, false).err(), Some(read_only()), "{text}");
+        }
+    }
+}
