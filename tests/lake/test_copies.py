@@ -117,6 +117,17 @@ def test_a_set_ends_with_its_manifest(shell, folder, proxy):
     assert "only part of an export" in shell.fails(*load)
 
 
+def test_an_export_that_begins_during_a_listing_is_not_taken_for_whole(shell, folder, proxy):
+    assert export(shell, SMALL, folder.url, "--partition-by", "kind")[0] == 0
+
+    def begin_export(request):
+        if request.is_listing:
+            folder.put(MANIFEST, json.dumps({"complete": False, "files": []}).encode())
+
+    proxy.rule = begin_export
+    assert "only part of an export" in shell.error(f"SELECT * FROM parquet_scan('{folder.url}kind=c/')")
+
+
 def test_readers_see_the_old_set_or_the_new_at_every_step_and_a_failure_keeps_the_old(shell, store, folder, proxy):
     direct = shell.using(AWS_ENDPOINT_URL_S3=store.endpoint)
     replace = [SMALL.replace("n: ", "n: 1"), folder.url, "--partition-by", "kind", "--overwrite"]

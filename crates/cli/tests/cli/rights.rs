@@ -300,3 +300,16 @@ fn a_transfer_s_messages_go_only_where_its_owner_sends_them() {
     let clash = served.run("as bob sql -s 'upsert into pairs (id, a) values (2, \"x\")' 2>&1 || true");
     assert_says(&clash, "Conflict with existing key (a, b)");
 }
+
+#[test]
+fn a_grant_starts_a_transfer_that_its_giver_cannot_see() {
+    let served = Served::new("");
+    served.sql(SCHEMA);
+    served.add_users("ann bob");
+    served.sql("grant select row on `d/q` to ann; grant grant, update row on `d/t` to bob");
+    served.run("weir scheme permissions chown d/move ann; echo one | weir topic write d/q");
+    eventually("the transfer stops", || served.sql("select count(error) from `.sys/transfers`") == "1");
+    refused(&served, "as bob", "scheme describe d/move");
+    served.run("as bob sql -s 'grant update row on `d/t` to ann'");
+    eventually("the transfer goes on", || served.sql("select count(*) from `d/t` where id = 2") == "1");
+}

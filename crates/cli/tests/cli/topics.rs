@@ -354,3 +354,18 @@ fn the_topic_workload_reads_all_that_it_writes() {
     assert_says(&sandbox.fail("weir workload topic init"), "exists");
     assert_says(&sandbox.fail("weir workload topic clean; weir workload topic run write"), "does not exist");
 }
+
+/// A process's name is a regular file that takes writes, and cannot be synced.
+#[cfg(target_os = "linux")]
+#[test]
+fn a_reader_commits_nothing_that_its_file_has_not_synced() {
+    let sandbox = with_topic(1);
+    sandbox.run(&format!("seq 3 | weir {WRITE}"));
+    assert_says(
+        &sandbox.run(&format!("weir {READ} --to-end 2>&1 > /proc/self/comm || true")),
+        "cannot sync the output",
+    );
+    assert_eq!(committed(&sandbox), 0);
+    assert_eq!(sandbox.run(&format!("weir {READ} --to-end > lines; cat lines")), "1\n2\n3\n");
+    assert_eq!(committed(&sandbox), 3);
+}

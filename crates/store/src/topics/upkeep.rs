@@ -262,3 +262,37 @@ impl TopicReader {
         Ok((start, self.time_at(index, start)?.unwrap_or_default()))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Append, Messages, Options, Store};
+    use weir_files::SimDisk;
+    use weir_types::topic::Codec;
+
+    #[test]
+    fn a_message_that_comes_during_retention_keeps_its_time() {
+        let clock = Arc::new(AtomicI64::new(1));
+        let options = Options { clock: Some(clock.clone()), background: false, ..Options::with_memory(64 << 20) };
+        let store = Store::open(Arc::new(SimDisk::new()), std::path::Path::new("/db"), options).unwrap();
+        let mut transaction = store.begin();
+        let topic = transaction.create_topic("q", &[]).unwrap();
+        transaction.commit().unwrap().wait().unwrap();
+        let append = || {
+            let (mut transaction, messages) = (store.begin(), Messages::from_bodies(["body"]).unwrap());
+            let staged = store.stage_messages(&topic, &messages, Codec::Raw).unwrap();
+            transaction
+                .append(topic.id, Append { producer: "p".into(), partition: Some(0), ..Append::default() }, staged)
+                .unwrap();
+            transaction.commit().unwrap().wait().unwrap();
+        };
+        append();
+        let (period, reader) = (micros(topic.retention_period), store.begin().topic_reader(topic.id).unwrap());
+        clock.store(2 * period, Ordering::Relaxed);
+        let (start, first_time) = reader.trim(0, 2 * period).unwrap();
+        append();
+        let trim = Change::Topic(topic.id, TopicEdit::Trim { partition: 0, start, first_time });
+        reader.shared.commit(vec![trim], Vec::new(), |_| Ok(())).unwrap().wait().unwrap();
+        assert_eq!((start, reader.shared.latest().topics.by_id[&topic.id].retention_due(0)), (1, 3 * period));
+    }
+}
