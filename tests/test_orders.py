@@ -120,6 +120,8 @@ def test_a_sort_in_little_memory(rows, serve):
     assert (
         server.sql(f"select n, text from t order by n desc limit {rows - 9}", "csv").decode().splitlines() == lines[:-9]
     )
+    # A heap keeps its rows' buffers alive, and so starts anew several times.
+    assert server.sql("select n, text from t order by n desc limit 3000", "csv").decode().splitlines() == lines[:3000]
     ranked = "select text, n, row_number() over (partition by n / 2 order by n desc) as place from t"
     assert server.rows(f"select count(text), sum(n) from ({ranked}) where place = 1") == [(rows // 2, rows**2 // 4)]
 
