@@ -1,6 +1,7 @@
 """A table's way into files and back: output, exports, lakes and dumps."""
 
 import shutil
+import time
 from functools import partial
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from .timings import Survey
 
 PARQUET = next(own for own in OUTPUTS if own.extension == "parquet")
 PARTITIONS = 1000
+SETTLING_SECONDS = 0.05
 
 
 def exports(own: Survey, data: Dataset) -> None:
@@ -42,6 +44,9 @@ def query_files(own: Survey, case: str, sql: str, folder: Path, pattern: str) ->
     first: dict[str, float] = {}
     again: dict[str, float] = {}
     answers: dict[str, Rows] = {}
+    # Or the first to ask would pay for files that have only just been written.
+    sync(folder)
+    time.sleep(SETTLING_SECONDS)
     for name, ask in own.askers.items():
         folder = folder.rename(folder.with_name(f"{case}-{own.megabytes}-{name}".replace(",", "")))
         function = "file" if name == ClickHouse.name else "read_parquet"

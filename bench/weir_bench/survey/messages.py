@@ -47,6 +47,7 @@ def changefeed(own: Survey) -> None:
     times["SDK"] = timed(f"{shlex.join(own.remote.command)} {stream}")
     committed = weir.query("select sum(committed_offset) from `.sys/consumers`")
     check_agreement("the records committed", {"rows": weir.query("select 3 * count(*) from t"), "consumers": committed})
+    weir.query("alter table t drop changefeed changes")
     own.record("indexes and a changefeed: changefeed read", times)
 
 

@@ -5,7 +5,7 @@ use arrow::array::{ArrayRef, Float64Array};
 use std::path::Path;
 use std::sync::Arc;
 use weir_files::Cache;
-use weir_store::{Comparison, Options, Predicate, Reader, Scan, ScanUnit, TableSpec, WriteMode};
+use weir_store::{Caching, Comparison, Options, Predicate, Reader, Scan, ScanUnit, TableSpec, WriteMode};
 use weir_types::{Column, YqlType};
 
 fn planned_rows(db: &Db, predicates: &[Predicate]) -> u64 {
@@ -158,4 +158,17 @@ fn a_list_can_be_compacted() {
     let list = arrow::array::ListArray::from_iter_primitive::<arrow::datatypes::Int64Type, _, _>([Some([Some(1)])]);
     let list: arrow::array::ArrayRef = std::sync::Arc::new(list);
     assert_eq!(&weir_store::compacted(&list).unwrap(), &list);
+}
+
+#[test]
+fn a_scan_that_may_be_the_only_one_is_cached_when_it_comes_again() {
+    let db = wordy_table(roomy());
+    let scan = || {
+        let mut transaction = db.store.begin();
+        transaction.set_caching(Caching::OnceRepeated);
+        let units = transaction.scan(db.table, &Scan::of(ALL)).unwrap();
+        assert_eq!(rows_of(units.iter().flat_map(|unit| unit.read(db.store.reader()))).unwrap().len(), 60_000);
+    };
+    let is_read = [(); 3].map(|()| bytes_read_by(&db, scan) > db.disk.used_bytes() / 2);
+    assert_eq!(is_read, [true, true, false]);
 }
