@@ -156,6 +156,11 @@ def test_a_sort_of_wide_rows_stays_near_the_memory_limit(rest, expected, wide):
         assert int(status.read_text().split("VmHWM:")[1].split()[0]) / 1000 < 128 + 220
 
 
+@pytest.mark.parametrize("value", ["AsList(body)", "<|text: body|>"])
+def test_a_sort_of_wide_containers_spills(value, wide):
+    assert [n for n, _ in wide.rows(f"select n, {value} from t order by n limit 2 offset 700")] == [700, 701]
+
+
 @pytest.mark.parametrize("order", ["n", "n / 10000000"])
 def test_a_join_that_spills_the_first_rows_of_an_order(order, serve):
     server = serve("--memory-limit", "128MiB")

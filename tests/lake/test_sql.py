@@ -41,6 +41,7 @@ SELECT if(fare > 5, 'x', 'y') AS a, ifnull(riders, 0) AS b, greatest(riders, 2) 
 SELECT * FROM (SELECT COUNT(*) AS Count FROM trips UNION ALL SELECT max(riders) FROM trips) a ORDER BY count
 WITH Trips2 AS (SELECT * FROM trips WHERE fare > (SELECT min(fare) FROM trips)) SELECT count(*) AS n FROM TRIPS2
 WITH RECURSIVE c(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM c WHERE n < 4) SELECT sum(n) AS total FROM c
+WITH RECURSIVE r(n, s) AS (SELECT 1, 'a' UNION ALL (SELECT n + 1, s FROM r WHERE n < 10 ORDER BY 1 LIMIT 1)) SELECT count(*) AS n FROM r
 SELECT CAST(coalesce(max(d), '2020-01-02') AS TEXT) AS day FROM (SELECT CAST(NULL AS DATE) AS d)
 SELECT tripid, rank() OVER (ORDER BY (fare - 5) * 0) AS r, count(*) OVER (PARTITION BY (fare - 5) * 0) AS n FROM trips ORDER BY 1
 SELECT tripid FROM trips ORDER BY (5 - fare) * 0, tripid

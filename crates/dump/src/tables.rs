@@ -102,23 +102,28 @@ fn save_rows(
     }
     let reader = saver.context.store.reader();
     let units = transaction.scan(table.id, &scan)?.into_iter().map(ScanUnit::read_once).collect_vec();
-    let is_copied = |units: &[ScanUnit]| {
-        let bytes: u64 = units.iter().map(ScanUnit::bytes).sum();
-        bytes as usize >= saver.context.job_bytes / COPIED_PER_JOB && WholeSegment::of(units).is_some()
-    };
-    let (mut jobs, mut rest) = (Vec::new(), &units[..]);
+    saver.save(&prefix, &columns, jobs_of(&units, saver).map(Ok), |job| match job {
+        Job::Copy(segment) => Ok(Rows::Segment(segment)),
+        Job::Decode(units) => units.iter().flat_map(|unit| unit.read(reader)).try_collect().map(Rows::Batches),
+    })
+}
+
+/// What makes one file.
+enum Job<'a> {
+    Copy(WholeSegment<'a>),
+    Decode(Vec<&'a ScanUnit>),
+}
+
+fn jobs_of<'a>(units: &'a [ScanUnit], saver: &Saver) -> impl Iterator<Item = Job<'a>> + use<'a> {
+    let (least_bytes, most_units) = ((saver.context.job_bytes / COPIED_PER_JOB) as u64, saver.units_per_file());
     let of_segments = units.chunk_by(|left, right| left.segment() == right.segment());
-    let runs = of_segments.map(|units| (units.len(), is_copied(units))).coalesce(|left, right| match (left, right) {
-        ((left, false), (right, false)) => Ok((left + right, false)),
-        apart => Err(apart),
+    let jobs = of_segments.flat_map(move |units| match WholeSegment::of(units) {
+        Some(segment) if units.iter().map(ScanUnit::bytes).sum::<u64>() >= least_bytes => vec![Job::Copy(segment)],
+        _ => units.iter().map(|unit| Job::Decode(vec![unit])).collect(),
     });
-    for (count, is_copied) in runs {
-        let run = rest.split_off(..count).expect("the runs add up to the units");
-        jobs.extend(run.chunks(if is_copied { count } else { saver.units_per_file() }));
-    }
-    saver.save(&prefix, &columns, jobs.into_iter().map(Ok), |units| match WholeSegment::of(units) {
-        Some(segment) => Ok(Rows::Segment(segment)),
-        None => units.iter().flat_map(|unit| unit.read(reader)).try_collect().map(Rows::Batches),
+    jobs.coalesce(move |left, right| match (left, right) {
+        (Job::Decode(left), Job::Decode(right)) if left.len() < most_units => Ok(Job::Decode([left, right].concat())),
+        apart => Err(apart),
     })
 }
 

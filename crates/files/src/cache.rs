@@ -3,6 +3,8 @@
 //! A key stands for one version of a file, so no entry is ever stale: what is no longer asked for ages out. An entry
 //! used only once is the first to go, so a long scan does not push out what is in regular use.
 
+use foldhash::HashSet;
+use parking_lot::Mutex;
 use quick_cache::sync::DefaultLifecycle;
 use quick_cache::{OptionsBuilder, Weighter};
 use std::any::Any;
@@ -14,6 +16,10 @@ const ENTRY_OVERHEAD_BYTES: usize = 256;
 /// An entry larger than its shard is not kept, and a block of long texts may take hundreds of megabytes.
 const MIN_SHARD_BYTES: usize = 512 << 20;
 const TYPICAL_ENTRY_BYTES: usize = 64 << 10;
+/// A sweep visits every entry, so it waits until enough segments have gone to share that cost.
+const SWEPT_ENTRIES_PER_SEGMENT: usize = 1 << 14;
+/// The files of segments' keys are below this.
+pub const FIRST_FOREIGN_FILE: u64 = 1 << 63;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct CacheKey {
@@ -59,7 +65,11 @@ impl Weighter<CacheKey, Entry> for ByBytes {
     }
 }
 
-pub struct Cache(quick_cache::sync::Cache<CacheKey, Entry, ByBytes, foldhash::fast::RandomState>);
+pub struct Cache {
+    entries: quick_cache::sync::Cache<CacheKey, Entry, ByBytes, foldhash::fast::RandomState>,
+    /// Segments that are gone, and may still have entries.
+    removed: Mutex<HashSet<u32>>,
+}
 
 impl Cache {
     pub fn new(capacity_bytes: usize) -> Self {
@@ -69,32 +79,46 @@ impl Cache {
             .weight_capacity(capacity_bytes as u64)
             .build()
             .expect("both capacities are given");
-        Self(quick_cache::sync::Cache::with_options(options, ByBytes, Default::default(), DefaultLifecycle::default()))
+        let entries =
+            quick_cache::sync::Cache::with_options(options, ByBytes, Default::default(), DefaultLifecycle::default());
+        Self { entries, removed: Mutex::default() }
     }
 
     pub fn capacity_bytes(&self) -> usize {
-        self.0.capacity() as usize
+        self.entries.capacity() as usize
     }
 
     pub fn used_bytes(&self) -> usize {
-        self.0.weight() as usize
+        self.entries.weight() as usize
     }
 
     pub fn get<T: Any + Send + Sync>(&self, key: CacheKey) -> Option<Arc<T>> {
-        self.0.get(&key)?.0.downcast().ok()
+        self.entries.get(&key)?.0.downcast().ok()
     }
 
     pub fn insert<T: Any + Send + Sync>(&self, key: CacheKey, value: Arc<T>, bytes: usize) {
-        self.0.insert(key, (value, bytes));
+        self.entries.insert(key, (value, bytes));
     }
 
     /// Leaves alone an entry that is there already.
     pub fn insert_new<T: Any + Send + Sync>(&self, key: CacheKey, bytes: usize, make: impl FnOnce() -> T) {
-        let Ok(_) = self.0.get_or_insert_with(&key, || Ok::<Entry, Infallible>((Arc::new(make()), bytes)));
+        let Ok(_) = self.entries.get_or_insert_with(&key, || Ok::<Entry, Infallible>((Arc::new(make()), bytes)));
     }
 
     pub fn remove(&self, key: CacheKey) {
-        self.0.remove(&key);
+        self.entries.remove(&key);
+    }
+
+    /// Frees what is kept of segments that are gone. Otherwise their memory would wait for the cache to fill up, and new
+    /// blocks would then have to be used twice to take their place.
+    pub fn forget_segments(&self, ids: impl IntoIterator<Item = u64>) {
+        let mut removed = self.removed.lock();
+        removed.extend(ids.into_iter().map(|id| id as u32));
+        if removed.len() * SWEPT_ENTRIES_PER_SEGMENT > self.entries.len() {
+            let removed = std::mem::take(&mut *removed);
+            // A segment's keys have its id in their low half. Another that shares that half is only read again.
+            self.entries.retain(|key, _| key.file >= FIRST_FOREIGN_FILE || !removed.contains(&(key.file as u32)));
+        }
     }
 
     /// `load` gives the value and the memory it takes.

@@ -11,7 +11,7 @@ mod segment;
 mod sim_disk;
 
 pub use ahead::ReadAhead;
-pub use cache::{Cache, CacheKey, Part};
+pub use cache::{Cache, CacheKey, FIRST_FOREIGN_FILE, Part};
 pub use coded::{Coded, CodedBatch, Coder, as_coded, look_up, plain};
 pub use decoder::{Fetched, ParquetDecoder, guarded};
 pub use disk::{Disk, DiskFile, MemoryFile, OsDisk, damage_in};

@@ -16,10 +16,8 @@ use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant, SystemTime};
 use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 use weir_buckets::Version;
-use weir_files::{Cache, CacheKey, Part};
+use weir_files::{Cache, CacheKey, FIRST_FOREIGN_FILE, Part};
 
-/// The ids of segments are below this.
-const FIRST_FILE_ID: u64 = 1 << 63;
 /// A listing shows that an object is unchanged, but not that it may still be read.
 const PROOF_LASTS: Duration = Duration::from_secs(60);
 
@@ -151,7 +149,7 @@ pub struct FileStatus {
 
 impl Lake {
     pub fn new(cache: Arc<Cache>) -> Arc<Self> {
-        Arc::new(Self { cache, files: Mutex::default(), next_id: FIRST_FILE_ID.into() })
+        Arc::new(Self { cache, files: Mutex::default(), next_id: FIRST_FOREIGN_FILE.into() })
     }
 
     /// The version that was seen last.

@@ -11,8 +11,6 @@ use arrow::datatypes::DataType;
 use std::sync::Arc;
 use weir_types::Result;
 
-const VIEW_BYTES: usize = 16;
-
 /// The length of every cell of a type, or `None` for strings.
 pub fn cell_width(data_type: &DataType) -> Option<usize> {
     match data_type {
@@ -117,28 +115,4 @@ pub fn repeated(data_type: &DataType, cell: &[u8], rows: usize) -> Result<ArrayR
     let mut one = CellBuilder::new(data_type, 1);
     one.push(Some(cell));
     Ok(arrow::compute::take(&one.finish()?, &arrow::array::UInt8Array::from_value(0, rows), None)?)
-}
-
-/// The memory that an array's own values need, whatever larger buffers they lie in. Containers count whole.
-pub fn value_bytes(array: &ArrayRef) -> usize {
-    match (array.data_type(), cell_width(array.data_type())) {
-        (_, Some(width)) => array.len() * width,
-        (DataType::Utf8View, None) => array.len() * VIEW_BYTES + array.as_string_view().total_buffer_bytes_used(),
-        (DataType::BinaryView, None) => array.len() * VIEW_BYTES + array.as_binary_view().total_buffer_bytes_used(),
-        (_, None) => array.get_buffer_memory_size(),
-    }
-}
-
-/// The same values, copied if they would keep much more memory alive than they need.
-pub fn compacted(array: &ArrayRef) -> Result<ArrayRef> {
-    if array.get_buffer_memory_size() <= 2 * value_bytes(array) + 128 {
-        return Ok(array.clone());
-    }
-    let every_row = arrow::array::UInt32Array::from_iter_values(0..array.len() as u32);
-    let copy = arrow::compute::take(array, &every_row, None)?;
-    Ok(match array.data_type() {
-        DataType::Utf8View => Arc::new(copy.as_string_view().gc()),
-        DataType::BinaryView => Arc::new(copy.as_binary_view().gc()),
-        _ => copy,
-    })
 }

@@ -1,7 +1,7 @@
 //! Rows held as columns, and how they are cut into segments.
 
 use crate::catalog::{ColumnId, Table};
-use crate::cells::{compacted, value_bytes};
+use crate::footprint::{compacted, value_bytes};
 use crate::key::Keys;
 use crate::segment::{LiveSegment, Segment, SegmentId};
 use crate::state::TableState;

@@ -217,7 +217,9 @@ impl Shared {
         if count > 0 {
             let released = writer.retired.drain(..count).map(|(_, file)| file).collect_vec();
             released.iter().for_each(|file| self.files.release(file));
-            self.files.in_background(move || drop(released));
+            let cache = self.reader.cache().clone();
+            self.files
+                .in_background(move || cache.forget_segments(released.iter().filter_map(|file| file.segment_id())));
         }
     }
 

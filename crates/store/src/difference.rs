@@ -2,7 +2,7 @@
 
 use crate::cancel::Cancel;
 use crate::catalog::ColumnId;
-use crate::cells::value_bytes;
+use crate::footprint::value_bytes;
 use crate::key::KeyRange;
 use crate::scan::Selection;
 use crate::state::TableState;

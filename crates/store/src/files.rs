@@ -41,6 +41,7 @@ impl Kind {
 pub struct StoredFile {
     disk: Arc<dyn Disk>,
     kind: Kind,
+    id: u64,
     path: PathBuf,
     /// If it is with a keeper, its path only stands for it.
     kept: Option<(Arc<dyn SegmentKeeper>, SegmentName)>,
@@ -55,6 +56,10 @@ type Unwanted = Mutex<BTreeMap<PathBuf, Weak<StoredFile>>>;
 impl StoredFile {
     pub fn path(&self) -> &Path {
         &self.path
+    }
+
+    pub fn segment_id(&self) -> Option<u64> {
+        (self.kind == Kind::Segment).then_some(self.id)
     }
 
     pub fn set_logged(&self, is_logged: bool) {
@@ -174,7 +179,16 @@ impl Files {
     fn stored(&self, kind: Kind, id: u64, name: Option<SegmentName>, is_logged: bool) -> Arc<StoredFile> {
         let (disk, path) = (self.disk.clone(), kind.path(&self.database, id));
         let (kept, unwanted) = (self.keeper.clone().zip(name), self.unwanted.clone());
-        Arc::new(StoredFile { disk, kind, path, kept, is_logged: is_logged.into(), synced: Arc::default(), unwanted })
+        Arc::new(StoredFile {
+            disk,
+            kind,
+            id,
+            path,
+            kept,
+            is_logged: is_logged.into(),
+            synced: Arc::default(),
+            unwanted,
+        })
     }
 
     /// Lets a file go with its last reference.

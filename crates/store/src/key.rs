@@ -5,7 +5,8 @@
 //! some leading columns is a prefix of the whole key's, and `FF` sorts after whatever can follow it.
 
 use crate::catalog::{ColumnId, Table, TypedColumn};
-use crate::cells::{CellBuilder, Cells, cell_width, value_bytes};
+use crate::cells::{CellBuilder, Cells, cell_width};
+use crate::footprint::value_bytes;
 use arrow::array::{Array, ArrayRef};
 use arrow::datatypes::DataType;
 use itertools::Itertools;

@@ -23,6 +23,7 @@ mod draft;
 mod erasure;
 mod expiry;
 mod files;
+mod footprint;
 mod history;
 mod indexes;
 mod key;
@@ -62,10 +63,10 @@ pub use alter::Alteration;
 pub use catalog::{
     AutoPartitioning, ColumnId, Index, InitialPartitions, SEARCH_INDEX, Table, TableColumn, TableId, TableSpec,
 };
-pub use cells::{compacted, value_bytes};
 pub use check::{Damage, Findings};
 pub use commit::Durability;
 pub use expiry::{Ttl, TtlUnit};
+pub use footprint::{compacted, value_bytes};
 pub use key::KeyRange;
 pub use loader::{Loader, WriteMode};
 pub use merge::OrderedScan;

@@ -71,8 +71,8 @@ pub struct Loader {
     memtable_bytes: usize,
     /// A smaller batch waits for its neighbours.
     alone_bytes: usize,
-    /// The caller's word that no key comes twice.
-    has_distinct_keys: bool,
+    /// See [`Self::for_copy`].
+    is_copy: bool,
     serial_keys: Mutex<SerialKeys>,
     parts: Mutex<Parts>,
 }
@@ -117,7 +117,7 @@ impl Loader {
             mode,
             memtable_bytes,
             alone_bytes,
-            has_distinct_keys: false,
+            is_copy: false,
             serial_keys: Mutex::default(),
             parts: Mutex::default(),
         }
@@ -137,11 +137,11 @@ impl Loader {
     /// For all the rows that a table with the same definition had at one time. Their keys are not compared, and they may
     /// come as [whole segments](Self::stage_segment).
     pub fn for_copy(self) -> Self {
-        Self { has_distinct_keys: true, ..self }
+        Self { is_copy: true, ..self }
     }
 
     pub fn takes_segments(&self) -> bool {
-        self.has_distinct_keys && !self.state.wants_substring_index()
+        self.is_copy && !self.state.wants_substring_index()
     }
 
     pub(crate) fn placed(self, placing: Option<Placing>) -> Self {
@@ -440,7 +440,7 @@ impl Loader {
                 }
             }
             let segments = segments.into_iter().map(|(segment, _)| Arc::new(segment)).collect();
-            Ok(Step::Segments { mode: self.mode, given, segments, has_distinct_keys: self.has_distinct_keys })
+            Ok(Step::Segments { mode: self.mode, given, segments, has_distinct_keys: self.is_copy })
         });
         steps.collect()
     }

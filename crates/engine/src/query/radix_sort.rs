@@ -187,6 +187,11 @@ shown_in_plans!(RadixSort, as sort);
 impl ExecutionPlan for RadixSort {
     plain_operator!("RadixSort", input);
 
+    /// A heap keeps its threshold, which would turn away the rows of a recursive query's next step.
+    fn reset_state(self: Arc<Self>) -> Result<Arc<dyn ExecutionPlan>> {
+        Ok(Arc::new(Self { sort: self.sort.clone().reset_state()?, ..Self::clone(&self) }))
+    }
+
     fn metrics(&self) -> Option<MetricsSet> {
         Some(self.metrics.clone_inner())
     }

@@ -4,7 +4,7 @@
 
 use crate::memory::ALLOWED_ROW_BYTES;
 use crate::operator::{plain_operator, shown_in_plans};
-use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
+use arrow::array::RecordBatch;
 use arrow::datatypes::{DataType, Schema};
 use datafusion::common::Result;
 use datafusion::execution::memory_pool::MemoryConsumer;
@@ -36,20 +36,7 @@ pub fn rows_per_batch<'a>(sample: impl IntoIterator<Item = &'a RecordBatch>, bat
 
 /// What a copy would take, whatever buffers it shares.
 pub fn batch_bytes(batch: &RecordBatch) -> usize {
-    batch.columns().iter().map(own_bytes).sum()
-}
-
-fn own_bytes(array: &ArrayRef) -> usize {
-    match array.data_type() {
-        DataType::Struct(_) => array.as_struct().columns().iter().map(own_bytes).sum(),
-        DataType::List(_) => {
-            let lists = array.as_list::<i32>();
-            let (first, end) = (lists.offsets()[0] as usize, lists.offsets()[lists.len()] as usize);
-            own_bytes(&lists.values().slice(first, end - first))
-        }
-        DataType::Utf8 | DataType::Binary => array.to_data().get_slice_memory_size().unwrap_or_default(),
-        _ => value_bytes(array),
-    }
+    batch.columns().iter().map(value_bytes).sum()
 }
 
 /// Merges sorted partitions, into batches whose size goes by the first rows of each.

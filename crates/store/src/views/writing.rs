@@ -2,8 +2,8 @@
 
 use super::{Shelf, ShelfName, ViewTable};
 use crate::catalog::ColumnId;
-use crate::cells::value_bytes;
 use crate::columns::Columns;
+use crate::footprint::value_bytes;
 use crate::state::TableState;
 use arrow::array::{ArrayRef, AsArray, UInt32Array, UInt64Array};
 use arrow::compute::take;

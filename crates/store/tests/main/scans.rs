@@ -154,10 +154,13 @@ fn a_keyless_table_keeps_its_order_through_scattered_updates() {
 }
 
 #[test]
-fn a_list_can_be_compacted() {
-    let list = arrow::array::ListArray::from_iter_primitive::<arrow::datatypes::Int64Type, _, _>([Some([Some(1)])]);
-    let list: arrow::array::ArrayRef = std::sync::Arc::new(list);
-    assert_eq!(&weir_store::compacted(&list).unwrap(), &list);
+fn a_slice_of_lists_lets_go_of_the_other_strings() {
+    let mut lists = arrow::array::ListBuilder::new(arrow::array::StringViewBuilder::new());
+    (0..1000).for_each(|row| lists.append_value([Some(row.to_string().repeat(100)), None]));
+    let slice: ArrayRef = Arc::new(lists.finish().slice(500, 2));
+    let compacted = weir_store::compacted(&slice).unwrap();
+    assert!(compacted == slice.clone() && weir_store::value_bytes(&slice) < 1000);
+    assert!(compacted.get_buffer_memory_size() < 2000);
 }
 
 #[test]
@@ -171,4 +174,13 @@ fn a_scan_that_may_be_the_only_one_is_cached_when_it_comes_again() {
     };
     let is_read = [(); 3].map(|()| bytes_read_by(&db, scan) > db.disk.used_bytes() / 2);
     assert_eq!(is_read, [true, true, false]);
+}
+
+#[test]
+fn a_dropped_table_leaves_the_cache() {
+    let db = wordy_table(roomy());
+    db.dump();
+    assert!(db.store.reader().cache().used_bytes() > 1 << 20);
+    db.change(|transaction| transaction.drop_table(db.table)).unwrap();
+    assert_eq!(db.store.reader().cache().used_bytes(), 0);
 }
