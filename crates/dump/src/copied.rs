@@ -12,7 +12,7 @@ use weir_formats::{ParquetEncoder, ParquetFile, RowGroup};
 use weir_store::{Loader, Reader, SegmentOutline, WholeSegment};
 use weir_types::{Column, Error, Result};
 
-/// Any change to [`Note`], or to how keys and ranks are encoded, needs a new name.
+/// Any change to [`Note`], or to how keys and ranks are encoded, needs a new name. `tests/version_1_copies` has this one.
 const NOTE: &str = "weir:segment:1";
 
 #[derive(Serialize, Deserialize)]

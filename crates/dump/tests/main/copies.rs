@@ -1,6 +1,6 @@
 //! Tables whose segments go into a dump, and out of it, as their pages.
 
-use crate::dumps::{dump, plain, restore, whole};
+use crate::dumps::{dump, plain, restore, whole, with_context};
 use crate::sample::{change, values, write};
 use arrow::array::RecordBatch;
 use arrow::compute::concat_batches;
@@ -8,7 +8,7 @@ use itertools::Itertools;
 use std::path::Path;
 use std::sync::Arc;
 use weir_dump::RestoreOptions;
-use weir_files::{Disk, Loss, SimDisk};
+use weir_files::{Disk, Loss, OsDisk, SimDisk};
 use weir_store::*;
 use weir_types::{Column, YqlType};
 
@@ -104,4 +104,38 @@ fn copies_mix_with_changed_rows_and_columns() {
         assert_eq!(rows(&copy, path, |_| Vec::new()), rows(&store, path, |_| Vec::new()));
     }
     assert_eq!(rows(&copy, "keyed", |_| Vec::new()).num_rows(), 3 * ROWS);
+}
+
+#[test]
+fn the_first_notes_of_segments_are_still_understood() {
+    let (store, copy) = (open(&SimDisk::new()), open(&SimDisk::new()));
+    change(&store, |transaction| add_rows(transaction, "keyed", 0..8300));
+    restore(&copy, Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/version_1_copies"), plain()).unwrap();
+    let whole = rows(&store, "keyed", |_| Vec::new());
+    assert_eq!(rows(&copy, "keyed", |_| Vec::new()), whole);
+    // These go by the fences and the bounds of blocks.
+    for (at, row) in (0..whole.num_columns()).cartesian_product([0, 8299]) {
+        let equal =
+            |ids: &[ColumnId]| vec![Predicate::Compare(ids[at], Comparison::Eq, whole.column(at).slice(row, 1))];
+        assert_eq!(rows(&copy, "keyed", equal), rows(&store, "keyed", equal));
+    }
+}
+
+#[test]
+fn only_an_administrator_is_believed_that_keys_are_distinct() {
+    let (store, copy) = (open(&SimDisk::new()), open(&SimDisk::new()));
+    change(&store, |transaction| add_rows(transaction, "keyed", 0..ROWS));
+    let directory = dump(&store, whole());
+    let path = directory.path().join("manifest.json");
+    let mut contents =
+        serde_json::from_slice::<serde_json::Value>(&std::fs::read(&path).unwrap()).unwrap()["contents"].take();
+    let files = contents["tables"][0]["files"].as_array_mut().unwrap();
+    files.extend(files.clone());
+    let crc32 = crc32fast::hash(contents.to_string().as_bytes());
+    std::fs::write(path, format!(r#"{{"weir_dump": 1, "crc32": {crc32}, "contents": {contents}}}"#)).unwrap();
+
+    let anonymous = copy.begin_as(&Pass::new(Principal::Anonymous));
+    with_context(&copy, 1, |context| weir_dump::restore(context, anonymous, &plain(), &OsDisk, directory.path()))
+        .unwrap();
+    assert_eq!(rows(&copy, "keyed", |_| Vec::new()), rows(&store, "keyed", |_| Vec::new()));
 }

@@ -11,7 +11,7 @@ use weir_formats::Progress;
 use weir_store::{Store, Transaction};
 use weir_types::{ErrorKind, Result, YqlType};
 
-fn with_context<T>(store: &Store, threads: usize, work: impl FnOnce(Context) -> T) -> T {
+pub fn with_context<T>(store: &Store, threads: usize, work: impl FnOnce(Context) -> T) -> T {
     let (threads, cancel) = (Threads { count: threads, stack_bytes: 4 << 20 }, &AtomicBool::new(false));
     work(Context { store, threads, job_bytes: 9000, cancel, progress: &Progress::default() })
 }

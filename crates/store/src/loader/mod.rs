@@ -3,13 +3,14 @@
 //! A large batch is sorted and written as segments on the thread that brings it. Small batches wait
 //! until their neighbours make a large one; a load that stays small goes to the memtable instead.
 
+mod copy;
+
 use crate::catalog::{ColumnId, Table, TableColumn};
 use crate::columns::Columns;
 use crate::defaults::{Drawn, SerialKeys};
 use crate::key::{Key, Keys, conflict};
 use crate::row;
-use crate::scan::SegmentOutline;
-use crate::segment::{Segment, SegmentId};
+use crate::segment::Segment;
 use crate::sort::sort_unique;
 use crate::state::{ENTRY_OVERHEAD_BYTES, TableState};
 use crate::step::Step;
@@ -20,7 +21,6 @@ use itertools::Itertools;
 use parking_lot::Mutex;
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use weir_files::{BLOCK_ROWS, ColumnData};
 use weir_types::access::Rights;
 use weir_types::{Error, Result, bail};
 
@@ -134,16 +134,6 @@ impl Loader {
         Self { serial_keys: SerialKeys::of(self.table()).into(), ..self }
     }
 
-    /// For all the rows that a table with the same definition had at one time. Their keys are not compared, and they may
-    /// come as [whole segments](Self::stage_segment).
-    pub fn for_copy(self) -> Self {
-        Self { is_copy: true, ..self }
-    }
-
-    pub fn takes_segments(&self) -> bool {
-        self.is_copy && !self.state.wants_substring_index()
-    }
-
     pub(crate) fn placed(self, placing: Option<Placing>) -> Self {
         Self { placing, ..self }
     }
@@ -181,29 +171,6 @@ impl Loader {
             return self.take_in_turn(Some((ordinal, rows.compacted()?)), 0);
         }
         self.with_defaults(rows).and_then(|rows| self.take(ordinal, rows)).inspect_err(|error| self.fail(error))
-    }
-
-    /// Takes a chunk that was a [`crate::WholeSegment`], if it [`Self::takes_segments`]. `data` gives each of the table's
-    /// columns by its position. Nothing in them is checked against the outline, the types or NOT NULL.
-    pub fn stage_segment(
-        &self,
-        ordinal: u64,
-        rows: usize,
-        SegmentOutline { plain_bytes, fences, last_key }: SegmentOutline,
-        data: impl Fn(usize) -> Result<ColumnData>,
-    ) -> Result<()> {
-        assert!(self.takes_segments());
-        if fences.is_empty() || fences.len() != rows.div_ceil(BLOCK_ROWS) {
-            bail!(Damaged, "its outline is not that of {rows} rows");
-        }
-        self.shared.maintenance.note_busy();
-        let by_id = self.table().columns.iter().map(|column| column.id).zip(0..).sorted().collect_vec();
-        let columns = by_id.iter().map(|&(id, at)| Ok((id.0, data(at)?)));
-        let written = self.shared.files.write(SegmentId(self.shared.new_id()), rows, None, columns)?;
-        let segments = vec![Segment { plain_bytes, fences, last_key, ..written }];
-        let staged = Staged { columns: by_id.iter().map(|(id, _)| *id).collect(), given: None, segments, shelf: None };
-        self.parts.lock().staged.insert(ordinal, vec![staged]);
-        Ok(())
     }
 
     /// Promises that no chunk with a lower ordinal is still to come. Where ordinals are not consecutive,
