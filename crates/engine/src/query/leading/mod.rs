@@ -64,7 +64,8 @@ fn races_of(step: &Plan) -> Option<Races> {
     let takes_every_row = matches!(own.mode(), AggregateMode::Partial | AggregateMode::Single)
         && own.group_expr().is_true_no_grouping()
         && own.filter_expr().iter().all(Option::is_none);
-    own.aggr_expr().iter().map(extreme).collect::<Option<Races>>().filter(|races| takes_every_row && !races.is_empty())
+    // The arguments of a final aggregate are not columns of its own input.
+    if takes_every_row && !own.aggr_expr().is_empty() { own.aggr_expr().iter().map(extreme).collect() } else { None }
 }
 
 fn with_best_first(step: &Plan, races: Races) -> Result<Option<Plan>> {
