@@ -40,6 +40,7 @@ QUERIES = [
     "select max(c) from (select 5 as c from t union all select 9 as c from t where g = 1 and g = 2) as u",
     "select id, rank() over (order by id, g) from (select id, g from t order by id limit 3 offset 2) as x order by id",
     "select g, bit_xor(distinct g) from t group by g order by g",
+    "select s, count(*) from (select s from t order by g desc, id limit null offset 2) as x group by s order by s",
     "select min(y.id) from t as x cross join t as y where x.id + x.g + y.g > y.f",
 ]
 

@@ -2,7 +2,7 @@
 
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{DFSchema, FunctionalDependencies, Result, ScalarValue};
-use datafusion::logical_expr::{BinaryExpr, Distinct, Expr, LogicalPlan, Operator, binary_expr, lit};
+use datafusion::logical_expr::{BinaryExpr, Distinct, Expr, FetchType, LogicalPlan, Operator, binary_expr, lit};
 use datafusion::optimizer::eliminate_cross_join::EliminateCrossJoin;
 use datafusion::optimizer::push_down_filter::PushDownFilter;
 use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
@@ -14,6 +14,7 @@ type Rule = Arc<dyn OptimizerRule + Send + Sync>;
 pub fn guarded(rule: Rule) -> Vec<Rule> {
     match rule.name() {
         "push_down_filter" => vec![Arc::new(SafePushDown)],
+        "push_down_limit" => vec![Arc::new(LimitOffsets), rule],
         "eliminate_cross_join" => vec![Arc::new(SafeJoinOrder)],
         "optimize_projections" | "eliminate_duplicated_expr" | "replace_distinct_aggregate" | "eliminate_join" => {
             vec![Arc::new(ForgetKeys), rule]
@@ -51,6 +52,34 @@ impl OptimizerRule for ForgetKeys {
         };
         *schema = DFSchema::clone(schema).with_functional_dependencies(FunctionalDependencies::empty())?.into();
         Ok(Transformed::yes(plan))
+    }
+}
+
+/// The sort below an OFFSET would be dropped if nothing else reads its keys, unless it has a limit too.
+#[derive(Debug)]
+struct LimitOffsets;
+
+impl OptimizerRule for LimitOffsets {
+    fn name(&self) -> &str {
+        "limit_offsets"
+    }
+
+    fn apply_order(&self) -> Option<ApplyOrder> {
+        Some(ApplyOrder::TopDown)
+    }
+
+    fn rewrite(&self, mut plan: LogicalPlan, _: &dyn OptimizerConfig) -> Result<Transformed<LogicalPlan>> {
+        const ALL_ROWS: i64 = 1 << 48;
+        match &mut plan {
+            LogicalPlan::Limit(own)
+                if matches!(own.get_fetch_type()?, FetchType::Literal(None))
+                    && own.input.exists(|step| Ok(matches!(step, LogicalPlan::Sort(_))))? =>
+            {
+                own.fetch = Some(lit(ALL_ROWS).into());
+                Ok(Transformed::yes(plan))
+            }
+            _ => Ok(Transformed::no(plan)),
+        }
     }
 }
 
