@@ -26,8 +26,11 @@ use sliding::Sliding;
 use std::cmp::Ordering;
 use std::sync::{Arc, LazyLock};
 
-const SUBTRACTING: [&str; 9] =
-    ["sum", "avg", "var", "var_pop", "stddev", "stddev_pop", "covar_samp", "covar_pop", "corr"];
+#[rustfmt::skip]
+const SUBTRACTING: [&str; 17] = [
+    "sum", "avg", "var", "var_pop", "stddev", "stddev_pop", "covar_samp", "covar_pop", "corr",
+    "regr_slope", "regr_intercept", "regr_r2", "regr_avgx", "regr_avgy", "regr_sxx", "regr_syy", "regr_sxy",
+];
 const OTHERS: [&str; 4] = ["min", "max", "percentile_cont", "bit_xor"];
 
 pub static MENDED: LazyLock<Vec<Arc<AggregateUDF>>> = LazyLock::new(|| {
