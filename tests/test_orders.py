@@ -150,6 +150,23 @@ def test_a_sort_of_wide_rows_stays_near_the_memory_limit(rest, expected, wide):
     lines = wide.sql(f"select n, body from t {rest}", "csv").decode().splitlines()
     assert [int(line.partition(",")[0]) for line in lines] == [*expected]
     assert all(line == f'{n},"{f"{n:04}" * 50_000}"' for n, line in zip(expected, lines, strict=True))
+    check_peak(wide)
+
+
+@pytest.mark.parametrize(
+    ("call", "expected"),
+    [
+        ("row_number() over (partition by n % 100 order by n)", lambda n: n // 100 + 1),
+        ("min(n) over (partition by n % 100)", lambda n: n % 100),
+    ],
+)
+def test_a_window_of_wide_rows_stays_near_the_memory_limit(call, expected, wide):
+    lines = wide.sql(f"select n, {call}, body from t", "csv").decode().splitlines()
+    assert sorted(lines) == sorted(f'{n},{expected(n)},"{f"{n:04}" * 50_000}"' for n in range(1000))
+    check_peak(wide)
+
+
+def check_peak(wide):
     status = Path(f"/proc/{wide.process.pid}/status")
     if status.exists():
         # The manual allows 150 MB over the limit, and an unoptimised binary is larger.

@@ -18,6 +18,7 @@ use datafusion::physical_plan::{
 use datafusion::prelude::SessionConfig;
 use futures::Stream;
 use parking_lot::Mutex;
+use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
 use weir_lower::without_added_zero;
@@ -127,12 +128,19 @@ pub fn continued(
     partition: usize,
     context: Arc<TaskContext>,
 ) -> Result<SendableRecordBatchStream> {
-    let input = operator.children()[0];
-    let rows = Mutex::new(Some(Box::pin(RecordBatchStreamAdapter::new(input.schema(), rows)) as _));
-    let unread = Arc::new(Unread { rows, properties: input.properties().clone() });
+    let rows = Box::pin(RecordBatchStreamAdapter::new(operator.children()[0].schema(), rows));
+    with_unread(operator, [(partition, rows as _)].into())?.execute(partition, context)
+}
+
+/// The operator, with what is left of its input's partitions in the place of that input.
+pub fn with_unread(
+    operator: &Arc<dyn ExecutionPlan>,
+    partitions: HashMap<usize, SendableRecordBatchStream>,
+) -> Result<Arc<dyn ExecutionPlan>> {
+    let unread = Unread { partitions: partitions.into(), properties: operator.children()[0].properties().clone() };
     // With its properties kept, a heap goes on sharing its threshold with those of the other partitions.
     let options = ReplaceChildrenOptions::new(ChildrenPropertiesMode::Keep);
-    operator.clone().replace_children(vec![unread], options)?.execute(partition, context)
+    operator.clone().replace_children(vec![Arc::new(unread)], options)
 }
 
 /// For an operator that is [`continued`]. It has no functions, which only planning needs.
@@ -140,9 +148,9 @@ pub fn context_with(config: SessionConfig, runtime: Arc<RuntimeEnv>) -> Arc<Task
     Arc::new(TaskContext::new(None, String::new(), config, [].into(), [].into(), [].into(), [].into(), runtime))
 }
 
-/// What is left of one partition of an input.
+/// What is left of an input.
 struct Unread {
-    rows: Mutex<Option<SendableRecordBatchStream>>,
+    partitions: Mutex<HashMap<usize, SendableRecordBatchStream>>,
     properties: Arc<PlanProperties>,
 }
 
@@ -157,7 +165,7 @@ impl fmt::Display for Unread {
 impl ExecutionPlan for Unread {
     plain_operator!("Unread");
 
-    fn execute(&self, _: usize, _: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
-        self.rows.lock().take().ok_or_else(|| internal_datafusion_err!("the rows were read before"))
+    fn execute(&self, partition: usize, _: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
+        self.partitions.lock().remove(&partition).ok_or_else(|| internal_datafusion_err!("the rows were read before"))
     }
 }

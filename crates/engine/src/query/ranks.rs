@@ -6,7 +6,7 @@ use crate::operator::{plain_operator, shown_in_plans};
 use arrow::array::{Array, ArrayRef, RecordBatch, UInt64Array};
 use arrow::buffer::BooleanBuffer;
 use arrow::compute::kernels::cmp::distinct;
-use arrow::datatypes::DataType;
+use arrow::datatypes::{DataType, Schema};
 use datafusion::common::Result;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::window::StandardWindowExpr;
@@ -60,7 +60,7 @@ struct Counter {
 
 /// Finds the rows whose keys differ from those of the row before.
 #[derive(Clone)]
-struct Changes {
+pub struct Changes {
     keys: Vec<Arc<dyn PhysicalExpr>>,
     last: Vec<Option<ArrayRef>>,
 }
@@ -71,11 +71,7 @@ impl Ranks {
         let own =
             step.downcast_ref::<BoundedWindowAggExec>().filter(|own| own.input_order_mode == InputOrderMode::Sorted)?;
         let (input, schema) = (own.input().clone(), own.input().schema());
-        let changes = |keys: Vec<Arc<dyn PhysicalExpr>>| {
-            let is_flat = |layout: DataType| !layout.is_nested() && !layout.is_null();
-            let fits = keys.iter().all(|key| key.data_type(&schema).is_ok_and(is_flat));
-            fits.then(|| Changes { last: vec![None; keys.len()], keys })
-        };
+        let changes = |keys| Changes::of(keys, &schema);
         let counter = |call: &Arc<dyn WindowExpr>| {
             let ranking = Ranking::of(&**call)?;
             let order = call.order_by().iter().filter(|_| ranking != Ranking::RowNumber).map(|key| key.expr.clone());
@@ -105,8 +101,14 @@ impl Counter {
 }
 
 impl Changes {
+    pub fn of(keys: Vec<Arc<dyn PhysicalExpr>>, input: &Schema) -> Option<Self> {
+        let is_flat = |layout: DataType| !layout.is_nested() && !layout.is_null();
+        let fits = keys.iter().all(|key| key.data_type(input).is_ok_and(is_flat));
+        fits.then(|| Self { last: vec![None; keys.len()], keys })
+    }
+
     /// The batch has rows.
-    fn find(&mut self, batch: &RecordBatch) -> Result<BooleanBuffer> {
+    pub fn find(&mut self, batch: &RecordBatch) -> Result<BooleanBuffer> {
         let (rest, mut first_differs) = (batch.num_rows() - 1, false);
         let mut others_differ = BooleanBuffer::new_unset(rest);
         for (key, last) in self.keys.iter().zip(&mut self.last) {

@@ -4,7 +4,9 @@ use super::coded::CodedStep;
 use super::contenders::with_contenders;
 use super::distinct_strings::with_small_sets;
 use super::first_pass::FirstPass;
+use super::fitted_split::with_fitted_split;
 use super::leading::with_leading_rows;
+use super::piecewise::Piecewise;
 use super::radix_sort::RadixSort;
 use super::ranks::Ranks;
 use super::rerun::with_rerun;
@@ -51,13 +53,14 @@ pub fn with_own_operators(plan: Arc<dyn ExecutionPlan>, wanted: &Arc<Cancel>) ->
         }
         let node = with_contenders(with_rerun(node, wanted)?)?;
         let leading = if is_recursive { None } else { with_leading_rows(&node)? };
-        let node = leading.unwrap_or(node);
+        let node = with_fitted_split(leading.unwrap_or(node))?;
         let quicker = || {
             FirstPass::in_place_of(&node)
                 .or_else(|| CodedStep::in_place_of(&node))
                 .or_else(|| RadixSort::in_place_of(&node))
                 .or_else(|| FittedMerge::in_place_of(&node))
                 .or_else(|| Ranks::in_place_of(&node))
+                .or_else(|| Piecewise::in_place_of(&node))
         };
         let replaced = stoppable_join(&node, wanted)?.or(with_small_sets(&node)?).or_else(quicker);
         Ok(Transformed::yes(replaced.unwrap_or(node)))
