@@ -23,6 +23,7 @@ use datafusion::logical_expr::{
     AggregateUDF, Expr, HigherOrderUDF, LogicalPlan, LogicalPlanBuilder, ScalarUDF, TableSource, WindowUDF,
 };
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
+use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
 use datafusion::prelude::SessionConfig;
 use datafusion::sql::planner::SqlToRel;
 use datafusion::sql::sqlparser::ast;
@@ -59,9 +60,13 @@ pub fn session_state(base: &SessionState, aggregates: Vec<Arc<AggregateUDF>>) ->
     let own: Arc<dyn ExprPlanner> = Arc::new(DuckDb);
     let mut functions = SessionStateDefaults::default_scalar_functions();
     functions.push(Arc::new(Kernel::Key.into()));
+    // It follows columns by their names, and so may move a filter to the wrong side of a join.
+    let mut physical_rules = PhysicalOptimizer::new().rules;
+    physical_rules.retain(|rule| rule.name() != "FilterPushdown");
     (SessionStateBuilder::new().with_config(config).with_runtime_env(base.runtime_env().clone()))
         .with_expr_planners([own].into_iter().chain(SessionStateDefaults::default_expr_planners()).collect())
         .with_analyzer_rules(analyzer_rules())
+        .with_physical_optimizer_rules(physical_rules)
         .with_scalar_functions(functions)
         .with_higher_order_functions(SessionStateDefaults::default_higher_order_functions())
         .with_aggregate_functions(
