@@ -9,7 +9,7 @@ use arrow::datatypes::{
 use datafusion::common::{DataFusionError, Result, ScalarValue, exec_err};
 use datafusion::config::{ConfigEntry, ConfigExtension, ExtensionOptions};
 use datafusion::logical_expr::{
-    ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
+    ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility, lit,
 };
 use datafusion::physical_expr::expressions::Literal;
 use datafusion::physical_expr::{PhysicalExpr, ScalarFunctionExpr};
@@ -56,6 +56,11 @@ pub(crate) enum Kernel {
 /// A UUID column of one of Weir's own tables, as SQL has it.
 pub fn uuid_as_text(column: Expr) -> Expr {
     Kernel::UuidText.call(vec![column])
+}
+
+/// A float whose -0 is 0, and whose NaN is the one that sorts last.
+pub(crate) fn with_added_zero(real: Expr, ty: &DataType) -> Result<Expr> {
+    Ok(Kernel::Add.call(vec![real, lit(ScalarValue::new_zero(ty)?)]))
 }
 
 /// What a sort key of floats is made from. It has zero added, so that -0 is 0.

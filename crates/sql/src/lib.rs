@@ -6,6 +6,7 @@
 
 mod analysis;
 mod branches;
+mod correlated;
 mod describe;
 mod dialect;
 mod exact;

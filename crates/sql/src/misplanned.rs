@@ -1,10 +1,11 @@
 //! What DataFusion would answer wrongly. It is put another way, or else refused.
 
-use crate::kernel::Kernel;
+use crate::correlated::{is_correlated, with_sound_subqueries};
+use crate::kernel::{Kernel, with_added_zero};
 use arrow::datatypes::DataType;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{DFSchema, Result, ScalarValue, not_impl_err};
-use datafusion::logical_expr::expr::{Exists, InSubquery, SetComparison, WindowFunctionParams};
+use datafusion::logical_expr::expr::{Exists, InSubquery, WindowFunctionParams};
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::{
     BinaryExpr, Expr, ExprSchemable, JoinConstraint, JoinType, LogicalPlan, LogicalPlanBuilder, Operator, Subquery,
@@ -19,13 +20,14 @@ pub fn corrected(plan: LogicalPlan) -> Result<LogicalPlan> {
         joins += usize::from(matches!(step, LogicalPlan::Join(_) | LogicalPlan::Subquery(_)));
         has_equality |= matches!(step, LogicalPlan::Join(own) if !own.on.is_empty());
         for expr in step.expressions() {
-            has_equality |= expr.exists(|part| Ok(compares_columns(part, Operator::Eq)))?;
+            let is_membership = |part: &Expr| matches!(part, Expr::InSubquery(_) | Expr::SetComparison(_));
+            has_equality |= expr.exists(|part| Ok(is_membership(part) || compares_columns(part, Operator::Eq)))?;
         }
-        has_correlated_limit |= matches!(step, LogicalPlan::Limit(own) if is_correlated(&own.input)?);
+        has_correlated_limit |= matches!(step, LogicalPlan::Limit(own) if is_correlated(&own.input));
         Ok(TreeNodeRecursion::Continue)
     })?;
     let rewritten = plan.transform_up_with_subqueries(|step| {
-        step.expressions().iter().try_for_each(|expr| expr.exists(check_subquery).map(drop))?;
+        let step = with_sound_subqueries(step)?;
         match step {
             // It would give the left side's column, even where that has no row.
             LogicalPlan::Join(join)
@@ -44,15 +46,12 @@ pub fn corrected(plan: LogicalPlan) -> Result<LogicalPlan> {
                 step.map_expressions(|test| Ok(Transformed::yes(with_unknowns(test.transform_up(hide)?.data, true)?)))
             }
             // The order of a correlated subquery cannot show, and would keep it from becoming a join.
-            LogicalPlan::Sort(own) if !has_correlated_limit && is_correlated(&own.input)? => {
+            LogicalPlan::Sort(own) if !has_correlated_limit && is_correlated(&own.input) => {
                 Ok(Transformed::yes(Arc::unwrap_or_clone(own.input)))
             }
             LogicalPlan::Sort(ref own) => {
                 let input = own.input.schema().clone();
                 step.map_expressions(|key| as_key(key, &input).map(Transformed::yes))
-            }
-            LogicalPlan::Window(_) if is_correlated(&step)? => {
-                not_impl_err!("a window function in a correlated subquery; join on the ranked rows instead")
             }
             LogicalPlan::Window(_) | LogicalPlan::Aggregate(_) => {
                 let (input, names) = (step.inputs()[0].schema().clone(), NamePreserver::new(&step));
@@ -61,7 +60,7 @@ pub fn corrected(plan: LogicalPlan) -> Result<LogicalPlan> {
                     Ok(if keyed.transformed { keyed.update_data(|call| name.restore(call)) } else { keyed })
                 })
             }
-            _ => Ok(Transformed::no(step)),
+            _ => Ok(Transformed::yes(step)),
         }
     });
     Ok(rewritten?.data)
@@ -70,7 +69,7 @@ pub fn corrected(plan: LogicalPlan) -> Result<LogicalPlan> {
 /// DataFusion sorts -0 before 0, a NaN by its sign bit, and an interval by its months first.
 fn as_key(value: Expr, input: &DFSchema) -> Result<Expr> {
     Ok(match value.get_type(input)? {
-        ty @ (DataType::Float32 | DataType::Float64) => Kernel::Add.call(vec![value, lit(ScalarValue::new_zero(&ty)?)]),
+        ty @ (DataType::Float32 | DataType::Float64) => with_added_zero(value, &ty)?,
         DataType::Interval(_) => Kernel::Micros.call(vec![value]),
         _ => value,
     })
@@ -98,29 +97,6 @@ fn with_keys(mut expr: Expr, input: &DFSchema) -> Result<Transformed<Expr>> {
 fn compares_columns(test: &Expr, operator: Operator) -> bool {
     let varies = |side: &Expr| side.any_column_refs() || side.contains_outer();
     matches!(test, Expr::BinaryExpr(own) if own.op == operator && varies(&own.left) && varies(&own.right))
-}
-
-fn is_correlated(step: &LogicalPlan) -> Result<bool> {
-    step.exists(|own| Ok(own.contains_outer_reference()))
-}
-
-/// When a correlated subquery becomes a join, it loses its OFFSET, and the one row of an aggregate of no rows.
-fn check_subquery(expr: &Expr) -> Result<bool> {
-    let (Expr::Exists(Exists { subquery, .. })
-    | Expr::InSubquery(InSubquery { subquery, .. })
-    | Expr::SetComparison(SetComparison { subquery, .. })) = expr
-    else {
-        return Ok(false);
-    };
-    let is_lost = |step: &LogicalPlan| match step {
-        LogicalPlan::Aggregate(own) => own.group_expr.is_empty(),
-        LogicalPlan::Limit(own) => own.skip.is_some(),
-        _ => false,
-    };
-    if subquery.subquery.exists(|step| Ok(is_lost(step) && is_correlated(step)?))? {
-        return not_impl_err!("EXISTS, IN, ANY or ALL of a correlated OFFSET, or aggregate without GROUP BY");
-    }
-    Ok(false)
 }
 
 /// DataFusion makes `IN (subquery)` false where it is unknown, unless it is a whole conjunct. That shows only under NOT.

@@ -2,6 +2,7 @@
 
 use crate::analysis::analyzer_rules;
 use crate::branches::{self, Unions};
+use crate::correlated::NamedKeys;
 use crate::describe::description;
 use crate::kernel::Kernel;
 use crate::misplanned::corrected;
@@ -66,6 +67,7 @@ pub fn session_state(base: &SessionState, aggregates: Vec<Arc<AggregateUDF>>) ->
     (SessionStateBuilder::new().with_config(config).with_runtime_env(base.runtime_env().clone()))
         .with_expr_planners([own].into_iter().chain(SessionStateDefaults::default_expr_planners()).collect())
         .with_analyzer_rules(analyzer_rules())
+        .with_analyzer_rule(Arc::new(NamedKeys))
         .with_physical_optimizer_rules(physical_rules)
         .with_scalar_functions(functions)
         .with_higher_order_functions(SessionStateDefaults::default_higher_order_functions())
@@ -122,6 +124,9 @@ pub fn from_datafusion(error: DataFusionError) -> Error {
         DataFusionError::ResourcesExhausted(detail) => {
             let detail = detail.lines().last().unwrap_or_default();
             error!(Overloaded, "the query needs more memory than the server allows: {detail}")
+        }
+        DataFusionError::NotImplemented(what) if what.contains("<subquery>") || what.contains("OuterReference") => {
+            error!(Unsupported, "this query is not supported: a subquery in this form or place; write it as a join")
         }
         DataFusionError::NotImplemented(what) => error!(Unsupported, "this query is not supported: {what}"),
         DataFusionError::ExecutionJoin(task) if task.is_cancelled() => Error::cancelled(),
