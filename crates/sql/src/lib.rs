@@ -22,6 +22,7 @@ mod parameters;
 mod plan;
 mod sources;
 mod statement;
+mod windows;
 
 pub use filter::filter_of;
 pub use kernel::{CurrentKey, kernels, uuid_as_text, without_added_zero};

@@ -2,7 +2,7 @@
 
 use crate::dialect::{self, Grammar};
 use crate::sources::{Source, Sources};
-use crate::{macros, names, outcome, parameters};
+use crate::{macros, names, outcome, parameters, windows};
 use datafusion::sql::sqlparser::ast::{self, VisitMut};
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
@@ -50,6 +50,7 @@ impl Statement {
         outcome(query.visit(&mut sources))?;
         names::name_results(&mut query);
         macros::expand(&mut query, has_keys)?;
+        windows::spell_out(&mut query)?;
         Ok(Self { wanted, sources: sources.found, query })
     }
 }
