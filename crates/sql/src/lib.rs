@@ -20,6 +20,7 @@ mod names;
 mod operators;
 mod parameters;
 mod plan;
+mod shared_columns;
 mod sources;
 mod statement;
 mod windows;

@@ -4,10 +4,11 @@
 //! their own, since that is part of the data; a name that follows a struct's takes the member's spelling.
 
 use crate::quoted;
+use crate::shared_columns::constraint_of;
 use arrow::datatypes::{DataType, Field};
 use datafusion::sql::sqlparser::ast::{
-    self, AccessExpr, Expr, Ident, JoinConstraint, JoinOperator, ObjectName, ObjectNamePart, SelectItem, SetExpr,
-    TableAlias, TableFactor, VisitMut, VisitorMut, visit_expressions_mut,
+    self, AccessExpr, Expr, Ident, JoinConstraint, ObjectName, ObjectNamePart, SelectItem, SetExpr, TableAlias,
+    TableFactor, VisitMut, VisitorMut, visit_expressions_mut,
 };
 use std::collections::{HashMap, HashSet};
 use std::convert::Infallible;
@@ -194,12 +195,8 @@ impl Spellings {
     }
 
     fn fold_joins(&self, from: &mut ast::TableWithJoins) {
-        use JoinOperator::*;
         for join in &mut from.joins {
-            if let Join(on) | Inner(on) | Left(on) | LeftOuter(on) | Right(on) | RightOuter(on) | FullOuter(on)
-            | Semi(on) | LeftSemi(on) | Anti(on) | LeftAnti(on) = &mut join.join_operator
-                && let JoinConstraint::Using(names) = on
-            {
+            if let Some(JoinConstraint::Using(names)) = constraint_of(&mut join.join_operator) {
                 names.iter_mut().for_each(fold_all);
             }
         }

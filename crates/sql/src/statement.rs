@@ -2,7 +2,7 @@
 
 use crate::dialect::{self, Grammar};
 use crate::sources::{Source, Sources};
-use crate::{macros, names, outcome, parameters, windows};
+use crate::{macros, names, outcome, parameters, shared_columns, windows};
 use datafusion::sql::sqlparser::ast::{self, VisitMut};
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
@@ -49,6 +49,7 @@ impl Statement {
         let mut sources = Sources::default();
         outcome(query.visit(&mut sources))?;
         names::name_results(&mut query);
+        shared_columns::keep_left_ones(&mut query)?;
         macros::expand(&mut query, has_keys)?;
         windows::spell_out(&mut query)?;
         Ok(Self { wanted, sources: sources.found, query })
