@@ -179,9 +179,14 @@ def test_a_literal_means_the_digits_that_were_typed(socket, directory):
 
 def test_a_time_in_seconds_is_compared_with_all_of_a_constant(socket, shell):
     shell.rows("CREATE TABLE ticks AS SELECT Datetime('2020-01-01T00:00:01Z') AS tick")
-    for constant in "TIMESTAMP '2020-01-01 00:00:01.5'", "'2020-01-01 00:00:01.5'":
+    known_late = "TIMESTAMP '2020-01-01 00:00:01.5' + (now() - now())"
+    for constant in "TIMESTAMP '2020-01-01 00:00:01.5'", "'2020-01-01 00:00:01.5'", known_late:
         for sign, count in {"=": 0, "<>": 1, "<": 1, "<=": 1, ">": 0, ">=": 0}.items():
             assert socket.rows(f"SELECT count(*) FROM ticks WHERE tick {sign} {constant}") == [(count,)], sign
+            assert socket.rows(f"SELECT count(*) FROM ticks WHERE NOT {constant} {sign} tick") == [
+                (int(sign in ("=", "<", "<=")),)
+            ], sign
+        assert not socket.rows(f"SELECT 1 FROM ticks WHERE tick BETWEEN {constant} AND '2021-01-01'")
     shell.rows("DROP TABLE ticks")
 
 

@@ -36,6 +36,10 @@ impl Dialect for Grammar {
         DuckDbDialect.is_identifier_part(letter)
     }
 
+    fn supports_numeric_literal_underscores(&self) -> bool {
+        true
+    }
+
     // Not `supports_named_fn_args_with_eq_operator`, by which `if(a = 1, ..)` would have a named argument.
     as_in_the_parsers_own! {
         allow_extract_single_quotes support_map_literal_syntax supports_array_typedef_with_brackets

@@ -3,10 +3,11 @@
 //! A literal such as `19.99` is planned as a DOUBLE. Beside a DECIMAL or a FLOAT it stands for the digits that were
 //! typed, and not for the double that is nearest to them.
 
-use crate::kernel::{INTERVAL, Kernel, step_micros};
+use crate::kernel::{INTERVAL, Kernel, step_micros, with_added_zero};
 use arrow::datatypes::{DECIMAL128_MAX_PRECISION, DataType, TimeUnit};
 use datafusion::common::tree_node::Transformed;
 use datafusion::common::{DFSchema, Result, ScalarValue};
+use datafusion::functions::datetime::expr_fn::date_trunc;
 use datafusion::logical_expr::expr::InList;
 use datafusion::logical_expr::simplify::SimplifyContext;
 use datafusion::logical_expr::{Between, BinaryExpr, Case, Cast, Expr, ExprSchemable, Operator, TryCast, cast, lit};
@@ -15,6 +16,7 @@ use std::mem::take;
 
 pub fn rewrite(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
     use Operator::*;
+    round_bounds(&mut expr, schema);
     match &mut expr {
         Expr::BinaryExpr(BinaryExpr {
             left,
@@ -24,7 +26,9 @@ pub fn rewrite(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
         Expr::Between(Between { expr, low, high, .. }) => align(vec![expr, low, high], schema),
         Expr::Case(Case { expr: Some(tested), when_then_expr, .. }) => {
             let sides = [tested].into_iter().chain(when_then_expr.iter_mut().map(|(when, _)| when));
-            align(sides.map(|side| &mut **side).collect(), schema);
+            let mut sides: Vec<_> = sides.map(|side| &mut **side).collect();
+            merge_zeros(&mut sides, schema)?;
+            align(sides, schema);
         }
         Expr::InList(InList { expr, list, .. }) => {
             // A long list is searched by bits, in which the two zeros differ.
@@ -33,7 +37,12 @@ pub fn rewrite(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
                 list.retain(|item| !item.as_literal().is_some_and(is_zero));
                 list.extend([0.0, -0.0].map(lit::<f32>));
             }
-            align([&mut **expr].into_iter().chain(list).collect(), schema);
+            let varies = list.iter().any(Expr::any_column_refs);
+            let mut sides: Vec<_> = [&mut **expr].into_iter().chain(list).collect();
+            if varies {
+                merge_zeros(&mut sides, schema)?;
+            }
+            align(sides, schema);
         }
         Expr::Cast(Cast { expr, field }) | Expr::TryCast(TryCast { expr, field }) => {
             if let Some(digits) = as_decimal(expr).filter(|_| field.data_type().is_decimal()) {
@@ -47,14 +56,64 @@ pub fn rewrite(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
                 *value = Kernel::Span.call(vec![take(value)]);
             }
         }
+        // Behind a cast, the digits would not count for a decimal's type until the other branches of a choice have it.
+        Expr::ScalarFunction(call) if call.name() == "round" => {
+            if let [_, Expr::Literal(digits @ ScalarValue::Int64(_), _)] = &mut call.args[..] {
+                *digits = digits.cast_to(&DataType::Int32)?;
+            }
+        }
+        // The kernel fails where an integer would wrap, and gives a NaN no sign.
         Expr::Negative(value) => {
-            if let Some(ty) = value.get_type(schema).ok().filter(DataType::is_signed_integer) {
-                expr = Kernel::Subtract.call(vec![cast(lit(0), ty.clone()), cast(take(&mut **value), ty)]);
+            if let Some(ty) = value.get_type(schema).ok().filter(|ty| ty.is_signed_integer() || ty.is_floating()) {
+                expr = Kernel::Multiply.call(vec![cast(take(&mut **value), ty.clone()), cast(lit(-1), ty)]);
             }
         }
         _ => return Ok(Transformed::no(expr)),
     }
     Ok(Transformed::yes(expr))
+}
+
+/// Rounds a bound on a time in seconds or milliseconds to that unit, in the direction that keeps the answer. Unlike a
+/// comparison in microseconds, that still prunes.
+fn round_bounds(test: &mut Expr, schema: &DFSchema) {
+    use Operator::*;
+    let round = |time: &Expr, bound: &mut Expr, is_up: bool| {
+        if let Ok(ty @ DataType::Timestamp(unit, _)) = time.get_type(schema)
+            && is_coarse(&ty)
+            && time.any_column_refs()
+            && may_be_finer(bound, unit, schema)
+        {
+            let fine = cast(take(bound), DataType::Timestamp(TimeUnit::Microsecond, None));
+            let lead = ScalarValue::DurationMicrosecond(Some(if is_up { step_micros(unit) - 1 } else { 0 }));
+            let unit = if unit == TimeUnit::Second { "second" } else { "millisecond" };
+            *bound = cast(date_trunc(lit(unit), fine + lit(lead)), ty);
+        }
+    };
+    match test {
+        Expr::BinaryExpr(BinaryExpr { left, op: op @ (Lt | LtEq | Gt | GtEq), right }) => {
+            round(left, right, matches!(op, Lt | GtEq));
+            round(right, left, matches!(op, Gt | LtEq));
+        }
+        Expr::Between(Between { expr, low, high, .. }) => {
+            round(expr, low, true);
+            round(expr, high, false);
+        }
+        _ => {}
+    }
+}
+
+/// For what compares floats by their bits.
+fn merge_zeros(sides: &mut [&mut Expr], schema: &DFSchema) -> Result<()> {
+    for side in sides.iter_mut().filter(|side| side.any_column_refs()) {
+        if let Some(ty) = side.get_type(schema).ok().filter(DataType::is_floating) {
+            **side = with_added_zero(take(side), &ty)?;
+        }
+    }
+    Ok(())
+}
+
+fn is_coarse(ty: &DataType) -> bool {
+    matches!(ty, DataType::Timestamp(TimeUnit::Second | TimeUnit::Millisecond, _))
 }
 
 fn is_length_of_time(ty: &DataType) -> bool {
@@ -82,9 +141,8 @@ fn align(sides: Vec<&mut Expr>, schema: &DFSchema) {
         sides.iter().find(|(ty, side)| test(ty, side)).map(|(ty, _)| ty.clone())
     };
     // DataFusion would cut a constant down to the unit of the time that it is compared with.
-    let is_coarse = |ty: &DataType| matches!(ty, DataType::Timestamp(TimeUnit::Second | TimeUnit::Millisecond, _));
     if let Some(DataType::Timestamp(unit, zone)) = find(&|ty, side| is_coarse(ty) && side.any_column_refs())
-        && find(&|_, side| is_finer_constant(side, unit)).is_some()
+        && find(&|_, side| may_be_finer(side, unit, schema)).is_some()
     {
         let fine = DataType::Timestamp(TimeUnit::Microsecond, zone);
         return sides.into_iter().for_each(|(_, side)| *side = Kernel::Same.call(vec![cast(take(side), fine.clone())]));
@@ -118,11 +176,17 @@ fn align(sides: Vec<&mut Expr>, schema: &DFSchema) {
     }
 }
 
-fn is_finer_constant(time: &Expr, unit: TimeUnit) -> bool {
+/// Whether it is a constant that may have digits below `unit`. The value of one like `now()` is not yet known.
+fn may_be_finer(time: &Expr, unit: TimeUnit, schema: &DFSchema) -> bool {
     let simplifier = ExprSimplifier::new(SimplifyContext::default());
     let micros = cast(time.clone(), DataType::Timestamp(TimeUnit::Microsecond, None));
-    let value = simplifier.coerce(micros, &DFSchema::empty()).and_then(|micros| simplifier.simplify(micros));
-    matches!(value, Ok(Expr::Literal(ScalarValue::TimestampMicrosecond(Some(micros), _), _)) if micros % step_micros(unit) != 0)
+    match simplifier.coerce(micros, &DFSchema::empty()).and_then(|micros| simplifier.simplify(micros)) {
+        _ if time.any_column_refs() => false,
+        Ok(Expr::Literal(ScalarValue::TimestampMicrosecond(micros, _), _)) => {
+            micros.is_some_and(|micros| micros % step_micros(unit) != 0)
+        }
+        _ => matches!(time.get_type(schema), Ok(DataType::Timestamp(own, _)) if own > unit),
+    }
 }
 
 /// A literal DOUBLE, as the shortest decimal that reads as it.

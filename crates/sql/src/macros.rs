@@ -21,12 +21,23 @@ use weir_types::{Result, bail};
 /// Some functions repeat an argument, so nesting them doubles the tree at each level.
 const MAX_COPIED_NODES: usize = 300_000;
 const MAX_MODEL_NODES: usize = 20;
+pub const SCALAR: &str = "#scalar";
+pub const PLAIN_NAN: &str = "#plain_nan";
+/// The functions that make a NaN of a number.
+const PARTIAL: &[&str] = &[
+    "sqrt", "ln", "log", "log2", "log10", "pow", "power", "sin", "cos", "tan", "cot", "asin", "acos", "acosh", "atanh",
+];
+
+/// A NULL in a list counts for nothing.
+const HAS_ALL: &str = "CASE WHEN $1 IS NOT NULL AND $2 IS NOT NULL THEN array_has_all($1, array_compact($2)) END";
+/// Of DataFusion's answer, and the list. A NULL in the list makes a miss unknown.
+const ANY_ITEM: &str = "($1 OR array_length(array_compact($2)) < array_length($2) AND NULL) AND $2 IS NOT NULL";
 
 /// Names, the number of arguments, and the meaning, in which `$0` is the name.
 #[rustfmt::skip]
 const MACROS: &[(&[&str], usize, &str)] = &[
     (&["count", "count_star"], 0, "count(*)"),
-    (&["count_if", "countif"], 1, "count(CASE WHEN $1 THEN 1 END)"),
+    (&["count_if", "countif"], 1, "sum(CAST(CAST($1 AS BOOLEAN) AS INT))"),
     (&["sum"], 1, r##"sum("#summand"($1))"##),
     (&["avg", "mean"], 1, r##"avg("#real"($1))"##),
     (&["median"], 1, r##"median("#real"($1))"##),
@@ -34,20 +45,24 @@ const MACROS: &[(&[&str], usize, &str)] = &[
     (&["approx_count_distinct"], 1, "approx_distinct($1)"),
     (&["approx_quantile"], 2, "approx_percentile_cont($1, $2)"),
     (&["list"], 1, "array_agg($1)"),
-    (&["string_agg", "group_concat", "listagg"], 1, "string_agg(CAST($1 AS VARCHAR), ',')"),
-    (&["string_agg", "group_concat", "listagg"], 2, "string_agg(CAST($1 AS VARCHAR), $2)"),
+    (&["string_agg", "group_concat", "listagg"], 1, r##"string_agg(CAST("#text"($1) AS VARCHAR), ',')"##),
+    (&["string_agg", "group_concat", "listagg"], 2, r##"string_agg(CAST("#text"($1) AS VARCHAR), $2)"##),
     (&["first", "arbitrary"], 1, "first_value($1)"),
     (&["last"], 1, "last_value($1)"),
     (&["any_value"], 1, "first_value($1) FILTER (WHERE $1 IS NOT NULL)"),
     (&["arg_max", "argmax", "max_by"], 2, "first_value($1 ORDER BY $2 DESC) FILTER (WHERE $1 IS NOT NULL AND $2 IS NOT NULL)"),
     (&["arg_min", "argmin", "min_by"], 2, "first_value($1 ORDER BY $2) FILTER (WHERE $1 IS NOT NULL AND $2 IS NOT NULL)"),
     (&["if"], 3, "CASE WHEN $1 THEN $2 ELSE $3 END"),
+    (&["nullif"], 2, r##""#nullif"($1, $2)"##),
     (&["typeof"], 1, r##""#typeof"($1)"##),
     (&["isinf"], 1, "abs(CAST($1 AS DOUBLE)) = CAST('inf' AS DOUBLE)"),
     (&["isfinite"], 1, "abs(CAST($1 AS DOUBLE)) < CAST('inf' AS DOUBLE)"),
     (&["pow", "power"], 2, "power(CAST($1 AS DOUBLE), CAST($2 AS DOUBLE))"),
+    (&["log"], 2, "log10($2) / log10($1)"),
     (&["mod"], 2, "$1 % $2"),
     (&["trunc"], 1, r##""#trunc"($1)"##),
+    (&["trunc"], 2, r##""#trunc_to"($1, $2)"##),
+    (&["to_hex"], 1, "upper(to_hex($1))"),
     (&["sign"], 1, "CAST(signum($1) AS TINYINT)"),
     (&["len", "length"], 1, r##""#length"($1)"##),
     (&["array_length"], 1, r##""#length"($1)"##),
@@ -57,7 +72,11 @@ const MACROS: &[(&[&str], usize, &str)] = &[
     (&["prefix"], 2, "starts_with($1, $2)"),
     (&["suffix"], 2, "ends_with($1, $2)"),
     (&["contains"], 2, r##""#contains"($1, $2)"##),
-    (&["string_split", "str_split", "split"], 2, "string_to_array($1, $2)"),
+    (
+        &["string_split", "str_split", "split", "string_to_array"],
+        2,
+        "CASE WHEN $1 = '' AND $2 <> '' OR $1 IS NOT NULL AND $2 IS NULL THEN [$1] ELSE string_to_array($1, nullif($2, '')) END",
+    ),
     (&["regexp_matches"], 2, "regexp_like($1, $2)"),
     (&["regexp_matches"], 3, "regexp_like($1, $2, $3)"),
     (&["regexp_full_match"], 2, "regexp_like($1, '^(?:' || $2 || ')$')"),
@@ -72,6 +91,10 @@ const MACROS: &[(&[&str], usize, &str)] = &[
     (&["list_sort", "array_sort"], 1, "array_sort($1, 'ASC', 'NULLS LAST')"),
     (&["list_sort", "array_sort"], 2, "array_sort($1, $2, 'NULLS LAST')"),
     (&["list_unique"], 1, "array_length(array_distinct(array_compact($1)))"),
+    (&["list_distinct", "array_distinct"], 1, "array_distinct(array_compact($1))"),
+    (&["list_intersect", "array_intersect"], 2, "array_intersect(array_compact($1), $2)"),
+    (&["list_has_any", "array_has_any"], 2, "CASE WHEN $1 IS NOT NULL AND $2 IS NOT NULL THEN array_has_any(array_compact($1), $2) END"),
+    (&["list_has_all", "array_has_all"], 2, HAS_ALL),
     (&["struct_extract"], 2, "get_field($1, $2)"),
     (&["year", "quarter", "month", "week", "day", "hour", "minute", "second", "epoch"], 1, "date_part($0, $1)"),
     (&["dayofmonth"], 1, "date_part('day', $1)"),
@@ -117,8 +140,13 @@ impl Expander {
         match expr {
             Expr::Function(call) => {
                 give_texts_the_type_before_them(call);
+                spell_joined_values(call);
+                let is_partial = is_one_of(call, PARTIAL);
                 if let Some(meaning) = self.call(call)? {
                     *expr = meaning;
+                }
+                if is_partial {
+                    *expr = by_type(PLAIN_NAN, std::mem::replace(expr, null()), null());
                 }
             }
             Expr::Cast { expr: value, data_type, .. } if is_integer(data_type) => {
@@ -150,6 +178,25 @@ impl Expander {
                 if text_of(pattern).is_none_or(|text| text.contains('\\')) =>
             {
                 **pattern = self.instance(r"replace($1, '\', '\\')", "", &[pattern])?;
+            }
+            Expr::AtTimeZone { timestamp, .. } => {
+                let time = timestamp.clone();
+                *expr = self.instance(r##""#local"($1, $2)"##, "", &[&time, expr])?;
+            }
+            Expr::Subquery(_) => *expr = by_type(SCALAR, std::mem::replace(expr, null()), null()),
+            Expr::AnyOp { right, .. } | Expr::AllOp { right, .. } => match &mut **right {
+                Expr::BinaryOp { left, op: BinaryOperator::Custom(name), .. } if name == SCALAR => {
+                    **right = std::mem::replace(left, null());
+                }
+                list => {
+                    let list = list.clone();
+                    let meaning = if let Expr::AnyOp { .. } = expr { ANY_ITEM } else { "$1 OR $2 IS NULL" };
+                    *expr = self.instance(meaning, "", &[expr, &list])?;
+                }
+            },
+            Expr::BinaryOp { left: whole, op: BinaryOperator::AtArrow, right: part }
+            | Expr::BinaryOp { left: part, op: BinaryOperator::ArrowAt, right: whole } => {
+                *expr = self.instance(HAS_ALL, "", &[whole, part])?;
             }
             Expr::BinaryOp { op: BinaryOperator::BitwiseXor, .. } => {
                 bail!(Unsupported, "`^` is not supported; use pow()")
@@ -262,19 +309,37 @@ impl Expander {
     }
 }
 
+fn is_one_of(call: &Function, names: &[&str]) -> bool {
+    names.contains(&&*call.name.to_string().to_lowercase())
+}
+
+/// The arguments of a call, if it is of one of these functions.
+fn arguments_of<'a>(call: &'a mut Function, names: &[&str]) -> impl Iterator<Item = &'a mut Expr> {
+    let is_named = is_one_of(call, names);
+    let args =
+        if let (FunctionArguments::List(list), true) = (&mut call.args, is_named) { &mut *list.args } else { &mut [] };
+    args.iter_mut().filter_map(|arg| match arg {
+        FunctionArg::Unnamed(FunctionArgExpr::Expr(value)) => Some(value),
+        _ => None,
+    })
+}
+
 /// DataFusion finds no common type for a text literal and bytes or a time.
 fn give_texts_the_type_before_them(call: &mut Function) {
-    let is_choice = ["coalesce", "ifnull"].iter().any(|name| call.name.to_string().eq_ignore_ascii_case(name));
-    let (FunctionArguments::List(list), true) = (&mut call.args, is_choice) else { return };
     let mut model = None;
-    for arg in &mut list.args {
-        let FunctionArg::Unnamed(FunctionArgExpr::Expr(value)) = arg else { continue };
+    for value in arguments_of(call, &["coalesce", "ifnull"]) {
         if text_of(value).is_none() {
             // Only what is small is copied, so that nesting cannot double the tree.
             model = (nodes(value) <= MAX_MODEL_NODES && *value != null()).then(|| value.clone()).or(model);
         } else if let Some(model) = &model {
             *value = by_type("#alike", model.clone(), value.clone());
         }
+    }
+}
+
+fn spell_joined_values(call: &mut Function) {
+    for value in arguments_of(call, &["concat", "concat_ws"]) {
+        *value = by_type("#text", std::mem::replace(value, null()), null());
     }
 }
 
@@ -302,8 +367,9 @@ pub fn by_type(name: &str, left: Expr, right: Expr) -> Expr {
 
 fn is_finer_than_double(digits: &str) -> bool {
     let significant = |text: &str| text.replace(['-', '.'], "").trim_matches('0').to_owned();
-    digits.contains('.')
-        && digits.parse::<f64>().is_ok_and(|real| significant(&real.to_string()) != significant(digits))
+    digits.parse::<i128>().is_ok_and(|whole| whole.unsigned_abs() > u64::MAX.into())
+        || digits.contains('.')
+            && digits.parse::<f64>().is_ok_and(|real| significant(&real.to_string()) != significant(digits))
 }
 
 fn is_natural(expr: &Expr) -> bool {

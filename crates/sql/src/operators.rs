@@ -3,18 +3,23 @@
 use crate::branches::{CASE, settled_case};
 use crate::describe::type_name;
 use crate::kernel::{INTERVAL, Kernel, step_micros};
+use crate::macros::{PLAIN_NAN, SCALAR};
 use arrow::datatypes::{DataType, Field, FieldRef, TimeUnit};
 use datafusion::common::{DFSchema, Result, ScalarValue};
+use datafusion::functions::core::expr_fn::nullif;
 use datafusion::functions::math::expr_fn::{round, trunc};
 use datafusion::functions::{datetime::expr_fn as time, regex::expr_fn::regexp_replace};
 use datafusion::functions::{string::expr_fn as string, unicode::expr_fn::character_length};
-use datafusion::functions_nested::expr_fn::{array_has, array_length};
+use datafusion::functions_nested::expr_fn::{array_concat, array_has, array_length};
 use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawBinaryExpr, TypePlanner};
 use datafusion::logical_expr::type_coercion::binary::BinaryTypeCoercer;
-use datafusion::logical_expr::{Expr, ExprSchemable, Operator, binary_expr, cast, lit};
+use datafusion::logical_expr::{Expr, ExprSchemable, Operator, binary_expr, cast, lit, when};
 use datafusion::sql::sqlparser::ast::{self, BinaryOperator, ExactNumberInfo, TimezoneInfo};
 
 const UTC: &str = "+00:00";
+/// The fields of `strftime` that DataFusion spells otherwise. A literal `%` is set aside meanwhile.
+const TIME_FIELDS: [(&str, &str); 7] =
+    [("%%", "\0"), ("%f", "%6f"), ("%g", "%3f"), ("%n", "%9f"), ("%c", "%F %T"), ("%x", "%F"), ("\0", "%%")];
 
 #[derive(Debug)]
 pub struct DuckDb;
@@ -22,7 +27,7 @@ pub struct DuckDb;
 impl ExprPlanner for DuckDb {
     fn plan_binary_op(&self, raw: RawBinaryExpr, schema: &DFSchema) -> Result<PlannerResult<RawBinaryExpr>> {
         use BinaryOperator::*;
-        if !matches!(raw.op, Plus | Minus | Multiply | Divide | DuckIntegerDivide | StringConcat | Custom(_)) {
+        if !matches!(raw.op, Plus | Minus | Multiply | Divide | DuckIntegerDivide | Modulo | StringConcat | Custom(_)) {
             return Ok(PlannerResult::Original(raw));
         }
         // The planner reports an unknown column itself, later.
@@ -38,6 +43,13 @@ impl ExprPlanner for DuckDb {
             {
                 nearest(left, unit)
             }
+            // DataFusion takes a subquery's value to be never NULL if its column is not, though it may have no row.
+            Custom(name) if name == SCALAR && !left.nullable(schema)? => Kernel::Same.call(vec![left]),
+            // Its own tells the two zeros apart, and gives a float for an integer.
+            Custom(name) if name == "#nullif" && (one.is_floating() || other.is_floating()) => {
+                when(left.clone().eq(right).is_not_true(), left).end()?
+            }
+            Custom(name) if name == PLAIN_NAN => with_plain_nan(left, schema),
             Custom(name) if name.starts_with('#') => by_type(&name, left, &one, right),
             Plus | Minus | Multiply if [&one, &other].iter().all(|ty| ty.is_integer() || ty.is_floating()) => {
                 let ty = BinaryTypeCoercer::new(&one, &Operator::Plus, &other).get_result_type()?;
@@ -64,10 +76,15 @@ impl ExprPlanner for DuckDb {
                     widened(right, &other),
                 )
             }
+            StringConcat if matches!((&one, &other), (DataType::List(_), DataType::List(_))) => {
+                when(left.clone().is_not_null().and(right.clone().is_not_null()), array_concat(vec![left, right]))
+                    .end()?
+            }
             StringConcat => {
                 let raw = RawBinaryExpr { op, left: as_text(left, &one), right: as_text(right, &other) };
                 return Ok(PlannerResult::Original(raw));
             }
+            Modulo if one.is_floating() || other.is_floating() => with_plain_nan(left % right, schema),
             DuckIntegerDivide if both(is_whole) => cast(left, DataType::Int64) / cast(right, DataType::Int64),
             Divide | DuckIntegerDivide if both(DataType::is_numeric) => {
                 let is_narrow =
@@ -77,6 +94,14 @@ impl ExprPlanner for DuckDb {
             }
             op => return Ok(PlannerResult::Original(RawBinaryExpr { op, left, right })),
         }))
+    }
+}
+
+/// The processor's own NaN may have a sign, and would then be less than any number.
+fn with_plain_nan(value: Expr, schema: &DFSchema) -> Expr {
+    match value.get_type(schema) {
+        Ok(ty) if ty.is_floating() => Kernel::Multiply.call(vec![value, cast(lit(1), ty)]),
+        _ => value,
     }
 }
 
@@ -98,7 +123,8 @@ fn as_text(value: Expr, ty: &DataType) -> Expr {
 
 /// A function of `macros` that depends on `ty`, which is that of `value`.
 fn by_type(name: &str, value: Expr, ty: &DataType, other: Expr) -> Expr {
-    let strftime = |time, format| time::to_char(micros(time), string::replace(format, lit("%f"), lit("%6f")));
+    let translated = |format, (theirs, own)| string::replace(format, lit(theirs), lit(own));
+    let strftime = |time, format| time::to_char(micros(time), TIME_FIELDS.into_iter().fold(format, translated));
     match (name, ty) {
         ("#summand", DataType::Int64 | DataType::UInt64) => Kernel::Widen.call(vec![value]),
         ("#summand", DataType::Boolean) => cast(value, DataType::Int32),
@@ -116,9 +142,15 @@ fn by_type(name: &str, value: Expr, ty: &DataType, other: Expr) -> Expr {
         }
         ("#trunc", _) if ty.is_integer() => value,
         ("#trunc", _) => trunc(vec![value]),
+        ("#trunc_to", _) if ty.is_integer() => {
+            cast(trunc(vec![cast(value, DataType::Decimal128(20, 0)), other]), ty.clone())
+        }
+        ("#trunc_to", _) => trunc(vec![value, other]),
+        ("#nullif", _) => nullif(value, other),
         ("#text", _) => as_text(value, ty),
         ("#alike", _) if ty.is_binary() || ty.is_temporal() => cast(other, ty.clone()),
-        ("#alike", _) => other,
+        ("#local", DataType::Timestamp(_, Some(_))) => time::to_local_time(vec![other]),
+        ("#alike" | "#local", _) => other,
         ("#typeof", _) => lit(ScalarValue::Utf8View(Some(type_name(ty)))),
         ("#length", DataType::List(_)) => cast(array_length(value), DataType::Int64),
         ("#length", _) => cast(character_length(value), DataType::Int64),

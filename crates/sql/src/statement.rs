@@ -67,6 +67,11 @@ fn tokens_of(text: &str) -> Result<Vec<TokenWithSpan>> {
     let tokens = Tokenizer::new(&Grammar, text).tokenize_with_location();
     let mut tokens = tokens.map_err(|cause| error!(Query, "syntax error: {cause}"))?;
     tokens.retain(|own| !matches!(own.token, Token::Whitespace(_)));
+    for own in &mut tokens {
+        if let Token::Number(digits, _) = &mut own.token {
+            digits.retain(|letter| letter != '_');
+        }
+    }
     let is_data = |token: &Token| {
         matches!(token, Token::Comma | Token::Number(..) | Token::SingleQuotedString(_) | Token::Placeholder(_))
     };
