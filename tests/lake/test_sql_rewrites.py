@@ -38,6 +38,9 @@ SELECT a FROM u WHERE EXISTS (SELECT 1 FROM t, v WHERE t.a = u.a AND v.a = u.b A
 SELECT a FROM u WHERE a IN (SELECT t.a FROM t, v WHERE v.a = u.b AND t.b = v.b)
 SELECT a FROM u WHERE EXISTS (SELECT 1 FROM t WHERE t.a = u.a LIMIT 1) ORDER BY 1
 SELECT a FROM t WHERE 1 NOT IN (SELECT DISTINCT 1 FROM u WHERE u.a IS NOT DISTINCT FROM t.b) ORDER BY 1
+SELECT a FROM u WHERE a >= ALL (SELECT a FROM u WHERE a IS NOT NULL)
+SELECT a FROM u WHERE a > ANY (SELECT a FROM u WHERE b = 2) ORDER BY 1
+SELECT a FROM u x WHERE a > ANY (SELECT b FROM t WHERE t.s = x.s) ORDER BY 1
 SELECT u.a, l.b FROM u, LATERAL (SELECT b FROM t WHERE t.a = u.a) l ORDER BY 2 DESC, 1
 SELECT u.a, rank() OVER (ORDER BY l.b) FROM u, LATERAL (SELECT b FROM t WHERE t.a = u.a) l ORDER BY 1, 2
 SELECT u.a, l.* FROM u, LATERAL (SELECT count(*) AS n, 1 AS one FROM t WHERE t.a = u.a) l ORDER BY 1
@@ -94,11 +97,18 @@ def test_duckdb_agrees(query, socket, oracle, tables):
     [
         ("SELECT count(*) FROM (SELECT count(*) FROM v WHERE v.b = u.a)", "without GROUP BY"),
         ("SELECT count(*) AS n FROM v WHERE v.b = u.a HAVING n > 1", "without GROUP BY"),
-        ("SELECT count(*) FROM v LEFT JOIN (SELECT * FROM t WHERE t.b = u.a) t ON t.a = v.a", "JOIN's condition or side"),
+        (
+            "SELECT count(*) FROM v LEFT JOIN (SELECT * FROM t WHERE t.b = u.a) t ON t.a = v.a",
+            "JOIN's condition or side",
+        ),
         ("SELECT count(*) FROM t WHERE t.b = u.a GROUP BY ROLLUP (s)", "grouping sets"),
         ("SELECT s FROM (SELECT * FROM t WHERE t.b = u.a LIMIT 1) GROUP BY s HAVING count(*) > 1", "LIMIT"),
+        ("SELECT s FROM (SELECT * FROM t WHERE t.a = u.a) u", "another alias"),
         ("SELECT DISTINCT s FROM t WHERE t.b < u.a", "another condition"),
-        ("SELECT s FROM (SELECT * FROM t WHERE t.b = u.a) WHERE a IN (SELECT a FROM v ORDER BY a LIMIT 1)", "another subquery"),
+        (
+            "SELECT s FROM (SELECT * FROM t WHERE t.b = u.a) WHERE a IN (SELECT a FROM v ORDER BY a LIMIT 1)",
+            "another subquery",
+        ),
     ],
 )
 def test_a_correlation_that_cannot_be_lifted_is_refused(subquery, complaint, socket, tables):

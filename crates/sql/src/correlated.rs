@@ -20,6 +20,7 @@ use std::mem::replace;
 use std::sync::Arc;
 
 const ROWS: &str = "#rows";
+const ITEM: &str = "#item";
 
 #[derive(Clone, Copy, PartialEq)]
 enum Use {
@@ -44,8 +45,15 @@ pub fn with_sound_subqueries(step: LogicalPlan) -> Result<LogicalPlan> {
                 LogicalPlan::Limit(own) if own.skip.is_none() => check(&own.input, Use::Test)?,
                 whole => check(whole, Use::Test)?,
             },
-            Expr::InSubquery(InSubquery { subquery, .. }) | Expr::SetComparison(SetComparison { subquery, .. }) => {
+            Expr::InSubquery(InSubquery { subquery, .. }) => check(&subquery.subquery, Use::Test)?,
+            // The value becomes a correlation, and would be taken for an inner column of the same table and name.
+            Expr::SetComparison(SetComparison { expr: value, subquery, .. }) => {
                 check(&subquery.subquery, Use::Test)?;
+                check_names(&subquery.subquery, &value.column_refs().into_iter().collect_vec())?;
+                if let [item] = &subquery.subquery.schema().columns()[..] {
+                    let items = LogicalPlanBuilder::from(subquery.subquery.clone());
+                    subquery.subquery = items.project([Expr::from(item.clone()).alias(ITEM)])?.build()?.into();
+                }
             }
             Expr::ScalarSubquery(subquery) => mend_rows(subquery, Use::Value)?,
             _ => return Ok(Transformed::no(expr)),
@@ -105,9 +113,24 @@ fn check(step: &LogicalPlan, used: Use) -> Result<()> {
     if !is_correlated(step) {
         return Ok(());
     }
+    let outer = step.all_out_ref_exprs();
+    let outer =
+        outer.iter().filter_map(|own| if let Expr::OuterReferenceColumn(_, name) = own { Some(name) } else { None });
+    check_names(step, &outer.collect_vec())?;
     match obstacle(step, used)? {
         Some(what) => not_impl_err!("a correlated subquery with {what}; write it as a join"),
         None => step.inputs().into_iter().try_for_each(|input| check(input, used)),
+    }
+}
+
+/// Once a condition is lifted, only their names tell its outer columns from its inner ones.
+fn check_names(step: &LogicalPlan, outer: &[&Column]) -> Result<()> {
+    if !is_correlated(step) {
+        return Ok(());
+    }
+    match outer.iter().find(|name| name.relation.is_some() && step.schema().has_column(name)) {
+        Some(name) => not_impl_err!("a correlated subquery that has a column {name} of its own; use another alias"),
+        None => step.inputs().into_iter().try_for_each(|input| check_names(input, outer)),
     }
 }
 
