@@ -21,6 +21,7 @@ JOINS = """
 SELECT v.s FROM u RIGHT JOIN (SELECT b, s FROM v ORDER BY s) v ON u.b = v.b WHERE coalesce(u.s, 'b') NOT LIKE '%b' ORDER BY 1
 SELECT t.a, u.a FROM t RIGHT JOIN u ON nullif(t.a, t.a) = u.a WHERE u.a IS NOT NULL AND 3 IS NOT DISTINCT FROM t.a
 SELECT u.b, min(t.b) FILTER (WHERE u.a >= t.a) FROM u, t GROUP BY u.b, u.s ORDER BY 1, 2
+SELECT count(*) FROM v JOIN u ON v.b = (u.a IN (NULL))::INT
 SELECT * FROM v LEFT JOIN u USING (a) ORDER BY 1, 4
 SELECT *, 1 FROM v JOIN (SELECT b, a AS c FROM u) USING (B) LEFT JOIN t ON t.a = c ORDER BY 1, 4, 6
 SELECT * FROM u NATURAL LEFT JOIN (SELECT a, 1 AS one FROM v) v ORDER BY 1, 2

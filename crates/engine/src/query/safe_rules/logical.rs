@@ -83,7 +83,7 @@ impl OptimizerRule for LimitOffsets {
     }
 }
 
-/// Reordering joins would lose an equality whose one side reads several tables.
+/// Reordering joins would lose an equality whose one side reads several tables, or none.
 #[derive(Debug)]
 struct SafeJoinOrder;
 
@@ -96,7 +96,7 @@ impl OptimizerRule for SafeJoinOrder {
         let may_span = |key: &Expr| {
             let columns = key.column_refs();
             let table = columns.iter().map(|column| &column.relation).all_equal_value();
-            columns.len() > 1 && !table.is_ok_and(Option::is_some)
+            columns.len() != 1 && !table.is_ok_and(Option::is_some)
         };
         let search = plan.apply_with_subqueries(|step| {
             let spans =
