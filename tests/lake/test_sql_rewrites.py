@@ -63,6 +63,7 @@ VALUES = [
     "list_has_any(l, [2, NULL]), list_has_all(l, [1, NULL]), l @> []::INT[], l <@ [1, 2]",
     "2 = ANY (l), 1 > ANY (l), 2 <> ALL (l)",
     "string_split(s, ','), string_split(s, ''), string_split(s, NULL)",
+    r"regexp_replace(s, '(b)', 'US$1 $\1'), regexp_replace(s, '.', '$x', 'g')",
     "concat(ts, '!'), concat_ws('-', s, ts), strftime(ts, '%%f %c %x %g %n')",
     "ts::TIMESTAMPTZ AT TIME ZONE 'America/New_York'",
     "count_if(k > 0) OVER (PARTITION BY id), string_agg(ts) OVER (PARTITION BY id)",

@@ -80,6 +80,8 @@ const MACROS: &[(&[&str], usize, &str)] = &[
     (&["regexp_matches"], 2, "regexp_like($1, $2)"),
     (&["regexp_matches"], 3, "regexp_like($1, $2, $3)"),
     (&["regexp_full_match"], 2, "regexp_like($1, '^(?:' || $2 || ')$')"),
+    (&["regexp_replace"], 3, "regexp_replace($1, $2, replace($3, '$', '$$'))"),
+    (&["regexp_replace"], 4, "regexp_replace($1, $2, replace($3, '$', '$$'), $4)"),
     (&["regexp_extract"], 2, "coalesce(regexp_match($1, '(' || $2 || ')')[1], left($1, 0))"),
     // `regexp_match` leaves out the groups that took no part, which would renumber the later ones.
     (
