@@ -50,10 +50,20 @@ pub fn rewrite(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
             }
         }
         Expr::ScalarFunction(call) if call.name() == "date_part" => {
-            if let [_, value] = &mut call.args[..]
-                && let Ok(DataType::Duration(_)) = value.get_type(schema)
+            if let [part, value] = &mut call.args[..]
+                && value.get_type(schema).is_ok_and(|ty| is_length_of_time(&ty))
             {
-                *value = Kernel::Span.call(vec![take(value)]);
+                let name = part.as_literal().and_then(|name| name.try_as_str()?).unwrap_or_default().to_lowercase();
+                // DataFusion's own leave out the fraction of the second.
+                let of_minute = |value| Kernel::Micros.call(vec![value]) % lit(60_000_000_i64);
+                match name.trim_end_matches('s') {
+                    "microsecond" => expr = cast(of_minute(take(value)), DataType::Int32),
+                    "millisecond" => expr = cast(of_minute(take(value)) / lit(1000_i64), DataType::Int32),
+                    _ if matches!(value.get_type(schema), Ok(DataType::Duration(_))) => {
+                        *value = Kernel::Span.call(vec![take(value)]);
+                    }
+                    _ => {}
+                }
             }
         }
         // Behind a cast, the digits would not count for a decimal's type until the other branches of a choice have it.

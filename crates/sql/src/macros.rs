@@ -32,6 +32,11 @@ const PARTIAL: &[&str] = &[
 const HAS_ALL: &str = "CASE WHEN $1 IS NOT NULL AND $2 IS NOT NULL THEN array_has_all($1, array_compact($2)) END";
 /// Of DataFusion's answer, and the list. A NULL in the list makes a miss unknown.
 const ANY_ITEM: &str = "($1 OR array_length(array_compact($2)) < array_length($2) AND NULL) AND $2 IS NOT NULL";
+/// The processor would count a shift modulo 64.
+const SHIFT_RIGHT: &str = "CASE WHEN $2 BETWEEN 0 AND 63 THEN $1 >> CAST($2 AS BIGINT) ELSE $1 * ($2 * 0) END";
+/// As a product, which fails where bits would be lost. Only 0 can be shifted by any count.
+const SHIFT_LEFT: &str =
+    "$1 * CASE WHEN $2 BETWEEN 0 AND 62 THEN 1 << $2 WHEN $2 IS NOT NULL THEN $1 * 9223372036854775807 * 2 END";
 
 /// Names, the number of arguments, and the meaning, in which `$0` is the name.
 #[rustfmt::skip]
@@ -77,6 +82,11 @@ const MACROS: &[(&[&str], usize, &str)] = &[
         2,
         "CASE WHEN $1 = '' AND $2 <> '' OR $1 IS NOT NULL AND $2 IS NULL THEN [$1] ELSE string_to_array($1, nullif($2, '')) END",
     ),
+    (
+        &["split_part"],
+        3,
+        "CASE WHEN $2 = '' THEN CASE WHEN $3 >= 0 THEN substr($1, $3, 1) ELSE substr(reverse($1), -$3, 1) END ELSE split_part($1, $2, $3) END",
+    ),
     (&["regexp_matches"], 2, "regexp_like($1, $2)"),
     (&["regexp_matches"], 3, "regexp_like($1, $2, $3)"),
     (&["regexp_full_match"], 2, "regexp_like($1, '^(?:' || $2 || ')$')"),
@@ -108,7 +118,7 @@ const MACROS: &[(&[&str], usize, &str)] = &[
     (&["monthname"], 1, "to_char($1, '%B')"),
     (&["today"], 0, "current_date()"),
     (&["epoch_ms"], 1, r##""#epoch_ms"($1)"##),
-    (&["epoch_us"], 1, "CAST(CAST($1 AS TIMESTAMP) AS BIGINT)"),
+    (&["epoch_us"], 1, r##""#epoch_us"($1)"##),
     (&["make_timestamp"], 1, "to_timestamp_micros($1)"),
     (&["strftime"], 2, r##""#strftime"($1, $2)"##),
     (&["strptime"], 2, "to_timestamp_micros($1, replace($2, '.%f', '%.f'))"),
@@ -117,14 +127,15 @@ const MACROS: &[(&[&str], usize, &str)] = &[
 ];
 
 /// `date_diff` counts the boundaries that lie between two times. These number the unit that `$1` is in.
+/// Whole hours are added so that dividing rounds down before 1970 too.
 const UNITS: &[(&str, &str)] = &[
     ("year", "date_part('year', $1)"),
     ("quarter", "date_part('year', $1) * 4 + date_part('quarter', $1)"),
     ("month", "date_part('year', $1) * 12 + date_part('month', $1)"),
     ("day", "CAST(CAST($1 AS DATE) AS INT)"),
-    ("hour", "floor(date_part('epoch', $1) / 3600)"),
-    ("minute", "floor(date_part('epoch', $1) / 60)"),
-    ("second", "floor(date_part('epoch', $1))"),
+    ("hour", r##"("#epoch_us"($1) + 3600000000000000000) // 3600000000"##),
+    ("minute", r##"("#epoch_us"($1) + 3600000000000000000) // 60000000"##),
+    ("second", r##"("#epoch_us"($1) + 3600000000000000000) // 1000000"##),
 ];
 
 pub fn expand(query: &mut ast::Query, has_keys: bool) -> Result<()> {
@@ -199,6 +210,12 @@ impl Expander {
             Expr::BinaryOp { left: whole, op: BinaryOperator::AtArrow, right: part }
             | Expr::BinaryOp { left: part, op: BinaryOperator::ArrowAt, right: whole } => {
                 *expr = self.instance(HAS_ALL, "", &[whole, part])?;
+            }
+            Expr::BinaryOp { left, op: BinaryOperator::PGBitwiseShiftLeft, right } => {
+                *expr = self.instance(SHIFT_LEFT, "", &[left, right])?;
+            }
+            Expr::BinaryOp { left, op: BinaryOperator::PGBitwiseShiftRight, right } => {
+                *expr = self.instance(SHIFT_RIGHT, "", &[left, right])?;
             }
             Expr::BinaryOp { op: BinaryOperator::BitwiseXor, .. } => {
                 bail!(Unsupported, "`^` is not supported; use pow()")

@@ -161,6 +161,10 @@ fn by_type(name: &str, value: Expr, ty: &DataType, other: Expr) -> Expr {
             let rounded = nearest(micros(value), TimeUnit::Millisecond);
             cast(cast(rounded, DataType::Timestamp(TimeUnit::Millisecond, None)), DataType::Int64)
         }
+        ("#epoch_us", DataType::Time32(_) | DataType::Time64(_)) => {
+            cast(cast(value, DataType::Time64(TimeUnit::Microsecond)), DataType::Int64)
+        }
+        ("#epoch_us", _) => cast(micros(value), DataType::Int64),
         ("#strftime", _) if ty.is_temporal() => strftime(value, other),
         ("#strftime", _) => strftime(other, value),
         _ => value,
