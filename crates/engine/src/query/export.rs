@@ -55,7 +55,7 @@ impl Run<'_> {
         if let Some(direct) = Direct::new(input, self.bindings)?.filter(is_plain)
             && let Some(scan) = direct.scan()
         {
-            let (source, scanned) = self.scan(scan)?;
+            let (source, scanned) = self.scan(&direct, scan)?;
             self.note_direct(&source, &scanned);
             let plan = Arc::new(UnitScan::in_order(scanned.units, direct.into()));
             return self.wait(ClusterExport::of_plan(spreader, &planner, plan));

@@ -22,7 +22,7 @@ use parking_lot::Mutex;
 use std::sync::Arc;
 use weir_formats::ParameterSets;
 use weir_lower::{Bindings, Direct, DirectScan, PerSet, from_datafusion};
-use weir_store::{Durability, Transaction};
+use weir_store::{Caching, Durability, Transaction};
 use weir_types::{Result, arrow_schema};
 use weir_yql::{Relation, Statement};
 
@@ -138,7 +138,7 @@ impl<'a> Run<'a> {
             self.recorder.note_step(|| "Direct: no table".into());
             return Ok(Some(stream::once(async move { direct.evaluate(None) }).boxed()));
         };
-        let (source, scanned) = self.scan(scan)?;
+        let (source, scanned) = self.scan(&direct, scan)?;
         if direct.is_row_wise() {
             self.note_direct(&source, &scanned);
             let mut units = scanned.units;
@@ -179,10 +179,16 @@ impl<'a> Run<'a> {
         Ok(Some(batches))
     }
 
-    pub(super) fn scan(&self, scan: &DirectScan) -> Result<(Source, Scanned)> {
+    pub(super) fn scan(&self, direct: &Direct, scan: &DirectScan) -> Result<(Source, Scanned)> {
         let mut transaction = self.transaction.lock();
         let source = Source::find(self.session, &transaction, &scan.path)?;
-        source.scan(&mut transaction, &scan.columns, &scan.tests).map(|scanned| (source, scanned))
+        let before = transaction.set_caching(Caching::UnlessVast);
+        if before != Caching::Usual || !direct.is_row_wise() || direct.computes() {
+            transaction.set_caching(before);
+        }
+        let scanned = source.scan(&mut transaction, &scan.columns, &scan.tests);
+        transaction.set_caching(before);
+        Ok((source, scanned?))
     }
 
     pub(super) fn note_direct(&self, source: &Source, scanned: &Scanned) {

@@ -39,6 +39,8 @@ pub enum Caching {
     Usual,
     /// As for a vast scan, whatever its size.
     OnceRepeated,
+    /// For rows that are only written out. Decoding is the lesser part of that, and never repays so much memory.
+    UnlessVast,
 }
 
 /// What to read. The result has every row in `range` that satisfies the predicates, and may have
@@ -168,8 +170,11 @@ impl Selection {
             parts.into_iter().map(|(_, source, cost)| (source, cost)).unzip()
         };
         let (cache, bytes) = (reader.cache(), costs.iter().sum::<usize>());
-        let must_repeat = bytes > VAST_BYTES || caching == Caching::OnceRepeated;
-        let kept_bytes = if must_repeat && is_first_scan(cache, &self.table, columns) {
+        let is_left_out = match (caching, bytes > VAST_BYTES) {
+            (Caching::OnceRepeated, _) | (Caching::Usual, true) => is_first_scan(cache, &self.table, columns),
+            (_, is_vast) => is_vast,
+        };
+        let kept_bytes = if is_left_out {
             0
         } else if bytes > cache.capacity_bytes() / 10 * 9 {
             // The whole of it would push its own blocks out.

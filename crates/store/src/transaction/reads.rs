@@ -90,9 +90,9 @@ impl Transaction {
         self.scan_naming_index(table, scan).map(|(units, _)| units)
     }
 
-    /// For the scans that are planned from now on.
-    pub fn set_caching(&mut self, caching: Caching) {
-        self.caching = caching;
+    /// For the scans that are planned from now on. It gives what held before.
+    pub fn set_caching(&mut self, caching: Caching) -> Caching {
+        std::mem::replace(&mut self.caching, caching)
     }
 
     /// As [`Self::scan`], and says which index it went through.

@@ -72,10 +72,9 @@ impl Field {
         self.grouping.number(&batch)?;
         self.leaders.resize(self.grouping.count * self.places, Start::MAX);
         let keys: Vec<_> = self.order.iter_mut().map(|key| key.plain_values(&batch)).try_collect()?;
-        let (keys, mut contenders) = (self.converter.convert_columns(&keys)?.try_into_binary()?, Vec::new());
-        for (row, key, group) in izip!(0.., keys.offsets().windows(2), &self.grouping.numbers) {
-            let start = start_of(&keys.value_data()[key[0] as usize..], (key[1] - key[0]) as usize);
-            let bar = (group + 1) * self.places - 1;
+        let (keys, mut contenders) = (self.converter.convert_columns(&keys)?, Vec::new());
+        for (row, key, group) in izip!(0.., &keys, &self.grouping.numbers) {
+            let (start, bar) = (start_of(key.data()), (group + 1) * self.places - 1);
             if start <= self.leaders[bar] {
                 let leaders = &mut self.leaders[group * self.places..=bar];
                 leaders.iter_mut().fold(start, |carried, own| std::mem::replace(own, carried.min(*own)).max(carried));
@@ -139,11 +138,10 @@ impl Held {
     }
 }
 
-/// Of the key in the first `len` of these bytes. Taking too many and clearing the rest is quicker than a short copy.
-fn start_of(onwards: &[u8], len: usize) -> Start {
-    let bytes = match onwards.first_chunk() {
-        Some(whole) => Start::from_be_bytes(*whole),
-        None => (1..).zip(onwards).fold(0, |all, (at, &byte)| all | Start::from(byte) << (Start::BITS - 8 * at)),
+fn start_of(key: &[u8]) -> Start {
+    let half = |bytes: &[u8]| match bytes.first_chunk() {
+        Some(whole) => u64::from_be_bytes(*whole),
+        None => (0..).zip(bytes).fold(0, |all, (at, &byte)| all | u64::from(byte) << (56 - 8 * at)),
     };
-    bytes & !Start::MAX.unbounded_shr(8 * len.min(size_of::<Start>()) as u32)
+    Start::from(half(key)) << u64::BITS | Start::from(half(key.get(8..).unwrap_or_default()))
 }

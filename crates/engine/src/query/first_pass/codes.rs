@@ -76,28 +76,25 @@ impl CodeMemo {
 
     fn by_codes<T: ArrowNativeType>(&mut self, asked: Question, codes: &[T]) -> Result<Vec<u32>> {
         let Question { numbering, numbers, values, .. } = asked;
-        let (mut waiting, mut first_rows, cells, stride) = (Vec::new(), Vec::new(), &mut self.cells[..], self.stride);
-        for (row, (number, code)) in (0u32..).zip(numbers.iter_mut().zip(codes)) {
-            let cell = &mut cells[*number * stride + code.as_usize()];
-            if *cell < ASKED {
-                *number = *cell as usize;
-            } else {
-                std::hint::cold_path();
-                waiting.push(row as usize);
-                first_rows.extend((std::mem::replace(cell, ASKED) == UNKNOWN).then_some(row));
-            }
-        }
-        if waiting.is_empty() {
+        let start = self.recall(numbers, codes);
+        if start == codes.len() {
             return Ok(Vec::new());
         }
-        let (rows, cell_of) =
-            (UInt32Array::from(first_rows), |row: usize, prior| prior * stride + codes[row].as_usize());
+        // Every row is written, and the first of each unknown cell kept, so that there is no branch to mispredict.
+        let (mut rows, mut len, cells, stride) = (vec![0; codes.len()], 0, &mut self.cells[..], self.stride);
+        let cell_of = |row: usize| numbers[row] * stride + codes[row].as_usize();
+        for row in start..codes.len() {
+            let cell = &mut cells[cell_of(row)];
+            rows[len] = row as u32;
+            len += usize::from(*cell == UNKNOWN);
+            *cell = ASKED.min(*cell);
+        }
+        rows.truncate(len);
+        let rows = UInt32Array::from(rows);
         let mut answers = rows.values().iter().map(|&row| numbers[row as usize]).collect_vec();
         let new = numbering.refine(&mut answers, &plain(&take(values, &rows, None)?)?);
-        for (&row, number) in rows.values().iter().zip(answers) {
-            cells[cell_of(row as usize, numbers[row as usize])] = number as u32;
-        }
-        waiting.into_iter().for_each(|row| numbers[row] = cells[cell_of(row, numbers[row])] as usize);
+        rows.values().iter().zip(answers).for_each(|(&row, number)| cells[cell_of(row as usize)] = number as u32);
+        self.recall(&mut numbers[start..], &codes[start..]);
         Ok(new.into_iter().map(|at| rows.value(at as usize)).collect())
     }
 
@@ -113,5 +110,17 @@ impl CodeMemo {
             self.cells.resize(priors * self.stride, UNKNOWN);
         }
         fits
+    }
+
+    /// Replaces numbers for as long as their pairs are known. Gives how many that was.
+    fn recall<T: ArrowNativeType>(&self, numbers: &mut [usize], codes: &[T]) -> usize {
+        let (cells, stride) = (&self.cells[..], self.stride);
+        for (row, (number, code)) in numbers.iter_mut().zip(codes).enumerate() {
+            match cells[*number * stride + code.as_usize()] {
+                UNKNOWN => return row,
+                known => *number = known as usize,
+            }
+        }
+        codes.len()
     }
 }
