@@ -22,7 +22,7 @@ pub struct Columns {
     pub bytes: usize,
     /// Those of `ids` that hold defaults, which only a new row takes.
     pub generated: Vec<ColumnId>,
-    /// Rows that are yet to take the default of a column that others have.
+    /// Rows that are to take the default of a column that others have. Afterwards, those that drew a Serial value so.
     pub gaps: Vec<(ColumnId, BooleanArray)>,
 }
 
@@ -41,7 +41,15 @@ impl Columns {
     pub fn concat(mut parts: Vec<Self>) -> Result<Self> {
         if parts.len() > 1 {
             let column = |at: usize| concat(&parts.iter().map(|part| &*part.arrays[at]).collect_vec());
-            parts[0].arrays = (0..parts[0].ids.len()).map(column).try_collect()?;
+            let gaps = |id: ColumnId| {
+                let flags = parts.iter().flat_map(|part| {
+                    let own = part.gaps.iter().find(|(own, _)| *own == id);
+                    (0..part.rows()).map(move |row| own.is_some_and(|(_, gaps)| gaps.value(row)))
+                });
+                (id, BooleanArray::new(flags.collect(), None))
+            };
+            let gaps = parts.iter().flat_map(|part| &part.gaps).map(|(id, _)| *id).unique().map(gaps).collect();
+            (parts[0].arrays, parts[0].gaps) = ((0..parts[0].ids.len()).map(column).try_collect()?, gaps);
             parts[0].bytes = parts.iter().map(|part| part.bytes).sum();
         }
         Ok(parts.swap_remove(0))

@@ -16,8 +16,8 @@ use crate::sort::sort_unique;
 use crate::state::{Segments, TableState};
 use crate::store::Shared;
 use crate::supersede::supersede;
-use arrow::array::{ArrayRef, AsArray, Int64Array, UInt32Array};
-use arrow::compute::{cast, interleave, max, take};
+use arrow::array::{ArrayRef, AsArray, BooleanArray, Int64Array, UInt32Array};
+use arrow::compute::{cast, interleave, max, take, take_arrays};
 use arrow::datatypes::{DataType, Int64Type};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
@@ -59,24 +59,46 @@ impl TableColumn {
 }
 
 impl Columns {
-    /// Gives each row the Serial values that the first row with its key drew: that one makes the row, which the others change.
-    pub fn with_first_serials(mut self, table: &Table) -> Result<Self> {
-        let is_drawn =
-            |id: &ColumnId| self.generated.contains(id) && table.column(*id).is_some_and(TableColumn::is_serial);
-        let drawn = self.ids.iter().positions(is_drawn).collect_vec();
-        let keys = (!drawn.is_empty()).then(|| self.keys(table)).filter(|keys| sort_unique(keys).repeated.is_some());
-        let Some(keys) = keys else { return Ok(self) };
-        let mut first_rows = HashMap::new();
-        let first = |(key, row)| *first_rows.entry(key).or_insert(row);
-        let firsts = UInt32Array::from_iter_values(keys.to_vec().into_iter().zip(0..).map(first));
-        for at in drawn {
-            self.arrays[at] = take(&self.arrays[at], &firsts, None)?;
+    /// Gives a row that drew a Serial value the one that an earlier row with its key has: that made the row, which this changes.
+    /// The parts share no key, and each lists as `generated` the columns in which all its rows have drawn.
+    pub fn with_earlier_serials(mut self, table: &Table) -> Result<Vec<Self>> {
+        let mut mixed = std::mem::take(&mut self.gaps);
+        let is_serial = |id: &ColumnId| table.column(*id).is_some_and(TableColumn::is_serial);
+        let all_drew = |id| (id, BooleanArray::from(vec![true; self.rows()]));
+        let mut whole = self.generated.iter().copied().filter(is_serial).map(all_drew).collect_vec();
+        if mixed.is_empty() && whole.is_empty() {
+            return Ok(vec![self]);
         }
-        Ok(self)
+        let keys = self.keys(table);
+        let sorted = sort_unique(&keys);
+        for (id, drew) in mixed.iter_mut().chain(&mut whole).filter(|_| sorted.repeated.is_some()) {
+            let mut latest = HashMap::new();
+            let source = |(key, row): (Key, u32)| {
+                *latest
+                    .entry(key)
+                    .and_modify(|own| *own = if drew.value(row as usize) { *own } else { row })
+                    .or_insert(row)
+            };
+            let sources = UInt32Array::from_iter_values(keys.to_vec().into_iter().zip(0..).map(source));
+            let at = self.ids.binary_search(id).expect("what was drawn is among the columns");
+            self.arrays[at] = take(&self.arrays[at], &sources, None)?;
+            *drew = take(drew, &sources, None)?.as_boolean().clone();
+        }
+        if mixed.is_empty() {
+            return Ok(vec![self]);
+        }
+        let drawn_in =
+            |&row: &u32| mixed.iter().filter(|(_, drew)| drew.value(row as usize)).map(|(id, _)| *id).collect_vec();
+        let last_rows = sorted.order.unwrap_or_else(|| (0..self.rows() as u32).collect());
+        let part = |(drawn, rows): (Vec<ColumnId>, Vec<u32>)| {
+            let arrays = take_arrays(&self.arrays, &UInt32Array::from(rows), None)?;
+            Ok(Self { generated: [&self.generated[..], &drawn].concat(), ..Self::new(self.ids.clone(), arrays) })
+        };
+        last_rows.into_iter().into_group_map_by(drawn_in).into_iter().sorted().map(part).collect()
     }
 }
 
-/// As [`Columns::with_first_serials`], for keys that are in several segments of one write.
+/// As [`Columns::with_earlier_serials`], for keys that are in several segments of one write.
 pub struct FirstSerials {
     columns: Vec<TypedColumn>,
     /// Has the first row of each key.
@@ -169,17 +191,25 @@ impl TableState {
             }
             Result::<_>::Ok(values)
         };
+        let all_gaps = std::mem::take(&mut columns.gaps);
         for column in self.table.columns.iter().filter(|column| column.has_default()) {
-            let gaps = columns.gaps.iter().find(|(id, gaps)| *id == column.id && gaps.true_count() > 0);
+            let gaps = all_gaps.iter().find(|(id, gaps)| *id == column.id && gaps.true_count() > 0);
+            let is_key = self.table.key.contains(&column.id);
             let place = columns.ids.binary_search(&column.id);
             if let (Ok(at), Some((_, gaps))) = (place, gaps) {
                 let mut next = 0..;
                 let pick = |(row, is_gap)| if is_gap { (1, next.next().unwrap_or_default()) } else { (0, row) };
                 let picks: Vec<_> = gaps.values().iter().enumerate().map(pick).collect();
                 columns.arrays[at] = interleave(&[&columns.arrays[at], &defaults(column, gaps.true_count())?], &picks)?;
+                // A Serial value names its row, so a record that replaces the row does not change it unasked.
+                match gaps.false_count() {
+                    _ if is_key || !column.is_serial() => {}
+                    0 => columns.generated.push(column.id),
+                    _ => columns.gaps.push((column.id, gaps.clone())),
+                }
             } else if let Err(at) = place {
                 columns.insert(at, column.id, defaults(column, columns.rows())?);
-                columns.generated.extend((!self.table.key.contains(&column.id)).then_some(column.id));
+                columns.generated.extend((!is_key).then_some(column.id));
             }
         }
         Ok(())

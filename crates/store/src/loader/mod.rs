@@ -346,7 +346,7 @@ impl Loader {
         let parts = match &self.placing {
             Some(placing) => placing.place(&self.state, columns)?,
             None if self.mode == WriteMode::Upsert && !appends => {
-                vec![(columns.with_first_serials(self.table())?, None)]
+                columns.with_earlier_serials(self.table())?.into_iter().map(|part| (part, None)).collect()
             }
             None => vec![(columns, None)],
         };

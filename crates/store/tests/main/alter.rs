@@ -1,6 +1,8 @@
 //! Altered tables, defaults, Serial columns and TTL.
 
 use crate::support::*;
+use itertools::Itertools;
+use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
 use weir_files::{Loss, SimDisk};
 use weir_store::{Alteration, ColumnId, TableSpec, TtlUnit, WriteMode};
@@ -107,6 +109,35 @@ fn a_new_row_keeps_the_serial_value_of_its_first_upsert() {
         transaction.write(db.table, WriteMode::Upsert, &[ID, TAG], &batch(&[ID, TAG], &numbered("second"))).unwrap();
         transaction.commit().unwrap().wait().unwrap();
         assert_eq!(db.dump(), numbered("second"));
+    }
+}
+
+#[test]
+fn a_record_that_lacks_its_serial_value_keeps_that_of_the_row_that_it_replaces() {
+    // In the memtable, in small chunks that are joined, and in large ones. Of every four records, `lacking` have none.
+    for ((count, chunk_rows), lacking) in [(6, 2), (900, 7), (900, 400)].into_iter().cartesian_product(1..=4) {
+        let (db, mut model, mut last_drawn) = (with_serial(2), BTreeMap::new(), 0);
+        for (round, tag) in [(1, "first"), (2, "second")] {
+            let record = |at: i64| {
+                let scattered = (at + round) * 7919 % 1009;
+                (Some(scattered % (count / 3 * round)), Some(tag.into()), (scattered / 7 % 4 >= lacking).then_some(-at))
+            };
+            let records = (0..count).map(record).collect_vec();
+            let mut transaction = db.store.begin();
+            let loader = transaction.loader(db.table, WriteMode::Upsert).unwrap();
+            for (chunk, ordinal) in records.chunks(chunk_rows).zip(0..) {
+                let gaps = chunk.iter().map(|record| record.2.is_none()).collect_vec();
+                loader.stage_with_gaps(ordinal, &ALL, &batch(&ALL, chunk), vec![(N, gaps.into())]).unwrap();
+            }
+            transaction.finish_load(loader).unwrap();
+            transaction.commit().unwrap().wait().unwrap();
+            for (id, tag, given) in records {
+                last_drawn += i64::from(given.is_none());
+                let kept = model.get(&id).and_then(|row: &Row| row.2);
+                model.insert(id, (id, tag, given.or(kept).or(Some(last_drawn))));
+            }
+            assert_eq!(db.dump(), model.values().cloned().collect_vec(), "{count} by {chunk_rows}, {lacking} lacking");
+        }
     }
 }
 
