@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -48,6 +49,11 @@ class Server(Weir):
         self.process = subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=environment)
         self.grpc, self.http = (self.process.stdout.readline().strip() for _ in range(2))
         assert self.http, "the server did not start"
+
+    def peak_megabytes(self):
+        """0 where the system does not tell."""
+        status = Path(f"/proc/{self.process.pid}/status")
+        return int(status.read_text().split("VmHWM:")[1].split()[0]) / 1000 if status.exists() else 0
 
     def stop(self, how=signal.SIGTERM):
         self.process.send_signal(how)

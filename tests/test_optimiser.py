@@ -128,3 +128,22 @@ def test_a_named_limit_takes_the_same_rows_at_each_use(order, weir):
             upsert into done select * from $batch; delete from jobs on select * from $batch""")
     assert weir.rows("select count(*) from done") == [(1000,)]
     assert weir.rows("select count(*) from (select id from jobs union select id from done)") == [(200_000,)]
+
+
+@pytest.mark.parametrize("limit", [1, 5, 20_000_000])
+def test_the_first_groups_of_an_order_need_no_memory_for_their_limit_and_have_one_nan(limit, serve):
+    server = serve("--memory-limit", "128MiB")
+    server.sql("create table t as select * from (values (1, 0.0 / 0.0), (2, 0.0 / 0.0), (3, 1.0)) as v (k, x)")
+    many = "(select k, x from t cross join as_table(ListReplicate(<|copy: 1|>, 1000)) as copies)"
+    assert server.rows(f"select distinct x from {many} order by x limit {limit}") == [(1,), ("nan",)][:limit]
+    text = f"select x, max(k) as most from {many} group by x order by most desc limit {limit}"
+    assert server.rows(text) == [(1, 3), ("nan", 2)][:limit]
+    assert server.peak_megabytes() < 300
+
+
+def test_distinct_uuids_are_counted_in_groups(weir):
+    ids = (
+        "select n % 2 as half, n, RandomUuid(n) as id from as_table(ListMap(ListFromRange(0, 6), ($n) -> (<|n: $n|>)))"
+    )
+    text = f"select half, count(distinct id), avg(n) from ({ids}) group by half order by half"
+    assert weir.rows(text) == [(0, 3, 2), (1, 3, 3)]

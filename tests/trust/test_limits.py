@@ -2,7 +2,6 @@
 
 import subprocess
 import threading
-from pathlib import Path
 
 import pytest
 
@@ -87,9 +86,7 @@ def refusal(server, arguments, pieces):
         assert process.wait() == 1 and len(errors) < 10_000, errors[:1000]
     assert server.rows("select count(*) from t") == [(5000,)]
     assert server.run("scheme", "ls").split() == [b"q", b"t"]
-    status = Path(f"/proc/{server.process.pid}/status")
-    if status.exists():
-        assert int(status.read_text().split("VmHWM:")[1].split()[0]) / 1000 < MOST_RESIDENT_MB
+    assert server.peak_megabytes() < MOST_RESIDENT_MB
     return errors.replace(",", "")
 
 

@@ -1,7 +1,7 @@
 //! The plan's basic aggregates and window functions as DataFusion's own, whose grouped accumulators can spill.
 
 use crate::list_memory::counted_list;
-use crate::mended::{MENDED, mended, unmended};
+use crate::mended::{MENDED, mended};
 use crate::window::{rank_by, without_repeats};
 use datafusion::common::{Result, ScalarValue};
 use datafusion::functions_aggregate as aggregates;
@@ -199,13 +199,14 @@ pub fn window_function(
         WindowFn::Nth { row, .. } => on_value(windows::nth_value::nth_value_udwf(), Some(*row)),
         WindowFn::Aggregate(aggregate) => {
             let (function, args, filter) = basic_aggregate(aggregate, columns);
-            let counts_distinct = aggregate.distinct && aggregate.function == AggregateFn::Count;
-            let function = match aggregate.distinct && !counts_distinct {
-                true => without_repeats(unmended(function), aggregate, ty, call.window.start.is_some()),
+            let knows_distinct =
+                aggregate.distinct && matches!(aggregate.function, AggregateFn::Count | AggregateFn::Percentile);
+            let function = match aggregate.distinct && !knows_distinct {
+                true => without_repeats(function, aggregate, ty, call.window.start.is_some()),
                 false => function,
             };
             let mut function = WindowFunction::new(function, args);
-            (function.params.filter, function.params.distinct) = (filter, counts_distinct);
+            (function.params.filter, function.params.distinct) = (filter, knows_distinct);
             function
         }
     };

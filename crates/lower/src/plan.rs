@@ -350,15 +350,17 @@ impl<'a> Planner<'a> {
         let left_keys = self.materialize(&mut left, keys.iter().map(|pair| &pair.0))?;
         let mut on =
             left_keys.into_iter().zip(self.materialize(&mut right, keys.iter().map(|pair| &pair.1))?).collect_vec();
+        let may_be_unequal =
+            |layout: arrow::datatypes::DataType| !nulls_match && (layout.is_floating() || layout.is_nested());
         for ((key, _), (column, _)) in
-            keys.iter().zip(&mut on).filter(|((key, _), _)| key.ty.arrow_type().is_floating() && !nulls_match)
+            keys.iter().zip(&mut on).filter(|((key, _), _)| may_be_unequal(key.ty.arrow_type()))
         {
-            // NaN equals nothing, as NULL does.
+            // NaN equals nothing, as NULL does, and so does a container that holds either.
             let (key, ty) = (self.compile(key)?, key.ty.clone().nullable());
-            let is_number =
+            let can_match =
                 Node::call(Function::Compare(Comparison::Eq), vec![key.clone(), key.clone()], YqlType::Bool.nullable());
             let null = Node::constant(arrow::array::new_null_array(&key.layout, 1), ty.clone());
-            *column = Expr::Column(self.append(&mut left, &Node::call(Function::If, vec![key, is_number, null], ty))?);
+            *column = Expr::Column(self.append(&mut left, &Node::call(Function::If, vec![key, can_match, null], ty))?);
         }
         let kind = match kind {
             JoinKind::Inner => JoinType::Inner,

@@ -1,7 +1,8 @@
 //! The window functions that DataFusion lacks.
 
+use crate::mended::{Call, retracts_exactly};
 use arrow::array::{ArrayRef, BooleanArray, Float64Array, UInt64Array, make_comparator};
-use arrow::compute::filter;
+use arrow::compute::{filter, sort};
 use datafusion::common::{Result, ScalarValue, internal_err};
 use datafusion::logical_expr::function::AccumulatorArgs;
 use datafusion::logical_expr::{
@@ -52,8 +53,11 @@ pub fn without_repeats(
     }
     let (name, args) = (format!("{}_distinct", function.name()), call.args.iter().map(|arg| arg.ty.arrow_type()));
     let accumulator = Arc::new(move |args: AccumulatorArgs| {
-        let inner = if slides { function.create_sliding_accumulator(args) } else { function.accumulator(args) }?;
-        Ok(Box::new(Distinct { inner, counts: HashMap::default(), bytes: 0 }) as _)
+        let is_exact = retracts_exactly(function.name(), args.return_field.data_type());
+        let anew = (slides && !is_exact).then(|| Call::new(function.clone(), &args));
+        let inner =
+            if slides && is_exact { function.create_sliding_accumulator(args) } else { function.accumulator(args) }?;
+        Ok(Box::new(Distinct { inner, anew, counts: HashMap::default(), bytes: 0 }) as _)
     });
     let result = Arc::new(result.arrow_type());
     Arc::new(create_udaf(&name, args.collect(), result, Volatility::Immutable, accumulator, Arc::default()))
@@ -63,6 +67,8 @@ pub fn without_repeats(
 #[derive(Debug)]
 struct Distinct {
     inner: Box<dyn Accumulator>,
+    /// Set if `inner` cannot take a value back, and so has to start again with those that stay.
+    anew: Option<Call>,
     counts: HashMap<ScalarValue, i64>,
     bytes: usize,
 }
@@ -88,11 +94,19 @@ impl Accumulator for Distinct {
     }
 
     fn retract_batch(&mut self, columns: &[ArrayRef]) -> Result<()> {
-        self.changed(columns, -1).and_then(|left| self.inner.retract_batch(&left))
+        let left = self.changed(columns, -1)?;
+        let Some(call) = &self.anew else { return self.inner.retract_batch(&left) };
+        if !left[0].is_empty() {
+            self.inner = call.accumulator()?;
+            let staying = self.counts.keys().cloned().chain([ScalarValue::try_from(left[0].data_type())?]);
+            // In any other order, the rounding would differ from run to run.
+            self.inner.update_batch(&[sort(&ScalarValue::iter_to_array(staying)?, None)?])?;
+        }
+        Ok(())
     }
 
     fn supports_retract_batch(&self) -> bool {
-        self.inner.supports_retract_batch()
+        self.anew.is_some() || self.inner.supports_retract_batch()
     }
 
     fn evaluate(&mut self) -> Result<ScalarValue> {

@@ -22,8 +22,8 @@ pub fn with_small_sets(step: &Arc<dyn ExecutionPlan>) -> Result<Option<Arc<dyn E
     let schema = step.input_schema();
     let counted = |call: &Arc<AggregateFunctionExpr>| {
         let layout = call.expressions().into_iter().exactly_one().ok()?.data_type(&schema).ok()?;
-        (call.is_distinct() && call.fun().name() == "count" && (layout.is_string() || layout.is_binary()))
-            .then_some(layout)
+        let is_string = layout.is_string() || layout.is_binary() && !matches!(layout, DataType::FixedSizeBinary(_));
+        (call.is_distinct() && call.fun().name() == "count" && is_string).then_some(layout)
     };
     if step.aggr_expr().iter().all(|call| counted(call).is_none()) {
         return Ok(None);

@@ -1,10 +1,11 @@
 //! Kernels for values of any type.
 
 use super::arithmetic::{abs, bit_cast, saturate};
-use super::cast::{digits, divide_rounding, from_digits};
-use super::{Call, compare, nested, plain_nans};
+use super::cast::{digits, divide_rounding, from_digits, scale_of};
+use super::{Call, Datum, compare, nested, plain_nans};
 use arrow::array::{Array, ArrayData, ArrayRef, FixedSizeBinaryArray, UInt64Array, make_array, make_comparator};
 use arrow::buffer::{Buffer, NullBuffer};
+use arrow::datatypes::i256;
 use itertools::Itertools;
 use std::sync::Arc;
 use weir_types::text::{DECIMAL_INF, DECIMAL_NAN};
@@ -28,6 +29,7 @@ pub fn run(call: &Call, function: BasicFn) -> Result<ArrayRef> {
             call.array(0)
         }
         BasicFn::Abs => abs(call),
+        BasicFn::PlainZeros => Ok(compare::plain_zeros(&call.array(0)?)),
         BasicFn::Extreme(comparison) => extreme(call, comparison),
         BasicFn::Random => match call.ty {
             YqlType::Double => call.each_real(|_| Some(rand::random())),
@@ -84,15 +86,32 @@ fn extreme(call: &Call, comparison: Comparison) -> Result<ArrayRef> {
 
 fn decimal_total(call: &Call) -> Result<ArrayRef> {
     let greatest = call.ty.range().map_or(0, |range| *range.end());
-    let parts: Vec<_> = call.args.iter().map(|arg| digits(&arg.array).map(|digits| arg.cells(digits))).try_collect()?;
+    let parts: Vec<_> =
+        call.args[..4].iter().map(|arg| digits(&arg.array).map(|digits| arg.cells(digits))).try_collect()?;
+    let (rough, unit) = (call.args.get(4).map(Datum::reals).transpose()?, 10f64.powi(scale_of(call.ty) as i32));
     let totals = (0..call.rows).map(|row| {
         let [sum, least, most, divisor] = [0, 1, 2, 3].map(|part| parts[part].get(row));
         Some(match (least? == -DECIMAL_INF, most?) {
             (_, DECIMAL_NAN) | (true, DECIMAL_INF) => DECIMAL_NAN,
             (true, _) => -DECIMAL_INF,
             (_, DECIMAL_INF) => DECIMAL_INF,
-            _ => saturate(divide_rounding(sum?, divisor?.max(1)), greatest),
+            _ => {
+                let (sum, rough) = (sum?, rough.as_ref().and_then(|own| own.get(row)));
+                let wraps = rough.map_or(0.0, |rough| (rough * unit - sum as f64) / 2f64.powi(128)).round();
+                saturate(wide_quotient(sum, wraps as i128, divisor?.max(1)), greatest)
+            }
         })
     });
     from_digits(totals.collect(), call.ty)
+}
+
+/// Of `sum + wraps * 2^128`, rounded, or else the nearest value that fits.
+fn wide_quotient(sum: i128, wraps: i128, divisor: i128) -> i128 {
+    if wraps == 0 {
+        return divide_rounding(sum, divisor);
+    }
+    // A tie goes to the even number, so only an even part of the quotient can be set aside.
+    let (total, twice) = (i256::from_i128(sum) + i256::from_parts(0, wraps), i256::from_i128(2 * divisor));
+    let (half, rest) = ((total / twice).to_i128().unwrap_or(wraps.signum() * i128::MAX), (total % twice).as_i128());
+    half.saturating_mul(2).saturating_add(divide_rounding(rest, divisor))
 }

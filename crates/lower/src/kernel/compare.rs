@@ -181,7 +181,7 @@ impl Sorter {
     }
 }
 
-/// The rows that can equal something: not NULL, not NaN, and with no such member.
+/// The rows that can equal something: not NULL, not NaN, and with no such member or item.
 fn comparable_rows(array: &ArrayRef) -> Result<Option<NullBuffer>> {
     let mut valid = array.logical_nulls();
     if array.data_type().is_floating() {
@@ -190,6 +190,12 @@ fn comparable_rows(array: &ArrayRef) -> Result<Option<NullBuffer>> {
     }
     for member in array.as_struct_opt().iter().flat_map(|members| members.columns()) {
         valid = NullBuffer::union(valid.as_ref(), comparable_rows(member)?.as_ref());
+    }
+    if let Some(lists) = array.as_list_opt::<i32>()
+        && let Some(items) = comparable_rows(lists.values())?
+    {
+        let are_all_valid = (0..lists.len()).map(|row| span(lists, row).all(|item| items.is_valid(item)));
+        valid = NullBuffer::union(valid.as_ref(), Some(&are_all_valid.collect()));
     }
     Ok(valid)
 }

@@ -5,6 +5,7 @@
 //! | `min`, `max` by group | Starts from the greatest finite float, and forgets the extreme at a NaN |
 //! | `corr` by group | Subtracts sums of squares, and so loses the digits of large values |
 //! | Sums, means and moments in a sliding frame | Subtracts the rows that leave, and so keeps their rounding errors and NaNs |
+//! | Bitwise ones in a sliding frame | Fails, or gives 0 for a frame of NULLs |
 //! | Distinct `bit_xor` by group | Fails |
 //! | `percentile_cont` | Cuts the weight of its interpolation to six digits |
 
@@ -22,6 +23,7 @@ use datafusion::logical_expr::{
 };
 use datafusion_functions_aggregate_common::aggregate::groups_accumulator::prim_op::PrimitiveGroupsAccumulator;
 use percentile::Percentile;
+pub use sliding::Call;
 use sliding::Sliding;
 use std::cmp::Ordering;
 use std::sync::{Arc, LazyLock};
@@ -31,17 +33,18 @@ const SUBTRACTING: [&str; 17] = [
     "sum", "avg", "var", "var_pop", "stddev", "stddev_pop", "covar_samp", "covar_pop", "corr",
     "regr_slope", "regr_intercept", "regr_r2", "regr_avgx", "regr_avgy", "regr_sxx", "regr_syy", "regr_sxy",
 ];
-const OTHERS: [&str; 4] = ["min", "max", "percentile_cont", "bit_xor"];
+const BITWISE: [&str; 3] = ["bit_and", "bit_or", "bit_xor"];
+const OTHERS: [&str; 3] = ["min", "max", "percentile_cont"];
 
 pub static MENDED: LazyLock<Vec<Arc<AggregateUDF>>> = LazyLock::new(|| {
     let all = aggregates::all_default_aggregate_functions().into_iter();
-    let faulty = all.filter(|own| SUBTRACTING.contains(&own.name()) || OTHERS.contains(&own.name()));
+    let faulty = all.filter(|own| [&SUBTRACTING[..], &BITWISE, &OTHERS].concat().contains(&own.name()));
     faulty.map(|own| Arc::new(Mended(own).into())).collect()
 });
 
-/// DataFusion's own, from whose frames rows may leave in any order.
-pub fn unmended(function: Arc<AggregateUDF>) -> Arc<AggregateUDF> {
-    function.inner().downcast_ref::<Mended>().map_or(function.clone(), |own| own.0.clone())
+/// Whether the function can take back any row of a frame, and be as if that had never come.
+pub fn retracts_exactly(name: &str, result: &DataType) -> bool {
+    !(BITWISE.contains(&name) || SUBTRACTING.contains(&name) && result.is_floating())
 }
 
 pub fn mended(function: Arc<AggregateUDF>) -> Arc<AggregateUDF> {
@@ -86,7 +89,7 @@ impl AggregateUDFImpl for Mended {
     }
 
     fn create_sliding_accumulator(&self, args: AccumulatorArgs) -> Result<Box<dyn Accumulator>> {
-        if SUBTRACTING.contains(&self.name()) && args.return_field.data_type().is_floating() && !args.is_distinct {
+        if !retracts_exactly(self.name(), args.return_field.data_type()) && !args.is_distinct {
             return Ok(Box::new(Sliding::new(self.0.clone(), &args)?));
         }
         let own = self.0.create_sliding_accumulator(args.clone())?;

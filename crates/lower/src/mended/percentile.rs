@@ -13,6 +13,7 @@ use std::sync::Arc;
 #[derive(Debug)]
 pub struct Percentile {
     fraction: f64,
+    is_distinct: bool,
     /// In the order in which they came, which is that in which they leave a sliding frame.
     values: VecDeque<f64>,
 }
@@ -23,8 +24,11 @@ impl Percentile {
             return None;
         };
         let descends = args.order_bys.first().is_some_and(|order| order.options.descending);
-        (*args.return_field.data_type() == DataType::Float64 && !args.is_distinct)
-            .then(|| Self { fraction: if descends { 1.0 - fraction } else { fraction }, values: VecDeque::new() })
+        (*args.return_field.data_type() == DataType::Float64).then(|| Self {
+            fraction: if descends { 1.0 - fraction } else { fraction },
+            is_distinct: args.is_distinct,
+            values: VecDeque::new(),
+        })
     }
 }
 
@@ -53,8 +57,13 @@ impl Accumulator for Percentile {
     }
 
     fn evaluate(&mut self) -> Result<ScalarValue> {
-        let Some(last) = self.values.len().checked_sub(1) else { return Ok(ScalarValue::Float64(None)) };
-        let (place, mut values) = (self.fraction * last as f64, Vec::from(self.values.clone()));
+        let mut values = Vec::from(self.values.clone());
+        if self.is_distinct {
+            values.sort_unstable_by(f64::total_cmp);
+            values.dedup_by(|left, right| left == right || left.is_nan() && right.is_nan());
+        }
+        let Some(last) = values.len().checked_sub(1) else { return Ok(ScalarValue::Float64(None)) };
+        let place = self.fraction * last as f64;
         let (_, &mut low, above) = values.select_nth_unstable_by(place as usize, f64::total_cmp);
         let (high, weight) = (above.iter().copied().min_by(f64::total_cmp).unwrap_or(low), place.fract());
         Ok(match high - low {

@@ -22,7 +22,7 @@ pub struct Sliding {
 
 /// What it takes to make an accumulator.
 #[derive(Debug)]
-struct Call {
+pub struct Call {
     function: Arc<AggregateUDF>,
     result: FieldRef,
     schema: Schema,
@@ -31,7 +31,12 @@ struct Call {
 }
 
 impl Call {
-    fn accumulator(&self) -> Result<Box<dyn Accumulator>> {
+    pub fn new(function: Arc<AggregateUDF>, args: &AccumulatorArgs) -> Self {
+        let (result, schema) = (args.return_field.clone(), args.schema.clone());
+        Self { function, result, schema, exprs: args.exprs.to_vec(), fields: args.expr_fields.to_vec() }
+    }
+
+    pub fn accumulator(&self) -> Result<Box<dyn Accumulator>> {
         self.function.accumulator(AccumulatorArgs {
             return_field: self.result.clone(),
             schema: &self.schema,
@@ -48,8 +53,7 @@ impl Call {
 
 impl Sliding {
     pub fn new(function: Arc<AggregateUDF>, args: &AccumulatorArgs) -> Result<Self> {
-        let (result, schema) = (args.return_field.clone(), args.schema.clone());
-        let call = Call { function, result, schema, exprs: args.exprs.to_vec(), fields: args.expr_fields.to_vec() };
+        let call = Call::new(function, args);
         Ok(Self { newer: call.accumulator()?, call, older: Vec::new(), newer_rows: Vec::new() })
     }
 

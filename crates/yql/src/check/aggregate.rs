@@ -2,10 +2,10 @@
 //!
 //! A function's rule asks for the basic aggregates it needs, gets a column for each, and builds its value on those.
 
-use super::compare::{check_comparable, key_form};
+use super::compare::{check_comparable, hashed_form, key_form};
 use super::convert::widen;
 use super::scope::Grouping;
-use super::{Call, Checker, TypeClass, optional_if};
+use super::{Call, Checker, optional_if};
 use crate::library::{Entry, Rule};
 use crate::syntax::{Result, Span, ast, fail, fault, suggestion};
 use crate::{
@@ -160,7 +160,9 @@ impl Checker<'_> {
         let mut aggregate = Aggregate { function, args: args.into(), distinct: of.distinct, filter };
         if of.distinct {
             aggregate.args.iter().try_for_each(|arg| check_comparable(&arg.ty, false, of.call.span))?;
-            aggregate.args.iter_mut().filter(|_| function == AggregateFn::Count).for_each(|arg| *arg = key_form(arg));
+            let gives_its_values =
+                matches!(function, AggregateFn::Any | AggregateFn::Min | AggregateFn::Max | AggregateFn::List);
+            aggregate.args.iter_mut().take(1).filter(|_| !gives_its_values).for_each(|arg| *arg = key_form(arg));
         }
         let may_be_null =
             of.may_be_empty || aggregate.filter.is_some() || aggregate.args.iter().any(|arg| arg.ty.is_nullable());
@@ -256,7 +258,7 @@ impl Checker<'_> {
         Ok(self.scope.grouping.take().unwrap_or_default())
     }
 
-    /// The keys, then the aggregates. Times with a zone are grouped by their instant, and show any one of their zones.
+    /// The keys, then the aggregates. Where equal values may differ, as times do by their zones, a group shows any one.
     pub(super) fn group_by(
         &mut self,
         input: Relation,
@@ -265,11 +267,11 @@ impl Checker<'_> {
     ) -> Relation {
         let wanted =
             keys.iter().map(|key| key.1.clone()).chain(aggregates.iter().map(|own| own.1.clone())).collect_vec();
-        for key in keys.iter_mut().filter(|(key, _)| key.ty.required().is_zoned()) {
-            let instant = key_form(&key.0);
-            let (zoned, field) = mem::replace(key, (instant.clone(), self.field("", instant.ty.clone())));
+        for key in keys.iter_mut().filter(|(key, _)| hashed_form(key) != *key) {
+            let common = hashed_form(&key.0);
+            let (own, field) = mem::replace(key, (common.clone(), self.field("", common.ty.clone())));
             aggregates.push((
-                Aggregate { function: AggregateFn::Any, args: vec![zoned], distinct: false, filter: None },
+                Aggregate { function: AggregateFn::Any, args: vec![own], distinct: false, filter: None },
                 field,
             ));
         }

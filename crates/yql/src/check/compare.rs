@@ -2,10 +2,10 @@
 
 use super::convert::{parse_value, retype_literal, text_literal, widen};
 use super::expr::{and, is_null, member, not, or, strict};
-use super::types::{TypeClass, common_type, is_comparable, optional_if};
+use super::types::{TypeClass, children, common_type, is_comparable, optional_if};
 use super::{Arg, Checker, Term};
 use crate::syntax::{Result, Span, fail, fault};
-use crate::{Arithmetic, Comparison, Expr, ExprKind, Function, ListFn, Relation, Value};
+use crate::{Arithmetic, BasicFn, Comparison, Expr, ExprKind, Function, ListFn, Relation, Value};
 use itertools::Itertools;
 use weir_types::YqlType;
 
@@ -40,14 +40,33 @@ pub(super) fn check_comparable(ty: &YqlType, ordered: bool, span: Span) -> Resul
 /// A value in a form that is the same for all equal values: with no zone, and 0 for -0.
 pub(crate) fn key_form(value: &Expr) -> Expr {
     match value.ty.required() {
-        ty if ty.is_zoned() => widen(value, &ty.unzoned()),
         ty if ty.is_float() => strict(
             Function::Arithmetic(Arithmetic::Add),
             [value.clone(), Expr::literal(Value::Real(0), ty.clone())],
             ty.clone(),
         ),
-        _ => value.clone(),
+        _ => hashed_form(value),
     }
+}
+
+/// The same for the keys of groups and joins, which take a bare -0 for 0 by themselves.
+pub(super) fn hashed_form(value: &Expr) -> Expr {
+    let (ty, mut value) = (value.ty.required(), value.clone());
+    if let Some(unzoned) = common_type(ty, ty, true).filter(|_| holds_any(ty, YqlType::is_zoned)) {
+        value = widen(&value, &unzoned);
+    }
+    if !ty.is_float() && holds_any(ty, YqlType::is_float) {
+        value = Expr::call(BasicFn::PlainZeros, [value.clone()], value.ty.clone());
+    }
+    value
+}
+
+pub(super) fn hashed_pairs(keys: Vec<(Expr, Expr)>) -> Vec<(Expr, Expr)> {
+    keys.iter().map(|(left, right)| (hashed_form(left), hashed_form(right))).collect()
+}
+
+fn holds_any(ty: &YqlType, test: fn(&YqlType) -> bool) -> bool {
+    test(ty) || children(ty).into_iter().any(|part| holds_any(part, test))
 }
 
 /// The pairs of two dicts, in order, so that they are equal lists if the dicts are equal.

@@ -1,7 +1,7 @@
 //! Joins, taken left to right.
 
 use super::Checker;
-use super::compare::{align, pair_parts};
+use super::compare::{align, hashed_pairs, pair_parts};
 use super::expr::{is_null, or};
 use super::query::{checked, filter};
 use super::scope::{Scope, ScopeColumn};
@@ -56,6 +56,9 @@ impl Checker<'_> {
         let keys = self.join_keys(join, split)?;
         let mut columns = mem::replace(&mut self.scope, outer).columns;
 
+        if (left_any || join.source.any) && keys.pairs.is_empty() {
+            fail!(span, "ANY keeps one row for each key, and a CROSS JOIN has none; use a subquery with LIMIT 1");
+        }
         if left_any {
             left = self.one_per_key(left, keys.pairs.iter().map(|pair| pair.0.clone()).collect());
         }
@@ -177,7 +180,7 @@ impl Checker<'_> {
             let same_name = |(a, b): &(usize, usize)| self.scope.columns[*a].name == self.scope.columns[*b].name;
             keys.twins.extend(left_column.zip(*right_column).filter(same_name));
         }
-        Ok(keys)
+        Ok(Keys { pairs: hashed_pairs(keys.pairs), ..keys })
     }
 
     fn one_per_key(&mut self, input: Relation, partition: Vec<Expr>) -> Relation {

@@ -1,6 +1,6 @@
 //! SELECT, in its order of work: FROM, WHERE, grouping, HAVING, windows, select list, DISTINCT, UNION, ORDER BY, LIMIT.
 
-use super::compare::{align, check_comparable, key_form, only_column, pair_parts};
+use super::compare::{align, check_comparable, hashed_form, hashed_pairs, key_form, only_column, pair_parts};
 use super::convert::{require, shared_type};
 use super::expr::{and, is_null, not, or};
 use super::scope::{Grouping, Reach, Scope, ScopeColumn, Windowing};
@@ -34,8 +34,10 @@ pub(super) fn filter(input: Relation, predicate: Expr) -> Relation {
 }
 
 fn sort(input: Relation, mut keys: Vec<SortKey>) -> Relation {
-    // Equal values must tie, for the next key to decide.
-    keys.iter_mut().rev().skip(1).for_each(|key| key.expr = key_form(&key.expr));
+    // Equal values must tie, for the next key or the container's next item to decide.
+    for (later, key) in keys.iter_mut().rev().enumerate() {
+        key.expr = if later == 0 { hashed_form(&key.expr) } else { key_form(&key.expr) };
+    }
     let fields = input.fields.clone();
     if keys.is_empty() { input } else { Relation::new(Step::Sort { input, keys }, fields) }
 }
@@ -248,7 +250,7 @@ impl Checker<'_> {
         }
         for (right, kind, keys) in joins {
             let fields = relation.fields.clone();
-            let step = Step::Join { left: relation, right, kind, keys, nulls_match: false };
+            let step = Step::Join { left: relation, right, kind, keys: hashed_pairs(keys), nulls_match: false };
             relation = checked(Relation::new(step, fields), predicate.span)?;
         }
         checked(relation, predicate.span)
@@ -386,7 +388,7 @@ impl Checker<'_> {
         let span = right.1;
         let mut sides = self.match_columns(&[left, right])?;
         let (right, left) = (sides.remove(1), self.distinct(sides.remove(0), span)?);
-        let keys = left.fields.iter().zip(&right.fields).map(|(a, b)| (a.expr(), b.expr())).collect();
+        let keys = hashed_pairs(left.fields.iter().zip(&right.fields).map(|(a, b)| (a.expr(), b.expr())).collect());
         let fields = left.fields.clone();
         Ok((checked(Relation::new(Step::Join { left, right, kind, keys, nulls_match: true }, fields), span)?, span))
     }

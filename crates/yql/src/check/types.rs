@@ -117,7 +117,7 @@ pub(crate) fn optional_if(optional: bool, ty: YqlType) -> YqlType {
     if optional { ty.nullable() } else { ty }
 }
 
-fn children(ty: &YqlType) -> Vec<&YqlType> {
+pub(super) fn children(ty: &YqlType) -> Vec<&YqlType> {
     match ty {
         Optional(item) | List(item) => vec![item],
         Dict(key, value) => vec![key, value],

@@ -32,7 +32,7 @@ pub(super) static AGGREGATES: Group = Group {
         "TOP" "(T, n) -> List<T>" "The `n` greatest values, in order" => Aggregate(|checker, of| list(checker, of, 2, "($all, $n) -> (ListTake(ListSortDesc($all), $n))"));
         "AGGREGATE_LIST AGG_LIST" "(T[, n]) -> List<T>" "The values, or `n` of them, in no order" => Aggregate(|checker, of| list(checker, of, 1, FIRST_FEW));
         "AGGREGATE_LIST_DISTINCT AGG_LIST_DISTINCT" "(T[, n]) -> List<T>" "The same, without repeats" => Aggregate(|checker, of| list(checker, of, 1, "($all, $n?) -> (ListTake(ListUniq($all), IF($n > 0, $n)))"));
-        "BOOL_AND" "(Bool?) -> Bool?" "AND of all values, NULL among them" => Aggregate(|checker, of| logic(checker, of, "($rows, $known, $true) -> (IF($known > $true, false, IF($rows = $known AND $rows > 0, true)))"));
+        "BOOL_AND" "(Bool?) -> Bool?" "AND of all values, NULL among them" => Aggregate(|checker, of| logic(checker, &Aggregation { distinct: false, ..of.clone() }, "($rows, $known, $true) -> (IF($known > $true, false, IF($rows = $known AND $rows > 0, true)))"));
         "BOOL_OR" "(Bool?) -> Bool?" "OR of all values, NULL among them" => Aggregate(|checker, of| logic(checker, of, "($rows, $known, $true) -> (IF($true > 0, true, IF($rows = $known AND $rows > 0, false)))"));
         "BOOL_XOR" "(Bool?) -> Bool?" "XOR of all values, NULL among them" => Aggregate(|checker, of| logic(checker, of, "($rows, $known, $true) -> (IF($rows = $known AND $rows > 0, $true % 2 = 1))"));
         "BIT_AND" "(integer) -> integer" "The bits set in every value" => Aggregate(|checker, of| bits(checker, of, Basic::BitAnd));
@@ -70,6 +70,8 @@ pub(super) static WINDOWS: Group = Group {
     },
 };
 
+/// It takes over 10^12 such values to overflow 128 bits.
+const NEVER_WRAPPING_DIGITS: u8 = 26;
 const FIRST_FEW: &str = "($all, $n?) -> (ListTake($all, IF($n > 0, $n)))";
 
 fn only(of: &Aggregation) -> Result<Expr> {
@@ -92,6 +94,7 @@ fn to(value: Expr, ty: &YqlType) -> Expr {
 fn count(checker: &mut Checker, of: &Aggregation, mut args: Vec<Expr>, filter: Option<Expr>) -> Result<Expr> {
     // A value that is never NULL need not be read to be counted.
     args.retain(|arg| of.distinct || arg.ty.is_nullable() || arg.facts.may_fail);
+    args.extend(filter.clone().filter(|_| of.distinct && args.is_empty()));
     if of.distinct && args.is_empty() {
         fail!(of.call.span, "DISTINCT needs a value to tell rows apart");
     }
@@ -119,14 +122,30 @@ fn total(checker: &mut Checker, of: &Aggregation, arity: usize, mean: bool) -> R
         }
         _ => return add(Basic::Sum, &wide),
     };
-    // Intervals are summed as Decimals, which cannot wrap.
+    // Intervals are summed as Decimals, which have room for any number of them.
     let value = if ty.is_interval() { to(to(value.clone(), &digits), &result) } else { value.clone() };
     let mut add =
         |function, ty: &YqlType| checker.accumulate(of, function, [value.clone()], filter.clone(), ty.clone());
     let mut args = vec![add(Basic::Sum, &result)?, add(Basic::Min, &result)?, add(Basic::Max, &result)?];
     args.push(if mean { add(Basic::Count, &Int64)? } else { Expr::int(1, Int64) });
+    if matches!(ty, Decimal { precision, .. } if precision > NEVER_WRAPPING_DIGITS) {
+        args.push(rough_sum(checker, of, value, filter)?);
+    }
     let total = Expr::call(BasicFn::DecimalTotal, args.clone(), optional_if(args[0].ty.is_nullable(), result));
     Ok(if ty.is_interval() { Expr::call(Function::Cast, [to(total, &Int64)], ty.nullable()) } else { total })
+}
+
+fn rough_sum(checker: &mut Checker, of: &Aggregation, value: Expr, filter: Option<Expr>) -> Result<Expr> {
+    if !of.distinct {
+        return checker.accumulate(of, Basic::Sum, [to(value, &Double)], filter, Double);
+    }
+    // Decimals that differ may be the same Double.
+    let values = Arg::new(gather(checker, of, value.clone(), filter, value.ty.clone())?, of.call.span);
+    checker.formula(
+        "($all) -> (ListSum(ListMap($all, ($value) -> (CAST($value AS Double)))))",
+        vec![values],
+        of.call.span,
+    )
 }
 
 fn extreme(checker: &mut Checker, of: &Aggregation, function: Basic) -> Result<Expr> {
@@ -226,8 +245,9 @@ fn by_key(checker: &mut Checker, of: &Aggregation, function: Basic, least: usize
 
 fn logic(checker: &mut Checker, of: &Aggregation, finish: &'static str) -> Result<Expr> {
     let (value, span) = (of.call.exactly::<1>()?[0].condition()?, of.call.span);
-    let counts = [(vec![], None), (vec![value.clone()], None), (vec![], Some(value.clone()))];
-    let counts = counts.into_iter().map(|(args, filter)| Ok(Arg::new(count(checker, of, args, filter)?, span)));
+    let every = &Aggregation { distinct: false, ..of.clone() };
+    let counts = [(every, vec![], None), (every, vec![value.clone()], None), (of, vec![], Some(value.clone()))];
+    let counts = counts.into_iter().map(|(of, args, filter)| Ok(Arg::new(count(checker, of, args, filter)?, span)));
     let counts = counts.collect::<Result<_>>()?;
     let result = checker.formula(finish, counts, span)?;
     Ok(if of.may_be_empty || value.ty.is_nullable() { result } else { Expr::call(Function::Present, [result], Bool) })
@@ -235,6 +255,7 @@ fn logic(checker: &mut Checker, of: &Aggregation, finish: &'static str) -> Resul
 
 fn bits(checker: &mut Checker, of: &Aggregation, function: Basic) -> Result<Expr> {
     let value = of.call.exactly::<1>()?[0].value_of("an integer", YqlType::is_integer)?;
+    let of = &Aggregation { distinct: of.distinct && function == Basic::BitXor, ..of.clone() };
     checker.accumulate(of, function, [value.clone()], None, value.ty.clone())
 }
 

@@ -22,8 +22,11 @@ pub enum BasicFn {
     Now,
     ToBytes,
     FromBytes,
-    /// `sum, least, greatest, divisor`: the sum of Decimals, which the extremes show to be infinite or NaN.
+    /// `sum, least, greatest, divisor[, rough]`: the sum of Decimals, which the extremes show to be infinite or NaN.
+    /// The rough sum, a Double, shows how often it has wrapped.
     DecimalTotal,
+    /// A container with 0 for every -0 in it.
+    PlainZeros,
 }
 
 #[rustfmt::skip]

@@ -8,7 +8,7 @@ use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::aggregates::AggregateExec;
 use datafusion::physical_plan::filter::FilterExec;
-use datafusion::physical_plan::projection::{ProjectionExec, ProjectionExpr};
+use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
 use std::sync::Arc;
@@ -21,13 +21,13 @@ pub fn guarded(rule: Rule) -> Rule {
         "LimitPushPastWindows" => |step: &Plan| is_window(step) && has(step.children()[0], is_window),
         // Its aggregate fails if the input turns out to be sorted.
         "LimitedDistinctAggregation" => |step: &Plan| is_window(step) || step.is::<SortExec>(),
-        // It would keep groups from a window, and follows a sort key by its name.
-        "LimitAggregation" => |step: &Plan| is_window(step) || computes(step, |own, input| input.contains(&&own.alias)),
+        // Its table takes memory for the whole limit at once, outside any pool, and never finds a NaN again.
+        "LimitAggregation" => |_: &Plan| true,
         // A constant's statistics have its value even where there are no rows, and count a NULL as a value.
         "aggregate_statistics" => |step: &Plan| {
             let calls = step.downcast_ref::<AggregateExec>().map_or(&[][..], AggregateExec::aggr_expr);
             calls.iter().any(|call| call.is_distinct() || call.fun().name() != "count")
-                && has(step, |own| own.is::<FilterExec>() || computes(own, |_, _| true))
+                && has(step, |own| own.is::<FilterExec>() || computes(own))
         },
         _ => return rule,
     };
@@ -42,13 +42,9 @@ fn is_window(step: &Plan) -> bool {
     step.is::<BoundedWindowAggExec>() || step.is::<WindowAggExec>()
 }
 
-/// Whether the step is a projection with such an output that is no mere column. `test` also gets the input's names.
-fn computes(step: &Plan, test: fn(&ProjectionExpr, &[&String]) -> bool) -> bool {
-    step.downcast_ref::<ProjectionExec>().is_some_and(|own| {
-        let input = own.input().schema();
-        let names: Vec<_> = input.fields().iter().map(|field| field.name()).collect();
-        own.expr().iter().any(|output| !output.expr.is::<Column>() && test(output, &names))
-    })
+/// Whether the step is a projection with an output that is no mere column.
+fn computes(step: &Plan) -> bool {
+    step.downcast_ref::<ProjectionExec>().is_some_and(|own| own.expr().iter().any(|output| !output.expr.is::<Column>()))
 }
 
 /// A rule that leaves a plan alone if that has some kind of step.
