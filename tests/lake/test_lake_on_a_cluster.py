@@ -122,6 +122,17 @@ def test_a_worker_that_cannot_read_a_file_changes_no_answer(cluster, store):
         blind.stop(signal.SIGTERM)
 
 
+def test_a_worker_follows_no_link_out_of_what_it_allows(cluster, directory, tmp_path):
+    for at in range(FILES):
+        write(directory / f"{at:02}.parquet", {"n": [1]})
+        (directory / f"{at:02}.parquet.link").symlink_to(write(tmp_path / f"{at}.parquet", {"n": [1] * 1000}))
+    before = cluster.status()
+    for names, total in (("*", 1001 * FILES), ("*.parquet", FILES)):
+        assert cluster.primary.rows(f"select sum(n) from parquet_scan('{directory}/{names}')") == [(total,)]
+    cluster.wait_for_work("Rows", before, ["first", "second"])
+    assert all(cluster.status()[name]["Rows"] - before[name]["Rows"] < 1000 for name in ("first", "second"))
+
+
 def test_the_keys_of_a_lost_node_run_on_the_rest(cluster, keys):
     before = cluster.status()
     cluster.second.process.send_signal(signal.SIGSTOP)

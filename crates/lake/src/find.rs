@@ -249,7 +249,8 @@ fn descend(
         let is_directory = kind.is_dir() || kind.is_symlink() && entry.path().is_dir();
         if if is_directory { choice.enters(trail.len() - 1, &name) } else { choice.takes(&path) } {
             let shown = format!("{}{path}", choice.directory);
-            let real = visit.reading.reach.locate(&entry.path())?;
+            // A plain file is within reach if its directory is, and following every path anew would take longer than a warm key.
+            let real = if kind.is_file() { entry.path() } else { visit.reading.reach.locate(&entry.path())? };
             if !is_directory {
                 files.push(local(&shown, real));
                 continue;

@@ -14,7 +14,9 @@ use arrow::datatypes::{Field, FieldRef, Schema, SchemaRef};
 use futures::stream::BoxStream;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
+use std::fs::Metadata;
 use std::ops::Range;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use weir_buckets::{Address, Version, is_url};
 use weir_files::CodedBatch;
@@ -41,14 +43,20 @@ impl LentFile {
         Some(Self { name: found.name.clone(), place, partition: found.partition.clone(), version })
     }
 
-    fn find(&self, reading: &Reading) -> Result<Found> {
+    /// `open_directory` remembers one that is within reach, so that a plain file there costs a single look.
+    fn find(&self, reading: &Reading, open_directory: &mut Option<PathBuf>) -> Result<Found> {
         let place = if is_url(&self.place) {
             let address = Address::parse(&self.place)?;
             let listed = self.version.clone().map(|(etag, bytes)| Version { etag, bytes });
             Place::Object { bucket: reading.bucket(&address)?, key: address.key, listed }
         } else {
-            let path = reading.reach.locate(self.place.as_ref())?;
-            self.check(&version_of(&path.metadata().map_err(local_error)?))?;
+            let (given, directory) = (Path::new(&self.place), Path::new(&self.place).parent());
+            if open_directory.as_deref() != directory {
+                *open_directory = directory.and_then(|own| reading.reach.locate(own).ok().filter(|real| real == own));
+            }
+            let plain = open_directory.as_ref().and_then(|_| given.symlink_metadata().ok()).filter(Metadata::is_file);
+            let path = if plain.is_some() { given.into() } else { reading.reach.locate(given)? };
+            self.check(&version_of(&plain.map_or_else(|| path.metadata(), Ok).map_err(local_error)?))?;
             Place::Local(path.into())
         };
         Ok(Found { name: self.name.clone(), place, partition: self.partition.clone() })
@@ -127,7 +135,8 @@ impl LentKeys {
             Arc::new(Declared { partition_columns: partitions.iter().map(column).collect(), fields: fields.into() })
         };
         let tables = self.tables.iter().map(declared).collect_vec();
-        let key = |(file, table): (LentFile, Option<usize>)| match file.find(reading) {
+        let mut open_directory = None;
+        let key = |(file, table): (LentFile, Option<usize>)| match file.find(reading, &mut open_directory) {
             Ok(found) => Key::of_file(found, table.map(|at| tables[at].clone())),
             Err(failure) => Key::failed(&file.name, failure),
         };
@@ -184,7 +193,9 @@ impl LentScan {
         let Self { table, layout, wanted, filter, schema, has_filename } = self;
         // The parts of a file are together.
         let by_file = parts.chunk_by(|left, right| left.file == right.file).collect_vec();
-        let files = open_all(&visit, by_file.iter().map(|own| own[0].file.find(&visit.reading)).try_collect()?).await?;
+        let mut open_directory = None;
+        let found = by_file.iter().map(|own| own[0].file.find(&visit.reading, &mut open_directory)).try_collect()?;
+        let files = open_all(&visit, found).await?;
         let mut opened = Vec::new();
         for (parts, file) in by_file.into_iter().zip(&files) {
             parts[0].file.check(&file.held.version)?;
