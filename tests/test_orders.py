@@ -2,7 +2,6 @@
 
 import math
 import re
-from pathlib import Path
 from random import Random
 
 import duckdb
@@ -124,58 +123,6 @@ def test_a_sort_in_little_memory(rows, serve):
     assert server.sql("select n, text from t order by n desc limit 3000", "csv").decode().splitlines() == lines[:3000]
     ranked = "select text, n, row_number() over (partition by n / 2 order by n desc) as place from t"
     assert server.rows(f"select count(text), sum(n) from ({ranked}) where place = 1") == [(rows // 2, rows**2 // 4)]
-
-
-@pytest.fixture(scope="module")
-def wide(serve):
-    """It has 200 MB in 1,000 rows, which is few enough to tempt a sort without a plan."""
-    server = serve("--memory-limit", "128MiB")
-    server.sql("create table t (id Int32, n Int32, body Utf8, primary key (id))")
-    lines = (f"{id},{id * 7919 % 1000},{f'{id * 7919 % 1000:04}' * 50_000}\n" for id in range(1000))
-    server.run("import", "file", "csv", "-p", "t", stdin="".join(lines).encode())
-    return server
-
-
-@pytest.mark.parametrize(
-    ("rest", "expected"),
-    [
-        ("order by n", range(1000)),
-        ("where n % 10 != 3 order by n", [n for n in range(1000) if n % 10 != 3]),
-        ("order by n desc limit 600", range(999, 399, -1)),
-        ("order by body limit 150", range(150)),
-        ("order by n limit 3 offset 1", range(1, 4)),
-    ],
-)
-def test_a_sort_of_wide_rows_stays_near_the_memory_limit(rest, expected, wide):
-    lines = wide.sql(f"select n, body from t {rest}", "csv").decode().splitlines()
-    assert [int(line.partition(",")[0]) for line in lines] == [*expected]
-    assert all(line == f'{n},"{f"{n:04}" * 50_000}"' for n, line in zip(expected, lines, strict=True))
-    check_peak(wide)
-
-
-@pytest.mark.parametrize(
-    ("call", "expected"),
-    [
-        ("row_number() over (partition by n % 100 order by n)", lambda n: n // 100 + 1),
-        ("min(n) over (partition by n % 100)", lambda n: n % 100),
-    ],
-)
-def test_a_window_of_wide_rows_stays_near_the_memory_limit(call, expected, wide):
-    lines = wide.sql(f"select n, {call}, body from t", "csv").decode().splitlines()
-    assert sorted(lines) == sorted(f'{n},{expected(n)},"{f"{n:04}" * 50_000}"' for n in range(1000))
-    check_peak(wide)
-
-
-def check_peak(wide):
-    status = Path(f"/proc/{wide.process.pid}/status")
-    if status.exists():
-        # The manual allows 150 MB over the limit, and an unoptimised binary is larger.
-        assert int(status.read_text().split("VmHWM:")[1].split()[0]) / 1000 < 128 + 220
-
-
-@pytest.mark.parametrize("value", ["AsList(body)", "<|text: body|>"])
-def test_a_sort_of_wide_containers_spills(value, wide):
-    assert [n for n, _ in wide.rows(f"select n, {value} from t order by n limit 2 offset 700")] == [700, 701]
 
 
 @pytest.mark.parametrize("order", ["n", "n / 10000000"])

@@ -128,6 +128,7 @@ def test_a_star_that_would_show_the_wrong_side_is_refused(socket, tables):
         "SELECT a << b, 1 << 4 FROM (VALUES (1::BIGINT, 62), (0, 64), (3, 2), (NULL, 70), (1, NULL)) t(a, b)",
         "SELECT split_part('aé€', a, b) FROM (VALUES ('', 2), ('', -1), ('', 5), ('', -5), ('é', -1), (NULL, 1)) t(a, b)",
         "SELECT date_part('millisecond', i), extract(microsecond FROM i) FROM (SELECT TIMESTAMP '2024-01-03 03:04:05.678' - TIMESTAMP '2024-01-01' AS i)",
+        "SELECT n, s, count(n) FILTER (WHERE s LIKE '%1') OVER (ORDER BY n) FROM (SELECT n, n::VARCHAR s FROM range(30) t(n)) ORDER BY n",
         "SELECT date_part('milliseconds', INTERVAL '-90.5 seconds')",
         "SELECT date_diff('second', a, b), date_diff('hour', a, b) FROM (VALUES (TIMESTAMP '1969-12-31 23:59:59.5', TIMESTAMP '2300-01-01 00:59:59.999999')) t(a, b)",
         "SELECT date_diff('minute', TIME '01:02:59', TIME '02:00:00'), date_diff('hour', DATE '2024-01-01', DATE '2024-01-02')",

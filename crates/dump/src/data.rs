@@ -15,7 +15,7 @@ use std::io::{self, ErrorKind, Write};
 use std::path::{Component, Path};
 use std::sync::Arc;
 use weir_export::Staging;
-use weir_files::{Disk, DiskFile, ParquetDecoder, guarded};
+use weir_files::{Disk, DiskFile, Form, ParquetDecoder, guarded};
 use weir_formats::{ParquetCodec, ParquetEncoder};
 use weir_store::WholeSegment;
 use weir_types::{Column, Error, Result, YqlType, arrow_schema, bail, error};
@@ -204,7 +204,14 @@ impl<'a> DataFile<'a> {
             for (at, group) in self.metadata().row_groups().iter().enumerate() {
                 let all = 0..group.num_rows() as usize;
                 let rows = std::slice::from_ref(&all);
-                batches.extend(self.decoder.batches(self.bytes.clone(), at, &fields, rows, all.len().max(1))?);
+                batches.extend(self.decoder.batches(
+                    self.bytes.clone(),
+                    at,
+                    &fields,
+                    rows,
+                    all.len().max(1),
+                    Form::Plain,
+                )?);
             }
             let schema = schema.project(&fields)?.into();
             let read = concat_batches(&schema, &batches.into_iter().collect::<Result<Vec<_>>>()?)?;

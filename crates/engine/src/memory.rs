@@ -2,7 +2,8 @@
 
 use crate::work_pool::WorkPool;
 use datafusion::config::{ConfigNonZeroUsize, ExecutionOptions};
-use datafusion::execution::memory_pool::{MemoryConsumer, MemoryPool, MemoryReservation};
+use datafusion::execution::TaskContext;
+use datafusion::execution::memory_pool::{MemoryConsumer, MemoryLimit, MemoryPool, MemoryReservation};
 use std::sync::Arc;
 use sysinfo::{MemoryRefreshKind, RefreshKind, System};
 
@@ -20,8 +21,8 @@ const MIN_BYTES_PER_CORE: usize = 12 * MIB;
 const MIN_BATCH_ROWS: usize = 128;
 /// The width of rows that the size of batches allows for.
 pub const ALLOWED_ROW_BYTES: usize = 1 << 10;
-/// The memory that a core must have for each row of a batch.
-const BYTES_PER_BATCH_ROW: usize = 64 * ALLOWED_ROW_BYTES;
+/// How many batches a core's memory must have room for.
+const BATCHES_PER_CORE: usize = 64;
 
 const MIN_CHUNK_BYTES: usize = MIB;
 const MAX_CHUNK_BYTES: usize = 8 * MIB;
@@ -43,6 +44,12 @@ pub fn limit_batches(options: &mut ExecutionOptions, batch_rows: usize) {
         options.sort_in_place_threshold_bytes = 0;
         options.batch_size = ConfigNonZeroUsize::try_new(batch_rows).expect("it is not zero");
     }
+}
+
+/// In bytes.
+pub fn room_for_a_batch(context: &TaskContext) -> usize {
+    let MemoryLimit::Finite(bytes) = context.memory_pool().memory_limit() else { return usize::MAX };
+    bytes / context.session_config().target_partitions() / BATCHES_PER_CORE
 }
 
 pub struct Memory {
@@ -110,7 +117,7 @@ impl Memory {
         let cores = self.query_cores(cores);
         options.target_partitions = cores;
         let share_bytes = self.work_bytes / cores;
-        limit_batches(options, (share_bytes / BYTES_PER_BATCH_ROW).max(MIN_BATCH_ROWS));
+        limit_batches(options, (share_bytes / BATCHES_PER_CORE / ALLOWED_ROW_BYTES).max(MIN_BATCH_ROWS));
         options.sort_spill_reservation_bytes = options.sort_spill_reservation_bytes.min(share_bytes / 16);
     }
 

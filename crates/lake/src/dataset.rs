@@ -7,6 +7,7 @@ use crate::open::{Found, OpenFile, Place};
 use crate::types::{add_fields, folded, yql_type};
 use crate::visit::Visit;
 use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
+use foldhash::HashMap;
 use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 use std::ops::Range;
@@ -78,6 +79,23 @@ impl Part {
 }
 
 impl Dataset {
+    /// For each column, the average size of its values if they are long, and else 0.
+    pub fn long_value_bytes(&self) -> Vec<usize> {
+        let mut totals = HashMap::<&str, usize>::default();
+        for file in &self.files {
+            for (name, bytes) in &*file.long_values {
+                let total = totals.entry(name).or_default();
+                *total = total.saturating_add(bytes.saturating_mul(file.group_rows.iter().sum::<u64>() as usize));
+            }
+        }
+        let rows = self.rows().max(1) as usize;
+        self.schema
+            .fields()
+            .iter()
+            .map(|field| totals.get(&*folded(field.name())).map_or(0, |bytes| bytes / rows))
+            .collect()
+    }
+
     /// Files that the scan's hint rules out are never opened, and add no columns.
     pub async fn open(visit: &Arc<Visit>, scan: &FileScan, key: Option<&Key>) -> Result<Self> {
         let (mut files, mut declared) = (Vec::new(), None);

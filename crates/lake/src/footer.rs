@@ -10,6 +10,11 @@ use std::sync::{Arc, OnceLock};
 use weir_files::{BLOCK_ROWS, ParquetDecoder};
 use weir_types::{Result, bail};
 
+const LONG_VALUE_BYTES: usize = 256;
+const BLOCK_BYTES: usize = 8 << 20;
+/// A footer may claim any sizes, and a scan lists its blocks.
+const MOST_SMALL_BLOCKS: usize = 1 << 16;
+
 pub(crate) struct Footer {
     pub decoder: ParquetDecoder,
     /// In the types that are cached. No two names differ only in case.
@@ -17,6 +22,10 @@ pub(crate) struct Footer {
     pub group_rows: Arc<[u64]>,
     /// By folded name.
     pub positions: HashMap<String, usize>,
+    /// The columns whose values are long, by folded name, with their average size.
+    pub long_values: Arc<[(String, usize)]>,
+    /// Fewer than usual if a column's block would be very large.
+    pub block_rows: usize,
     /// For each row group, the number of its first block within the file.
     first_blocks: Vec<u32>,
     /// For each column, what the statistics say of each row group.
@@ -39,17 +48,31 @@ impl Footer {
             }
         }
         let group_rows: Arc<[u64]> = decoder.metadata().row_groups().iter().map(|own| own.num_rows() as u64).collect();
+        let all_rows = group_rows.iter().fold(0usize, |sum, &rows| sum.saturating_add(rows as usize));
+        let long = |(field, bytes): (&Field, usize)| (bytes >= LONG_VALUE_BYTES).then(|| (folded(field.name()), bytes));
+        let long_values: Arc<[_]> = fields.iter().zip(value_bytes(&decoder, all_rows)).filter_map(long).collect();
+        let longest = long_values.iter().map(|(_, bytes)| *bytes).max();
+        let block_rows = (BLOCK_BYTES / longest.unwrap_or(1)).max(all_rows / MOST_SMALL_BLOCKS).clamp(1, BLOCK_ROWS);
         let (mut first_blocks, mut blocks) = (Vec::new(), 0u32);
         for (group, &rows) in decoder.metadata().row_groups().iter().zip(&*group_rows) {
             first_blocks.push(blocks);
-            let more = u32::try_from(rows).ok().and_then(|rows| blocks.checked_add(rows.div_ceil(BLOCK_ROWS as u32)));
+            let more = u32::try_from(rows).ok().and_then(|rows| blocks.checked_add(rows.div_ceil(block_rows as u32)));
             match more.filter(|_| group.columns().iter().all(|chunk| chunk.num_values() >= group.num_rows())) {
                 Some(more) => blocks = more,
                 None => bail!(BadRequest, "cannot be read as Parquet: its row counts are impossible"),
             }
         }
         let zones = fields.iter().map(|_| OnceLock::new()).collect();
-        Ok(Self { decoder, schema: Schema::new(fields).into(), group_rows, positions, first_blocks, zones })
+        Ok(Self {
+            decoder,
+            schema: Schema::new(fields).into(),
+            group_rows,
+            positions,
+            long_values,
+            block_rows,
+            first_blocks,
+            zones,
+        })
     }
 
     pub fn memory_bytes(&self) -> usize {
@@ -57,15 +80,27 @@ impl Footer {
     }
 
     pub fn blocks(&self, group: usize) -> usize {
-        (self.group_rows[group] as usize).div_ceil(BLOCK_ROWS)
+        (self.group_rows[group] as usize).div_ceil(self.block_rows)
     }
 
     /// The rows, within its row group, of a block of that group.
     pub fn rows(&self, group: usize, block: usize) -> Range<usize> {
-        block * BLOCK_ROWS..((block + 1) * BLOCK_ROWS).min(self.group_rows[group] as usize)
+        block * self.block_rows..((block + 1) * self.block_rows).min(self.group_rows[group] as usize)
     }
 
     pub fn part(&self, column: usize, group: usize, block: usize) -> weir_files::Part {
         weir_files::Part::Block { column: column as u32, block: self.first_blocks[group] + block as u32 }
     }
+}
+
+/// For each column, what a row takes on average before compression.
+fn value_bytes(decoder: &ParquetDecoder, rows: usize) -> Vec<usize> {
+    let (file, mut totals) = (decoder.metadata(), vec![0usize; decoder.schema().fields().len()]);
+    for group in file.row_groups() {
+        for (leaf, chunk) in group.columns().iter().enumerate() {
+            let total = &mut totals[group.schema_descr().get_column_root_idx(leaf)];
+            *total = total.saturating_add(chunk.uncompressed_size().try_into().unwrap_or(0));
+        }
+    }
+    totals.into_iter().map(|bytes| bytes / rows.max(1)).collect()
 }

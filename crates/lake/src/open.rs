@@ -44,6 +44,8 @@ pub(crate) struct OpenFile {
     pub held: Arc<Held>,
     pub schema: SchemaRef,
     pub group_rows: Arc<[u64]>,
+    /// As in its footer.
+    pub long_values: Arc<[(String, usize)]>,
     /// Within the visit.
     pub number: usize,
     /// The end of an object, if it came with the footer.
@@ -64,9 +66,18 @@ impl Found {
                 }
             })?;
             let (number, schema) = (visit.touch(&name, &held), arrow::datatypes::Schema::empty().into());
-            let mut file = OpenFile { found: self, held, schema, group_rows: Arc::default(), number, tail };
+            let mut file = OpenFile {
+                found: self,
+                held,
+                schema,
+                group_rows: Arc::default(),
+                long_values: Arc::default(),
+                number,
+                tail,
+            };
             let footer = file.footer(visit).await?;
             (file.schema, file.group_rows) = (footer.schema.clone(), footer.group_rows.clone());
+            file.long_values = footer.long_values.clone();
             if !file.tail.is_empty() && !visit.may_keep_tail(file.tail.len()) {
                 file.tail = Bytes::new();
             }

@@ -15,7 +15,7 @@ use parquet::basic::Type as Physical;
 use parquet::errors::ParquetError;
 use parquet::file::statistics::Statistics;
 use std::cmp::Ordering::{self, Equal, Greater, Less};
-use weir_files::{BLOCK_ROWS, ParquetDecoder, guarded};
+use weir_files::{ParquetDecoder, guarded};
 use weir_types::lake::{Condition, Orders};
 
 /// Columns are positions in the table. Each value is an array of one, not NULL, of its column's type.
@@ -157,7 +157,7 @@ pub(crate) fn blocks_passing(
     let (mut blocks, mut start) = (vec![false; footer.blocks(group)], 0);
     for (rows, passes) in pages.rows.iter().map(|&rows| rows as usize).zip_eq(pages.may_pass(test, layout)) {
         if passes && rows > 0 {
-            blocks[start / BLOCK_ROWS..(start + rows).div_ceil(BLOCK_ROWS)].fill(true);
+            blocks[start / footer.block_rows..(start + rows).div_ceil(footer.block_rows)].fill(true);
         }
         start += rows;
     }

@@ -20,7 +20,9 @@ use futures::{StreamExt, TryStreamExt};
 use itertools::Itertools;
 use std::sync::Arc;
 use tokio_util::task::AbortOnDropHandle;
-use weir_files::{BLOCK_ROWS, CodedBatch, Coder, Fetched, ParquetDecoder, as_coded, plain, without_unused_buffers};
+use weir_files::{
+    BLOCK_ROWS, CodedBatch, Coder, Fetched, Form, ParquetDecoder, as_coded, plain, without_unused_buffers,
+};
 use weir_types::{Error, Result, plain_nans};
 
 /// A page index costs a read of its own, which pays only if there is much to skip.
@@ -242,7 +244,7 @@ impl Reader {
                 && chunks.iter().any(|own| own.compression() == parquet::basic::Compression::UNCOMPRESSED);
             let own = |bytes: Bytes| if is_shared { Bytes::copy_from_slice(&bytes) } else { bytes };
             let source = Fetched(ranges.iter().map(|range| range.start).zip(buffers.into_iter().map(own)).collect());
-            decoded = Some(decoder.batches_with_dictionaries(source, *group, &absent, &rows, rows[0].len())?);
+            decoded = Some(decoder.batches(source, *group, &absent, &rows, rows[0].len(), Form::Coded)?);
         }
         let (decodes, mut shared) = (decoded.is_some(), Shared::default());
         let block = move |at: usize| {

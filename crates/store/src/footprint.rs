@@ -1,7 +1,8 @@
 //! The memory that an array needs, and letting go of the rest of the buffers that it lies in.
 
 use crate::cells::cell_width;
-use arrow::array::{Array, ArrayRef, AsArray, UInt32Array, make_array};
+use crate::scan;
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, UInt32Array, make_array};
 use arrow::compute::take;
 use arrow::datatypes::DataType;
 use itertools::Itertools;
@@ -38,6 +39,10 @@ pub fn compacted(array: &ArrayRef) -> Result<ArrayRef> {
         return Ok(array.clone());
     }
     with_own_strings(take(array, &UInt32Array::from_iter_values(0..array.len() as u32), None)?)
+}
+
+pub fn compacted_batch(batch: &RecordBatch) -> Result<RecordBatch> {
+    scan::batch(batch.schema(), batch.columns().iter().map(compacted).try_collect()?, batch.num_rows())
 }
 
 /// Taking rows copies their views, at any depth, but not the strings that those point to.

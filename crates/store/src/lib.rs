@@ -66,7 +66,7 @@ pub use catalog::{
 pub use check::{Damage, Findings};
 pub use commit::Durability;
 pub use expiry::{Ttl, TtlUnit};
-pub use footprint::{compacted, value_bytes};
+pub use footprint::{compacted, compacted_batch, value_bytes};
 pub use key::KeyRange;
 pub use loader::{Loader, WriteMode};
 pub use merge::OrderedScan;

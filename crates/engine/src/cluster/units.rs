@@ -2,7 +2,7 @@
 
 use super::{Cluster, Divisible, Division, Spread, Spreader, deal};
 use crate::operator::{plain_operator, properties, shown_in_plans};
-use crate::query::{Share, Unit};
+use crate::query::{Share, Unit, row_bytes_of};
 use arrow::array::{RecordBatch, UInt32Array};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::common::{Result, internal_datafusion_err};
@@ -68,6 +68,10 @@ impl UnitScan {
     pub fn in_order(units: Vec<Unit>, steps: Arc<Direct>) -> Self {
         let schema = steps.schema().clone();
         Self::new((0..).zip(units).collect(), Manner::InOrder { steps: Some(steps), gives_positions: false }, schema)
+    }
+
+    pub fn row_bytes(&self) -> usize {
+        row_bytes_of(self.units.iter().map(|(_, unit)| unit))
     }
 
     /// `None` if it keeps its order.

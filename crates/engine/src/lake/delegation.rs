@@ -8,7 +8,7 @@ use super::sql::SqlRequest;
 use super::yql::{Keys, Piece, YqlStatement};
 use crate::cluster::{Cluster, Spreader};
 use crate::{Cancel, Rows, Session};
-use arrow::array::{RecordBatch, RecordBatchOptions};
+use arrow::array::RecordBatch;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use std::sync::atomic::Ordering::Relaxed;
@@ -16,7 +16,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::SystemTime;
 use weir_cluster::{Call, Inbox, Node, Outbox, Talk};
 use weir_lake::{CacheEvent, CacheWatch, Key, LentKeys, Reading};
-use weir_store::compacted;
+use weir_store::compacted_batch;
 use weir_types::{Column, Error, Result, portable};
 
 /// A key takes about as long as decoding this much more would, and an object of unknown size is taken to be as large.
@@ -200,7 +200,8 @@ impl Session<'_> {
                             known.push(columns);
                             known.len() - 1
                         });
-                        Told::Rows(key.unwrap_or_default(), position, without_shared_buffers(&batch)?)
+                        // Arrow would send all of a buffer that a few strings point into.
+                        Told::Rows(key.unwrap_or_default(), position, compacted_batch(&batch)?)
                     }
                     SqlEvent::Cache(event) => Told::Cache(event),
                     SqlEvent::Ended { key, outcome } => Told::Ended(key.unwrap_or_default(), outcome),
@@ -211,10 +212,4 @@ impl Session<'_> {
         }
         Ok(())
     }
-}
-
-/// Arrow would send all of a buffer that a few strings point into.
-fn without_shared_buffers(batch: &RecordBatch) -> Result<RecordBatch> {
-    let rows = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
-    Ok(RecordBatch::try_new_with_options(batch.schema(), batch.columns().iter().map(compacted).try_collect()?, &rows)?)
 }

@@ -52,6 +52,8 @@ pub struct LakeTable {
     own_schema: SchemaRef,
     schema: SchemaRef,
     supply: Supply,
+    /// See [`Dataset::long_value_bytes`].
+    long_value_bytes: Arc<[usize]>,
     /// How many threads a scan that keeps its rows in order may decode on.
     threads: usize,
     recorder: Option<Recorder>,
@@ -69,7 +71,9 @@ impl LakeTable {
     pub(super) fn new(label: &str, opened: &Opened, threads: usize) -> Self {
         let (own_schema, layout) = (opened.schema().clone(), Layout::Sql);
         let (schema, supply) = (schema_in(&own_schema, layout, str::to_lowercase), Supply::Now(opened.clone()));
-        Self { label: label.into(), layout, own_schema, schema, supply, threads, recorder: None }
+        let long_value_bytes =
+            if let Opened::Files(own) = opened { own.long_value_bytes().into() } else { Arc::default() };
+        Self { label: label.into(), layout, own_schema, schema, supply, long_value_bytes, threads, recorder: None }
     }
 
     /// The same table for YQL, whose scans number their columns.
@@ -236,6 +240,13 @@ impl fmt::Display for LakeScan {
 impl LakeScan {
     pub fn as_divisible(&self) -> Option<&dyn Divisible> {
         self.dataset().map(|_| self as _)
+    }
+
+    pub fn row_bytes(&self) -> usize {
+        self.wanted
+            .iter()
+            .filter_map(|&at| self.table.long_value_bytes.get(at))
+            .fold(0, |sum, bytes| sum.saturating_add(*bytes))
     }
 
     pub fn coded(&self, partition: usize, context: &TaskContext) -> Result<CodedBatches> {

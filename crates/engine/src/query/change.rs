@@ -88,10 +88,7 @@ impl Run<'_> {
             (count, bytes) = (count + batch.num_rows() as u64, bytes + batch.get_array_memory_size());
             if count > most_rows || bytes > PARTIAL_BYTES {
                 // Most of its columns are only carried along, and no query may ever want them.
-                self.transaction.lock().set_caching(Caching::OnceRepeated);
-                let rows = self.rows(whole);
-                self.transaction.lock().set_caching(Caching::Usual);
-                return Ok(((0..whole.fields.len()).collect(), rows?));
+                return Ok(((0..whole.fields.len()).collect(), self.with_caching(Caching::OnceRepeated).rows(whole)?));
             }
             held.push(batch);
         }

@@ -2,6 +2,7 @@
 //!
 //! DataFusion's fills a batch for each partition by counting rows, in memory that no pool knows of.
 
+use super::fitted::narrow_batch_rows;
 use super::wide_rows::{may_be_wide, rows_per_batch};
 use crate::memory::limit_batches;
 use crate::operator::{context_with, plain_operator, shown_in_plans, with_input, with_unread};
@@ -52,7 +53,7 @@ async fn fit(split: Plan, input: Plan, context: Arc<TaskContext>) -> Result<Fitt
     let mut config = context.session_config().clone();
     let firsts: FuturesUnordered<_> = inputs.iter_mut().map(|rows| Pin::new(rows).peek()).collect();
     let first = firsts.filter_map(ready).next().await;
-    let batch_rows = rows_per_batch(first.into_iter().flatten(), config.batch_size());
+    let batch_rows = rows_per_batch(first.into_iter().flatten(), narrow_batch_rows(&context));
     limit_batches(&mut config.options_mut().execution, batch_rows);
     let whole = |rows| Box::pin(RecordBatchStreamAdapter::new(input.schema(), rows)) as _;
     let split = with_unread(&split, inputs.into_iter().map(whole).enumerate().collect())?;

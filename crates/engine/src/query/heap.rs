@@ -3,6 +3,7 @@
 //! The heap cannot spill, loses its rows when it is refused memory, and keeps alive every buffer that one of them lies in.
 //! So it has a pool of its own, which is watched from here, and its input ends early once it has grown large.
 
+use super::fitted::narrow_batch_rows;
 use super::wide_rows::batch_bytes;
 use crate::operator::{context_with, continued};
 use arrow::array::RecordBatch;
@@ -13,11 +14,10 @@ use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::physical_plan::ExecutionPlan;
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt, stream};
-use itertools::Itertools;
 use parking_lot::Mutex;
 use std::sync::Arc;
 use weir_lower::to_datafusion;
-use weir_store::compacted;
+use weir_store::compacted_batch;
 
 /// A heap may take 128 MiB, unless memory is short and batches are small.
 const HEAP_BYTES_PER_BATCH_ROW: usize = 16 << 10;
@@ -41,7 +41,7 @@ pub async fn through_heap(
     partition: usize,
     context: &TaskContext,
 ) -> Result<Heaped> {
-    let most_bytes = context.session_config().batch_size() * HEAP_BYTES_PER_BATCH_ROW;
+    let most_bytes = narrow_batch_rows(context) * HEAP_BYTES_PER_BATCH_ROW;
     let mut best = Vec::new();
     loop {
         let pool: Arc<dyn MemoryPool> = Arc::new(UnboundedMemoryPool::default());
@@ -54,7 +54,7 @@ pub async fn through_heap(
         let first = sorted.try_next().await?;
         let sorted = stream::iter(first.map(Ok)).chain(sorted);
         let Some(rest) = unread.lock().take() else { return Ok(Heaped::Sorted(sorted.boxed())) };
-        best = sorted.map(|batch| with_own_buffers(&batch?)).try_collect().await?;
+        best = sorted.map(|batch| compacted_batch(&batch?).map_err(to_datafusion)).try_collect().await?;
         let best_bytes: usize = best.iter().map(|batch| batch_bytes(batch) + batch.num_rows() * BYTES_PER_ROW).sum();
         if best_bytes * LEAST_GROWTH > most_bytes {
             return Ok(Heaped::Unsorted(stream::iter(best).map(Ok).chain(rest).boxed()));
@@ -76,9 +76,4 @@ fn as_long_as(input: Rows, has_room: impl Fn() -> bool + Send + 'static) -> (Row
         Some((input.next().await?, (input, has_room, left, false)))
     });
     (fed.boxed(), unread)
-}
-
-fn with_own_buffers(batch: &RecordBatch) -> Result<RecordBatch> {
-    let columns = batch.columns().iter().map(compacted).try_collect().map_err(to_datafusion)?;
-    Ok(RecordBatch::try_new(batch.schema(), columns)?)
 }

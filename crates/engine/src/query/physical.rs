@@ -12,7 +12,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use weir_lower::Test;
 use weir_search::Needle;
-use weir_store::{ColumnId, Predicate, Scan, Table, TableColumn, Transaction, ViewTable};
+use weir_store::{Caching, ColumnId, Predicate, Scan, Table, TableColumn, Transaction, ViewTable};
 use weir_types::access::Rights;
 use weir_types::text::Formatter;
 use weir_types::view_table::{LIKE_COLUMN, NAME_COLUMN, PARTITION_COLUMN, push_combined};
@@ -85,6 +85,7 @@ impl Physical {
         columns: &[Column],
         read: &[usize],
         tests: &[(usize, Test)],
+        caching: Caching,
     ) -> Result<Vec<Unit>> {
         let needle = |test: &Test| match test {
             Test::Contains { text, ignore_case, .. } => Needle::new(text, *ignore_case).map(Some),
@@ -98,7 +99,8 @@ impl Physical {
         for view in self.views.iter().filter(|view| transaction.may(&view.table.path, Rights::SELECT_ROW)) {
             let Some(predicates) = predicates(view, &tests)? else { continue };
             let composer = Arc::new(Composer::new(view, &read, schema.clone()));
-            let scan = Scan { predicates, ..Scan::of(crate::catalog::column_ids(&view.table, &composer.inputs)) };
+            let scan =
+                Scan { predicates, caching, ..Scan::of(crate::catalog::column_ids(&view.table, &composer.inputs)) };
             scans.push((view.table.id, scan));
             composers.push(composer);
         }

@@ -1,19 +1,24 @@
-//! A window that needs whole partitions, given a few of them at a time.
+//! A window that starts anew after every few partitions.
 //!
-//! DataFusion's operator holds all its input, and then a copy, in memory that no pool knows of.
+//! One of DataFusion's operators holds all its input, and then a copy. The other holds all its input's strings. No pool
+//! knows of that memory.
 
+use super::passengers::Passengers;
 use super::ranks::Changes;
+use super::wide_rows::may_be_wide;
 use crate::operator::{continued, plain_operator, shown_in_plans};
 use arrow::array::RecordBatch;
 use datafusion::common::Result;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::metrics::{BaselineMetrics, ExecutionPlanMetricsSet, MetricsSet};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use datafusion::physical_plan::windows::WindowAggExec;
-use datafusion::physical_plan::{ExecutionPlan, PlanProperties};
-use futures::{StreamExt, TryStreamExt, stream};
+use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
+use datafusion::physical_plan::{ExecutionPlan, InputOrderMode, PlanProperties};
+use futures::stream::{BoxStream, Peekable};
+use futures::{Stream, StreamExt, TryStreamExt, stream};
+use parking_lot::Mutex;
 use std::future::ready;
-use std::mem::{replace, take};
+use std::pin::Pin;
 use std::sync::Arc;
 
 type Plan = Arc<dyn ExecutionPlan>;
@@ -21,7 +26,9 @@ type Plan = Arc<dyn ExecutionPlan>;
 #[derive(Clone)]
 pub struct Piecewise {
     window: Plan,
-    partitions: Changes,
+    /// `None` if all the rows are one piece.
+    partitions: Option<Changes>,
+    passengers: Passengers,
     input: Plan,
     properties: Arc<PlanProperties>,
     metrics: ExecutionPlanMetricsSet,
@@ -29,12 +36,45 @@ pub struct Piecewise {
 
 impl Piecewise {
     pub fn in_place_of(step: &Plan) -> Option<Plan> {
-        let own = step.downcast_ref::<WindowAggExec>()?;
-        let keys = own.window_expr()[0].partition_by();
-        let partitions = Changes::of(keys.to_vec(), &own.input().schema()).filter(|_| !keys.is_empty())?;
-        let (window, input, properties) = (step.clone(), own.input().clone(), step.properties().clone());
-        Some(Arc::new(Self { window, partitions, input, properties, metrics: Default::default() }))
+        let (calls, is_sorted) = match step.downcast_ref::<BoundedWindowAggExec>() {
+            Some(own) if !may_be_wide(&own.input().schema()) => return None,
+            Some(own) => (own.window_expr(), own.input_order_mode == InputOrderMode::Sorted),
+            None => (step.downcast_ref::<WindowAggExec>()?.window_expr(), true),
+        };
+        let (input, keys) = (step.children()[0].clone(), calls[0].partition_by());
+        let partitions = Changes::of(keys.to_vec(), &input.schema()).filter(|_| is_sorted && !keys.is_empty());
+        let (window, passengers, properties) = (step.clone(), Passengers::of(step, calls), step.properties().clone());
+        Some(Arc::new(Self { window, partitions, passengers, input, properties, metrics: Default::default() }))
     }
+}
+
+/// Batches with rows, and `None` between two pieces.
+type Marked = Arc<tokio::sync::Mutex<Peekable<BoxStream<'static, Result<Option<RecordBatch>>>>>>;
+
+/// A piece ends where the last partition of a batch starts.
+fn marked(batches: SendableRecordBatchStream, mut partitions: Option<Changes>) -> Marked {
+    let mut mark = move |batch: RecordBatch| {
+        let starts = partitions.as_mut().map(|own| own.find(&batch)).transpose()?;
+        Ok(match starts.and_then(|starts| starts.set_indices().last()) {
+            None => vec![Some(batch)],
+            Some(0) => vec![None, Some(batch)],
+            Some(start) => vec![Some(batch.slice(0, start)), None, Some(batch.slice(start, batch.num_rows() - start))],
+        })
+    };
+    let marks = batches.try_filter(|batch| ready(batch.num_rows() > 0)).map(move |batch| batch.and_then(&mut mark));
+    Arc::new(marks.map_ok(|marks| stream::iter(marks).map(Ok)).try_flatten().boxed().peekable().into())
+}
+
+/// Each must be read to its end before the next is asked for.
+fn pieces(marked: Marked) -> impl Stream<Item = impl Stream<Item = Result<RecordBatch>> + Send> {
+    let next_batch = |marked: Marked| async move {
+        let batch = marked.lock().await.next().await?.transpose()?;
+        Some((batch, marked))
+    };
+    stream::unfold(marked, move |marked| async move {
+        Pin::new(&mut *marked.lock().await).peek().await?;
+        Some((stream::unfold(marked.clone(), next_batch).fuse(), marked))
+    })
 }
 
 shown_in_plans!(Piecewise, as window);
@@ -47,26 +87,17 @@ impl ExecutionPlan for Piecewise {
     }
 
     fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
-        let (window, mut partitions, mut held) = (self.window.clone(), self.partitions.clone(), Vec::new());
-        let batches = self.input.execute(partition, context.clone())?;
-        // A piece ends where the last partition of a batch starts.
-        let piece = move |batch: Result<Option<RecordBatch>>| -> Result<Vec<RecordBatch>> {
-            let Some(batch) = batch? else { return Ok(take(&mut held)) };
-            let Some(start) = partitions.find(&batch)?.set_indices().last() else {
-                held.push(batch);
-                return Ok(Vec::new());
-            };
-            held.push(batch.slice(0, start));
-            Ok(replace(&mut held, vec![batch.slice(start, batch.num_rows() - start)]))
-        };
+        let (window, passengers) = (self.window.clone(), self.passengers.clone());
+        let marked = marked(self.input.execute(partition, context.clone())?, self.partitions.clone());
+        let computed = pieces(marked).map(move |piece| {
+            let passengers = Arc::new(Mutex::new(passengers.clone()));
+            let taking = passengers.clone();
+            let piece = piece.map(move |batch| taking.lock().take_from(batch?));
+            let results = continued(&window, piece, partition, context.clone())?;
+            Result::<_>::Ok(results.map(move |batch| passengers.lock().put_in(batch?)))
+        });
         let metrics = BaselineMetrics::new(&self.metrics, partition);
-        let computed = (batches.try_filter(|batch| ready(batch.num_rows() > 0)).map_ok(Some))
-            .chain(stream::iter([Ok(None)]))
-            .map(piece)
-            .try_filter(|piece| ready(!piece.is_empty()))
-            .and_then(move |piece| ready(continued(&window, stream::iter(piece).map(Ok), partition, context.clone())))
-            .try_flatten()
-            .inspect_ok(move |batch| metrics.record_output(batch.num_rows()));
-        Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), computed)))
+        let counted = computed.try_flatten().inspect_ok(move |batch| metrics.record_output(batch.num_rows()));
+        Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), counted)))
     }
 }

@@ -90,11 +90,11 @@ impl Run<'_> {
     }
 
     fn planning(&self) -> Planning {
-        Planning::new(self.session, &self.transaction, self.recorder.clone())
+        Planning { caching: self.caching, ..Planning::new(self.session, &self.transaction, self.recorder.clone()) }
     }
 
-    fn source(&self, path: &str) -> Result<Source> {
-        Source::find(self.session, &self.transaction.lock(), path)
+    pub(super) fn source(&self, path: &str) -> Result<Source> {
+        Ok(Source::find(self.session, &self.transaction.lock(), path)?.with_caching(self.caching))
     }
 
     fn start(&self, planner: &SessionState, logical: &LogicalPlan, spreader: &Option<Spreader>) -> Result<Batches> {

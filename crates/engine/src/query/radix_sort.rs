@@ -6,9 +6,9 @@
 //! It also takes a sort with a limit, which DataFusion would keep in a heap that cannot spill. A small one tries that first.
 
 use super::coded::columns_of;
+use super::fitted::narrow_batch_rows;
 use super::heap::{Heaped, Rows, through_heap};
-use super::table_scan::cut;
-use super::wide_rows::{may_be_wide, rows_per_batch};
+use super::wide_rows::{cut, may_be_wide, rows_per_batch};
 use crate::memory::limit_batches;
 use crate::operator::{context_with, continued, plain_operator, shown_in_plans};
 use arrow::array::{Array, AsArray, RecordBatch, UInt32Array};
@@ -83,7 +83,7 @@ impl RadixSort {
             }
         }
         let (mut input, batch_rows) =
-            (input.map(move |batch| with_own_keys(batch?, &keys)), context.session_config().batch_size());
+            (input.map(move |batch| with_own_keys(batch?, &keys)), narrow_batch_rows(&context));
         let memory = Arc::new(MemoryConsumer::new("RadixSort").with_can_spill(true).register(context.memory_pool()));
         let metrics = BaselineMetrics::new(&self.metrics, partition);
         let (mut runs, mut sorted_bytes, mut unsorted, mut unsorted_bytes) = (Vec::new(), 0, Vec::new(), 0);
@@ -137,12 +137,12 @@ impl RadixSort {
         partition: usize,
         context: &TaskContext,
     ) -> Result<SendableRecordBatchStream> {
-        let (mut config, batch_rows) = (context.session_config().clone(), context.session_config().batch_size());
+        let (mut config, batch_rows) = (context.session_config().clone(), narrow_batch_rows(context));
         limit_batches(&mut config.options_mut().execution, fitting_rows);
         let pieces = move |batch: Result<RecordBatch>| {
             let batch = batch?;
-            cut(&batch, &batch.schema(), rows_per_batch([&batch], batch_rows))
-                .map(|pieces| stream::iter(pieces).map(Ok))
+            let batch_rows = rows_per_batch([&batch], batch_rows);
+            cut(batch, batch_rows).map(|pieces| stream::iter(pieces).map(Ok))
         };
         let unlimited = self.sort.with_fetch(None).expect("a sort takes a limit");
         continued(&unlimited, rows.map(pieces).try_flatten(), partition, context_with(config, context.runtime_env()))

@@ -38,6 +38,7 @@ pub struct Run<'a> {
     pub recorder: &'a Recorder,
     pub bindings: &'a Bindings,
     pub plans: Option<&'a Plans>,
+    pub caching: Caching,
     shortcuts: &'a [Shortcut],
     set: usize,
 }
@@ -63,6 +64,7 @@ impl<'a> Run<'a> {
             recorder,
             bindings,
             plans: None,
+            caching: Caching::Usual,
             shortcuts: &[],
             set: 0,
         }
@@ -74,6 +76,10 @@ impl<'a> Run<'a> {
 
     pub fn with_plans(self, plans: &'a Plans) -> Self {
         Self { plans: Some(plans), ..self }
+    }
+
+    pub fn with_caching(&self, caching: Caching) -> Self {
+        Self { caching, transaction: self.transaction.clone(), ..*self }
     }
 
     pub fn durability(&self) -> Durability {
@@ -180,15 +186,11 @@ impl<'a> Run<'a> {
     }
 
     pub(super) fn scan(&self, direct: &Direct, scan: &DirectScan) -> Result<(Source, Scanned)> {
-        let mut transaction = self.transaction.lock();
-        let source = Source::find(self.session, &transaction, &scan.path)?;
-        let before = transaction.set_caching(Caching::UnlessVast);
-        if before != Caching::Usual || !direct.is_row_wise() || direct.computes() {
-            transaction.set_caching(before);
-        }
-        let scanned = source.scan(&mut transaction, &scan.columns, &scan.tests);
-        transaction.set_caching(before);
-        Ok((source, scanned?))
+        let is_only_written_out = self.caching == Caching::Usual && direct.is_row_wise() && !direct.computes();
+        let source =
+            self.source(&scan.path)?.with_caching(if is_only_written_out { Caching::UnlessVast } else { self.caching });
+        let scanned = source.scan(&mut self.transaction.lock(), &scan.columns, &scan.tests)?;
+        Ok((source, scanned))
     }
 
     pub(super) fn note_direct(&self, source: &Source, scanned: &Scanned) {

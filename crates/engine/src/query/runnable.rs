@@ -4,6 +4,7 @@ use super::coded::CodedStep;
 use super::contenders::with_contenders;
 use super::distinct_strings::with_small_sets;
 use super::first_pass::FirstPass;
+use super::fitted::with_fitted_batches;
 use super::fitted_split::with_fitted_split;
 use super::leading::with_leading_rows;
 use super::piecewise::Piecewise;
@@ -65,5 +66,5 @@ pub fn with_own_operators(plan: Arc<dyn ExecutionPlan>, wanted: &Arc<Cancel>) ->
         let replaced = stoppable_join(&node, wanted)?.or(with_small_sets(&node)?).or_else(quicker);
         Ok(Transformed::yes(replaced.unwrap_or(node)))
     });
-    Ok(rebuilt?.data)
+    with_fitted_batches(rebuilt?.data)
 }

@@ -17,7 +17,9 @@ use std::sync::Arc;
 use weir_files::{BlockStatistics, CodedBatch, SegmentName};
 use weir_lower::Test;
 use weir_search::Needle;
-use weir_store::{Predicate, Reader, Scan, ScanUnit, Table, Topic, TopicScan, TopicUnit, Transaction, message_columns};
+use weir_store::{
+    Caching, Predicate, Reader, Scan, ScanUnit, Table, Topic, TopicScan, TopicUnit, Transaction, message_columns,
+};
 use weir_types::topic::MessageField;
 use weir_types::{Column, Result};
 use weir_yql::{Comparison, TableSchema};
@@ -26,6 +28,7 @@ pub struct Source {
     /// Of an index, the path of its table.
     pub path: String,
     pub columns: Vec<Column>,
+    caching: Caching,
     kind: Kind,
 }
 
@@ -71,7 +74,12 @@ impl Source {
                     Some(physical) => (physical.columns.clone(), Kind::Physical(physical)),
                     None => (declared_columns(&table), Kind::Table(table, index)),
                 };
-                return Ok(Self { path, columns: TableSchema::new(declared, key).columns, kind });
+                return Ok(Self {
+                    path,
+                    columns: TableSchema::new(declared, key).columns,
+                    caching: Caching::Usual,
+                    kind,
+                });
             }
             Err(missing) => missing,
         };
@@ -84,7 +92,11 @@ impl Source {
             (_, Some(table)) => (table.columns(), Kind::System(table, ServerState::of(session.engine))),
             _ => return Err(missing),
         };
-        Ok(Self { path: path.into(), columns, kind })
+        Ok(Self { path: path.into(), columns, caching: Caching::Usual, kind })
+    }
+
+    pub fn with_caching(self, caching: Caching) -> Self {
+        Self { caching, ..self }
     }
 
     /// Columns and tests go by position.
@@ -94,7 +106,12 @@ impl Source {
             Kind::Table(table, asked) => {
                 tested.extend(tests.iter().map(|(at, _)| at));
                 let predicates = tests.iter().map(|(at, test)| predicate(table, *at, test.clone())).try_collect()?;
-                let scan = Scan { predicates, index: asked.clone(), ..Scan::of(column_ids(table, read)) };
+                let scan = Scan {
+                    predicates,
+                    index: asked.clone(),
+                    caching: self.caching,
+                    ..Scan::of(column_ids(table, read))
+                };
                 let (units, used) = transaction.scan_naming_index(table.id, &scan)?;
                 index = used;
                 units.into_iter().map(Unit::Table).collect()
@@ -110,7 +127,7 @@ impl Source {
             }
             Kind::Physical(physical) => {
                 tested.extend(tests.iter().map(|(at, _)| at));
-                physical.scan(transaction, &self.columns, read, tests)?
+                physical.scan(transaction, &self.columns, read, tests, self.caching)?
             }
             Kind::Rows(rows) => vec![Unit::Rows(rows.project(read)?)],
             Kind::System(SystemTable::Search, _) => search::scan(transaction, read, tests)?,
@@ -164,6 +181,15 @@ impl Unit {
     /// About how much of a segment it decodes.
     pub fn bytes(&self) -> u64 {
         self.of_table().map_or(0, ScanUnit::bytes)
+    }
+
+    /// About what one of its rows takes in memory, if that can be much.
+    pub fn row_bytes(&self) -> u64 {
+        match self {
+            Self::Table(unit) | Self::Composed(unit, _) => unit.row_bytes(),
+            Self::Topic(unit, fields) if fields.contains(&MessageField::Data) => unit.row_bytes(),
+            _ => 0,
+        }
     }
 
     /// The one file that it reads, if it reads nothing else.

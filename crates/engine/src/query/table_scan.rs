@@ -1,12 +1,12 @@
 //! A [`Source`] as DataFusion's. The store prunes by the filters; DataFusion applies them.
 
-use super::coded::{CodedBatches, yielding};
+use super::coded::{CodedBatches, in_pieces, yielding};
+use super::fitted::row_bytes_of;
 use super::report::Recorder;
 use super::source::{Scanned, Source, Unit};
 use crate::cluster::{Divisible, Division, UnitScan, deal, least_partitions};
 use crate::lake::LakeTable;
 use crate::operator::{plain_operator, properties, shown_in_plans};
-use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
 use arrow::datatypes::{DataType, SchemaRef};
 use async_trait::async_trait;
 use datafusion::catalog::{Session, TableProvider};
@@ -14,7 +14,6 @@ use datafusion::common::stats::Precision;
 use datafusion::common::{Result, Statistics};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
-use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{ExecutionPlan, PlanProperties, StatisticsArgs};
 use futures::stream;
 use itertools::{Either, Itertools};
@@ -22,8 +21,9 @@ use parking_lot::Mutex;
 use std::cell::Cell;
 use std::fmt;
 use std::sync::{Arc, Weak};
+use weir_files::CodedBatch;
 use weir_lower::{Tables, column_tests, may_test_columns, to_datafusion};
-use weir_store::{Reader, Transaction, compacted};
+use weir_store::{Caching, Reader, Transaction};
 use weir_types::Column;
 use weir_types::lake::FileScan;
 
@@ -42,6 +42,7 @@ pub struct Planning {
     pub transaction: Weak<Mutex<Transaction>>,
     pub reader: Reader,
     pub recorder: Recorder,
+    pub caching: Caching,
     /// Gathers the scans of a plan for many runs. Each run gives them its own units.
     pub reusable: Option<Arc<Mutex<Vec<Arc<TableScan>>>>>,
 }
@@ -52,13 +53,13 @@ type Files<'a> = &'a dyn Fn(&FileScan, &[Column], usize) -> weir_types::Result<L
 impl Planning {
     pub fn new(session: &crate::Session<'_>, transaction: &Arc<Mutex<Transaction>>, recorder: Recorder) -> Self {
         let reader = session.engine.store.reader().clone();
-        Self { transaction: Arc::downgrade(transaction), reader, recorder, reusable: None }
+        Self { transaction: Arc::downgrade(transaction), reader, recorder, caching: Caching::Usual, reusable: None }
     }
 
     /// Columns are named with the scan's `number`: some of DataFusion's rules tell columns apart by name alone.
     pub fn stored(&self, session: &crate::Session<'_>, path: &str, number: usize) -> weir_types::Result<StoredTable> {
         let transaction = self.transaction.upgrade().expect("tables are found while their transaction is open");
-        let source = Source::find(session, &transaction.lock(), path)?;
+        let source = Source::find(session, &transaction.lock(), path)?.with_caching(self.caching);
         let mut columns = source.columns.clone();
         columns.iter_mut().for_each(|column| column.name += &format!("#{number}"));
         let (schema, planning) = (weir_types::arrow_schema(&columns), self.clone());
@@ -138,7 +139,7 @@ impl TableProvider for StoredTable {
         let schema = Arc::new(self.schema.project(&positions)?);
         let request =
             Request { path: self.path.clone(), table: self.schema.clone(), positions, filters: filters.into() };
-        let Planning { transaction, reader, recorder, reusable } = &self.planning;
+        let Planning { transaction, reader, recorder, reusable, .. } = &self.planning;
         let (mut shares, mut description) = (vec![Vec::new()], String::new());
         if reusable.is_none() {
             let transaction = transaction.upgrade().expect("scans are planned while their transaction is open");
@@ -188,6 +189,10 @@ pub struct TableScan {
 impl TableScan {
     pub fn is_reusable(&self) -> bool {
         self.is_reusable
+    }
+
+    pub fn row_bytes(&self) -> usize {
+        row_bytes_of(self.shares.lock().iter().flatten())
     }
 
     /// The units for the next run of a plan for many runs.
@@ -262,32 +267,14 @@ impl Share {
     }
 
     pub fn plain(self, schema: SchemaRef, context: &TaskContext) -> SendableRecordBatchStream {
-        let (own, batch_rows) = (schema.clone(), context.session_config().batch_size());
-        let batches = self.read(Unit::read);
-        let pieces = batches.map(move |batch| cut(&batch.map_err(to_datafusion)?, &own, batch_rows)).flatten_ok();
-        Box::pin(RecordBatchStreamAdapter::new(schema, yielding(stream::iter(pieces))))
+        in_pieces(blocks(self.read(Unit::read).map_ok(CodedBatch::from)), schema, context)
     }
 
     pub fn coded(self) -> CodedBatches {
-        let batches = self.read(Unit::read_coded);
-        yielding(stream::iter(batches.filter_ok(|batch| batch.rows > 0).map(|batch| batch.map_err(to_datafusion))))
+        blocks(self.read(Unit::read_coded))
     }
 }
 
-/// Gives the batch this schema, and cuts it if memory is short and batches are small. Each piece is then
-/// a copy, since DataFusion would charge a slice for all the memory that it shares.
-pub fn cut(batch: &RecordBatch, schema: &SchemaRef, batch_rows: usize) -> Result<Vec<RecordBatch>> {
-    let piece = |start| {
-        let rows = batch_rows.min(batch.num_rows() - start);
-        let part = |array: &ArrayRef| {
-            if rows == array.len() { Ok(array.clone()) } else { compacted(&array.slice(start, rows)) }
-        };
-        let arrays = batch.columns().iter().map(part).try_collect().map_err(to_datafusion)?;
-        Ok(RecordBatch::try_new_with_options(
-            schema.clone(),
-            arrays,
-            &RecordBatchOptions::new().with_row_count(Some(rows)),
-        )?)
-    };
-    (0..batch.num_rows()).step_by(batch_rows).map(piece).collect()
+fn blocks(batches: impl Iterator<Item = weir_types::Result<CodedBatch>> + Send + 'static) -> CodedBatches {
+    yielding(stream::iter(batches.filter_ok(|batch| batch.rows > 0).map(|batch| batch.map_err(to_datafusion))))
 }

@@ -2,6 +2,7 @@
 //!
 //! DataFusion's sorts and merges count a batch in rows alone, and hold many batches at once.
 
+use super::fitted::narrow_batch_rows;
 use crate::memory::ALLOWED_ROW_BYTES;
 use crate::operator::{plain_operator, shown_in_plans};
 use arrow::array::RecordBatch;
@@ -19,7 +20,8 @@ use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties, PlanProp
 use futures::future::try_join_all;
 use futures::{StreamExt, TryStreamExt, stream};
 use std::sync::Arc;
-use weir_store::value_bytes;
+use weir_lower::to_datafusion;
+use weir_store::{compacted_batch, value_bytes};
 
 type Plan = Arc<dyn ExecutionPlan>;
 
@@ -37,6 +39,16 @@ pub fn rows_per_batch<'a>(sample: impl IntoIterator<Item = &'a RecordBatch>, bat
 /// What a copy would take, whatever buffers it shares.
 pub fn batch_bytes(batch: &RecordBatch) -> usize {
     batch.columns().iter().map(value_bytes).sum()
+}
+
+/// Each piece is a copy, since DataFusion would charge a slice for all the memory that it shares.
+pub fn cut(batch: RecordBatch, batch_rows: usize) -> Result<Vec<RecordBatch>> {
+    if batch.num_rows() <= batch_rows {
+        return Ok(vec![batch]);
+    }
+    let piece =
+        |start| compacted_batch(&batch.slice(start, batch_rows.min(batch.num_rows() - start))).map_err(to_datafusion);
+    (0..batch.num_rows()).step_by(batch_rows).map(piece).collect()
 }
 
 /// Merges sorted partitions, into batches whose size goes by the first rows of each.
@@ -63,7 +75,7 @@ impl FittedMerge {
         context: Arc<TaskContext>,
     ) -> Result<SendableRecordBatchStream> {
         let firsts = try_join_all(inputs.iter_mut().map(TryStreamExt::try_next)).await?;
-        let batch_rows = rows_per_batch(firsts.iter().flatten(), context.session_config().batch_size());
+        let batch_rows = rows_per_batch(firsts.iter().flatten(), narrow_batch_rows(&context));
         let whole = |(first, rest): (Option<RecordBatch>, SendableRecordBatchStream)| {
             Box::pin(RecordBatchStreamAdapter::new(self.schema(), stream::iter(first.map(Ok)).chain(rest))) as _
         };

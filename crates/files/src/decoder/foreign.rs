@@ -2,8 +2,9 @@
 
 use super::thrift::{self, Shape};
 use super::{ParquetDecoder, footer, pages, shapes};
+use crate::Form;
 use arrow::array::RecordBatch;
-use arrow::datatypes::{DataType, Field, FieldRef, Fields, IntervalUnit, Schema, TimeUnit};
+use arrow::datatypes::{DataType, Field, FieldRef, IntervalUnit, Schema, TimeUnit};
 use bytes::{Buf, Bytes};
 use itertools::Itertools;
 use parquet::DecodeResult;
@@ -15,7 +16,7 @@ use parquet::basic::{ConvertedType, Type as Physical};
 use parquet::column::reader::ColumnReaderImpl;
 use parquet::data_type::FixedLenByteArrayType;
 use parquet::errors::ParquetError;
-use parquet::file::metadata::{PageIndexPolicy, ParquetMetaData, ParquetMetaDataPushDecoder};
+use parquet::file::metadata::{ColumnChunkMetaData, PageIndexPolicy, ParquetMetaData, ParquetMetaDataPushDecoder};
 use parquet::file::page_index::offset_index::OffsetIndexMetaData;
 use parquet::file::reader::{ChunkReader, Length};
 use parquet::schema::types::ColumnDescPtr;
@@ -39,10 +40,6 @@ impl ParquetDecoder {
             let fields = stored.schema().fields().iter().map(|field| to_decode(field, &mut leaves)).collect_vec();
             Self::with_schema(stored.metadata().clone(), Arc::new(Schema::new(fields)))
         })
-    }
-
-    fn with_schema(metadata: Arc<ParquetMetaData>, schema: Arc<Schema>) -> Result<Self, ParquetError> {
-        Ok(Self { metadata: ArrowReaderMetadata::try_new(metadata, ArrowReaderOptions::new().with_schema(schema))? })
     }
 
     pub fn metadata(&self) -> &ParquetMetaData {
@@ -119,6 +116,7 @@ impl ParquetDecoder {
 
     /// Decodes ascending ranges of rows of one row group. The batches have the columns in the file's order, and only
     /// the last is shorter than `batch_rows`. If there is a page index, the ranges and their gaps must not be tiny.
+    /// In the coded form, strings that repeat come as dictionary arrays with `Int32` keys.
     pub fn batches<Source: ChunkReader + 'static>(
         &self,
         source: Source,
@@ -126,53 +124,16 @@ impl ParquetDecoder {
         columns: &[usize],
         rows: &[Range<usize>],
         batch_rows: usize,
-    ) -> Result<impl Iterator<Item = Result<RecordBatch>> + Send + use<Source>> {
-        self.batches_as(self.schema().fields(), source, row_group, columns, rows, batch_rows)
-    }
-
-    /// As [`Self::batches`], but strings that repeat come as dictionary arrays with `Int32` keys.
-    pub fn batches_with_dictionaries<Source: ChunkReader + 'static>(
-        &self,
-        source: Source,
-        row_group: usize,
-        columns: &[usize],
-        rows: &[Range<usize>],
-        batch_rows: usize,
-    ) -> Result<impl Iterator<Item = Result<RecordBatch>> + Send + use<Source>> {
-        /// A value outside the dictionary takes more, so in such a chunk hardly any can be.
-        const CODED_ROW_BYTES: i64 = 3;
-        let mut fields = self.schema().fields().to_vec();
-        for (leaf, chunk) in self.metadata().row_group(row_group).columns().iter().enumerate() {
-            let field = &mut fields[self.metadata.parquet_schema().get_column_root_idx(leaf)];
-            let entries = match field.data_type() {
-                DataType::Utf8View => DataType::Utf8,
-                DataType::BinaryView => DataType::Binary,
-                _ => continue,
-            };
-            if chunk.dictionary_page_offset().is_some()
-                && chunk.uncompressed_size() / CODED_ROW_BYTES < chunk.num_values()
-            {
-                *field = Field::clone(field)
-                    .with_data_type(DataType::Dictionary(DataType::Int32.into(), entries.into()))
-                    .into();
-            }
-        }
-        self.batches_as(&fields.into(), source, row_group, columns, rows, batch_rows)
-    }
-
-    fn batches_as<Source: ChunkReader + 'static>(
-        &self,
-        fields: &Fields,
-        source: Source,
-        row_group: usize,
-        columns: &[usize],
-        rows: &[Range<usize>],
-        batch_rows: usize,
+        form: Form,
     ) -> Result<impl Iterator<Item = Result<RecordBatch>> + Send + use<Source>> {
         let mut reader = guarded(|| {
             let (schema, file) = (self.metadata.parquet_schema(), self.metadata());
             let projection = ProjectionMask::roots(schema, columns.iter().copied());
-            let levels = parquet_to_arrow_field_levels(schema, projection, Some(fields))?;
+            let fields = match form {
+                Form::Plain => self.schema().fields().clone(),
+                Form::Coded => self.coded_fields(row_group, &DataType::Int32, repeats),
+            };
+            let levels = parquet_to_arrow_field_levels(schema, projection, Some(&fields))?;
             let (selection, offsets) = self.selection(row_group, rows);
             let pages = pages::RowGroup { source: source.into(), file, group: file.row_group(row_group), offsets };
             self.refuse_months(&pages, columns, rows)?;
@@ -241,6 +202,12 @@ impl ParquetDecoder {
         let offsets = self.metadata().offset_index().and_then(|groups| Some(&groups.get(row_group)?[..]));
         (Some(RowSelection::from_consecutive_ranges(rows.iter().cloned(), all)), offsets)
     }
+}
+
+fn repeats(chunk: &ColumnChunkMetaData) -> bool {
+    /// A value outside the dictionary takes more, so in such a chunk hardly any can be.
+    const CODED_ROW_BYTES: i64 = 3;
+    chunk.uncompressed_size() / CODED_ROW_BYTES < chunk.num_values()
 }
 
 /// Some ranges of a file, each with its offset, in ascending order.

@@ -22,7 +22,7 @@ use parquet::arrow::push_decoder::ParquetPushDecoderBuilder;
 use parquet::arrow::{ProjectionMask, parquet_to_arrow_schema};
 use parquet::basic::Type as PhysicalType;
 use parquet::errors::ParquetError;
-use parquet::file::metadata::{ColumnChunkMetaData, PageIndexPolicy, ParquetMetaDataPushDecoder};
+use parquet::file::metadata::{ColumnChunkMetaData, PageIndexPolicy, ParquetMetaData, ParquetMetaDataPushDecoder};
 use std::ops::Range;
 use std::sync::Arc;
 use weir_types::{Error, Result, bail, error};
@@ -64,24 +64,36 @@ impl ParquetDecoder {
         };
         let plain = parquet_to_arrow_schema(stored, None).map_err(invalid)?;
         let fields: Fields = plain.fields().iter().zip(stored.root_schema().get_fields()).map(prefer).collect();
-        let options = ArrowReaderOptions::new().with_schema(Arc::new(Schema::new(fields)));
-        Ok(Self { metadata: ArrowReaderMetadata::try_new(Arc::new(metadata), options).map_err(invalid)? })
+        Self::with_schema(Arc::new(metadata), Arc::new(Schema::new(fields))).map_err(invalid)
     }
 
     /// For the same segment, but that strings which are stored with a dictionary are decoded as dictionary arrays.
     pub fn with_dictionaries(&self) -> Result<Self> {
-        let prefer = |(field, chunk): (&FieldRef, &ColumnChunkMetaData)| {
-            let entries = match (field.data_type(), chunk.dictionary_page_offset()) {
-                (DataType::Utf8View, Some(_)) => DataType::Utf8,
-                (DataType::BinaryView, Some(_)) => DataType::Binary,
-                _ => return field.clone(),
+        let schema = Schema::new(self.coded_fields(0, &DataType::UInt16, |_| true));
+        Self::with_schema(self.metadata.metadata().clone(), Arc::new(schema)).map_err(invalid)
+    }
+
+    fn with_schema(metadata: Arc<ParquetMetaData>, schema: Arc<Schema>) -> Result<Self, ParquetError> {
+        Ok(Self { metadata: ArrowReaderMetadata::try_new(metadata, ArrowReaderOptions::new().with_schema(schema))? })
+    }
+
+    /// The fields, with a dictionary array for each column of strings that has a dictionary and `suits`.
+    fn coded_fields(&self, row_group: usize, keys: &DataType, suits: fn(&ColumnChunkMetaData) -> bool) -> Fields {
+        let mut fields = self.schema().fields().to_vec();
+        for (leaf, chunk) in self.metadata().row_group(row_group).columns().iter().enumerate() {
+            let field = &mut fields[self.metadata.parquet_schema().get_column_root_idx(leaf)];
+            let entries = match field.data_type() {
+                DataType::Utf8View => DataType::Utf8,
+                DataType::BinaryView => DataType::Binary,
+                _ => continue,
             };
-            Arc::new(Field::clone(field).with_data_type(DataType::Dictionary(DataType::UInt16.into(), entries.into())))
-        };
-        let metadata = self.metadata.metadata();
-        let fields: Fields = self.schema().fields().iter().zip(metadata.row_group(0).columns()).map(prefer).collect();
-        let options = ArrowReaderOptions::new().with_schema(Arc::new(Schema::new(fields)));
-        Ok(Self { metadata: ArrowReaderMetadata::try_new(metadata.clone(), options).map_err(invalid)? })
+            if chunk.dictionary_page_offset().is_some() && suits(chunk) {
+                *field = Field::clone(field)
+                    .with_data_type(DataType::Dictionary(keys.clone().into(), entries.into()))
+                    .into();
+            }
+        }
+        fields.into()
     }
 
     pub fn schema(&self) -> &SchemaRef {

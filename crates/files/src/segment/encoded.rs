@@ -6,8 +6,7 @@ use super::{BLOCK_ROWS, ColumnIndex};
 use arrow::array::ArrayRef;
 use arrow::datatypes::DataType;
 use bytes::Bytes;
-use parquet::basic::{Compression, Encoding};
-use parquet::file::metadata::OffsetIndexBuilder;
+use parquet::basic::Compression;
 use weir_types::{Result, error};
 
 /// A column on its way into a file.
@@ -36,16 +35,14 @@ impl EncodedColumn {
         if !BLOCK_ROWS.is_multiple_of(page_rows) || blocks.len() != rows.div_ceil(BLOCK_ROWS) {
             return Err(damaged());
         }
-        let (mut rest, mut dictionary_offset, mut uncompressed_bytes) = (&self.pages[..], None, 0);
+        let (mut rest, mut chunk) = (&self.pages[..], Chunk::starting_at(pages.offset, page_rows));
         if let Some((page, after)) = DictionaryPage::take(rest) {
             let start = pages.scratch.unwritten.len();
-            page.put(&mut pages.scratch.unwritten);
-            uncompressed_bytes += pages.scratch.unwritten.len() - start - page.stored.len() + page.plain_bytes;
-            (rest, dictionary_offset) = (after, Some(pages.offset));
+            chunk.put_dictionary(&page, &mut pages.scratch.unwritten);
+            rest = after;
             pages.finish_page(start)?;
         }
-        let (data_offset, mut offsets, mut all_valid) = (pages.offset, OffsetIndexBuilder::new(), Vec::new());
-        let (mut encoding, mut nulls) = (Encoding::PLAIN, 0);
+        let (mut all_valid, mut nulls) = (Vec::new(), 0);
         for first in (0..rows).step_by(page_rows) {
             let fits = |page: &DataPage| page.rows == page_rows.min(rows - first) && (is_optional || page.nulls == 0);
             let (page, after) = DataPage::take(rest).filter(|(page, _)| fits(page)).ok_or_else(damaged)?;
@@ -55,25 +52,10 @@ impl EncodedColumn {
             }
             let (start, levels) =
                 (pages.scratch.unwritten.len(), if page.nulls > 0 { page.levels } else { &all_valid });
-            DataPage { levels, ..page }.put(&mut pages.scratch.unwritten);
-            let page_bytes = pages.scratch.unwritten.len() - start;
-            uncompressed_bytes += page_bytes - page.stored.len() + page.plain_bytes;
-            offsets.append_row_count(page.rows as i64);
-            offsets.append_offset_and_size(pages.offset as i64, page_bytes as i32);
-            (rest, encoding, nulls) = (after, page.encoding, nulls + page.nulls);
+            chunk.put_data(&DataPage { levels, ..page }, pages.offset, &mut pages.scratch.unwritten);
+            (rest, nulls) = (after, nulls + page.nulls);
             pages.finish_page(start)?;
         }
-        let chunk = Chunk {
-            encoding,
-            codec: self.codec,
-            dictionary_offset,
-            data_offset,
-            uncompressed_bytes,
-            offsets,
-            page_rows,
-            blocks,
-            string_bytes: 0,
-        };
-        if rest.is_empty() { Ok((chunk, nulls)) } else { Err(damaged()) }
+        if rest.is_empty() { Ok((Chunk { codec: self.codec, blocks, ..chunk }, nulls)) } else { Err(damaged()) }
     }
 }

@@ -74,6 +74,40 @@ pub struct Chunk {
     pub string_bytes: usize,
 }
 
+impl Chunk {
+    pub fn starting_at(offset: u64, page_rows: usize) -> Self {
+        Self {
+            encoding: Encoding::PLAIN,
+            codec: Compression::UNCOMPRESSED,
+            dictionary_offset: None,
+            data_offset: offset,
+            uncompressed_bytes: 0,
+            offsets: OffsetIndexBuilder::new(),
+            page_rows,
+            blocks: Vec::new(),
+            string_bytes: 0,
+        }
+    }
+
+    /// It comes before any data.
+    pub fn put_dictionary(&mut self, page: &DictionaryPage, out: &mut Vec<u8>) {
+        let start = out.len();
+        page.put(out);
+        self.uncompressed_bytes += out.len() - start - page.stored.len() + page.plain_bytes;
+        self.dictionary_offset = Some(self.data_offset);
+        self.data_offset += (out.len() - start) as u64;
+    }
+
+    pub fn put_data(&mut self, page: &DataPage, offset: u64, out: &mut Vec<u8>) {
+        let start = out.len();
+        page.put(out);
+        self.uncompressed_bytes += out.len() - start - page.stored.len() + page.plain_bytes;
+        self.encoding = page.encoding;
+        self.offsets.append_row_count(page.rows as i64);
+        self.offsets.append_offset_and_size(offset as i64, (out.len() - start) as i32);
+    }
+}
+
 impl Column<'_, '_> {
     pub fn dictionary_limit(&self) -> Limit {
         if self.pages.purpose == Purpose::Export { Limit::SCANNED } else { Limit::SEGMENT }
@@ -90,7 +124,8 @@ impl Column<'_, '_> {
     ) -> Result<Chunk> {
         let page_rows = 1 << (PAGE_BYTES * self.rows / total_bytes.max(1)).clamp(1, BLOCK_ROWS).ilog2();
         let policy = Policy::new(content, total_bytes, self.pages.purpose);
-        self.write_data(encoding, policy, page_rows, encode)
+        let chunk = Chunk::starting_at(self.pages.offset, page_rows);
+        self.write_data(chunk, encoding, policy, encode)
     }
 
     /// `entries` is the dictionary in the `PLAIN` encoding, and `bounds` gives those of some values.
@@ -102,33 +137,31 @@ impl Column<'_, '_> {
     ) -> Result<Chunk> {
         let mut policy = Policy::new(Content::Numbers, 0, self.pages.purpose);
         let Scratch { unwritten, compressor, .. } = &mut *self.pages.scratch;
-        let (start, offset) = (unwritten.len(), self.pages.offset);
+        let (start, mut chunk) = (unwritten.len(), Chunk::starting_at(self.pages.offset, BLOCK_ROWS));
         let stored = compressor.compress_dictionary(&mut policy, entries)?;
-        DictionaryPage { entries: dictionary.entries.len(), plain_bytes: entries.len(), stored }.put(unwritten);
-        let uncompressed_bytes = unwritten.len() - start - stored.len() + entries.len();
+        chunk.put_dictionary(
+            &DictionaryPage { entries: dictionary.entries.len(), plain_bytes: entries.len(), stored },
+            unwritten,
+        );
         self.pages.finish_page(start)?;
 
         let width = bit_width(dictionary.entries.len() as u64 - 1).max(1);
-        let mut chunk = self.write_data(Encoding::RLE_DICTIONARY, policy, BLOCK_ROWS, |values, out| {
+        self.write_data(chunk, Encoding::RLE_DICTIONARY, policy, |values, out| {
             put_indices(out, &dictionary.indices[values.clone()], width);
             bounds(values)
-        })?;
-        chunk.dictionary_offset = Some(offset);
-        chunk.uncompressed_bytes += uncompressed_bytes;
-        Ok(chunk)
+        })
     }
 
     fn write_data(
         self,
+        mut chunk: Chunk,
         encoding: Encoding,
         mut policy: Policy,
-        page_rows: usize,
         mut encode: impl FnMut(Range<usize>, &mut Vec<u8>) -> Bounds,
     ) -> Result<Chunk> {
         let Self { pages, rows, nulls } = self;
         let mut blocks = vec![BlockStatistics::default(); rows.div_ceil(BLOCK_ROWS)];
-        let mut offsets = OffsetIndexBuilder::new();
-        let (data_offset, mut uncompressed_bytes, mut next_value) = (pages.offset, 0, 0);
+        let (page_rows, mut next_value) = (chunk.page_rows, 0);
         for first in (0..rows).step_by(page_rows) {
             let Scratch { unwritten, levels, values, compressor } = &mut *pages.scratch;
             let len = page_rows.min(rows - first);
@@ -150,25 +183,11 @@ impl Column<'_, '_> {
             let compressed = compressor.compress(&mut policy, values)?;
             let (start, stored) = (unwritten.len(), compressed.unwrap_or(values));
             let (plain_bytes, is_compressed) = (values.len(), compressed.is_some());
-            DataPage { rows: len, nulls: null_count, encoding, levels, plain_bytes, is_compressed, stored }
-                .put(unwritten);
-            uncompressed_bytes += unwritten.len() - start - stored.len() + plain_bytes;
-            offsets.append_row_count(len as i64);
-            offsets.append_offset_and_size(pages.offset as i64, (unwritten.len() - start) as i32);
+            let page = DataPage { rows: len, nulls: null_count, encoding, levels, plain_bytes, is_compressed, stored };
+            chunk.put_data(&page, pages.offset, unwritten);
             pages.finish_page(start)?;
         }
-        let (codec, dictionary_offset, string_bytes) = (policy.parquet_codec(), None, 0);
-        Ok(Chunk {
-            encoding,
-            codec,
-            dictionary_offset,
-            data_offset,
-            uncompressed_bytes,
-            offsets,
-            page_rows,
-            blocks,
-            string_bytes,
-        })
+        Ok(Chunk { codec: policy.parquet_codec(), blocks, ..chunk })
     }
 }
 

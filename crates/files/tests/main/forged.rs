@@ -4,7 +4,7 @@ use arrow::array::{ArrayRef, Int64Array, RecordBatch};
 use bytes::Bytes;
 use parquet::arrow::ArrowWriter;
 use std::sync::Arc;
-use weir_files::ParquetDecoder;
+use weir_files::{Form, ParquetDecoder};
 
 /// A count of two billion.
 const VAST: [u8; 5] = [0xFF, 0xFF, 0xFF, 0xFF, 0x07];
@@ -88,7 +88,8 @@ fn a_dictionary_cannot_claim_entries_that_it_lacks() {
     let header = [&[0x15, 4, 0x15, 16, 0x15, 16, 0x4C, 0x15, 0xFE][..], &VAST[1..], &[0x15, 0, 0, 0]].concat();
     let mut forged = file().to_vec();
     forged[4..][..header.len()].copy_from_slice(&header);
-    let mut batches =
-        decoder(&forged).batches(Bytes::from(forged), 0, &[0], std::slice::from_ref(&(0..100)), 100).unwrap();
+    let mut batches = decoder(&forged)
+        .batches(Bytes::from(forged), 0, &[0], std::slice::from_ref(&(0..100)), 100, Form::Plain)
+        .unwrap();
     assert!(batches.next().unwrap().unwrap_err().message.ends_with("lacks the entries that it declares"));
 }

@@ -17,6 +17,7 @@ use print::Printer;
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use weir_files::Form;
 use weir_types::Result;
 
 pub(super) struct Slice {
@@ -96,7 +97,7 @@ impl Slice {
             return Ok(());
         }
         let (file, rows) = (&*self.file, std::slice::from_ref(&self.rows));
-        let batches = file.decoder.batches(file.bytes.clone(), self.group, fields, rows, self.batch_rows);
+        let batches = file.decoder.batches(file.bytes.clone(), self.group, fields, rows, self.batch_rows, Form::Plain);
         for batch in batches.map_err(Failure::in_input)? {
             if !each(batch.map_err(Failure::in_input)?)? {
                 break;

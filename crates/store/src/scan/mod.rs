@@ -12,7 +12,7 @@ use crate::key::{Key, KeyRange};
 use crate::predicate::{self, BlockTest, Predicate};
 use crate::projection::Projection;
 use crate::reader::Reader;
-use crate::row::Row;
+use crate::row::{self, Row};
 use crate::segment::{Segment, row_set, without};
 use crate::state::TableState;
 use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
@@ -29,13 +29,16 @@ use weir_types::Result;
 /// A unit is decoded at once, so these bound its memory as well as its share of the work.
 const UNIT_BLOCKS: usize = 8;
 const UNIT_BYTES: usize = 4 << 20;
+/// One row of the memtable in so many is measured.
+const SAMPLED_ROW: usize = 64;
 /// A larger scan is often the only one, as an export's is, and filling fresh memory may take ten times as long as
 /// decoding. So it is cached only when it comes again.
 const VAST_BYTES: usize = 1 << 30;
 
 /// When what a scan decodes goes into the cache.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum Caching {
+    #[default]
     Usual,
     /// As for a vast scan, whatever its size.
     OnceRepeated,
@@ -55,6 +58,7 @@ pub struct Scan {
     pub range: KeyRange,
     /// Finds the rows through this index, whether or not that is quickest.
     pub index: Option<String>,
+    pub caching: Caching,
 }
 
 impl Scan {
@@ -141,9 +145,14 @@ impl Selection {
     ) -> Result<Vec<ScanUnit>> {
         self.narrow(reader, &projection)?;
         let (columns, projection) = (&projection.read_ids(), Arc::new(projection));
-        let mut parts = Vec::new();
+        let cells = self.memtable.iter().step_by(SAMPLED_ROW).flat_map(|(_, row)| row::cells(row));
+        let sampled_bytes: usize = cells.filter(|(id, _)| columns.contains(id)).map(|(_, cell)| cell.len()).sum();
+        let (mut parts, mut decoded_bytes) =
+            (Vec::new(), (sampled_bytes * SAMPLED_ROW.min(self.memtable.len())) as u64);
         for (segment, rows) in &self.segments {
-            let block_bytes = reader.row_bytes(segment, columns)? * BLOCK_ROWS;
+            let row_bytes = reader.row_bytes(segment, columns)?;
+            decoded_bytes += row_bytes as u64 * rows.len();
+            let block_bytes = row_bytes * BLOCK_ROWS;
             let unit_blocks = (UNIT_BYTES / block_bytes.max(1)).clamp(1, UNIT_BLOCKS);
             for block in (0..segment.blocks()).step_by(unit_blocks) {
                 let rows = row_set((block * BLOCK_ROWS) as u32..((block + unit_blocks) * BLOCK_ROWS) as u32) & rows;
@@ -187,7 +196,8 @@ impl Selection {
             spent += cost;
             source.set_keep(spent <= kept_bytes);
         }
-        let unit = |(source, bytes)| ScanUnit { projection: projection.clone(), source, bytes };
+        let row_bytes = decoded_bytes / self.rows().max(1);
+        let unit = |(source, bytes)| ScanUnit { projection: projection.clone(), source, bytes, row_bytes };
         Ok(sources.into_iter().zip(costs).map(unit).collect())
     }
 

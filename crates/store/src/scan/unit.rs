@@ -31,6 +31,7 @@ pub struct ScanUnit {
     pub(super) projection: Arc<Projection>,
     pub(super) source: Source,
     pub(super) bytes: usize,
+    pub(super) row_bytes: u64,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -137,6 +138,11 @@ impl ScanUnit {
     /// About how much it has to decode.
     pub fn bytes(&self) -> u64 {
         self.bytes as u64
+    }
+
+    /// About what a row takes once decoded, on average over the whole scan.
+    pub fn row_bytes(&self) -> u64 {
+        self.row_bytes
     }
 
     /// The one file that it reads, if it reads nothing else.

@@ -227,6 +227,12 @@ impl TopicUnit {
         self.offsets.end - self.offsets.start
     }
 
+    /// On average.
+    pub fn row_bytes(&self) -> u64 {
+        let total = |part: fn(&Block) -> u64| self.blocks.iter().map(|block| part(block)).sum::<u64>();
+        total(|block| block.plain_bytes) / total(|block| block.count).max(1)
+    }
+
     pub fn read(&self, reader: &Reader) -> Result<Vec<Batch>> {
         let mut batches = Vec::new();
         for block in &self.blocks {

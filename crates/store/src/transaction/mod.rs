@@ -19,7 +19,6 @@ use crate::history::KeySet;
 use crate::maps::differences;
 use crate::paths::{PathReads, Paths};
 use crate::played::Indexed;
-use crate::scan::Caching;
 use crate::state::{Change, State, TableState};
 use crate::store::Shared;
 use crate::topics::{TopicDraft, TopicEdit};
@@ -46,7 +45,6 @@ pub struct Transaction {
     dropped: Vec<Arc<TableState>>,
     pub(crate) drafts: BTreeMap<TableId, Draft>,
     pub(crate) reads: BTreeMap<TableId, KeySet>,
-    pub(crate) caching: Caching,
 }
 
 impl Transaction {
@@ -72,7 +70,6 @@ impl Transaction {
             dropped,
             drafts,
             reads,
-            caching: Caching::Usual,
         }
     }
 

@@ -8,7 +8,7 @@ use crate::partitions::{self, PartitionStatistics, TableStatistics};
 use crate::played::Indexed;
 use crate::projection::Projection;
 use crate::reader::Reader;
-use crate::scan::{self, Caching, Scan, ScanUnit, Selection};
+use crate::scan::{self, Scan, ScanUnit, Selection};
 use crate::state::TableState;
 use crate::threads::map_on_cores;
 use crate::views::PartitionNames;
@@ -90,15 +90,10 @@ impl Transaction {
         self.scan_naming_index(table, scan).map(|(units, _)| units)
     }
 
-    /// For the scans that are planned from now on. It gives what held before.
-    pub fn set_caching(&mut self, caching: Caching) -> Caching {
-        std::mem::replace(&mut self.caching, caching)
-    }
-
     /// As [`Self::scan`], and says which index it went through.
     pub fn scan_naming_index(&mut self, table: TableId, scan: &Scan) -> Result<(Vec<ScanUnit>, Option<String>)> {
         let (selection, projection, index) = self.plan(table, scan, true)?;
-        Ok((units_of(&self.shared.reader, selection, projection, scan, self.caching)?, index))
+        Ok((units_of(&self.shared.reader, selection, projection, scan)?, index))
     }
 
     /// As [`Self::scan`] for each, with their substring indexes probed on every core.
@@ -107,11 +102,10 @@ impl Transaction {
         const SCANS_PER_THREAD: usize = 8;
         let plan = |(table, scan): &'_ (TableId, Scan)| self.plan(*table, scan, true);
         let (plans, reader) = (scans.iter().map(plan).collect::<Result<Vec<_>>>()?, &self.shared.reader);
-        let caching = self.caching;
         let planned =
             map_on_cores(plans.into_iter().zip(scans), scans.len() / SCANS_PER_THREAD, |(plan, (_, scan))| {
                 let (selection, projection, _) = plan;
-                units_of(reader, selection, projection, scan, caching)
+                units_of(reader, selection, projection, scan)
             });
         planned.into_iter().collect()
     }
@@ -182,13 +176,7 @@ impl Transaction {
     }
 }
 
-fn units_of(
-    reader: &Reader,
-    selection: Selection,
-    projection: Projection,
-    scan: &Scan,
-    caching: Caching,
-) -> Result<Vec<ScanUnit>> {
+fn units_of(reader: &Reader, selection: Selection, projection: Projection, scan: &Scan) -> Result<Vec<ScanUnit>> {
     let in_order = selection.table.is_keyless() && !scan.columns.is_empty();
-    selection.projected(reader, projection, in_order, caching)
+    selection.projected(reader, projection, in_order, scan.caching)
 }

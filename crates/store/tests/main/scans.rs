@@ -167,9 +167,7 @@ fn a_slice_of_lists_lets_go_of_the_other_strings() {
 fn a_scan_that_may_be_the_only_one_is_cached_when_it_comes_again() {
     let db = wordy_table(roomy());
     let scan = || {
-        let mut transaction = db.store.begin();
-        transaction.set_caching(Caching::OnceRepeated);
-        let units = transaction.scan(db.table, &Scan::of(ALL)).unwrap();
+        let units = db.store.begin().scan(db.table, &Scan { caching: Caching::OnceRepeated, ..Scan::of(ALL) }).unwrap();
         assert_eq!(rows_of(units.iter().flat_map(|unit| unit.read(db.store.reader()))).unwrap().len(), 60_000);
     };
     let is_read = [(); 3].map(|()| bytes_read_by(&db, scan) > db.disk.used_bytes() / 2);

@@ -11,7 +11,8 @@ pub use formula::{Formula, columns_of};
 pub use step::CodedStep;
 
 use super::leading::BestFirst;
-use super::{Share, TableScan, cut};
+use super::wide_rows::cut;
+use super::{Share, TableScan};
 use crate::cluster::{PartScan, UnitScan};
 use crate::lake::LakeScan;
 use arrow::datatypes::{DataType, SchemaRef};
@@ -81,12 +82,9 @@ pub fn yielding<T: Send + 'static>(batches: impl Stream<Item = T> + Send + 'stat
 
 /// A scan's blocks as plain rows, which are [`cut`] if memory is short.
 pub fn in_pieces(blocks: CodedBatches, schema: SchemaRef, context: &TaskContext) -> SendableRecordBatchStream {
-    let (own, batch_rows) = (schema.clone(), context.session_config().batch_size());
-    let pieces = plain_stream(blocks, schema.clone()).map(move |batch| {
-        let batch = batch?;
-        let pieces = if batch.num_rows() <= batch_rows { vec![batch] } else { cut(&batch, &own, batch_rows)? };
-        Result::<_>::Ok(stream::iter(pieces).map(Ok))
-    });
+    let batch_rows = context.session_config().batch_size();
+    let pieces = plain_stream(blocks, schema.clone())
+        .map(move |batch| Result::<_>::Ok(stream::iter(cut(batch?, batch_rows)?).map(Ok)));
     Box::pin(RecordBatchStreamAdapter::new(schema, pieces.try_flatten()))
 }
 
