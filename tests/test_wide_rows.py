@@ -68,13 +68,19 @@ def test_a_window_of_wide_rows_stays_near_the_memory_limit(call, expected, wide)
         "select n, max(body) from t group by n",
         "select min(n), body from t group by body",
         "select n, body from t where n in (select id from t)",
-        "select n, some(body) from parquet_scan('{file}') group by n",
     ],
 )
-def test_joins_and_groups_of_wide_rows_stay_near_the_memory_limit(text, wide, wide_file):
-    lines = wide.sql(text.format(file=wide_file), "csv").decode().splitlines()
+def test_joins_and_groups_of_wide_rows_stay_near_the_memory_limit(text, wide):
+    lines = wide.sql(text, "csv").decode().splitlines()
     assert sorted(lines) == sorted(f'{n},"{f"{n:04}" * 50_000}"' for n in range(1000))
     check_peak(wide)
+
+
+def test_so_do_groups_of_a_files_wide_rows(serve, wide_file):
+    server = serve("--memory-limit", "128MiB")
+    lines = server.sql(f"select n, some(body) from parquet_scan('{wide_file}') group by n", "csv").decode().splitlines()
+    assert sorted(lines) == sorted(f'{n},"{f"{n:04}" * 50_000}"' for n in range(1000))
+    check_peak(server)
 
 
 def test_pages_prune_the_small_blocks_of_long_values(weir, wide_file):
@@ -87,6 +93,13 @@ def test_pages_prune_the_small_blocks_of_long_values(weir, wide_file):
         <= int(re.search(r"rows=(\d+), requests", weir.run("sql", "--explain-analyze", "-s", text).decode())[1])
         < 200
     )
+
+
+def test_batches_are_whole_again_once_the_long_values_are_dropped(wide):
+    names = "(select n, cast(id as Utf8) as name from t where length(body) > 5)"
+    text = f"select name, count(*) from t as a join {names} as b on a.id = b.n group by b.name as name"
+    plan = wide.run("sql", "--explain", "-s", text).decode()
+    assert "FittedBatches" in plan[plan.index("Join") :] and "FittedBatches" not in plan[: plan.index("Join")]
 
 
 def check_peak(wide):

@@ -129,6 +129,11 @@ def test_a_star_that_would_show_the_wrong_side_is_refused(socket, tables):
         "SELECT split_part('aé€', a, b) FROM (VALUES ('', 2), ('', -1), ('', 5), ('', -5), ('é', -1), (NULL, 1)) t(a, b)",
         "SELECT date_part('millisecond', i), extract(microsecond FROM i) FROM (SELECT TIMESTAMP '2024-01-03 03:04:05.678' - TIMESTAMP '2024-01-01' AS i)",
         "SELECT n, s, count(n) FILTER (WHERE s LIKE '%1') OVER (ORDER BY n) FROM (SELECT n, n::VARCHAR s FROM range(30) t(n)) ORDER BY n",
+        "SELECT round(a, b), trunc(a, b) FROM (VALUES (1e300, 10), (1.5, 309), (1.26, 1), (NULL, 1)) t(a, b)",
+        "SELECT round(a, -309) FROM (VALUES (1.5::DOUBLE)) t(a)",
+        "SELECT date_trunc('month', d)::DATE::TEXT, date_trunc('week', d)::DATE::TEXT FROM (VALUES (DATE '9999-12-31'), (DATE '1066-10-14'), (DATE '2024-02-29'), (NULL)) t(d)",
+        "SELECT (DATE '2020-01-01' + n)::TEXT, (n + DATE '2020-01-01')::TEXT, (DATE '2020-01-01' - n)::TEXT FROM (VALUES (31), (NULL)) t(n)",
+        "SELECT repeat(s, n), lpad(s, 5, '.'), len(range(n)), len(generate_series(n, 0, -1)) FROM (VALUES ('ab', 3), (NULL, 1), ('', 0)) t(s, n)",
         "SELECT date_part('milliseconds', INTERVAL '-90.5 seconds')",
         "SELECT date_diff('second', a, b), date_diff('hour', a, b) FROM (VALUES (TIMESTAMP '1969-12-31 23:59:59.5', TIMESTAMP '2300-01-01 00:59:59.999999')) t(a, b)",
         "SELECT date_diff('minute', TIME '01:02:59', TIME '02:00:00'), date_diff('hour', DATE '2024-01-01', DATE '2024-01-02')",
@@ -141,3 +146,24 @@ def test_functions_at_their_edges(query, socket, oracle):
 @pytest.mark.parametrize("count", [63, 64, -1])
 def test_a_shift_that_would_lose_bits_fails(count, socket):
     assert "overflow" in socket.error(f"SELECT 1 << n FROM (VALUES ({count})) t(n)").lower()
+
+
+@pytest.mark.parametrize(
+    ("value", "complaint"),
+    [
+        ("repeat('ab', n)", "--memory-limit"),
+        ("rpad('a', n)", "--memory-limit"),
+        ("array_repeat([1], n)", "--memory-limit"),
+        ("array_resize([1], n, 0)", "--memory-limit"),
+        ("range(n)", "--memory-limit"),
+        ("generate_series(n, 0, -1)", "--memory-limit"),
+        ("DATE '2020-01-01' + n", "Int32"),
+        ("sum(n) OVER (ROWS BETWEEN 1 PRECEDING AND 18446744073709551615 FOLLOWING)", "UNBOUNDED"),
+    ],
+)
+def test_a_vast_count_is_refused(value, complaint, socket):
+    assert complaint in socket.error(f"SELECT {value} FROM (VALUES ({2**57 + 1})) t(n)")
+
+
+def test_a_vast_number_of_centroids_takes_no_memory(socket):
+    assert socket.rows(f"SELECT approx_percentile_cont(k, 0.5, {2**62}) FROM range(3) t(k)") == [(1,)]

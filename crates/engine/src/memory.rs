@@ -112,11 +112,14 @@ impl Memory {
         (self.work_bytes / MIN_BYTES_PER_CORE).clamp(1, cores)
     }
 
+    pub fn core_bytes(&self, cores: usize) -> usize {
+        self.work_bytes / self.query_cores(cores)
+    }
+
     /// A spilling operator holds a batch from each run that it merges, so little memory needs small batches.
     pub fn fit(&self, options: &mut ExecutionOptions, cores: usize) {
-        let cores = self.query_cores(cores);
-        options.target_partitions = cores;
-        let share_bytes = self.work_bytes / cores;
+        options.target_partitions = self.query_cores(cores);
+        let share_bytes = self.core_bytes(cores);
         limit_batches(options, (share_bytes / BATCHES_PER_CORE / ALLOWED_ROW_BYTES).max(MIN_BATCH_ROWS));
         options.sort_spill_reservation_bytes = options.sort_spill_reservation_bytes.min(share_bytes / 16);
     }

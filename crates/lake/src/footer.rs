@@ -8,9 +8,9 @@ use std::collections::hash_map::Entry;
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 use weir_files::{BLOCK_ROWS, ParquetDecoder};
+use weir_types::room::LONG_VALUE_BYTES;
 use weir_types::{Result, bail};
 
-const LONG_VALUE_BYTES: usize = 256;
 const BLOCK_BYTES: usize = 8 << 20;
 /// A footer may claim any sizes, and a scan lists its blocks.
 const MOST_SMALL_BLOCKS: usize = 1 << 16;

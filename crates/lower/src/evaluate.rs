@@ -239,11 +239,14 @@ impl Node {
     }
 
     fn map(&self, args: &[Arc<Node>], frame: &Frame) -> Result<Datum> {
-        let lists = kernel::compact(&args[0].evaluate(frame)?.expand(frame.rows)?)?;
+        let lists = args[0].evaluate(frame)?;
         let captures = args[1].slots.iter().any(|slot| frame.values.get(slot).is_some_and(|value| !value.is_scalar));
+        // One list for all rows stays so, unless the lambda may draw random values.
+        let is_scalar = lists.is_scalar && !captures && !args[1].is_fragile;
+        let lists = kernel::compact(&lists.expand(if is_scalar { 1 } else { frame.rows })?)?;
         let parents = if captures { kernel::parents(&lists) } else { UInt32Array::from(Vec::<u32>::new()) };
         let items = args[1].apply(frame, &parents, &[lists.values().clone()])?;
-        Ok(Datum::rows(kernel::with_items(&self.layout, &lists, items)?))
+        Ok(Datum { array: kernel::with_items(&self.layout, &lists, items)?, is_scalar })
     }
 
     /// Takes the first item of every list, then the second, and so on.

@@ -1,8 +1,9 @@
 //! The window functions that DataFusion lacks.
 
-use crate::mended::{Call, retracts_exactly};
-use arrow::array::{ArrayRef, BooleanArray, Float64Array, UInt64Array, make_comparator};
+use crate::mended::{Call, retracts_exactly, unmended};
+use arrow::array::{ArrayRef, AsArray, BooleanArray, Float64Array, UInt64Array, make_comparator};
 use arrow::compute::{filter, sort};
+use arrow::datatypes::Float64Type;
 use datafusion::common::{Result, ScalarValue, internal_err};
 use datafusion::logical_expr::function::AccumulatorArgs;
 use datafusion::logical_expr::{
@@ -52,12 +53,13 @@ pub fn without_repeats(
         return function;
     }
     let (name, args) = (format!("{}_distinct", function.name()), call.args.iter().map(|arg| arg.ty.arrow_type()));
+    let (is_total, function) = (matches!(call.function, AggregateFn::Sum | AggregateFn::Avg), unmended(function));
     let accumulator = Arc::new(move |args: AccumulatorArgs| {
         let is_exact = retracts_exactly(function.name(), args.return_field.data_type());
         let anew = (slides && !is_exact).then(|| Call::new(function.clone(), &args));
-        let inner =
-            if slides && is_exact { function.create_sliding_accumulator(args) } else { function.accumulator(args) }?;
-        Ok(Box::new(Distinct { inner, anew, counts: HashMap::default(), bytes: 0 }) as _)
+        let inner = if slides { function.create_sliding_accumulator(args) } else { function.accumulator(args) }?;
+        let sizes = is_total.then(Sizes::default);
+        Ok(Box::new(Distinct { inner, anew, sizes, counts: HashMap::default(), bytes: 0 }) as _)
     });
     let result = Arc::new(result.arrow_type());
     Arc::new(create_udaf(&name, args.collect(), result, Volatility::Immutable, accumulator, Arc::default()))
@@ -67,13 +69,40 @@ pub fn without_repeats(
 #[derive(Debug)]
 struct Distinct {
     inner: Box<dyn Accumulator>,
-    /// Set if `inner` cannot take a value back, and so has to start again with those that stay.
+    /// Set if `inner` cannot always take a value back, and so may have to start again with those that stay.
     anew: Option<Call>,
+    /// Set for a sum or a mean.
+    sizes: Option<Sizes>,
     counts: HashMap<ScalarValue, i64>,
     bytes: usize,
 }
 
+/// The magnitudes of a frame's floats, added up: now, and at most since their sum was begun.
+#[derive(Debug, Default)]
+struct Sizes {
+    now: f64,
+    most: f64,
+}
+
+impl Sizes {
+    fn add(&mut self, values: &ArrayRef, sign: f64) {
+        let reals = values.as_primitive_opt::<Float64Type>().into_iter().flatten().flatten();
+        self.now += sign * reals.map(f64::abs).sum::<f64>();
+        self.most = self.most.max(self.now);
+    }
+
+    /// False once the values that left were so much larger that their rounding, or their NaN, would show.
+    fn is_precise(&self) -> bool {
+        self.now > self.most / 16.0
+    }
+}
+
 impl Distinct {
+    fn enter(&mut self, values: &[ArrayRef]) -> Result<()> {
+        self.sizes.iter_mut().for_each(|sizes| sizes.add(&values[0], 1.0));
+        self.inner.update_batch(values)
+    }
+
     /// The rows whose value comes or goes when each one's count changes by `step`.
     fn changed(&mut self, columns: &[ArrayRef], step: i64) -> Result<Vec<ArrayRef>> {
         let changes = (0..columns[0].len()).map(|row| {
@@ -90,23 +119,25 @@ impl Distinct {
 
 impl Accumulator for Distinct {
     fn update_batch(&mut self, columns: &[ArrayRef]) -> Result<()> {
-        self.changed(columns, 1).and_then(|entered| self.inner.update_batch(&entered))
+        self.changed(columns, 1).and_then(|entered| self.enter(&entered))
     }
 
     fn retract_batch(&mut self, columns: &[ArrayRef]) -> Result<()> {
         let left = self.changed(columns, -1)?;
-        let Some(call) = &self.anew else { return self.inner.retract_batch(&left) };
-        if !left[0].is_empty() {
-            self.inner = call.accumulator()?;
-            let staying = self.counts.keys().cloned().chain([ScalarValue::try_from(left[0].data_type())?]);
-            // In any other order, the rounding would differ from run to run.
-            self.inner.update_batch(&[sort(&ScalarValue::iter_to_array(staying)?, None)?])?;
+        if left[0].is_empty() {
+            return Ok(());
         }
-        Ok(())
+        self.sizes.iter_mut().for_each(|sizes| sizes.add(&left[0], -1.0));
+        let can_subtract = self.sizes.as_ref().is_some_and(Sizes::is_precise);
+        let Some(call) = self.anew.as_ref().filter(|_| !can_subtract) else { return self.inner.retract_batch(&left) };
+        (self.inner, self.sizes) = (call.sliding_accumulator()?, self.sizes.as_ref().map(|_| Sizes::default()));
+        let staying = self.counts.keys().cloned().chain([ScalarValue::try_from(left[0].data_type())?]);
+        // In any other order, the rounding would differ from run to run.
+        self.enter(&[sort(&ScalarValue::iter_to_array(staying)?, None)?])
     }
 
     fn supports_retract_batch(&self) -> bool {
-        self.anew.is_some() || self.inner.supports_retract_batch()
+        self.inner.supports_retract_batch()
     }
 
     fn evaluate(&mut self) -> Result<ScalarValue> {

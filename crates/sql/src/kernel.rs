@@ -1,5 +1,6 @@
 //! The few scalar functions that DataFusion has no equal of.
 
+use crate::mended::MENDED;
 use arrow::array::{ArrayRef, AsArray, Datum, Int64Array, Scalar};
 use arrow::compute::{cast, kernels::numeric};
 use arrow::datatypes::{
@@ -76,10 +77,10 @@ pub fn without_added_zero(key: &Arc<dyn PhysicalExpr>) -> &Arc<dyn PhysicalExpr>
 }
 
 /// For a node that gets a plan, and finds its functions by name.
-pub fn kernels() -> [Arc<ScalarUDF>; 11] {
+pub fn kernels() -> impl Iterator<Item = Arc<ScalarUDF>> {
     use Kernel::*;
-    [Add, Subtract, Multiply, Divide, Widen, RoundToEven, RoundTime, UuidText, Same, Micros, Span]
-        .map(|kernel| Arc::new(kernel.into()))
+    let own = [Add, Subtract, Multiply, Divide, Widen, RoundToEven, RoundTime, UuidText, Same, Micros, Span];
+    own.into_iter().map(|kernel| Arc::new(kernel.into())).chain(MENDED.iter().cloned())
 }
 
 impl Kernel {

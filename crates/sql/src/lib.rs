@@ -15,6 +15,7 @@ mod hidden;
 mod hint;
 mod kernel;
 mod macros;
+mod mended;
 mod misplanned;
 mod names;
 mod operators;

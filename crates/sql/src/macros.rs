@@ -49,6 +49,11 @@ const MACROS: &[(&[&str], usize, &str)] = &[
     (&["variance"], 1, "var_samp($1)"),
     (&["approx_count_distinct"], 1, "approx_distinct($1)"),
     (&["approx_quantile"], 2, "approx_percentile_cont($1, $2)"),
+    // The last argument may be a number of centroids, which are allocated at once.
+    (&["approx_percentile_cont"], 2, "approx_percentile_cont($1, least($2, 10000))"),
+    (&["approx_percentile_cont"], 3, "approx_percentile_cont($1, $2, least($3, 10000))"),
+    (&["approx_percentile_cont_with_weight"], 3, "approx_percentile_cont_with_weight($1, $2, least($3, 10000))"),
+    (&["approx_percentile_cont_with_weight"], 4, "approx_percentile_cont_with_weight($1, $2, $3, least($4, 10000))"),
     (&["list"], 1, "array_agg($1)"),
     (&["string_agg", "group_concat", "listagg"], 1, r##"string_agg(CAST("#text"($1) AS VARCHAR), ',')"##),
     (&["string_agg", "group_concat", "listagg"], 2, r##"string_agg(CAST("#text"($1) AS VARCHAR), $2)"##),
@@ -122,6 +127,7 @@ const MACROS: &[(&[&str], usize, &str)] = &[
     (&["make_timestamp"], 1, "to_timestamp_micros($1)"),
     (&["strftime"], 2, r##""#strftime"($1, $2)"##),
     (&["strptime"], 2, "to_timestamp_micros($1, replace($2, '.%f', '%.f'))"),
+    (&["date_trunc", "datetrunc"], 2, r##"date_trunc($1, "#timestamp"($2))"##),
     (&["date_add"], 2, "$1 + $2"),
     (&["time_bucket"], 2, r##""#alike"($2, date_bin($1, CAST($2 AS TIMESTAMP), "#origin"($1)))"##),
 ];

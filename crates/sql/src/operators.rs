@@ -4,6 +4,7 @@ use crate::branches::{CASE, settled_case};
 use crate::describe::type_name;
 use crate::kernel::{INTERVAL, Kernel, step_micros};
 use crate::macros::{PLAIN_NAN, SCALAR};
+use crate::mended::mended;
 use arrow::datatypes::{DataType, Field, FieldRef, TimeUnit};
 use datafusion::common::{DFSchema, Result, ScalarValue};
 use datafusion::functions::core::expr_fn::nullif;
@@ -76,6 +77,13 @@ impl ExprPlanner for DuckDb {
                     widened(right, &other),
                 )
             }
+            // DataFusion would cut the days down to 32 bits.
+            Plus | Minus if one == DataType::Date32 && other.is_integer() => binary_expr(
+                left,
+                if op == Plus { Operator::Plus } else { Operator::Minus },
+                cast(right, DataType::Int32),
+            ),
+            Plus if one.is_integer() && other == DataType::Date32 => right + cast(left, DataType::Int32),
             StringConcat if matches!((&one, &other), (DataType::List(_), DataType::List(_))) => {
                 when(left.clone().is_not_null().and(right.clone().is_not_null()), array_concat(vec![left, right]))
                     .end()?
@@ -145,7 +153,8 @@ fn by_type(name: &str, value: Expr, ty: &DataType, other: Expr) -> Expr {
         ("#trunc_to", _) if ty.is_integer() => {
             cast(trunc(vec![cast(value, DataType::Decimal128(20, 0)), other]), ty.clone())
         }
-        ("#trunc_to", _) => trunc(vec![value, other]),
+        ("#trunc_to", _) => mended("trunc").call(vec![value, other]),
+        ("#timestamp", DataType::Date32) => micros(value),
         ("#nullif", _) => nullif(value, other),
         ("#text", _) => as_text(value, ty),
         ("#alike", _) if ty.is_binary() || ty.is_temporal() => cast(other, ty.clone()),

@@ -5,6 +5,7 @@ use crate::branches::{self, Unions};
 use crate::correlated::NamedKeys;
 use crate::describe::description;
 use crate::kernel::Kernel;
+use crate::mended::MENDED;
 use crate::misplanned::corrected;
 use crate::names::{Spellings, Unique};
 use crate::operators::DuckDb;
@@ -60,7 +61,7 @@ pub fn session_state(base: &SessionState, aggregates: Vec<Arc<AggregateUDF>>) ->
     options.optimizer.enable_aggregate_dynamic_filter_pushdown = false;
     let own: Arc<dyn ExprPlanner> = Arc::new(DuckDb);
     let mut functions = SessionStateDefaults::default_scalar_functions();
-    functions.push(Arc::new(Kernel::Key.into()));
+    functions.extend(MENDED.iter().cloned().chain([Arc::new(Kernel::Key.into())]));
     // It follows columns by their names, and so may move a filter to the wrong side of a join.
     let mut physical_rules = PhysicalOptimizer::new().rules;
     physical_rules.retain(|rule| rule.name() != "FilterPushdown");

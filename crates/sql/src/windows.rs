@@ -1,8 +1,10 @@
 //! Spells out the windows that have names. DataFusion would take `OVER (w ORDER BY x)` for `OVER (ORDER BY x)`.
 
 use crate::{flow, outcome};
+use datafusion::sql::sqlparser::ast::WindowFrameBound::{Following, Preceding};
 use datafusion::sql::sqlparser::ast::{
-    self, Expr, Ident, NamedWindowDefinition, NamedWindowExpr, VisitMut, VisitorMut, WindowSpec, WindowType,
+    self, Expr, Ident, NamedWindowDefinition, NamedWindowExpr, VisitMut, VisitorMut, WindowFrameUnits, WindowSpec,
+    WindowType,
 };
 use std::ops::ControlFlow::{self, Continue};
 use weir_types::{Error, Result, bail};
@@ -47,8 +49,21 @@ impl VisitorMut for Scopes {
             WindowType::NamedWindow(name) => named(name, known),
             WindowType::WindowSpec(own) => completed(own, known),
         };
-        flow(whole.map(|whole| *over = WindowType::WindowSpec(whole)))
+        flow(whole.and_then(with_sane_frame).map(|whole| *over = WindowType::WindowSpec(whole)))
     }
+}
+
+/// DataFusion adds a bound to a row's number, which may wrap.
+fn with_sane_frame(window: WindowSpec) -> Result<WindowSpec> {
+    let frames = window.window_frame.iter().filter(|frame| frame.units != WindowFrameUnits::Range);
+    for bound in frames.flat_map(|frame| [&frame.start_bound].into_iter().chain(&frame.end_bound)) {
+        if let Preceding(Some(count)) | Following(Some(count)) = bound
+            && count.to_string().trim_matches('\'').parse::<u64>().is_ok_and(|count| count > i64::MAX as u64)
+        {
+            bail!(Query, "a frame cannot reach {count} rows; write UNBOUNDED");
+        }
+    }
+    Ok(window)
 }
 
 /// A window may build on those before it.

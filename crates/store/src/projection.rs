@@ -19,6 +19,8 @@ pub struct Projection {
     first_hit_output: usize,
     pub searches: Vec<(Vec<Output>, Needle)>,
     partitions: PartitionNames,
+    /// See [`crate::ScanUnit::long_values`].
+    pub long_values: Vec<(usize, usize)>,
     #[serde(skip)]
     schema: OnceLock<SchemaRef>,
 }
@@ -66,7 +68,14 @@ impl Projection {
         outputs[first_hit_output..]
             .iter_mut()
             .for_each(|output| output.column.ty = output.column.ty.clone().nullable());
-        Ok(Self { outputs, first_hit_output, searches, partitions: PartitionNames::default(), schema: OnceLock::new() })
+        Ok(Self {
+            outputs,
+            first_hit_output,
+            searches,
+            partitions: PartitionNames::default(),
+            long_values: Vec::new(),
+            schema: OnceLock::new(),
+        })
     }
 
     pub fn stored_ids(&self) -> Vec<ColumnId> {

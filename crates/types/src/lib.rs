@@ -13,6 +13,7 @@ mod paths;
 pub mod portable;
 mod printable;
 mod range;
+pub mod room;
 mod spelling;
 pub mod text;
 pub mod topic;

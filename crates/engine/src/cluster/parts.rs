@@ -5,6 +5,7 @@ use super::{Cluster, Division, Spreader};
 use crate::Cancel;
 use crate::lake::LakeScan;
 use crate::operator::{plain_operator, properties, shown_in_plans};
+use crate::query::Widths;
 use crate::query::coded::{self, CodedBatches};
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::common::{Result, internal_datafusion_err};
@@ -60,7 +61,7 @@ impl Cluster {
     pub(super) async fn try_parts(self: Arc<Self>, mut talk: Talk<(), Vec<PackedParts>>) -> weir_types::Result<()> {
         let reading = self.engine()?.session(Cancel::default(), self.caller.clone()).reading();
         let visit = scopeguard::guard(reading.visit(None), |visit| drop(visit.finish()));
-        for PackedParts { scan, hands } in talk.inbox.receive().await? {
+        for PackedParts { scan, hands, .. } in talk.inbox.receive().await? {
             drop(scan.read(Arc::clone(&visit), hands.concat()).await?);
         }
         talk.outbox.send(&()).await
@@ -70,6 +71,7 @@ impl Cluster {
 #[derive(Clone, Serialize, Deserialize)]
 pub struct PackedParts {
     pub scan: LentScan,
+    pub widths: Widths,
     /// One for each partition.
     pub hands: Vec<Vec<LentPart>>,
 }
@@ -80,8 +82,12 @@ pub struct PartScan {
 }
 
 impl PartScan {
-    pub fn of(scan: LentScan, hands: Vec<Vec<LentPart>>) -> Self {
-        Self::new(PackedParts { scan, hands })
+    pub fn of(scan: LentScan, widths: Widths, hands: Vec<Vec<LentPart>>) -> Self {
+        Self::new(PackedParts { scan, widths, hands })
+    }
+
+    pub fn widths(&self) -> Widths {
+        self.parts.widths.clone()
     }
 
     pub(super) fn new(parts: PackedParts) -> Self {

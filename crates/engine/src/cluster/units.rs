@@ -2,7 +2,7 @@
 
 use super::{Cluster, Divisible, Division, Spread, Spreader, deal};
 use crate::operator::{plain_operator, properties, shown_in_plans};
-use crate::query::{Share, Unit, row_bytes_of};
+use crate::query::{Share, Unit, Widths, widths_of};
 use arrow::array::{RecordBatch, UInt32Array};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::common::{Result, internal_datafusion_err};
@@ -70,8 +70,8 @@ impl UnitScan {
         Self::new((0..).zip(units).collect(), Manner::InOrder { steps: Some(steps), gives_positions: false }, schema)
     }
 
-    pub fn row_bytes(&self) -> usize {
-        row_bytes_of(self.units.iter().map(|(_, unit)| unit))
+    pub fn widths(&self) -> Widths {
+        widths_of(self.units.iter().map(|(_, unit)| unit))
     }
 
     /// `None` if it keeps its order.

@@ -3,8 +3,8 @@
 use super::not_to_retry;
 use crate::cluster::{Divisible, Division, PartScan, deal, least_partitions};
 use crate::operator::{plain_operator, properties, shown_in_plans};
-use crate::query::Recorder;
 use crate::query::coded::{self, CodedBatches};
+use crate::query::{Recorder, Widths};
 use arrow::array::RecordBatch;
 use arrow::datatypes::{Field, Schema, SchemaRef};
 use async_trait::async_trait;
@@ -242,11 +242,9 @@ impl LakeScan {
         self.dataset().map(|_| self as _)
     }
 
-    pub fn row_bytes(&self) -> usize {
-        self.wanted
-            .iter()
-            .filter_map(|&at| self.table.long_value_bytes.get(at))
-            .fold(0, |sum, bytes| sum.saturating_add(*bytes))
+    pub fn widths(&self) -> Widths {
+        let bytes = |&at: &usize| self.table.long_value_bytes.get(at).copied().unwrap_or(0);
+        self.wanted.iter().map(bytes).enumerate().filter(|(_, bytes)| *bytes > 0).collect()
     }
 
     pub fn coded(&self, partition: usize, context: &TaskContext) -> Result<CodedBatches> {
@@ -323,6 +321,7 @@ impl Divisible for LakeScan {
             let hands = deal(parts, |(rows, _)| *rows, partitions).into_iter();
             Arc::new(PartScan::of(
                 scan.clone(),
+                self.widths(),
                 hands.map(|hand| hand.into_iter().map(|(_, part)| part).collect()).collect(),
             )) as _
         };

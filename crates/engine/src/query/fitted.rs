@@ -3,29 +3,36 @@
 //! DataFusion's joins, aggregations and windows fill batches by counting rows, in memory that no pool knows of. Each
 //! takes that count from its context, so a [`Fitted`] gives those below it another.
 
+use super::coded::{CodedStep, columns_of};
 use super::source::Unit;
 use super::table_scan::TableScan;
-use super::wide_rows::may_be_wide;
-use crate::cluster::UnitScan;
+use super::wide_rows::may_be_long;
+use crate::cluster::{PartScan, UnitScan};
 use crate::lake::LakeScan;
 use crate::memory::{ALLOWED_ROW_BYTES, limit_batches, room_for_a_batch};
 use crate::operator::{context_with, plain_operator, shown_in_plans};
+use arrow::datatypes::FieldRef;
 use datafusion::common::Result;
 use datafusion::common::tree_node::TreeNode;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
-use datafusion::physical_plan::{ExecutionPlan, PlanProperties};
+use datafusion::physical_plan::projection::ProjectionExec;
+use datafusion::physical_plan::{ExecutionPlan, PhysicalExpr, PlanProperties};
 use datafusion_distributed::NetworkBoundaryExt;
+use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
 type Plan = Arc<dyn ExecutionPlan>;
 
+/// The average size of the values in each column where they are long, by its position.
+pub type Widths = BTreeMap<usize, usize>;
+
 pub fn with_fitted_batches(plan: Plan) -> Result<Plan> {
-    if !plan.exists(|step| Ok(scanned_row_bytes(step) > 0))? {
+    if !plan.exists(|step| Ok(!scanned_widths(step).is_empty()))? {
         return Ok(plan);
     }
-    fit(plan).map(|(plan, row_bytes)| Fitted::over(plan, row_bytes, 0))
+    fit(plan).map(|(plan, row_bytes, _)| Fitted::over(plan, row_bytes, ALLOWED_ROW_BYTES))
 }
 
 /// How many narrow rows make a batch, wherever in a plan the context is.
@@ -33,30 +40,58 @@ pub fn narrow_batch_rows(context: &TaskContext) -> usize {
     unfitted(context).as_deref().unwrap_or(context).session_config().batch_size()
 }
 
-/// On average.
-pub fn row_bytes_of<'a>(units: impl Iterator<Item = &'a Unit>) -> usize {
-    let add = |(rows, bytes), unit: &Unit| (rows + unit.rows(), bytes + unit.rows() * unit.row_bytes());
-    let (rows, bytes) = units.fold((0, 0), add);
-    (bytes / rows.max(1)) as usize
+pub fn widths_of<'a>(units: impl Iterator<Item = &'a Unit>) -> Widths {
+    let (mut totals, mut rows) = (Widths::new(), 0);
+    for unit in units {
+        rows += unit.rows() as usize;
+        unit.long_values()
+            .into_iter()
+            .for_each(|(at, bytes)| *totals.entry(at).or_default() += bytes * unit.rows() as usize);
+    }
+    totals.into_iter().map(|(at, bytes)| (at, bytes / rows.max(1))).collect()
 }
 
-/// 0 unless the step is a scan of wide rows.
-fn scanned_row_bytes(step: &Plan) -> usize {
-    let bytes = (step.downcast_ref().map(TableScan::row_bytes))
-        .or_else(|| step.downcast_ref().map(UnitScan::row_bytes))
-        .or_else(|| step.downcast_ref().map(LakeScan::row_bytes));
-    bytes.filter(|&bytes| bytes > ALLOWED_ROW_BYTES && may_be_wide(&step.schema())).unwrap_or(0)
+fn scanned_widths(step: &Plan) -> Widths {
+    (step.downcast_ref().map(TableScan::widths))
+        .or_else(|| step.downcast_ref().map(UnitScan::widths))
+        .or_else(|| step.downcast_ref().map(LakeScan::widths))
+        .or_else(|| step.downcast_ref().map(PartScan::widths))
+        .unwrap_or_default()
 }
 
-/// Also gives the width of the rows that the step handles. They are taken to stay wide while they have any strings.
-fn fit(step: Plan) -> Result<(Plan, usize)> {
+fn total<'a>(widths: impl IntoIterator<Item = &'a usize>) -> usize {
+    widths.into_iter().fold(0, |sum, bytes| sum.saturating_add(*bytes))
+}
+
+/// Also gives the width of the rows that the step takes, and those of the columns that it gives.
+fn fit(step: Plan) -> Result<(Plan, usize, Widths)> {
     if step.children().is_empty() || step.is_network_boundary() {
-        return Ok((step.clone(), scanned_row_bytes(&step)));
+        let widths = scanned_widths(&step);
+        return Ok((step, total(widths.values()).max(ALLOWED_ROW_BYTES), widths));
     }
     let inputs = step.children().into_iter().map(|input| fit(input.clone())).collect::<Result<Vec<_>>>()?;
-    let row_bytes = inputs.iter().filter(|(input, _)| may_be_wide(&input.schema())).map(|(_, bytes)| bytes).sum();
-    let inputs = inputs.into_iter().map(|(input, own_bytes)| Fitted::over(input, own_bytes, row_bytes)).collect();
-    Ok((replace_children_if_necessary(step, inputs)?, row_bytes))
+    let taken_bytes = total(inputs.iter().flat_map(|(.., widths)| widths.values()));
+    let width = |(at, field): (usize, &FieldRef)| {
+        let by_name = |(input, _, widths): &(Plan, usize, Widths)| {
+            input.schema().column_with_name(field.name()).map(|(at, _)| widths.get(&at).copied().unwrap_or(0))
+        };
+        // A string is taken to be as long as all those that it is, or may be, made from.
+        let bytes = match expression_of(&step, at) {
+            _ if !may_be_long(field) => 0,
+            Some(expr) => total(columns_of(expr).iter().filter_map(|at| inputs[0].2.get(at))),
+            None => inputs.iter().filter_map(by_name).max().unwrap_or(taken_bytes),
+        };
+        (at, bytes)
+    };
+    let widths = step.schema().fields().iter().enumerate().map(width).filter(|(_, bytes)| *bytes > 0).collect();
+    let row_bytes = taken_bytes.max(ALLOWED_ROW_BYTES);
+    let inputs = inputs.into_iter().map(|(input, own_bytes, _)| Fitted::over(input, own_bytes, row_bytes)).collect();
+    Ok((replace_children_if_necessary(step, inputs)?, row_bytes, widths))
+}
+
+fn expression_of(step: &Plan, column: usize) -> Option<&Arc<dyn PhysicalExpr>> {
+    let projected = step.downcast_ref::<ProjectionExec>().map(|own| &own.expr()[column].expr);
+    projected.or_else(|| step.downcast_ref::<CodedStep>().map(|own| &own.outputs()[column]))
 }
 
 /// The context that the plan was started with. Holding it also shows that the run is not over.
@@ -86,7 +121,7 @@ shown_in_plans!(Fitted);
 
 impl fmt::Display for Fitted {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "FittedBatches: row_bytes={}", self.row_bytes.max(ALLOWED_ROW_BYTES))
+        write!(f, "FittedBatches: row_bytes={}", self.row_bytes)
     }
 }
 
@@ -95,8 +130,8 @@ impl ExecutionPlan for Fitted {
 
     fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
         let context = unfitted(&context).unwrap_or(context);
-        let batch_rows = room_for_a_batch(&context) / self.row_bytes.max(1);
-        if batch_rows >= context.session_config().batch_size() {
+        let batch_rows = room_for_a_batch(&context) / self.row_bytes;
+        if self.row_bytes == ALLOWED_ROW_BYTES || batch_rows >= context.session_config().batch_size() {
             return self.input.execute(partition, context);
         }
         let mut config = context.session_config().clone().with_extension(Arc::new(Unfitted(context.clone())));

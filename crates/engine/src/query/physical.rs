@@ -171,6 +171,19 @@ impl Composer {
         Self { path: view.table.path.clone(), inputs, outputs, schema }
     }
 
+    /// Of its columns, from those of the view's.
+    pub fn long_values(&self, inputs: &[(usize, usize)]) -> Vec<(usize, usize)> {
+        let holds = |output: &Output, input: usize| match output {
+            Output::Copy(own) | Output::Text(own, _) => *own == input,
+            Output::Combined(parts) => parts.iter().any(|(own, _)| *own == input),
+            Output::Name | Output::Null => false,
+        };
+        let pairs = inputs
+            .iter()
+            .flat_map(|&(input, bytes)| self.outputs.iter().enumerate().map(move |own| (own, input, bytes)));
+        pairs.filter(|((_, output), input, _)| holds(output, *input)).map(|((at, _), _, bytes)| (at, bytes)).collect()
+    }
+
     pub fn compose(&self, batch: &RecordBatch) -> Result<RecordBatch> {
         let rows = batch.num_rows();
         let formatter = |input: usize, ty: &YqlType| Formatter::new(ty.required(), batch.column(input));

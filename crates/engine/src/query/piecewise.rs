@@ -3,11 +3,13 @@
 //! One of DataFusion's operators holds all its input, and then a copy. The other holds all its input's strings. No pool
 //! knows of that memory.
 
+use super::frame_lists::FrameLists;
 use super::passengers::Passengers;
 use super::ranks::Changes;
 use super::wide_rows::may_be_wide;
 use crate::operator::{continued, plain_operator, shown_in_plans};
 use arrow::array::RecordBatch;
+use arrow::buffer::BooleanBuffer;
 use datafusion::common::Result;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::metrics::{BaselineMetrics, ExecutionPlanMetricsSet, MetricsSet};
@@ -20,6 +22,7 @@ use parking_lot::Mutex;
 use std::future::ready;
 use std::pin::Pin;
 use std::sync::Arc;
+use weir_lower::to_datafusion;
 
 type Plan = Arc<dyn ExecutionPlan>;
 
@@ -29,6 +32,7 @@ pub struct Piecewise {
     /// `None` if all the rows are one piece.
     partitions: Option<Changes>,
     passengers: Passengers,
+    lists: Option<FrameLists>,
     input: Plan,
     properties: Arc<PlanProperties>,
     metrics: ExecutionPlanMetricsSet,
@@ -37,14 +41,15 @@ pub struct Piecewise {
 impl Piecewise {
     pub fn in_place_of(step: &Plan) -> Option<Plan> {
         let (calls, is_sorted) = match step.downcast_ref::<BoundedWindowAggExec>() {
-            Some(own) if !may_be_wide(&own.input().schema()) => return None,
+            Some(_) if !may_be_wide(&step.schema()) => return None,
             Some(own) => (own.window_expr(), own.input_order_mode == InputOrderMode::Sorted),
             None => (step.downcast_ref::<WindowAggExec>()?.window_expr(), true),
         };
         let (input, keys) = (step.children()[0].clone(), calls[0].partition_by());
         let partitions = Changes::of(keys.to_vec(), &input.schema()).filter(|_| is_sorted && !keys.is_empty());
         let (window, passengers, properties) = (step.clone(), Passengers::of(step, calls), step.properties().clone());
-        Some(Arc::new(Self { window, partitions, passengers, input, properties, metrics: Default::default() }))
+        let lists = FrameLists::of(calls, step.is::<WindowAggExec>());
+        Some(Arc::new(Self { window, partitions, passengers, lists, input, properties, metrics: Default::default() }))
     }
 }
 
@@ -52,10 +57,16 @@ impl Piecewise {
 type Marked = Arc<tokio::sync::Mutex<Peekable<BoxStream<'static, Result<Option<RecordBatch>>>>>>;
 
 /// A piece ends where the last partition of a batch starts.
-fn marked(batches: SendableRecordBatchStream, mut partitions: Option<Changes>) -> Marked {
+fn marked(
+    batches: SendableRecordBatchStream,
+    mut partitions: Option<Changes>,
+    mut lists: Option<FrameLists>,
+) -> Marked {
     let mut mark = move |batch: RecordBatch| {
         let starts = partitions.as_mut().map(|own| own.find(&batch)).transpose()?;
-        Ok(match starts.and_then(|starts| starts.set_indices().last()) {
+        let starts = starts.unwrap_or_else(|| BooleanBuffer::new_unset(batch.num_rows()));
+        lists.iter_mut().try_for_each(|lists| lists.admit(&starts)).map_err(to_datafusion)?;
+        Ok(match starts.set_indices().last() {
             None => vec![Some(batch)],
             Some(0) => vec![None, Some(batch)],
             Some(start) => vec![Some(batch.slice(0, start)), None, Some(batch.slice(start, batch.num_rows() - start))],
@@ -88,7 +99,8 @@ impl ExecutionPlan for Piecewise {
 
     fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
         let (window, passengers) = (self.window.clone(), self.passengers.clone());
-        let marked = marked(self.input.execute(partition, context.clone())?, self.partitions.clone());
+        let marked =
+            marked(self.input.execute(partition, context.clone())?, self.partitions.clone(), self.lists.clone());
         let computed = pieces(marked).map(move |piece| {
             let passengers = Arc::new(Mutex::new(passengers.clone()));
             let taking = passengers.clone();

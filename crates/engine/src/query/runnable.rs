@@ -6,6 +6,7 @@ use super::distinct_strings::with_small_sets;
 use super::first_pass::FirstPass;
 use super::fitted::with_fitted_batches;
 use super::fitted_split::with_fitted_split;
+use super::flatten::with_fitted_flatten;
 use super::leading::with_leading_rows;
 use super::piecewise::Piecewise;
 use super::radix_sort::RadixSort;
@@ -54,7 +55,7 @@ pub fn with_own_operators(plan: Arc<dyn ExecutionPlan>, wanted: &Arc<Cancel>) ->
         }
         let node = with_contenders(with_rerun(node, wanted)?)?;
         let leading = if is_recursive { None } else { with_leading_rows(&node)? };
-        let node = with_fitted_split(leading.unwrap_or(node))?;
+        let node = with_fitted_flatten(with_fitted_split(leading.unwrap_or(node))?)?;
         let quicker = || {
             FirstPass::in_place_of(&node)
                 .or_else(|| CodedStep::in_place_of(&node))

@@ -183,12 +183,17 @@ impl Unit {
         self.of_table().map_or(0, ScanUnit::bytes)
     }
 
-    /// About what one of its rows takes in memory, if that can be much.
-    pub fn row_bytes(&self) -> u64 {
+    /// As [`ScanUnit::long_values`].
+    pub fn long_values(&self) -> Vec<(usize, usize)> {
         match self {
-            Self::Table(unit) | Self::Composed(unit, _) => unit.row_bytes(),
-            Self::Topic(unit, fields) if fields.contains(&MessageField::Data) => unit.row_bytes(),
-            _ => 0,
+            Self::Table(unit) => unit.long_values().into(),
+            Self::Composed(unit, composer) => composer.long_values(unit.long_values()),
+            Self::Topic(unit, fields) => fields
+                .iter()
+                .positions(|own| *own == MessageField::Data)
+                .map(|at| (at, unit.row_bytes() as usize))
+                .collect(),
+            Self::Hits(..) | Self::Rows(_) => Vec::new(),
         }
     }
 

@@ -1,7 +1,7 @@
 //! A [`Source`] as DataFusion's. The store prunes by the filters; DataFusion applies them.
 
 use super::coded::{CodedBatches, in_pieces, yielding};
-use super::fitted::row_bytes_of;
+use super::fitted::{Widths, widths_of};
 use super::report::Recorder;
 use super::source::{Scanned, Source, Unit};
 use crate::cluster::{Divisible, Division, UnitScan, deal, least_partitions};
@@ -191,8 +191,8 @@ impl TableScan {
         self.is_reusable
     }
 
-    pub fn row_bytes(&self) -> usize {
-        row_bytes_of(self.shares.lock().iter().flatten())
+    pub fn widths(&self) -> Widths {
+        widths_of(self.shares.lock().iter().flatten())
     }
 
     /// The units for the next run of a plan for many runs.

@@ -6,7 +6,7 @@ use super::fitted::narrow_batch_rows;
 use crate::memory::ALLOWED_ROW_BYTES;
 use crate::operator::{plain_operator, shown_in_plans};
 use arrow::array::RecordBatch;
-use arrow::datatypes::{DataType, Schema};
+use arrow::datatypes::{DataType, Field, Schema};
 use datafusion::common::Result;
 use datafusion::execution::memory_pool::MemoryConsumer;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
@@ -26,7 +26,11 @@ use weir_store::{compacted_batch, value_bytes};
 type Plan = Arc<dyn ExecutionPlan>;
 
 pub fn may_be_wide(schema: &Schema) -> bool {
-    schema.fields().iter().any(|field| !field.data_type().is_primitive() && *field.data_type() != DataType::Boolean)
+    schema.fields().iter().any(|field| may_be_long(field))
+}
+
+pub fn may_be_long(field: &Field) -> bool {
+    !field.data_type().is_primitive() && *field.data_type() != DataType::Boolean
 }
 
 /// How many rows like these make a batch, if `batch_rows` narrow ones do.

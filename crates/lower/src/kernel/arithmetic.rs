@@ -133,20 +133,25 @@ fn decimal(call: &Call, operator: Arithmetic) -> Result<ArrayRef> {
             Multiply => (a.checked_mul(b)?, unit),
             Divide => (a.checked_mul(unit)?, b),
         };
-        let (quotient, twice_left) = (top / bottom, (top % bottom).wrapping_abs() * i256::from_i128(2));
-        let rounds_away =
-            twice_left > bottom.wrapping_abs() || twice_left == bottom.wrapping_abs() && quotient.as_i128() % 2 != 0;
-        (quotient + if rounds_away { top.signum() * bottom.signum() } else { i256::ZERO }).to_i128()
+        Some(divide_wide(top, bottom))
     };
     let results = each_pair(call, |a, b| {
         if a.abs() >= DECIMAL_INF || b.abs() >= DECIMAL_INF || b == 0 && matches!(operator, Divide | Remainder) {
             return Some(special(operator, a, b));
         }
-        let overflow =
-            || i128::MAX * if matches!(operator, Multiply | Divide) { a.signum() * b.signum() } else { a.signum() };
+        let overflow = || i128::MAX * a.signum() * b.signum();
         Some(saturate(finite(a, b).or_else(|| huge(a, b)).unwrap_or_else(overflow), greatest))
     })?;
     from_digits(results, call.ty)
+}
+
+/// Rounded, or else the nearest value that fits.
+pub fn divide_wide(top: i256, bottom: i256) -> i128 {
+    let (quotient, twice_left) = (top / bottom, (top % bottom).wrapping_abs() * i256::from_i128(2));
+    let rounds_away =
+        twice_left > bottom.wrapping_abs() || twice_left == bottom.wrapping_abs() && quotient.as_i128() % 2 != 0;
+    let sign = top.signum() * bottom.signum();
+    (quotient + if rounds_away { sign } else { i256::ZERO }).to_i128().unwrap_or(sign.as_i128() * i128::MAX)
 }
 
 /// Dividing 64-bit numbers is several times faster.

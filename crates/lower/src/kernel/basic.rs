@@ -1,6 +1,6 @@
 //! Kernels for values of any type.
 
-use super::arithmetic::{abs, bit_cast, saturate};
+use super::arithmetic::{abs, bit_cast, divide_wide, saturate};
 use super::cast::{digits, divide_rounding, from_digits, scale_of};
 use super::{Call, Datum, compare, nested, plain_nans};
 use arrow::array::{Array, ArrayData, ArrayRef, FixedSizeBinaryArray, UInt64Array, make_array, make_comparator};
@@ -98,20 +98,15 @@ fn decimal_total(call: &Call) -> Result<ArrayRef> {
             _ => {
                 let (sum, rough) = (sum?, rough.as_ref().and_then(|own| own.get(row)));
                 let wraps = rough.map_or(0.0, |rough| (rough * unit - sum as f64) / 2f64.powi(128)).round();
-                saturate(wide_quotient(sum, wraps as i128, divisor?.max(1)), greatest)
+                let mean = match (wraps as i128, divisor?.max(1)) {
+                    (0, divisor) => divide_rounding(sum, divisor),
+                    (wraps, divisor) => {
+                        divide_wide(i256::from_i128(sum) + i256::from_parts(0, wraps), i256::from_i128(divisor))
+                    }
+                };
+                saturate(mean, greatest)
             }
         })
     });
     from_digits(totals.collect(), call.ty)
-}
-
-/// Of `sum + wraps * 2^128`, rounded, or else the nearest value that fits.
-fn wide_quotient(sum: i128, wraps: i128, divisor: i128) -> i128 {
-    if wraps == 0 {
-        return divide_rounding(sum, divisor);
-    }
-    // A tie goes to the even number, so only an even part of the quotient can be set aside.
-    let (total, twice) = (i256::from_i128(sum) + i256::from_parts(0, wraps), i256::from_i128(2 * divisor));
-    let (half, rest) = ((total / twice).to_i128().unwrap_or(wraps.signum() * i128::MAX), (total % twice).as_i128());
-    half.saturating_mul(2).saturating_add(divide_rounding(rest, divisor))
 }

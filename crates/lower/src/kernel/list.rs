@@ -12,6 +12,7 @@ use arrow::datatypes::DataType;
 use foldhash::HashSet;
 use itertools::Itertools;
 use std::sync::Arc;
+use weir_types::room::{check_room, copy_bytes};
 use weir_types::{Result, YqlType, bail};
 use weir_yql::{ListFn, TypeClass};
 
@@ -121,6 +122,11 @@ pub fn unique(layout: &DataType, lists: &ListArray, keys: &ArrayRef) -> Result<A
 fn make(call: &Call) -> Result<ArrayRef> {
     let width = call.args.len();
     check_items(width * call.rows)?;
+    let copies = call.args.iter().filter(|arg| arg.array.data_type().is_nested()).map(|arg| {
+        let bytes = copy_bytes(&arg.array);
+        (0..call.rows).map(|row| bytes(row & arg.mask())).sum::<usize>()
+    });
+    check_room(copies.sum())?;
     let places =
         (0..call.rows).flat_map(|row| call.args.iter().enumerate().map(move |(index, arg)| (index, row & arg.mask())));
     let items = match width {

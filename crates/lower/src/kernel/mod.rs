@@ -44,6 +44,7 @@ use std::any::Any;
 use std::cell::OnceCell;
 use std::sync::{Arc, OnceLock};
 use views::Strings;
+use weir_types::room::check_room;
 use weir_types::{Error, Result, YqlType, bail};
 use weir_yql::{Function, limits};
 
@@ -202,6 +203,7 @@ impl<'a> Call<'a> {
             nulls.extend(row(index, &mut items).is_none().then_some(index));
             lengths.push(items.count() - before);
             nested::check_items(items.count())?;
+            check_room(items.written_bytes())?;
         }
         let items = items.finish(nested::item_field(self.layout)?.data_type())?;
         list_of(self.layout, lengths, items, datum::nulls_at(&nulls, self.rows))
@@ -229,6 +231,7 @@ fn write_strings(
 fn push_written(strings: &mut Strings, buffer: &mut Vec<u8>) -> Result<()> {
     let length = buffer.len();
     check_length(length)?;
+    check_room(strings.written_bytes() + length)?;
     buffer.extend_from_slice(&[0; 16]);
     strings.push_start(buffer, length);
     Ok(())
@@ -239,5 +242,5 @@ fn check_length(bytes: usize) -> Result<()> {
     if bytes > limits::STRING_BYTES {
         bail!(Query, "a computed string is longer than {} MB", limits::STRING_BYTES >> 20);
     }
-    Ok(())
+    check_room(bytes)
 }

@@ -4,6 +4,7 @@ use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, ListArray, StructArra
 use arrow::buffer::{NullBuffer, OffsetBuffer};
 use arrow::datatypes::{DataType, FieldRef};
 use std::sync::Arc;
+use weir_types::room::{ITEM_BYTES, check_room, copy_bytes};
 use weir_types::{Result, YqlType, bail};
 use weir_yql::limits;
 
@@ -14,6 +15,10 @@ pub fn take(array: &ArrayRef, rows: &UInt32Array) -> Result<ArrayRef> {
         return Ok(new_null_array(array.data_type(), rows.len()));
     }
     // Repeating a list repeats its items, so the size is checked before any are copied.
+    if array.data_type().is_nested() {
+        let bytes = copy_bytes(array);
+        check_room(rows.iter().flatten().map(|row| bytes(row as usize)).sum())?;
+    }
     if let Some(lists) = array.as_list_opt::<i32>() {
         check_items(rows.iter().flatten().map(|row| lists.value_length(row as usize) as usize).sum())?;
     }
@@ -25,7 +30,7 @@ pub fn check_items(count: usize) -> Result<()> {
     if count > limits::LIST_ITEMS {
         bail!(Query, "the lists computed for one batch of rows have more than {} items", limits::LIST_ITEMS);
     }
-    Ok(())
+    check_room(count * ITEM_BYTES)
 }
 
 /// The array with NULL also where `nulls` has it.
@@ -116,6 +121,7 @@ pub fn rearrange(
             pick(row, &mut picked);
         }
         lengths.push(picked.len() - before);
+        check_items(picked.len())?;
     }
     list_of(layout, lengths, take(items, &picked.into())?, lists.nulls().cloned())
 }

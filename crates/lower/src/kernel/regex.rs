@@ -7,7 +7,7 @@ use super::{Call, nested};
 use arrow::array::ArrayRef;
 use arrow::datatypes::DataType;
 use itertools::Itertools;
-use regex::bytes::Regex;
+use regex::bytes::{Captures, Match, Regex};
 use std::sync::Arc;
 use weir_types::{Column, Error, Result, YqlType, error};
 use weir_yql::{Pattern, RegexFn, capture_names, compile_pattern};
@@ -40,11 +40,11 @@ pub fn run(call: &Call, function: RegexFn) -> Result<ArrayRef> {
             call.each_bool(|row| regex(row).map(|regex| texts.get(row).is_some_and(|text| regex.is_match(text))))
         }
         RegexFn::Count => call.each_integer(|row| {
-            regex(row).map(|regex| texts.get(row).map_or(0, |text| regex.find_iter(text).count() as i64))
+            regex(row).map(|regex| texts.get(row).map_or(0, |text| matches(regex, text).count() as i64))
         }),
         RegexFn::FindAll => call.each_list(|row, items| {
             let regex = regex(row)?;
-            for groups in texts.get(row).into_iter().flat_map(|text| regex.captures_iter(text)) {
+            for groups in texts.get(row).into_iter().flat_map(|text| captures(regex, text)) {
                 groups
                     .iter()
                     .skip(usize::from(groups.len() > 1))
@@ -63,6 +63,19 @@ pub fn run(call: &Call, function: RegexFn) -> Result<ArrayRef> {
             _ => Ok(arrow::array::new_null_array(call.layout, call.rows)),
         },
     }
+}
+
+fn matches<'a>(regex: &Regex, text: &'a [u8]) -> impl Iterator<Item = Match<'a>> {
+    regex.find_iter(text).filter(|found| !splits_character(text, found))
+}
+
+fn captures<'a>(regex: &Regex, text: &'a [u8]) -> impl Iterator<Item = Captures<'a>> {
+    regex.captures_iter(text).filter(|groups| !splits_character(text, &groups.get_match()))
+}
+
+/// In bytes, the library finds the empty string at every position.
+fn splits_character(text: &[u8], found: &Match) -> bool {
+    found.is_empty() && text.get(found.start()).is_some_and(|byte| byte & 0xc0 == 0x80)
 }
 
 struct Compiled {
@@ -97,13 +110,13 @@ fn capture(call: &Call, members: &[Column], regex: &Regex, matcher: Option<&Matc
 fn replace(call: &Call, regex: &Regex, text: &[u8], replacement: &[u8], out: &mut Vec<u8>) -> Option<()> {
     let mut copied = 0;
     if !replacement.contains(&b'\\') {
-        for found in regex.find_iter(text) {
+        for found in matches(regex, text) {
             out.extend_from_slice(&text[std::mem::replace(&mut copied, found.end())..found.start()]);
             append(call, out, replacement)?;
         }
         return append(call, out, &text[copied..]);
     }
-    for groups in regex.captures_iter(text) {
+    for groups in captures(regex, text) {
         let (found, mut bytes) = (groups.get(0)?, replacement.iter());
         out.extend_from_slice(&text[std::mem::replace(&mut copied, found.end())..found.start()]);
         while let Some(byte) = bytes.next() {

@@ -96,6 +96,22 @@ impl Local {
         Self { offset: None, ..self }.at(days, 0)
     }
 
+    /// On the clock. If that skipped the time, it is the first one after the gap.
+    fn back_by(self, micros: i64) -> Option<Self> {
+        let mut start = Self { micros: self.micros - micros, ..self };
+        if let Some(zone) = self.zone
+            && text::utc_to_local(zone, start.instant()?) != start.micros
+        {
+            let (mut before, mut after) = (start.instant()? - DAY, start.instant()?);
+            while after - before > 1 {
+                let middle = before.midpoint(after);
+                *if text::utc_to_local(zone, middle) < start.micros { &mut before } else { &mut after } = middle;
+            }
+            start.micros = text::utc_to_local(zone, after);
+        }
+        Some(start)
+    }
+
     fn shift(self, months: i64) -> Option<Self> {
         // There is no year 0.
         let (year, month, day) = self.date();
@@ -239,7 +255,7 @@ pub fn run(call: &Call, function: TimeFn) -> Result<ArrayRef> {
         }
         TimeFn::StartOfInterval => with_number(&|time, step| match step.checked_abs()? {
             0 => Some(time),
-            step => time.at(time.days(), time.time_of_day() - time.time_of_day() % step),
+            step => time.back_by(time.time_of_day() % step),
         }),
         TimeFn::Shift(months) => with_number(&|time, steps| time.shift(steps * i64::from(months))),
         TimeFn::Update => update(call),

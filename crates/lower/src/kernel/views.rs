@@ -7,6 +7,7 @@ use arrow::array::{Array, ArrayRef, BinaryViewArray};
 use arrow::buffer::Buffer;
 use arrow::datatypes::DataType;
 use std::{ops::Range, sync::Arc};
+use weir_types::room::{ITEM_BYTES, check_room, room_bytes};
 use weir_types::{Result, error};
 use wide::u8x16;
 
@@ -116,11 +117,13 @@ pub struct Strings {
     nulls: Vec<usize>,
     full: Vec<Buffer>,
     bytes: Vec<u8>,
+    /// Of the full buffers that were written here.
+    full_bytes: usize,
 }
 
 impl Strings {
     pub fn with_capacity(count: usize) -> Self {
-        Self { views: Vec::with_capacity(count), nulls: Vec::new(), full: Vec::new(), bytes: Vec::new() }
+        Self { views: Vec::with_capacity(count), nulls: Vec::new(), full: Vec::new(), bytes: Vec::new(), full_bytes: 0 }
     }
 
     /// Strings that may be parts of those in `source`.
@@ -177,6 +180,18 @@ impl Strings {
         self.views.len()
     }
 
+    pub fn written_bytes(&self) -> usize {
+        self.full_bytes + self.bytes.len()
+    }
+
+    /// Once there are more than fit, the rest are dropped, and [`Self::finish`] fails.
+    #[inline(always)]
+    fn push_view(&mut self, view: u128) {
+        if self.views.len() < self.views.capacity() || self.views.len() * ITEM_BYTES <= room_bytes() {
+            self.views.push(view);
+        }
+    }
+
     #[inline]
     pub fn push(&mut self, text: Option<&[u8]>) {
         match text {
@@ -191,17 +206,18 @@ impl Strings {
     /// Appends a text of the array that this one is [sharing](Self::sharing).
     #[inline(always)]
     pub fn push_part(&mut self, part: Text) {
-        self.views.push(part.view());
+        self.push_view(part.view());
     }
 
     /// Appends the first `length` bytes. It is fastest when `text` goes on for 16.
     #[inline(always)]
     pub fn push_start(&mut self, text: &[u8], length: usize) {
         if self.bytes.len() > BUFFER_BYTES {
+            self.full_bytes += self.bytes.len();
             self.full.push(std::mem::take(&mut self.bytes).into());
         }
         let place = (self.bytes.len() as u64) << 32 | self.full.len() as u64;
-        self.views.push(Text { rest: text, length, place }.view());
+        self.push_view(Text { rest: text, length, place }.view());
         if length > INLINE_BYTES {
             self.bytes.extend_from_slice(&text[..length]);
         }
@@ -209,6 +225,7 @@ impl Strings {
 
     /// In the layout of String or of Utf8.
     pub fn finish(mut self, layout: &DataType) -> Result<ArrayRef> {
+        check_room(self.views.len() * ITEM_BYTES)?;
         self.full.extend((!self.bytes.is_empty()).then(|| self.bytes.into()));
         let nulls = nulls_at(&self.nulls, self.views.len());
         // SAFETY: each view was made from its own bytes: zero-padded if inline, else within a buffer of the shared

@@ -42,6 +42,11 @@ pub static MENDED: LazyLock<Vec<Arc<AggregateUDF>>> = LazyLock::new(|| {
     faulty.map(|own| Arc::new(Mended(own).into())).collect()
 });
 
+/// DataFusion's own, from whose frames rows may leave in any order.
+pub fn unmended(function: Arc<AggregateUDF>) -> Arc<AggregateUDF> {
+    function.inner().downcast_ref::<Mended>().map_or(function.clone(), |own| own.0.clone())
+}
+
 /// Whether the function can take back any row of a frame, and be as if that had never come.
 pub fn retracts_exactly(name: &str, result: &DataType) -> bool {
     !(BITWISE.contains(&name) || SUBTRACTING.contains(&name) && result.is_floating())

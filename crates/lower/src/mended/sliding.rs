@@ -36,8 +36,16 @@ impl Call {
         Self { function, result, schema, exprs: args.exprs.to_vec(), fields: args.expr_fields.to_vec() }
     }
 
-    pub fn accumulator(&self) -> Result<Box<dyn Accumulator>> {
-        self.function.accumulator(AccumulatorArgs {
+    pub fn sliding_accumulator(&self) -> Result<Box<dyn Accumulator>> {
+        self.function.create_sliding_accumulator(self.args())
+    }
+
+    fn accumulator(&self) -> Result<Box<dyn Accumulator>> {
+        self.function.accumulator(self.args())
+    }
+
+    fn args(&self) -> AccumulatorArgs<'_> {
+        AccumulatorArgs {
             return_field: self.result.clone(),
             schema: &self.schema,
             ignore_nulls: false,
@@ -47,7 +55,7 @@ impl Call {
             is_distinct: false,
             exprs: &self.exprs,
             expr_fields: &self.fields,
-        })
+        }
     }
 }
 

@@ -25,6 +25,7 @@ use std::sync::Arc;
 use unit::Source;
 use weir_files::{BLOCK_ROWS, Cache, CacheKey, Part};
 use weir_types::Result;
+use weir_types::room::LONG_VALUE_BYTES;
 
 /// A unit is decoded at once, so these bound its memory as well as its share of the work.
 const UNIT_BLOCKS: usize = 8;
@@ -139,20 +140,16 @@ impl Selection {
     pub fn projected(
         mut self,
         reader: &Reader,
-        projection: Projection,
+        mut projection: Projection,
         in_order: bool,
         caching: Caching,
     ) -> Result<Vec<ScanUnit>> {
         self.narrow(reader, &projection)?;
+        projection.long_values = self.long_values(reader, &projection)?;
         let (columns, projection) = (&projection.read_ids(), Arc::new(projection));
-        let cells = self.memtable.iter().step_by(SAMPLED_ROW).flat_map(|(_, row)| row::cells(row));
-        let sampled_bytes: usize = cells.filter(|(id, _)| columns.contains(id)).map(|(_, cell)| cell.len()).sum();
-        let (mut parts, mut decoded_bytes) =
-            (Vec::new(), (sampled_bytes * SAMPLED_ROW.min(self.memtable.len())) as u64);
+        let mut parts = Vec::new();
         for (segment, rows) in &self.segments {
-            let row_bytes = reader.row_bytes(segment, columns)?;
-            decoded_bytes += row_bytes as u64 * rows.len();
-            let block_bytes = row_bytes * BLOCK_ROWS;
+            let block_bytes = reader.row_bytes(segment, columns)? * BLOCK_ROWS;
             let unit_blocks = (UNIT_BYTES / block_bytes.max(1)).clamp(1, UNIT_BLOCKS);
             for block in (0..segment.blocks()).step_by(unit_blocks) {
                 let rows = row_set((block * BLOCK_ROWS) as u32..((block + unit_blocks) * BLOCK_ROWS) as u32) & rows;
@@ -196,9 +193,29 @@ impl Selection {
             spent += cost;
             source.set_keep(spent <= kept_bytes);
         }
-        let row_bytes = decoded_bytes / self.rows().max(1);
-        let unit = |(source, bytes)| ScanUnit { projection: projection.clone(), source, bytes, row_bytes };
+        let unit = |(source, bytes)| ScanUnit { projection: projection.clone(), source, bytes };
         Ok(sources.into_iter().zip(costs).map(unit).collect())
+    }
+
+    fn long_values(&self, reader: &Reader, projection: &Projection) -> Result<Vec<(usize, usize)>> {
+        let (ids, mut long) = (projection.stored_ids(), Vec::new());
+        let sampled = self.memtable.iter().step_by(SAMPLED_ROW).flat_map(|(_, row)| row::cells(row));
+        let sampled =
+            sampled.map(|(id, cell)| (id, cell.len())).filter(|(_, bytes)| *bytes >= LONG_VALUE_BYTES).collect_vec();
+        let mut totals = vec![0; ids.len()];
+        for (segment, rows) in
+            self.segments.iter().filter(|(own, _)| own.plain_bytes as usize >= LONG_VALUE_BYTES * own.rows())
+        {
+            for (total, id) in totals.iter_mut().zip(&ids) {
+                *total += reader.row_bytes(segment, &[*id])? * rows.len() as usize;
+            }
+        }
+        for (at, (id, total)) in ids.iter().zip(totals).enumerate() {
+            let in_sample: usize = sampled.iter().filter(|(own, _)| own == id).map(|(_, bytes)| bytes).sum();
+            let bytes = (total + in_sample * SAMPLED_ROW.min(self.memtable.len())) / self.rows().max(1) as usize;
+            long.extend((bytes >= LONG_VALUE_BYTES).then_some((at, bytes)));
+        }
+        Ok(long)
     }
 
     fn has_overlap(&self) -> bool {

@@ -31,7 +31,6 @@ pub struct ScanUnit {
     pub(super) projection: Arc<Projection>,
     pub(super) source: Source,
     pub(super) bytes: usize,
-    pub(super) row_bytes: u64,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -140,9 +139,9 @@ impl ScanUnit {
         self.bytes as u64
     }
 
-    /// About what a row takes once decoded, on average over the whole scan.
-    pub fn row_bytes(&self) -> u64 {
-        self.row_bytes
+    /// The positions of the columns whose values are long, with their average size over the whole scan.
+    pub fn long_values(&self) -> &[(usize, usize)] {
+        &self.projection.long_values
     }
 
     /// The one file that it reads, if it reads nothing else.

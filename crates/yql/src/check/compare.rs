@@ -53,7 +53,8 @@ pub(crate) fn key_form(value: &Expr) -> Expr {
 pub(super) fn hashed_form(value: &Expr) -> Expr {
     let (ty, mut value) = (value.ty.required(), value.clone());
     if let Some(unzoned) = common_type(ty, ty, true).filter(|_| holds_any(ty, YqlType::is_zoned)) {
-        value = widen(&value, &unzoned);
+        let to = if value.ty.is_nullable() { YqlType::Optional(unzoned.into()) } else { unzoned };
+        value = Expr::call(Function::Cast, [value], to);
     }
     if !ty.is_float() && holds_any(ty, YqlType::is_float) {
         value = Expr::call(BasicFn::PlainZeros, [value.clone()], value.ty.clone());

@@ -72,6 +72,10 @@ pub(super) static WINDOWS: Group = Group {
 
 /// It takes over 10^12 such values to overflow 128 bits.
 const NEVER_WRAPPING_DIGITS: u8 = 26;
+const UNLESS_IT_MAY_WRAP: &str = "($sum, $least, $most, $count, $room) -> { \
+    $reach = MAX_OF(-CAST($least AS Double), CAST($most AS Double)) * $count; \
+    RETURN Ensure($sum, NOT (Math::IsFinite($reach) AND $reach > $room) ?? true, \
+        'these Decimals are too many and too large to add up with DISTINCT; select the distinct ones in a subquery') }";
 const FIRST_FEW: &str = "($all, $n?) -> (ListTake($all, IF($n > 0, $n)))";
 
 fn only(of: &Aggregation) -> Result<Expr> {
@@ -128,24 +132,23 @@ fn total(checker: &mut Checker, of: &Aggregation, arity: usize, mean: bool) -> R
         |function, ty: &YqlType| checker.accumulate(of, function, [value.clone()], filter.clone(), ty.clone());
     let mut args = vec![add(Basic::Sum, &result)?, add(Basic::Min, &result)?, add(Basic::Max, &result)?];
     args.push(if mean { add(Basic::Count, &Int64)? } else { Expr::int(1, Int64) });
-    if matches!(ty, Decimal { precision, .. } if precision > NEVER_WRAPPING_DIGITS) {
-        args.push(rough_sum(checker, of, value, filter)?);
+    match ty {
+        Decimal { precision, .. } if precision <= NEVER_WRAPPING_DIGITS => {}
+        // Decimals that differ may be the same Double, so no sum of those would tell how often this has wrapped.
+        Decimal { scale, .. } if of.distinct => {
+            let room = Expr::literal(Value::Real((i128::MAX as f64 / 10f64.powi(scale.into())).to_bits()), Double);
+            let parts = args[..3].iter().cloned().chain([add(Basic::Count, &Int64)?, room]);
+            args[0] = checker.formula(
+                UNLESS_IT_MAY_WRAP,
+                parts.map(|part| Arg::new(part, of.call.span)).collect(),
+                of.call.span,
+            )?;
+        }
+        Decimal { .. } => args.push(checker.accumulate(of, Basic::Sum, [to(value, &Double)], filter, Double)?),
+        _ => {}
     }
     let total = Expr::call(BasicFn::DecimalTotal, args.clone(), optional_if(args[0].ty.is_nullable(), result));
     Ok(if ty.is_interval() { Expr::call(Function::Cast, [to(total, &Int64)], ty.nullable()) } else { total })
-}
-
-fn rough_sum(checker: &mut Checker, of: &Aggregation, value: Expr, filter: Option<Expr>) -> Result<Expr> {
-    if !of.distinct {
-        return checker.accumulate(of, Basic::Sum, [to(value, &Double)], filter, Double);
-    }
-    // Decimals that differ may be the same Double.
-    let values = Arg::new(gather(checker, of, value.clone(), filter, value.ty.clone())?, of.call.span);
-    checker.formula(
-        "($all) -> (ListSum(ListMap($all, ($value) -> (CAST($value AS Double)))))",
-        vec![values],
-        of.call.span,
-    )
 }
 
 fn extreme(checker: &mut Checker, of: &Aggregation, function: Basic) -> Result<Expr> {

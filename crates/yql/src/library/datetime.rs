@@ -106,7 +106,7 @@ pub(super) static DATETIME: Group = Group {
         "DateTime::ShiftYears" "(Time, Int32) -> Time?" "So many years later. A day that the month lacks becomes its last" => kernel(Shift(12));
         "DateTime::ShiftQuarters" "(Time, Int32) -> Time?" "So many quarters later" => kernel(Shift(3));
         "DateTime::ShiftMonths" "(Time, Int32) -> Time?" "So many months later" => kernel(Shift(1));
-        "DateTime::Update" "(Time, Year: Int32? = NULL, Month: Int32? = NULL, Day: Int32? = NULL, Hour: Int32? = NULL, Minute: Int32? = NULL, Second: Int32? = NULL, Microsecond: Int32? = NULL, Timezone: String? = NULL) -> Time?" "With these parts replaced; NULL if there is no such time" => Custom(update);
+        "DateTime::Update" "(Time, Year: Int32? = NULL, Month: Int32? = NULL, Day: Int32? = NULL, Hour: Int32? = NULL, Minute: Int32? = NULL, Second: Int32? = NULL, Microsecond: Int32? = NULL, Timezone: String? = NULL) -> Time?" "With these parts replaced; NULL if the calendar has no such time. One that the clocks skip moves on by the gap" => Custom(update);
         "DateTime::Format" "(String)(Time) -> String" "As text" => kernel(Format);
         "DateTime::Parse" "(String)(String) -> Timestamp?" "From text; a TzTimestamp if the format has `%Z`" => Custom(parse);
         "DateTime::Parse64" "(String)(String) -> Timestamp64?" "The same, reaching before 1970" => kernel(Parse);

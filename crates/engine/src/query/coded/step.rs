@@ -47,6 +47,10 @@ impl CodedStep {
         fits.then(|| Arc::new(Self { replaced: step.clone(), filter, outputs, input, properties, metrics }) as _)
     }
 
+    pub fn outputs(&self) -> &[Arc<dyn PhysicalExpr>] {
+        &self.outputs
+    }
+
     /// No batch is empty. `form` is what the input is asked for.
     pub fn batches(&self, partition: usize, context: Arc<TaskContext>, form: Form) -> Result<CodedBatches> {
         let (schema, metrics) = (self.input.schema(), BaselineMetrics::new(&self.metrics, partition));
