@@ -18,6 +18,11 @@ class Weir:
         assert done.returncode == 0, (arguments, done.stderr.decode())
         return done.stdout
 
+    def error(self, *arguments):
+        done = subprocess.run([*self.command, *map(str, arguments)], input=b"", capture_output=True, check=False)
+        assert done.returncode == 1, done
+        return done.stderr.decode()
+
     def sql(self, text, format="json-unicode"):
         return self.run("sql", "--format", format, "-s", text)
 

@@ -30,8 +30,7 @@ def server(serve):
     ],
 )
 def test_values_that_would_not_fit_are_refused(text, server):
-    with pytest.raises(AssertionError, match="raise `--memory-limit`"):
-        server.sql(text)
+    assert "raise `--memory-limit`" in server.error("sql", "-s", text)
     assert server.rows("select count(*) from n") == [(ROWS,)]
     assert server.peak_megabytes() < 2 * LIMIT_MB
 

@@ -150,6 +150,7 @@ impl Dataset {
         files.retain(|file| hive::may_pass(&scan.hint, &file.partition, &partition_columns));
         let (is_ruled_out, files) = (files.is_empty(), if files.is_empty() { Vec::from_iter(first) } else { files });
         let mut files = open_all(visit, files).await?;
+        check_twins(&files, &partition_columns)?;
         let mut schema = common_schema(&files)?;
         if !partition_columns.is_empty() || !declared_fields.is_empty() || scan.adds_filename {
             let mut fields = schema.fields().to_vec();
@@ -241,6 +242,28 @@ pub(crate) async fn open_all(visit: &Arc<Visit>, mut files: Vec<Found>) -> Resul
     };
     let opened = stream::iter(files).map(open).buffered(OPENS_AT_ONCE);
     opened.map(|joined| joined.map_err(Error::internal)?).try_collect().await
+}
+
+/// Columns are matched in any case, so where a file has both `a` and `A`, all must mean the same one by that name.
+fn check_twins(files: &[Arc<OpenFile>], partition_columns: &[PartitionColumn]) -> Result<()> {
+    for (name, file) in
+        files.iter().flat_map(|file| file.elder_twins.iter().map(move |own| (own, file))).unique_by(|own| own.0)
+    {
+        let schemas = files.iter().map(|own| &own.schema).dedup();
+        let mut others = schemas
+            .flat_map(|own| own.fields())
+            .map(|own| own.name())
+            .chain(partition_columns.iter().map(|own| &own.name));
+        if let Some(other) = others.find(|own| *own != name && folded(own) == folded(name)) {
+            bail!(
+                BadRequest,
+                "{} has columns that differ only in case, so `{other}` of another file or a directory could be taken for \
+                 its `{name}`; scan the files apart, or import them",
+                file.found.name
+            );
+        }
+    }
+    Ok(())
 }
 
 fn common_schema(files: &[Arc<OpenFile>]) -> Result<SchemaRef> {

@@ -22,6 +22,8 @@ pub(crate) struct Footer {
     pub group_rows: Arc<[u64]>,
     /// By folded name.
     pub positions: HashMap<String, usize>,
+    /// The columns that kept their names, where later ones differed from them only in case.
+    pub elder_twins: Arc<[String]>,
     /// The columns whose values are long, by folded name, with their average size.
     pub long_values: Arc<[(String, usize)]>,
     /// Fewer than usual if a column's block would be very large.
@@ -47,6 +49,11 @@ impl Footer {
                 }
             }
         }
+        let names = decoder.schema().fields().iter().map(|own| own.name());
+        let elder = |name: &String| {
+            positions.get(&folded(name)).map(|&at| fields[at].name()).filter(|own| *own != name).cloned()
+        };
+        let elder_twins = names.filter_map(elder).collect();
         let group_rows: Arc<[u64]> = decoder.metadata().row_groups().iter().map(|own| own.num_rows() as u64).collect();
         let all_rows = group_rows.iter().fold(0usize, |sum, &rows| sum.saturating_add(rows as usize));
         let long = |(field, bytes): (&Field, usize)| (bytes >= LONG_VALUE_BYTES).then(|| (folded(field.name()), bytes));
@@ -68,6 +75,7 @@ impl Footer {
             schema: Schema::new(fields).into(),
             group_rows,
             positions,
+            elder_twins,
             long_values,
             block_rows,
             first_blocks,

@@ -45,6 +45,7 @@ pub(crate) struct OpenFile {
     pub schema: SchemaRef,
     pub group_rows: Arc<[u64]>,
     /// As in its footer.
+    pub elder_twins: Arc<[String]>,
     pub long_values: Arc<[(String, usize)]>,
     /// Within the visit.
     pub number: usize,
@@ -71,13 +72,14 @@ impl Found {
                 held,
                 schema,
                 group_rows: Arc::default(),
+                elder_twins: Arc::default(),
                 long_values: Arc::default(),
                 number,
                 tail,
             };
             let footer = file.footer(visit).await?;
             (file.schema, file.group_rows) = (footer.schema.clone(), footer.group_rows.clone());
-            file.long_values = footer.long_values.clone();
+            (file.elder_twins, file.long_values) = (footer.elder_twins.clone(), footer.long_values.clone());
             if !file.tail.is_empty() && !visit.may_keep_tail(file.tail.len()) {
                 file.tail = Bytes::new();
             }

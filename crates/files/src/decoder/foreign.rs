@@ -136,7 +136,7 @@ impl ParquetDecoder {
             let levels = parquet_to_arrow_field_levels(schema, projection, Some(&fields))?;
             let (selection, offsets) = self.selection(row_group, rows);
             let pages = pages::RowGroup { source: source.into(), file, group: file.row_group(row_group), offsets };
-            self.refuse_months(&pages, columns, rows)?;
+            self.refuse_bent_intervals(&pages, columns, rows)?;
             ParquetRecordBatchReader::try_new_with_row_groups(&levels, &pages, batch_rows, selection)
         })?;
         let mut rows_left: usize = rows.iter().map(ExactSizeIterator::len).sum();
@@ -153,8 +153,8 @@ impl ParquetDecoder {
         }))
     }
 
-    /// The library gives an interval's days and milliseconds, and would drop its months.
-    fn refuse_months(
+    /// The library gives an interval's days and milliseconds, but would drop its months, and take a large count for a negative one.
+    fn refuse_bent_intervals(
         &self,
         pages: &dyn RowGroups,
         columns: &[usize],
@@ -177,9 +177,9 @@ impl ParquetDecoder {
                     for start in range.clone().step_by(ROWS_AT_ONCE) {
                         let (count, mut values) = (ROWS_AT_ONCE.min(range.end - start), Vec::new());
                         reader.read_records(count, Some(&mut Vec::new()), Some(&mut Vec::new()), &mut values)?;
-                        if values.iter().any(|value| !value.data().starts_with(&[0; 4])) {
+                        if let Some(what) = values.iter().find_map(|value| bent_part(value.data())) {
                             let name = schema.get_column_root(leaf).name();
-                            let refusal = format!("column `{name}` has an interval of months, which is not supported");
+                            let refusal = format!("column `{name}` has an interval of {what}, which is not supported");
                             return Err(ParquetError::General(refusal));
                         }
                     }
@@ -201,6 +201,14 @@ impl ParquetDecoder {
         }
         let offsets = self.metadata().offset_index().and_then(|groups| Some(&groups.get(row_group)?[..]));
         (Some(RowSelection::from_consecutive_ranges(rows.iter().cloned(), all)), offsets)
+    }
+}
+
+fn bent_part(interval: &[u8]) -> Option<&'static str> {
+    match *interval {
+        [0, 0, 0, 0, _, _, _, ..0x80, _, _, _, ..0x80] => None,
+        [0, 0, 0, 0, ..] => Some("over 596 hours that are not given as days"),
+        _ => Some("months"),
     }
 }
 

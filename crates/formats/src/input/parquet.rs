@@ -62,7 +62,7 @@ impl Slice {
         self.decode(&fields, |batch| {
             let (mut arrays, mut faults) = (Vec::new(), Vec::new());
             for ((&field, &index), array) in fields.iter().zip(&columns).zip(batch.columns()) {
-                let source = Printer::new(array, self.file.types[field].first()).map_err(Failure::in_input)?;
+                let source = Printer::new(array, self.file.has_uuids(field)).map_err(Failure::in_input)?;
                 let converted = cast::convert(array, &source, &target.columns[index], &task.rules, &mut faults);
                 arrays.push((index, converted.map_err(Failure::in_input)?));
             }

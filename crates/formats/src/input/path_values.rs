@@ -40,9 +40,7 @@ impl<'a> PathValues<'a> {
     pub fn add_shapes(&self, shapes: &mut Shapes) {
         for Value { name, cell, data } in &self.values {
             if !shapes.0.is_empty() && shapes.0.iter().all(|(own, _)| fold(own) != fold(name)) {
-                let mut shape = Shape::default();
-                shape.absorb(&[*cell], data, &self.rules);
-                shapes.0.push((name.clone(), shape));
+                shapes.0.push((name.clone(), Shape::of_directory(*cell, data, &self.rules)));
             }
         }
     }
@@ -51,7 +49,8 @@ impl<'a> PathValues<'a> {
     fn bound(&self, target: &Target) -> Vec<(usize, &Value)> {
         let names = std::cell::LazyCell::new(|| Names::new(target));
         let bound = self.values.iter().filter_map(|value| Some((names.find(&value.name)?, value)));
-        bound.filter(|(at, value)| value.cell != Cell::MISSING || target.columns[*at].ty.is_nullable()).collect()
+        let takes_default = |at: &usize| !target.columns[*at].ty.is_nullable() && target.defaulted.contains(at);
+        bound.filter(|(at, value)| value.cell != Cell::MISSING || !takes_default(at)).collect()
     }
 
     /// What the records themselves have to hold.

@@ -66,6 +66,14 @@ impl Shape {
         Self { seen: if semicolons { COMMA_LOCALE } else { 0 }, ..Self::default() }
     }
 
+    /// Of a directory's value. As with a key, two spellings of one number are two values, and so is no text at all.
+    pub fn of_directory(cell: Cell, data: &[u8], rules: &Rules) -> Self {
+        let mut shape = Self::default();
+        shape.absorb(&[cell], data, rules);
+        let is_text = shape.seen & LONGHAND != 0 || cell != Cell::MISSING && cell.raw(data).is_empty();
+        if is_text { Self { seen: TEXT | PROSE, ..shape } } else { shape }
+    }
+
     /// Whether no value can change the type any more.
     pub fn is_text(&self) -> bool {
         self.seen & TEXT != 0

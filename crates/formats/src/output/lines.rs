@@ -81,7 +81,11 @@ impl LineEncoder {
             for (column, before) in columns.iter().zip(&glue) {
                 opening.extend_from_slice(before);
                 let name = &mut column.name.clone().into_bytes();
-                push_carefully(&mut opening, &style, Quoting::of(&style), &YqlType::Utf8, name);
+                // A reader would take the space for a part of the separator, in the rows too.
+                match name.starts_with(b" ") && !style.spreadsheet {
+                    true => Quoting::of(&style).push_quoted(&mut opening, View(name, name.len())),
+                    false => push_carefully(&mut opening, &style, Quoting::of(&style), &YqlType::Utf8, name),
+                }
             }
             opening.extend_from_slice(line_end(&style));
         }

@@ -9,7 +9,10 @@ use crate::input::convert::{Builder, Doubts, Problem, Rules};
 use arrow::array::{Array, ArrayRef, AsArray, Int64Array, PrimitiveArray, make_array, new_null_array};
 use arrow::buffer::Buffer;
 use arrow::compute::{CastOptions, cast_with_options, concat};
-use arrow::datatypes::{ArrowPrimitiveType, DataType, Date32Type, Decimal128Type, Int32Type, Int64Type, TimeUnit};
+use arrow::datatypes::{
+    ArrowPrimitiveType, DataType, Date32Type, Decimal128Type, Int32Type, Int64Type, IntervalDayTime,
+    IntervalDayTimeType, IntervalUnit, TimeUnit,
+};
 use std::sync::Arc;
 use weir_types::text::MICROS_PER_DAY;
 use weir_types::{Column, Result, YqlType, bail};
@@ -37,7 +40,7 @@ pub(super) fn convert(
 
 pub(super) fn fits(array: &ArrayRef, ty: &YqlType, rules: &Rules) -> bool {
     let (column, mut faults) = (Column::new("", ty.clone().nullable()), Vec::new());
-    Printer::new(array, None).and_then(|source| convert(array, &source, &column, rules, &mut faults)).is_ok()
+    Printer::new(array, false).and_then(|source| convert(array, &source, &column, rules, &mut faults)).is_ok()
         && faults.is_empty()
 }
 
@@ -65,6 +68,19 @@ fn at_once(array: &ArrayRef, ty: &YqlType, rules: &Rules) -> Option<ArrayRef> {
             all_within(&counts(array)?, -limit, limit).then(|| strict_cast(array, &layout))?
         }
         (own, _) if own.is_integer() && layout.is_integer() => strict_cast(array, &layout),
+        (Interval(IntervalUnit::DayTime), _) if matches!(layout, Duration(_)) => {
+            let micros = |span: IntervalDayTime| {
+                let days = i64::from(span.days).checked_mul(MICROS_PER_DAY);
+                days.and_then(|days| days.checked_add(i64::from(span.milliseconds) * 1000)).ok_or(())
+            };
+            as_time(array.as_primitive::<IntervalDayTimeType>().try_unary(micros).ok()?, ty)
+        }
+        // Whoever picks an integer for nanoseconds means to keep them, but it would count microseconds.
+        (Timestamp(TimeUnit::Nanosecond, _), YqlType::Int64)
+            if !rules.allow_rounding && counts(array)?.iter().flatten().any(|nanos| nanos % 1000 != 0) =>
+        {
+            None
+        }
         (Timestamp(_, None), _) if rules.zone.is_some() && layout != Date32 => None,
         (own, _) if own.is_integer() && ty.unit_micros().is_some() => as_time(counts(array)?, ty),
         (Date32 | Date64, _) if rules.zone.is_some() && layout != Date32 => None,

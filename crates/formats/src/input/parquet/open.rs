@@ -106,6 +106,14 @@ fn decoded_bytes(group: &RowGroupMetaData, file: &ParquetFile) -> usize {
 }
 
 impl ParquetFile {
+    pub fn has_uuids(&self, field: usize) -> bool {
+        fn has_uuids(node: &Type) -> bool {
+            node.get_basic_info().logical_type_ref() == Some(&LogicalType::Uuid)
+                || node.is_group() && node.get_fields().iter().any(|part| has_uuids(part))
+        }
+        has_uuids(&self.decoder.metadata().file_metadata().schema_descr().root_schema().get_fields()[field])
+    }
+
     fn open(bytes: Content) -> Result<Self> {
         let read = |range: Range<u64>| guarded(|| bytes.get_bytes(range.start, (range.end - range.start) as usize));
         let footer = ParquetDecoder::footer_range(bytes.len(), &read(bytes.len().saturating_sub(8)..bytes.len())?)?;

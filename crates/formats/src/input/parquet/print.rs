@@ -11,8 +11,8 @@ use arrow::datatypes::{DataType, Float32Type, Float64Type};
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 use std::io::Write;
 use std::sync::Arc;
+use weir_types::Result;
 use weir_types::text::{self, MICROS_PER_DAY, MICROS_PER_SECOND, Out};
-use weir_types::{Result, YqlType};
 
 pub(super) struct Printer<'a> {
     array: &'a ArrayRef,
@@ -35,29 +35,29 @@ enum Form<'a> {
 }
 
 impl<'a> Printer<'a> {
-    /// `ty` is what the schema suggests for the array.
-    pub fn new(array: &'a ArrayRef, ty: Option<&YqlType>) -> Result<Self> {
+    /// With `has_uuids`, that is what any values of 16 bytes are.
+    pub fn new(array: &'a ArrayRef, has_uuids: bool) -> Result<Self> {
         let form = match array.data_type() {
             DataType::Float16 => Form::Float(cast(array, &DataType::Float32)?),
             DataType::Float32 | DataType::Float64 => Form::Float(array.clone()),
             DataType::Utf8View => Form::Text,
-            DataType::FixedSizeBinary(16) if ty == Some(&YqlType::Uuid) => Form::Uuid,
+            DataType::FixedSizeBinary(16) if has_uuids => Form::Uuid,
             DataType::BinaryView | DataType::FixedSizeBinary(_) => Form::Bytes,
             DataType::List(_) => {
                 let lists = array.as_list::<i32>();
-                Form::List(lists.value_offsets(), Box::new(Self::new(lists.values(), None)?))
+                Form::List(lists.value_offsets(), Box::new(Self::new(lists.values(), has_uuids)?))
             }
             DataType::Map(..) => {
                 let maps = array.as_map();
                 Form::Map(
                     maps.value_offsets(),
-                    Box::new([Self::new(maps.keys(), None)?, Self::new(maps.values(), None)?]),
+                    Box::new([Self::new(maps.keys(), has_uuids)?, Self::new(maps.values(), has_uuids)?]),
                 )
             }
             DataType::Struct(fields) => {
                 let members = fields.iter().zip(array.as_struct().columns()).enumerate();
-                let members =
-                    members.map(|(index, (field, part))| Ok((object_key(index, field.name()), Self::new(part, None)?)));
+                let members = members
+                    .map(|(index, (field, part))| Ok((object_key(index, field.name()), Self::new(part, has_uuids)?)));
                 Form::Struct(members.collect::<Result<_>>()?)
             }
             other => match unit_nanos(other).and_then(|unit| Some((counts(array)?, unit))) {
@@ -190,6 +190,6 @@ impl<'a> Printer<'a> {
 
 pub(super) fn row_as_json(batch: &RecordBatch, row: usize) -> Result<Vec<u8>> {
     let (record, mut out): (ArrayRef, _) = (Arc::new(StructArray::from(batch.slice(row, 1))), Vec::new());
-    Printer::new(&record, None)?.push_json(&mut out, 0);
+    Printer::new(&record, false)?.push_json(&mut out, 0);
     Ok(out)
 }
