@@ -51,7 +51,7 @@ def test_a_directorys_text_stays_as_it_is(format, values, weir, tmp_path):
     weir.run(*load)
     assert weir.rows("select id, k from parts order by id") == list(enumerate(values))
     if None in values:
-        assert "in its path, column `k` is NOT NULL" in weir.error(*load, "--primary-key", "id,k")
+        assert "in its path, column `k` needs Utf8 and is NOT NULL" in weir.error(*load, "--primary-key", "id,k")
 
 
 def test_a_name_that_starts_with_a_space_strips_no_value(weir):

@@ -133,6 +133,8 @@ def test_a_star_that_would_show_the_wrong_side_is_refused(socket, tables):
         "SELECT round(a, -309) FROM (VALUES (1.5::DOUBLE)) t(a)",
         "SELECT date_trunc('month', d)::DATE::TEXT, date_trunc('week', d)::DATE::TEXT FROM (VALUES (DATE '9999-12-31'), (DATE '1066-10-14'), (DATE '2024-02-29'), (NULL)) t(d)",
         "SELECT (DATE '2020-01-01' + n)::TEXT, (n + DATE '2020-01-01')::TEXT, (DATE '2020-01-01' - n)::TEXT FROM (VALUES (31), (NULL)) t(n)",
+        "SELECT len(generate_series(d, DATE '2024-03-01', INTERVAL 1 DAY)) FROM (VALUES (DATE '2024-02-01'), (NULL)) t(d)",
+        "SELECT k, list_contains((SELECT list(j) FROM range(3) r(j)), k), range(1000)[k], (SELECT max('a')) FROM range(2, 4) t(k)",
         "SELECT repeat(s, n), lpad(s, 5, '.'), len(range(n)), len(generate_series(n, 0, -1)) FROM (VALUES ('ab', 3), (NULL, 1), ('', 0)) t(s, n)",
         "SELECT date_part('milliseconds', INTERVAL '-90.5 seconds')",
         "SELECT date_diff('second', a, b), date_diff('hour', a, b) FROM (VALUES (TIMESTAMP '1969-12-31 23:59:59.5', TIMESTAMP '2300-01-01 00:59:59.999999')) t(a, b)",
@@ -157,6 +159,10 @@ def test_a_shift_that_would_lose_bits_fails(count, socket):
         ("array_resize([1], n, 0)", "--memory-limit"),
         ("range(n)", "--memory-limit"),
         ("generate_series(n, 0, -1)", "--memory-limit"),
+        ("array_repeat(repeat('x', 100000), n % 7 + 200000)", "--memory-limit"),
+        ("array_resize([[1]], n % 7 + 100000, range(100000))", "--memory-limit"),
+        ("generate_series(TIMESTAMP '2000-01-01', TIMESTAMP '2200-01-01', INTERVAL 1 SECOND)", "--memory-limit"),
+        ("range(TIMESTAMP '2020-01-01', TIMESTAMP '2021-01-01', INTERVAL '1 month -30 days')", "both signs"),
         ("DATE '2020-01-01' + n", "Int32"),
         ("sum(n) OVER (ROWS BETWEEN 1 PRECEDING AND 18446744073709551615 FOLLOWING)", "UNBOUNDED"),
     ],
@@ -167,3 +173,17 @@ def test_a_vast_count_is_refused(value, complaint, socket):
 
 def test_a_vast_number_of_centroids_takes_no_memory(socket):
     assert socket.rows(f"SELECT approx_percentile_cont(k, 0.5, {2**62}) FROM range(3) t(k)") == [(1,)]
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        "list_contains((SELECT list(j) FROM range(1000000) r(j)), k)",
+        "(SELECT list(j) FROM range(1000000) r(j))",
+        "strpos((SELECT string_agg(j, ',') FROM range(1000000) r(j)), k::TEXT)",
+        "range(1000000)[k]",
+        "string_agg(k, ',') OVER ()",
+    ],
+)
+def test_a_long_value_is_not_copied_for_more_rows_than_fit(value, socket):
+    assert "--memory-limit" in socket.error(f"SELECT {value} FROM range(1000000) t(k)")

@@ -20,6 +20,7 @@ def server(serve):
         "select count(*) from (select ListFromRange(0, k) as a, ListFromRange(0, k) as b from n where k = 29999) flatten list by (a, b)",
         "select max(ListLength(l)) from (select agg_list(k) over () as l from n)",
         "select max(ListLength(l)) from (select agg_list(k) over (partition by k % 2 order by k) as l from n)",
+        "$all = select agg_list(k) from n; select k, $all from n",
         "select max(len(String::LeftPad(cast(k as String), 1000000))) from n",
         "select ListLength(ListMap(ListFromRange(0, 60000), ($x) -> (String::LeftPad(cast($x as String), 100000))))",
         "select max(len(s || cast(k as String))) from n cross join (select String::LeftPad('', 500000) as s) as b",

@@ -22,6 +22,7 @@ struct Usage {
     spillers: usize,
     spillable_bytes: usize,
     merge_bytes: usize,
+    exchange_bytes: usize,
     other_bytes: usize,
 }
 
@@ -30,17 +31,18 @@ impl Usage {
         match consumer {
             _ if spills(consumer) => &mut self.spillable_bytes,
             _ if is_merge(consumer) => &mut self.merge_bytes,
+            _ if is_exchange(consumer) => &mut self.exchange_bytes,
             _ => &mut self.other_bytes,
         }
     }
 
     fn unspillable_bytes(&self, pool_bytes: usize) -> usize {
-        self.other_bytes + self.merge_bytes.min(pool_bytes / 8)
+        self.other_bytes + self.merge_bytes.min(pool_bytes / 8) + self.exchange_bytes.min(pool_bytes / 4)
     }
 }
 
 /// An exchange between partitions can deadlock once it spills (DataFusion's issue 24883), so it is never
-/// refused. What it holds comes out of the others' shares.
+/// refused. What it holds comes out of the others' shares, but only so far that they can still run.
 fn is_exchange(consumer: &MemoryConsumer) -> bool {
     consumer.can_spill() && consumer.name().starts_with("RepartitionExec")
 }

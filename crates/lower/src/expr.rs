@@ -47,6 +47,8 @@ pub struct Inputs<'a> {
 pub fn lower(node: &Arc<Node>, inputs: &mut Inputs, depth: usize) -> Result<Expr> {
     let (function, args) = match &node.kind {
         Kind::Constant(value) if !node.layout.is_nested() => return Ok(lit(ScalarValue::try_from_array(value, 0)?)),
+        // DataFusion would copy it for each row without asking whether that fits.
+        Kind::Slot(Slot::Subquery(_)) if depth == 0 && node.layout.is_nested() => return opaque(node, inputs, false),
         Kind::Slot(slot) => return (inputs.read)(*slot),
         Kind::Call { function, args, .. } if !node.is_fragile && depth < MAX_DEPTH && args.len() <= MAX_OPERANDS => {
             (*function, args)

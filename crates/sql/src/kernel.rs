@@ -20,6 +20,7 @@ use std::sync::{Arc, LazyLock};
 use weir_lake::{Layout, conform};
 use weir_types::lake::KEY;
 use weir_types::plain_nans;
+use weir_types::room::{check_room, copy_bytes};
 use weir_types::text::MICROS_PER_DAY;
 
 pub(crate) const KEY_FUNCTION: &str = "#key";
@@ -46,6 +47,8 @@ pub(crate) enum Kernel {
     UuidText,
     /// Its argument. It hides that from the optimiser.
     Same,
+    /// Its argument, which is the same in every row, if a copy for each of them fits in memory.
+    Fitting,
     /// An interval's length, with 30 days to the month.
     Micros,
     /// A difference of times, as days and the rest.
@@ -79,7 +82,7 @@ pub fn without_added_zero(key: &Arc<dyn PhysicalExpr>) -> &Arc<dyn PhysicalExpr>
 /// For a node that gets a plan, and finds its functions by name.
 pub fn kernels() -> impl Iterator<Item = Arc<ScalarUDF>> {
     use Kernel::*;
-    let own = [Add, Subtract, Multiply, Divide, Widen, RoundToEven, RoundTime, UuidText, Same, Micros, Span];
+    let own = [Add, Subtract, Multiply, Divide, Widen, RoundToEven, RoundTime, UuidText, Same, Fitting, Micros, Span];
     own.into_iter().map(|kernel| Arc::new(kernel.into())).chain(MENDED.iter().cloned())
 }
 
@@ -101,6 +104,7 @@ impl ScalarUDFImpl for Kernel {
             Self::RoundTime => "round_time",
             Self::UuidText => "uuid_text",
             Self::Same => "same",
+            Self::Fitting => "fitting",
             Self::Micros => "micros",
             Self::Span => "span",
             Self::Key => KEY_FUNCTION,
@@ -157,6 +161,11 @@ impl ScalarUDFImpl for Kernel {
                 )
             }
             Self::Same => array(0)?,
+            Self::Fitting => {
+                let bytes = copy_bytes(&array(0)?)(0).saturating_mul(call.number_rows);
+                check_room(bytes).map_err(|error| DataFusionError::External(error.into()))?;
+                return Ok(call.args[0].clone());
+            }
             Self::Micros => Arc::new(micros(&array(0)?)?),
             Self::Span => Arc::new(micros(&array(0)?)?.unary::<_, IntervalMonthDayNanoType>(|micros| {
                 IntervalMonthDayNano::new(0, (micros / MICROS_PER_DAY) as i32, micros % MICROS_PER_DAY * 1000)
@@ -188,7 +197,7 @@ pub(crate) fn step_micros(unit: TimeUnit) -> i64 {
     }
 }
 
-fn micros(lengths: &ArrayRef) -> Result<Int64Array> {
+pub(crate) fn micros(lengths: &ArrayRef) -> Result<Int64Array> {
     if let DataType::Duration(_) = lengths.data_type() {
         let micros = cast(lengths, &DataType::Duration(TimeUnit::Microsecond))?;
         return Ok(micros.as_primitive::<DurationMicrosecondType>().reinterpret_cast());

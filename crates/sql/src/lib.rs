@@ -21,6 +21,7 @@ mod names;
 mod operators;
 mod parameters;
 mod plan;
+mod repeated;
 mod shared_columns;
 mod sources;
 mod statement;

@@ -6,10 +6,13 @@
 //! | `round`, `trunc` | Scales by a power of ten, which may overflow |
 //! | `date_trunc` | Counts in nanoseconds, which end in 2262 |
 
-use arrow::array::{ArrayRef, AsArray, Float64Array, Int64Array};
+use crate::kernel::micros;
+use arrow::array::{Array, ArrayRef, AsArray, Float64Array, Int64Array};
 use arrow::compute::{binary, cast, kernels::length::length, try_binary};
-use arrow::datatypes::{DataType, FieldRef, Float64Type, Int64Type, TimeUnit};
-use datafusion::common::{DataFusionError, Result, ScalarValue};
+use arrow::datatypes::{
+    DataType, FieldRef, Float64Type, Int64Type, IntervalMonthDayNano, IntervalMonthDayNanoType, TimeUnit,
+};
+use datafusion::common::{DataFusionError, Result, ScalarValue, exec_err};
 use datafusion::execution::SessionStateDefaults;
 use datafusion::logical_expr::{
     ColumnarValue, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature,
@@ -130,26 +133,45 @@ fn result_bytes(name: &str, args: &[ArrayRef]) -> Result<f64> {
     let total = |counts: Float64Array, each: &dyn Fn(usize) -> f64| {
         counts.iter().enumerate().filter_map(|(row, count)| Some(count?.max(0.0) * each(row))).sum()
     };
+    let items = |count: &ArrayRef, item: &ArrayRef| {
+        let bytes = copy_bytes(item);
+        Result::<_>::Ok(total(reals(count)?, &|row| bytes(row).max(ITEM_BYTES) as f64))
+    };
     Ok(match (name, args) {
         ("repeat", [text, count]) => {
             let lengths = reals(&length(text)?)?;
-            total(reals(count)?, &|row| lengths.value(row))
+            total(reals(count)?, &|row| if lengths.is_valid(row) { lengths.value(row) } else { 0.0 })
         }
-        ("lpad" | "rpad", [_, count, ..]) => total(reals(count)?, &|_| 1.0),
-        ("array_repeat", [item, count]) => {
-            let bytes = copy_bytes(item);
-            total(reals(count)?, &|row| bytes(row).max(ITEM_BYTES) as f64)
-        }
-        ("array_resize", [_, count, ..]) => total(reals(count)?, &|_| ITEM_BYTES as f64),
-        (_, [end]) if end.data_type().is_integer() => total(reals(end)?, &|_| ITEM_BYTES as f64),
-        (_, [start, end, step @ ..]) if end.data_type().is_integer() => {
-            let (starts, ends, steps) = (reals(start)?, reals(end)?, step.first().map(reals).transpose()?);
+        ("lpad" | "rpad", [text, count, ..]) => total(reals(count)?, &|row| text.is_valid(row).into()),
+        ("array_repeat", [item, count]) | ("array_resize", [_, count, item]) => items(count, item)?,
+        ("array_resize", [_, count]) => items(count, count)?,
+        (_, [end]) if end.data_type().is_integer() => items(end, end)?,
+        (_, [start, end, step @ ..]) if !end.data_type().is_null() => {
+            let (starts, ends, steps) = (places(start)?, places(end)?, step.first().map(places).transpose()?);
             let count = |(row, (start, end)): (usize, (Option<f64>, Option<f64>))| {
-                Some((end? - start?) / steps.as_ref().map_or(1.0, |steps| steps.value(row)))
-                    .filter(|own| own.is_finite())
+                let step = steps.as_ref().map_or(Some(1.0), |steps| steps.is_valid(row).then(|| steps.value(row)))?;
+                Some((end? - start?) / step).filter(|own| own.is_finite())
             };
             total(starts.iter().zip(&ends).enumerate().map(count).collect(), &|_| ITEM_BYTES as f64)
         }
         _ => 0.0,
     })
+}
+
+/// The bounds or the step of a range, with times in microseconds.
+fn places(values: &ArrayRef) -> Result<Float64Array> {
+    let Some(steps) = values.as_primitive_opt::<IntervalMonthDayNanoType>() else {
+        let is_time = values.data_type().is_temporal();
+        let times = is_time.then(|| cast(values, &DataType::Timestamp(TimeUnit::Microsecond, None))).transpose()?;
+        return reals(times.as_ref().unwrap_or(values));
+    };
+    let goes_both_ways = |own: IntervalMonthDayNano| {
+        let parts = [own.months.into(), own.days.into(), own.nanoseconds];
+        parts.iter().any(|part| *part > 0) && parts.iter().any(|part| *part < 0)
+    };
+    // It may never reach the end.
+    if steps.iter().flatten().any(goes_both_ways) {
+        return exec_err!("the step of a range cannot have parts of both signs");
+    }
+    Ok(micros(values)?.unary(|micros| micros as f64))
 }

@@ -9,6 +9,7 @@ use crate::mended::MENDED;
 use crate::misplanned::corrected;
 use crate::names::{Spellings, Unique};
 use crate::operators::DuckDb;
+use crate::repeated;
 use crate::sources::position_of;
 use crate::statement::{Statement, Wanted, read_only};
 use arrow::datatypes::{DataType, SchemaRef};
@@ -103,7 +104,10 @@ impl Statement {
         let mut taken = Unique::default();
         let names: Vec<_> =
             plan.schema().fields().iter().map(|own| taken.name(spellings.spelling(own.name()))).collect();
-        let plan = corrected(plan).and_then(|plan| session.optimize(&plan)).map_err(from_datafusion)?;
+        let plan = corrected(plan)
+            .and_then(|plan| session.optimize(&plan))
+            .and_then(repeated::with_guards)
+            .map_err(from_datafusion)?;
         if self.wanted != Wanted::Columns {
             return Ok(Planned { plan, names });
         }

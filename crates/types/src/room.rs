@@ -41,7 +41,7 @@ pub fn check_room(bytes: usize) -> Result<()> {
     Ok(())
 }
 
-/// What a copy of one row takes. The items of a list count as its average, and a string only as its view.
+/// What a copy of one row takes. The items of a list count as its average, and a string that is a view only as that.
 pub fn copy_bytes(array: &dyn Array) -> Box<dyn Fn(usize) -> usize + '_> {
     match array.data_type() {
         DataType::List(_) => {
@@ -53,6 +53,8 @@ pub fn copy_bytes(array: &dyn Array) -> Box<dyn Fn(usize) -> usize + '_> {
             let members: Vec<_> = array.as_struct().columns().iter().map(|member| copy_bytes(member)).collect();
             Box::new(move |row| members.iter().map(|bytes| bytes(row)).sum())
         }
+        DataType::LargeUtf8 => Box::new(move |row| ITEM_BYTES + array.as_string::<i64>().value_length(row) as usize),
+        DataType::Utf8 => Box::new(move |row| ITEM_BYTES + array.as_string::<i32>().value_length(row) as usize),
         layout => {
             let bytes = layout.primitive_width().unwrap_or(ITEM_BYTES);
             Box::new(move |_| bytes)
@@ -64,6 +66,8 @@ fn all_bytes(array: &dyn Array) -> usize {
     match array.data_type() {
         DataType::List(_) => array.len() * size_of::<i32>() + all_bytes(array.as_list::<i32>().values()),
         DataType::Struct(_) => array.as_struct().columns().iter().map(|member| all_bytes(member)).sum(),
+        DataType::Utf8 => array.len() * ITEM_BYTES + array.as_string::<i32>().values().len(),
+        DataType::LargeUtf8 => array.len() * ITEM_BYTES + array.as_string::<i64>().values().len(),
         _ => array.len() * copy_bytes(array)(0),
     }
 }

@@ -1,9 +1,9 @@
-//! The lists that a window gathers, which grow as the square of its partitions.
+//! The lists and joined strings that a window gathers, which grow as the square of its partitions.
 
 use arrow::buffer::BooleanBuffer;
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::{WindowFrame, WindowFrameBound, WindowFrameUnits};
-use datafusion::physical_expr::window::{StandardWindowExpr, WindowExpr};
+use datafusion::physical_expr::window::{PlainAggregateWindowExpr, SlidingAggregateWindowExpr, WindowExpr};
 use std::sync::Arc;
 use weir_types::Result;
 use weir_types::room::{ITEM_BYTES, check_room};
@@ -20,10 +20,8 @@ pub struct FrameLists {
 impl FrameLists {
     /// `None` if the window gathers none.
     pub fn of(calls: &[Arc<dyn WindowExpr>], holds_partitions: bool) -> Option<Self> {
-        let gathers = |call: &&Arc<dyn WindowExpr>| {
-            !call.as_any().is::<StandardWindowExpr>() && call.field().is_ok_and(|own| own.data_type().is_list())
-        };
-        let widths: Vec<_> = calls.iter().filter(gathers).map(|call| width(call.get_window_frame())).collect();
+        let widths: Vec<_> =
+            calls.iter().filter(|call| gathers(&***call)).map(|call| width(call.get_window_frame())).collect();
         (!widths.is_empty()).then_some(Self { widths, holds_partitions, partition_rows: 0 })
     }
 
@@ -37,6 +35,12 @@ impl FrameLists {
         }
         check_room(items.max(if self.holds_partitions { most_held } else { 0 }).saturating_mul(ITEM_BYTES))
     }
+}
+
+fn gathers(call: &dyn WindowExpr) -> bool {
+    let aggregate = (call.as_any().downcast_ref().map(PlainAggregateWindowExpr::get_aggregate_expr))
+        .or_else(|| call.as_any().downcast_ref().map(SlidingAggregateWindowExpr::get_aggregate_expr));
+    aggregate.is_some_and(|own| matches!(own.fun().name(), "array_agg" | "string_agg"))
 }
 
 fn width(frame: &WindowFrame) -> usize {
