@@ -187,3 +187,8 @@ def test_a_vast_number_of_centroids_takes_no_memory(socket):
 )
 def test_a_long_value_is_not_copied_for_more_rows_than_fit(value, socket):
     assert "--memory-limit" in socket.error(f"SELECT {value} FROM range(1000000) t(k)")
+
+
+def test_a_join_repeats_a_long_list_in_small_batches(socket):
+    lists = "(SELECT list(j) l FROM range(1000000) r(j))"
+    assert socket.rows(f"SELECT count(*), min(len(l) + k) FROM range(50) t(k), {lists}") == [(50, 1_000_000)]

@@ -4,6 +4,8 @@ import pytest
 
 LIMIT_MB = 256
 ROWS = 30_000
+FEW = "(select k from n where k < 3000)"
+HALVES = "(select half, agg_list((k, k, k, k)) as l from n group by k % 2 as half)"
 
 
 @pytest.fixture(scope="module")
@@ -40,6 +42,8 @@ def test_values_that_would_not_fit_are_refused(text, server):
     ("text", "expected"),
     [
         ("$d = ToDict(ListMap(ListFromRange(0, 100000), ($x) -> (($x, 2)))); select sum($d[k]) from n", 2 * ROWS),
+        (f"select sum(l[a.k] * 0 + 1) from {FEW} as a cross join (select agg_list(k) as l from n) as b", 3000),
+        (f"select sum(ListLength(l)) from {FEW} as a join {HALVES} as b on a.k % 2 = b.half", 3000 * ROWS // 2),
         ("$d = ToSet(ListFromRange(5, 100000)); select count_if(DictContains($d, k)) from n", ROWS - 5),
         (
             "select sum(ListLength(l)) from (select ListFromRange(k, k + 100) as l from n where k < 3000) flatten list by l as x",

@@ -40,7 +40,7 @@ impl FrameLists {
 fn gathers(call: &dyn WindowExpr) -> bool {
     let aggregate = (call.as_any().downcast_ref().map(PlainAggregateWindowExpr::get_aggregate_expr))
         .or_else(|| call.as_any().downcast_ref().map(SlidingAggregateWindowExpr::get_aggregate_expr));
-    aggregate.is_some_and(|own| matches!(own.fun().name(), "array_agg" | "string_agg"))
+    aggregate.is_some_and(super::gathered::gathers)
 }
 
 fn width(frame: &WindowFrame) -> usize {

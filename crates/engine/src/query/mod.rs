@@ -16,6 +16,7 @@ mod fitted;
 mod fitted_split;
 mod flatten;
 mod frame_lists;
+mod gathered;
 mod heap;
 mod held;
 mod interactive;

@@ -25,14 +25,18 @@ type Plan = Arc<dyn ExecutionPlan>;
 pub fn with_rerun(step: Plan, wanted: &Arc<Cancel>) -> Result<Plan> {
     let Some(join) = step.downcast_ref::<NestedLoopJoinExec>() else { return Ok(step) };
     let (input, right) = (join.left().clone(), join.right().clone());
+    let original = can_run_again(&input)?.then(|| input.clone());
+    let (properties, wanted) = (input.properties().clone(), Arc::downgrade(wanted));
+    let left = Rerun { input, original, wanted, has_run: false.into(), properties };
+    replace_children_if_necessary(step, vec![Arc::new(left), right])
+}
+
+pub fn can_run_again(plan: &Plan) -> Result<bool> {
     let gives_rows_once = |own: &Plan| {
         let is_used_up = own.downcast_ref::<TableScan>().is_some_and(TableScan::is_reusable);
         Ok(is_used_up || own.is_network_boundary() || own.is::<WorkTableExec>())
     };
-    let original = (!input.exists(gives_rows_once)?).then(|| input.clone());
-    let (properties, wanted) = (input.properties().clone(), Arc::downgrade(wanted));
-    let left = Rerun { input, original, wanted, has_run: false.into(), properties };
-    replace_children_if_necessary(step, vec![Arc::new(left), right])
+    Ok(!plan.exists(gives_rows_once)?)
 }
 
 struct Rerun {
