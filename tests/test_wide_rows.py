@@ -103,7 +103,7 @@ def test_batches_are_whole_again_once_the_long_values_are_dropped(wide):
 
 
 def check_peak(wide):
-    # The manual allows 150 MB over the limit, and an unoptimised binary is larger.
+    # The manual allows 175 MB over the limit, and an unoptimised binary is larger.
     assert wide.peak_megabytes() < 128 + 220
 
 
