@@ -1,5 +1,6 @@
 //! What Weir's own operators in DataFusion's plans have in common.
 
+use crate::memory::limit_batches;
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use datafusion::common::{Result, internal_datafusion_err};
@@ -19,7 +20,6 @@ use datafusion::prelude::SessionConfig;
 use futures::Stream;
 use parking_lot::Mutex;
 use std::collections::HashMap;
-use std::fmt;
 use std::sync::Arc;
 use weir_lower::without_added_zero;
 
@@ -89,8 +89,18 @@ macro_rules! plain_operator {
     };
 }
 
-/// Makes an operator's `Display` its line in a plan. One that stands for another names the field that holds that one.
+/// Makes an operator's `Display` its line in a plan. One that stands for another names the field that holds that one,
+/// and one with nothing more to say is shown `by name`.
 macro_rules! shown_in_plans {
+    ($operator:ty, by name) => {
+        shown_in_plans!($operator);
+
+        impl std::fmt::Display for $operator {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.write_str(ExecutionPlan::name(self))
+            }
+        }
+    };
     ($operator:ty, as $replaced:ident) => {
         shown_in_plans!($operator);
 
@@ -148,19 +158,23 @@ pub fn context_with(config: SessionConfig, runtime: Arc<RuntimeEnv>) -> Arc<Task
     Arc::new(TaskContext::new(None, String::new(), config, [].into(), [].into(), [].into(), [].into(), runtime))
 }
 
+/// The same, with batches of at most so many rows.
+pub fn context_with_batches(
+    mut config: SessionConfig,
+    runtime: Arc<RuntimeEnv>,
+    batch_rows: usize,
+) -> Arc<TaskContext> {
+    limit_batches(&mut config.options_mut().execution, batch_rows);
+    context_with(config, runtime)
+}
+
 /// What is left of an input.
 struct Unread {
     partitions: Mutex<HashMap<usize, SendableRecordBatchStream>>,
     properties: Arc<PlanProperties>,
 }
 
-shown_in_plans!(Unread);
-
-impl fmt::Display for Unread {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("Unread")
-    }
-}
+shown_in_plans!(Unread, by name);
 
 impl ExecutionPlan for Unread {
     plain_operator!("Unread");

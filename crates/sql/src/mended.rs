@@ -86,6 +86,10 @@ impl Mended {
     fn rounded(&self, call: ScalarFunctionArgs) -> Result<ArrayRef> {
         let args = ColumnarValue::values_to_arrays(&call.args)?;
         let results = self.0.invoke_with_args(call)?.into_array(args[0].len())?;
+        let own = reals(&results)?;
+        if own.values().iter().all(|result| result.is_finite()) {
+            return Ok(results);
+        }
         let mend = |(result, value, digits): (Option<f64>, Option<f64>, Option<f64>)| match result? {
             result if result.is_finite() || !value?.is_finite() => Some(result),
             _ => {
@@ -96,7 +100,7 @@ impl Mended {
                 }
             }
         };
-        let [own, values, digits] = [reals(&results)?, reals(&args[0])?, reals(&args[1])?];
+        let [values, digits] = [reals(&args[0])?, reals(&args[1])?];
         Ok(cast(&izip!(&own, &values, &digits).map(mend).collect::<Float64Array>(), results.data_type())?)
     }
 

@@ -27,7 +27,6 @@ use itertools::Itertools;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use std::collections::HashMap;
-use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
 use tokio::sync::oneshot;
@@ -268,13 +267,7 @@ impl Feed {
     }
 }
 
-shown_in_plans!(Feed);
-
-impl fmt::Display for Feed {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("Export")
-    }
-}
+shown_in_plans!(Feed, by name);
 
 impl ExecutionPlan for Feed {
     plain_operator!("Export", input);

@@ -18,7 +18,6 @@ use futures::StreamExt;
 use parking_lot::Mutex;
 use std::collections::HashMap;
 use std::error::Error as StdError;
-use std::fmt;
 use std::panic::AssertUnwindSafe;
 use std::sync::{Arc, Weak};
 use weir_lower::to_datafusion;
@@ -71,13 +70,7 @@ struct Guard {
     properties: Arc<PlanProperties>,
 }
 
-shown_in_plans!(Guard);
-
-impl fmt::Display for Guard {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("Guard")
-    }
-}
+shown_in_plans!(Guard, by name);
 
 impl ExecutionPlan for Guard {
     plain_operator!("Guard");

@@ -14,7 +14,6 @@ use datafusion::physical_plan::{ExecutionPlan, PlanProperties};
 use futures::future::join_all;
 use futures::{StreamExt, TryStreamExt, stream};
 use serde::{Deserialize, Serialize};
-use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use weir_cluster::{Call, Shares, Talk};
@@ -95,13 +94,7 @@ impl PartScan {
     }
 }
 
-shown_in_plans!(PartScan);
-
-impl fmt::Display for PartScan {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("PartScan")
-    }
-}
+shown_in_plans!(PartScan, by name);
 
 impl ExecutionPlan for PartScan {
     plain_operator!("PartScan");

@@ -9,8 +9,8 @@ use super::table_scan::TableScan;
 use super::wide_rows::may_be_long;
 use crate::cluster::{PartScan, UnitScan};
 use crate::lake::LakeScan;
-use crate::memory::{ALLOWED_ROW_BYTES, limit_batches, room_for_a_batch};
-use crate::operator::{context_with, plain_operator, shown_in_plans};
+use crate::memory::{ALLOWED_ROW_BYTES, room_for_a_batch};
+use crate::operator::{context_with_batches, plain_operator, shown_in_plans};
 use arrow::datatypes::FieldRef;
 use datafusion::common::Result;
 use datafusion::common::tree_node::TreeNode;
@@ -134,8 +134,7 @@ impl ExecutionPlan for Fitted {
         if self.row_bytes == ALLOWED_ROW_BYTES || batch_rows >= context.session_config().batch_size() {
             return self.input.execute(partition, context);
         }
-        let mut config = context.session_config().clone().with_extension(Arc::new(Unfitted(context.clone())));
-        limit_batches(&mut config.options_mut().execution, batch_rows.max(1));
-        self.input.execute(partition, context_with(config, context.runtime_env()))
+        let config = context.session_config().clone().with_extension(Arc::new(Unfitted(context.clone())));
+        self.input.execute(partition, context_with_batches(config, context.runtime_env(), batch_rows.max(1)))
     }
 }

@@ -4,8 +4,7 @@
 
 use super::fitted::narrow_batch_rows;
 use super::wide_rows::{may_be_wide, rows_per_batch};
-use crate::memory::limit_batches;
-use crate::operator::{context_with, plain_operator, shown_in_plans, with_input, with_unread};
+use crate::operator::{context_with_batches, plain_operator, shown_in_plans, with_input, with_unread};
 use datafusion::common::{DataFusionError, Result, SharedResult};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::common::spawn_buffered;
@@ -50,14 +49,12 @@ impl FittedSplit {
 async fn fit(split: Plan, input: Plan, context: Arc<TaskContext>) -> Result<Fitted> {
     let start = |partition| Ok(spawn_buffered(input.execute(partition, context.clone())?, 1).peekable());
     let mut inputs = (0..input.output_partitioning().partition_count()).map(start).collect::<Result<Vec<_>>>()?;
-    let mut config = context.session_config().clone();
     let firsts: FuturesUnordered<_> = inputs.iter_mut().map(|rows| Pin::new(rows).peek()).collect();
     let first = firsts.filter_map(ready).next().await;
     let batch_rows = rows_per_batch(first.into_iter().flatten(), narrow_batch_rows(&context));
-    limit_batches(&mut config.options_mut().execution, batch_rows);
     let whole = |rows| Box::pin(RecordBatchStreamAdapter::new(input.schema(), rows)) as _;
     let split = with_unread(&split, inputs.into_iter().map(whole).enumerate().collect())?;
-    Ok((split, context_with(config, context.runtime_env())))
+    Ok((split, context_with_batches(context.session_config().clone(), context.runtime_env(), batch_rows)))
 }
 
 shown_in_plans!(FittedSplit, as split);

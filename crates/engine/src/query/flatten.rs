@@ -12,7 +12,6 @@ use datafusion::physical_plan::unnest::UnnestExec;
 use datafusion::physical_plan::{ExecutionPlan, PlanProperties};
 use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
-use std::fmt;
 use std::sync::Arc;
 use weir_lower::to_datafusion;
 use weir_types::room::{ITEM_BYTES, check_room, copy_bytes};
@@ -55,13 +54,7 @@ fn slices(batch: &RecordBatch, lists: &[usize], batch_bytes: usize) -> Result<Ve
     Ok(starts.into_iter().tuple_windows().map(|(start, end)| batch.slice(start, end - start)).collect())
 }
 
-shown_in_plans!(FewRows);
-
-impl fmt::Display for FewRows {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("FewRows")
-    }
-}
+shown_in_plans!(FewRows, by name);
 
 impl ExecutionPlan for FewRows {
     plain_operator!("FewRows", input);

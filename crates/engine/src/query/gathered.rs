@@ -14,7 +14,6 @@ use datafusion::physical_plan::joins::{CrossJoinExec, HashJoinExec, NestedLoopJo
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{ExecutionPlan, PlanProperties};
 use futures::StreamExt;
-use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use weir_lower::to_datafusion;
@@ -69,13 +68,7 @@ struct Watch {
     properties: Arc<PlanProperties>,
 }
 
-shown_in_plans!(Watch);
-
-impl fmt::Display for Watch {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("WatchWidth")
-    }
-}
+shown_in_plans!(Watch, by name);
 
 impl ExecutionPlan for Watch {
     plain_operator!("WatchWidth", input);

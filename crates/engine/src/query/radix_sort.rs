@@ -9,8 +9,7 @@ use super::coded::columns_of;
 use super::fitted::narrow_batch_rows;
 use super::heap::{Heaped, Rows, through_heap};
 use super::wide_rows::{cut, may_be_wide, rows_per_batch};
-use crate::memory::limit_batches;
-use crate::operator::{context_with, continued, plain_operator, shown_in_plans};
+use crate::operator::{context_with_batches, continued, plain_operator, shown_in_plans};
 use arrow::array::{Array, AsArray, RecordBatch, UInt32Array};
 use arrow::compute::{concat_batches, take};
 use arrow::datatypes::DataType;
@@ -137,15 +136,15 @@ impl RadixSort {
         partition: usize,
         context: &TaskContext,
     ) -> Result<SendableRecordBatchStream> {
-        let (mut config, batch_rows) = (context.session_config().clone(), narrow_batch_rows(context));
-        limit_batches(&mut config.options_mut().execution, fitting_rows);
+        let batch_rows = narrow_batch_rows(context);
+        let fitted = context_with_batches(context.session_config().clone(), context.runtime_env(), fitting_rows);
         let pieces = move |batch: Result<RecordBatch>| {
             let batch = batch?;
             let batch_rows = rows_per_batch([&batch], batch_rows);
             cut(batch, batch_rows).map(|pieces| stream::iter(pieces).map(Ok))
         };
         let unlimited = self.sort.with_fetch(None).expect("a sort takes a limit");
-        continued(&unlimited, rows.map(pieces).try_flatten(), partition, context_with(config, context.runtime_env()))
+        continued(&unlimited, rows.map(pieces).try_flatten(), partition, fitted)
     }
 
     /// Each batch has only its own strings, since DataFusion charges it for all that it keeps alive.

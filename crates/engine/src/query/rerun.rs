@@ -15,7 +15,6 @@ use datafusion::physical_plan::joins::NestedLoopJoinExec;
 use datafusion::physical_plan::work_table::WorkTableExec;
 use datafusion::physical_plan::{ExecutionPlan, PlanProperties};
 use datafusion_distributed::NetworkBoundaryExt;
-use std::fmt;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 
@@ -58,13 +57,7 @@ impl Clone for Rerun {
     }
 }
 
-shown_in_plans!(Rerun);
-
-impl fmt::Display for Rerun {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("Rerun")
-    }
-}
+shown_in_plans!(Rerun, by name);
 
 impl ExecutionPlan for Rerun {
     plain_operator!("Rerun", input);

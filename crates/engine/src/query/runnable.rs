@@ -16,8 +16,8 @@ use super::rerun::{can_run_again, with_rerun};
 use super::stoppable::stoppable_join;
 use super::wide_rows::FittedMerge;
 use crate::Cancel;
-use crate::memory::{limit_batches, room_for_a_batch};
-use crate::operator::context_with;
+use crate::memory::room_for_a_batch;
+use crate::operator::context_with_batches;
 use arrow::array::RecordBatch;
 use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
@@ -69,9 +69,8 @@ impl Runnable {
                 (Some(Err(_)), Some(original), Some(batch_rows)) => {
                     self.plan = with_own_operators(reset_plan_states(original.clone())?, &self.wanted)?;
                     // Holding the first context shows its owner that the run is not over.
-                    let mut config = context.session_config().clone().with_extension(context.clone());
-                    limit_batches(&mut config.options_mut().execution, batch_rows);
-                    context = context_with(config, context.runtime_env());
+                    let config = context.session_config().clone().with_extension(context.clone());
+                    context = context_with_batches(config, context.runtime_env(), batch_rows);
                 }
                 _ => return Ok(stream::iter(first).chain(batches).boxed()),
             }

@@ -22,7 +22,6 @@ use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{ExecutionPlan, PhysicalExpr, PlanProperties};
 use futures::TryStreamExt;
 use race::Race;
-use std::fmt;
 use std::sync::Arc;
 use weir_files::Form;
 
@@ -87,13 +86,7 @@ struct LeadingRows {
     metrics: ExecutionPlanMetricsSet,
 }
 
-shown_in_plans!(LeadingRows);
-
-impl fmt::Display for LeadingRows {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("LeadingRows")
-    }
-}
+shown_in_plans!(LeadingRows, by name);
 
 impl ExecutionPlan for LeadingRows {
     plain_operator!("LeadingRows", input);

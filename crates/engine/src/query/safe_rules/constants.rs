@@ -14,7 +14,6 @@ use datafusion::physical_plan::limit::GlobalLimitExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::union::UnionExec;
 use datafusion::physical_plan::{ChildStats, ExecutionPlan, PlanProperties, StatisticsArgs};
-use std::fmt;
 use std::sync::Arc;
 
 /// A column that is constant in an input is not so once an outer join has added NULLs to it, or a union other constants.
@@ -98,13 +97,7 @@ impl Varying {
     }
 }
 
-shown_in_plans!(Varying);
-
-impl fmt::Display for Varying {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("Varying")
-    }
-}
+shown_in_plans!(Varying, by name);
 
 impl ExecutionPlan for Varying {
     plain_operator!("Varying", input, Self::over);
