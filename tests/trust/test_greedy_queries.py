@@ -1,10 +1,15 @@
 """Queries that make much out of little. They fail alone, or find a way."""
 
+import subprocess
+
 import pytest
 
 LIMIT_MB = 256
 ROWS = 30_000
 FEW = "(select k from n where k < 3000)"
+SHARED = "ListReplicate(String::LeftPad('', 100000), 100000)"
+LONG = "(select String::LeftPad('', 100000) as s)"
+FIRST_IS_LONG = "(select k, if(k = 0, String::LeftPad('', 100000)) as s from n where k < 3000)"
 HALVES = "(select half, agg_list((k, k, k, k)) as l from n group by k % 2 as half)"
 
 
@@ -21,15 +26,18 @@ def server(serve):
         "select count(*) from (select ListFromRange(0, 30000) as l) flatten list by l as x where x < ListLength(l)",
         "select count(*) from (select ListFromRange(0, k) as a, ListFromRange(0, k) as b from n where k = 29999) flatten list by (a, b)",
         "select max(ListLength(l)) from (select agg_list(k) over () as l from n)",
-        "select max(ListLength(l)) from (select agg_list(k) over (partition by k % 2 order by k) as l from n)",
+        "select max(ListLength(l)) from (select agg_list(k) over (order by k / 20000 range unbounded preceding) as l from n)",
         "$all = select agg_list(k) from n; select k, $all from n",
         "select max(len(String::LeftPad(cast(k as String), 1000000))) from n",
         "select ListLength(ListMap(ListFromRange(0, 60000), ($x) -> (String::LeftPad(cast($x as String), 100000))))",
-        "select max(len(s || cast(k as String))) from n cross join (select String::LeftPad('', 500000) as s) as b",
         "select ListLength(ListFold(ListFromRange(0, 30), [1], ($_, $all) -> (ListExtend($all, $all))))",
         "select ListLength(String::SplitToList(String::LeftPad('', 40000000), ' '))",
         "select ListLength(ListUniq(ListFromRange(0l, 60000000)))",
         "select ListLength(ListReplicate((1l, 2l, 3l, 4l, 5l, 6l, 7l, 8l), 3000000))",
+        f"select {SHARED}",
+        f"select ListLength(ListUniq({SHARED}))",
+        f"select count(distinct ListExtend({SHARED}, [cast(k as String)])) from n where k < 3",
+        f"select first_value(s) over () from {FIRST_IS_LONG}",
     ],
 )
 def test_values_that_would_not_fit_are_refused(text, server):
@@ -54,8 +62,43 @@ def test_values_that_would_not_fit_are_refused(text, server):
             2 * ROWS - 1,
         ),
         ("select sum(ListLength(l)) from (select agg_list(k) over (partition by k / 10) as l from n)", 10 * ROWS),
+        (f"select sum(ListLength(l)) from (select agg_list(k) over (order by k) as l from {FEW})", 3000 * 3001 // 2),
+        (f"select sum(len(f)) from (select first_value(s) over (order by k) as f from {FIRST_IS_LONG})", 3000 * 100000),
+        (f"select max(len(s || cast(k as String))) from {FEW} as a cross join {LONG} as b", 100004),
+        (f"select count(distinct (k % 10, s)) from {FEW} as a cross join {LONG} as b", 10),
+        (
+            f"select sum(ListLength(l)) from {FEW} as a join (select k, ListFromRange(0, 50000 * (1 - k)) as l from n where k < 2) as b on a.k % 2 = b.k",
+            1500 * 50000,
+        ),
     ],
 )
 def test_those_that_fit_are_computed(text, expected, server):
     assert server.rows(text) == [(expected,)]
     assert server.peak_megabytes() < 2 * LIMIT_MB
+
+
+def test_a_result_that_repeats_a_long_string_is_written_a_little_at_a_time(server):
+    command = [
+        *server.command,
+        "sql",
+        "--format",
+        "csv",
+        "-s",
+        "select String::LeftPad('', 100000) from n where k < 6000",
+    ]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as reader:
+        assert sum(1 for _ in reader.stdout) == 6000
+    assert server.peak_megabytes() < 2 * LIMIT_MB
+
+
+def test_queries_that_fit_alone_but_not_together_fail_and_spare_the_modest(serve):
+    server = serve("--memory-limit", f"{LIMIT_MB}MB")
+    command = [*server.command, "sql", "--format", "csv", "-s", "select String::LeftPad('', 30000000)"]
+    readers = []
+    # One that is not read to its end keeps its memory.
+    while len(readers) < 30 and (not readers or readers[-1].stdout.read(1)):
+        readers.append(subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE))
+    assert b"far past its memory limit" in readers.pop().communicate()[1]
+    assert server.rows("select len(String::LeftPad('', 1000))") == [(1000,)]
+    assert all(reader.communicate() and reader.returncode == 0 for reader in readers)
+    assert server.peak_megabytes() < 3 * LIMIT_MB

@@ -1,10 +1,11 @@
 //! The allocator, tuned one way for a short client and another for a server.
 //!
 //! Page faults cost a server up to a quarter of an import, so it uses huge pages and keeps freed memory for
-//! reuse. It gives that memory back when it nears its limit, and when it has been quiet for a while.
+//! reuse. It gives up both when it nears its limit, and gives that memory back too when it has been quiet for a while.
 
 use libmimalloc_sys::{mi_collect, mi_option_set, mi_option_t};
 use std::time::{Duration, Instant};
+use weir_types::room::set_crowded;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -14,6 +15,8 @@ const PURGE_DELAY: mi_option_t = 15;
 const KEEP_FREED_MEMORY: Duration = Duration::from_secs(30);
 /// Under a smaller limit, the unused parts of huge pages are too large a share of it.
 const MIN_LIMIT_FOR_HUGE_PAGES: u64 = 500_000_000;
+/// How far a server may pass its limit before greedy queries fail, if half of the limit is less.
+const MIN_LEEWAY_BYTES: u64 = 250_000_000;
 
 pub fn serve_within(limit_bytes: u64) {
     allow_huge_pages(limit_bytes >= MIN_LIMIT_FOR_HUGE_PAGES);
@@ -22,15 +25,24 @@ pub fn serve_within(limit_bytes: u64) {
     std::thread::spawn(move || watch_resident_size(limit_bytes));
 }
 
+fn resident_bytes() -> Option<u64> {
+    memory_stats::memory_stats().map(|stats| stats.physical_mem as u64)
+}
+
 fn watch_resident_size(limit_bytes: u64) {
     let (mut last_size, mut changed) = (0, Instant::now());
-    while let Some(size) = memory_stats::memory_stats().map(|stats| stats.physical_mem as u64) {
+    while let Some(size) = resident_bytes() {
         let is_changing = size != std::mem::replace(&mut last_size, size);
-        let is_due = if is_changing { size > limit_bytes / 8 * 7 } else { changed.elapsed() > KEEP_FREED_MEMORY };
+        let is_near = size > limit_bytes / 8 * 7;
+        let is_due = if is_changing { is_near } else { changed.elapsed() > KEEP_FREED_MEMORY };
         if is_due {
+            // The kernel would fill again what is given back of a huge page.
+            allow_huge_pages(!is_near && limit_bytes >= MIN_LIMIT_FOR_HUGE_PAGES);
             // SAFETY: any thread may collect.
             unsafe { mi_collect(true) };
         }
+        let is_far_past = |size: u64| size.saturating_sub(limit_bytes) > (limit_bytes / 2).max(MIN_LEEWAY_BYTES);
+        set_crowded(is_far_past(size) && resident_bytes().is_some_and(is_far_past));
         if is_changing || is_due {
             changed = Instant::now();
         }

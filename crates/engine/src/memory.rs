@@ -46,10 +46,14 @@ pub fn limit_batches(options: &mut ExecutionOptions, batch_rows: usize) {
     }
 }
 
+/// All that a query's pool could give it.
+pub fn work_bytes(context: &TaskContext) -> usize {
+    if let MemoryLimit::Finite(bytes) = context.memory_pool().memory_limit() { bytes } else { usize::MAX }
+}
+
 /// In bytes.
 pub fn room_for_a_batch(context: &TaskContext) -> usize {
-    let MemoryLimit::Finite(bytes) = context.memory_pool().memory_limit() else { return usize::MAX };
-    bytes / context.session_config().target_partitions() / BATCHES_PER_CORE
+    work_bytes(context) / context.session_config().target_partitions() / BATCHES_PER_CORE
 }
 
 pub struct Memory {

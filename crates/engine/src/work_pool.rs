@@ -123,3 +123,18 @@ impl MemoryPool for WorkPool {
         MemoryLimit::Finite(self.bytes)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_exchange_is_never_refused_and_leaves_most_of_the_pool_to_others() {
+        let pool: Arc<dyn MemoryPool> = Arc::new(WorkPool::new(1000, None));
+        let exchange = MemoryConsumer::new("RepartitionExec[0]").with_can_spill(true).register(&pool);
+        exchange.try_grow(5000).unwrap();
+        let join = MemoryConsumer::new("HashJoinInput").register(&pool);
+        assert!(join.try_grow(751).is_err());
+        join.try_grow(750).unwrap();
+    }
+}

@@ -1,26 +1,32 @@
 //! The few scalar functions that DataFusion has no equal of.
 
+use crate::demand::{as_arrays, copied_bytes};
 use crate::mended::MENDED;
+use crate::room::ask_for;
 use arrow::array::{ArrayRef, AsArray, Datum, Int64Array, Scalar};
+use arrow::compute::kernels::length::length;
 use arrow::compute::{cast, kernels::numeric};
 use arrow::datatypes::{
     DataType, Decimal128Type, DurationMicrosecondType, Float64Type, Int64Type, IntervalMonthDayNano,
     IntervalMonthDayNanoType, IntervalUnit, TimeUnit, TimestampMicrosecondType, UInt64Type,
 };
+use arrow::datatypes::{Field, FieldRef};
 use datafusion::common::{DataFusionError, Result, ScalarValue, exec_err};
 use datafusion::config::{ConfigEntry, ConfigExtension, ExtensionOptions};
+use datafusion::logical_expr::ReturnFieldArgs;
 use datafusion::logical_expr::{
     ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility, lit,
 };
 use datafusion::physical_expr::expressions::Literal;
 use datafusion::physical_expr::{PhysicalExpr, ScalarFunctionExpr};
+use itertools::Itertools;
 use parking_lot::Mutex;
 use std::any::Any;
 use std::sync::{Arc, LazyLock};
 use weir_lake::{Layout, conform};
+use weir_types::footprint::copy_bytes;
 use weir_types::lake::KEY;
 use weir_types::plain_nans;
-use weir_types::room::{check_room, copy_bytes};
 use weir_types::text::MICROS_PER_DAY;
 
 pub(crate) const KEY_FUNCTION: &str = "#key";
@@ -47,8 +53,10 @@ pub(crate) enum Kernel {
     UuidText,
     /// Its argument. It hides that from the optimiser.
     Same,
-    /// Its argument, which is the same in every row, if a copy for each of them fits in memory.
+    /// Its first argument, if there is room for each row to have a copy of all of them.
     Fitting,
+    /// Its first argument, which is a list, if there is room for each item to have a copy of the others.
+    Captures,
     /// An interval's length, with 30 days to the month.
     Micros,
     /// A difference of times, as days and the rest.
@@ -82,8 +90,22 @@ pub fn without_added_zero(key: &Arc<dyn PhysicalExpr>) -> &Arc<dyn PhysicalExpr>
 /// For a node that gets a plan, and finds its functions by name.
 pub fn kernels() -> impl Iterator<Item = Arc<ScalarUDF>> {
     use Kernel::*;
-    let own = [Add, Subtract, Multiply, Divide, Widen, RoundToEven, RoundTime, UuidText, Same, Fitting, Micros, Span];
-    own.into_iter().map(|kernel| Arc::new(kernel.into())).chain(MENDED.iter().cloned())
+    let own = [
+        Add,
+        Subtract,
+        Multiply,
+        Divide,
+        Widen,
+        RoundToEven,
+        RoundTime,
+        UuidText,
+        Same,
+        Fitting,
+        Captures,
+        Micros,
+        Span,
+    ];
+    own.into_iter().map(|kernel| Arc::new(kernel.into())).chain(MENDED.values().cloned())
 }
 
 impl Kernel {
@@ -105,6 +127,7 @@ impl ScalarUDFImpl for Kernel {
             Self::UuidText => "uuid_text",
             Self::Same => "same",
             Self::Fitting => "fitting",
+            Self::Captures => "captures",
             Self::Micros => "micros",
             Self::Span => "span",
             Self::Key => KEY_FUNCTION,
@@ -126,6 +149,12 @@ impl ScalarUDFImpl for Kernel {
             Self::UuidText | Self::Key => DataType::Utf8View,
             _ => args[0].clone(),
         })
+    }
+
+    fn return_field_from_args(&self, args: ReturnFieldArgs) -> Result<FieldRef> {
+        let types = args.arg_fields.iter().map(|field| field.data_type().clone()).collect_vec();
+        let is_nullable = !matches!(self, Self::Fitting | Self::Captures) || args.arg_fields[0].is_nullable();
+        Ok(Field::new(self.name(), self.return_type(&types)?, is_nullable).into())
     }
 
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
@@ -162,8 +191,19 @@ impl ScalarUDFImpl for Kernel {
             }
             Self::Same => array(0)?,
             Self::Fitting => {
-                let bytes = copy_bytes(&array(0)?)(0).saturating_mul(call.number_rows);
-                check_room(bytes).map_err(|error| DataFusionError::External(error.into()))?;
+                ask_for(copied_bytes(&as_arrays(&call.args)?, call.number_rows))?;
+                return Ok(call.args[0].clone());
+            }
+            Self::Captures => {
+                let args = as_arrays(&call.args)?;
+                let items = cast(&length(&args[0])?, &DataType::UInt64)?;
+                let items = items.as_primitive::<UInt64Type>().values();
+                let copies = args[1..].iter().map(|captured| {
+                    let bytes = copy_bytes(captured);
+                    let of_row = |row: usize| items[row % items.len()] as usize * bytes(row % captured.len());
+                    (0..call.number_rows).map(of_row).fold(0, usize::saturating_add)
+                });
+                ask_for(copies.fold(0, usize::saturating_add))?;
                 return Ok(call.args[0].clone());
             }
             Self::Micros => Arc::new(micros(&array(0)?)?),

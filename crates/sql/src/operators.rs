@@ -4,9 +4,8 @@ use crate::branches::{CASE, settled_case};
 use crate::describe::type_name;
 use crate::kernel::{INTERVAL, Kernel, step_micros};
 use crate::macros::{PLAIN_NAN, SCALAR};
-use crate::mended::mended;
 use arrow::datatypes::{DataType, Field, FieldRef, TimeUnit};
-use datafusion::common::{DFSchema, Result, ScalarValue};
+use datafusion::common::{DFSchema, Result, ScalarValue, plan_err};
 use datafusion::functions::core::expr_fn::nullif;
 use datafusion::functions::math::expr_fn::{round, trunc};
 use datafusion::functions::{datetime::expr_fn as time, regex::expr_fn::regexp_replace};
@@ -15,9 +14,10 @@ use datafusion::functions_nested::expr_fn::{array_concat, array_has, array_lengt
 use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawBinaryExpr, TypePlanner};
 use datafusion::logical_expr::type_coercion::binary::BinaryTypeCoercer;
 use datafusion::logical_expr::{Expr, ExprSchemable, Operator, binary_expr, cast, lit, when};
-use datafusion::sql::sqlparser::ast::{self, BinaryOperator, ExactNumberInfo, TimezoneInfo};
+use datafusion::sql::sqlparser::ast::{self, ArrayElemTypeDef, BinaryOperator, ExactNumberInfo, TimezoneInfo};
 
 const UTC: &str = "+00:00";
+const MAX_FIXED_ITEMS: u64 = 4096;
 /// The fields of `strftime` that DataFusion spells otherwise. A literal `%` is set aside meanwhile.
 const TIME_FIELDS: [(&str, &str); 7] =
     [("%%", "\0"), ("%f", "%6f"), ("%g", "%3f"), ("%n", "%9f"), ("%c", "%F %T"), ("%x", "%F"), ("\0", "%%")];
@@ -153,7 +153,7 @@ fn by_type(name: &str, value: Expr, ty: &DataType, other: Expr) -> Expr {
         ("#trunc_to", _) if ty.is_integer() => {
             cast(trunc(vec![cast(value, DataType::Decimal128(20, 0)), other]), ty.clone())
         }
-        ("#trunc_to", _) => mended("trunc").call(vec![value, other]),
+        ("#trunc_to", _) => trunc(vec![value, other]),
         ("#timestamp", DataType::Date32) => micros(value),
         ("#nullif", _) => nullif(value, other),
         ("#text", _) => as_text(value, ty),
@@ -161,9 +161,9 @@ fn by_type(name: &str, value: Expr, ty: &DataType, other: Expr) -> Expr {
         ("#local", DataType::Timestamp(_, Some(_))) => time::to_local_time(vec![other]),
         ("#alike" | "#local", _) => other,
         ("#typeof", _) => lit(ScalarValue::Utf8View(Some(type_name(ty)))),
-        ("#length", DataType::List(_)) => cast(array_length(value), DataType::Int64),
+        ("#length", DataType::List(_) | DataType::FixedSizeList(..)) => cast(array_length(value), DataType::Int64),
         ("#length", _) => cast(character_length(value), DataType::Int64),
-        ("#contains", DataType::List(_)) => array_has(value, other),
+        ("#contains", DataType::List(_) | DataType::FixedSizeList(..)) => array_has(value, other),
         ("#contains", _) => string::contains(value, other),
         ("#epoch_ms", _) if ty.is_integer() => micros(time::to_timestamp_millis(vec![value])),
         ("#epoch_ms", _) => {
@@ -190,6 +190,19 @@ fn unit_of(digits: Option<u64>) -> TimeUnit {
     }
 }
 
+/// The items that a value of the type has, even when it is NULL.
+fn fixed_items(ty: &ast::DataType) -> u64 {
+    match ty {
+        ast::DataType::Array(ArrayElemTypeDef::SquareBracket(item, Some(size))) => {
+            size.saturating_mul(fixed_items(item))
+        }
+        ast::DataType::Struct(members, _) => {
+            members.iter().map(|member| fixed_items(&member.field_type)).fold(0, u64::saturating_add)
+        }
+        _ => 1,
+    }
+}
+
 impl TypePlanner for DuckDb {
     fn plan_type_field(&self, ty: &ast::DataType) -> Result<Option<FieldRef>> {
         use ast::DataType::*;
@@ -206,6 +219,9 @@ impl TypePlanner for DuckDb {
             Blob(None) => DataType::BinaryView,
             Uuid | JSON => DataType::Utf8View,
             Custom(name, _) if name.to_string().eq_ignore_ascii_case("uinteger") => DataType::UInt32,
+            Array(_) if fixed_items(ty) > MAX_FIXED_ITEMS => {
+                return plan_err!("an array of a fixed size has at most {MAX_FIXED_ITEMS} items; leave the size out");
+            }
             _ => return Ok(None),
         };
         Ok(Some(Field::new("", planned, true).into()))

@@ -4,18 +4,19 @@ use crate::analysis::analyzer_rules;
 use crate::branches::{self, Unions};
 use crate::correlated::NamedKeys;
 use crate::describe::description;
+use crate::guards;
 use crate::kernel::Kernel;
 use crate::mended::MENDED;
 use crate::misplanned::corrected;
 use crate::names::{Spellings, Unique};
 use crate::operators::DuckDb;
-use crate::repeated;
+use crate::room::with_short_constants;
 use crate::sources::position_of;
 use crate::statement::{Statement, Wanted, read_only};
 use arrow::datatypes::{DataType, SchemaRef};
 use arrow::error::ArrowError;
 use datafusion::catalog::{MemTable, TableFunctionArgs, TableProvider};
-use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::common::{DFSchema, DataFusionError, Result as PlanResult, TableReference, plan_datafusion_err};
 use datafusion::config::ConfigOptions;
 use datafusion::datasource::{cte_worktable::CteWorkTable, provider_as_source};
@@ -62,7 +63,9 @@ pub fn session_state(base: &SessionState, aggregates: Vec<Arc<AggregateUDF>>) ->
     options.optimizer.enable_aggregate_dynamic_filter_pushdown = false;
     let own: Arc<dyn ExprPlanner> = Arc::new(DuckDb);
     let mut functions = SessionStateDefaults::default_scalar_functions();
-    functions.extend(MENDED.iter().cloned().chain([Arc::new(Kernel::Key.into())]));
+    // They reach layouts that no type of this SQL has, and that nothing measures.
+    functions.retain(|own| !["arrow_cast", "arrow_try_cast"].contains(&own.name()));
+    functions.extend(MENDED.values().cloned().chain([Arc::new(Kernel::Key.into())]));
     // It follows columns by their names, and so may move a filter to the wrong side of a join.
     let mut physical_rules = PhysicalOptimizer::new().rules;
     physical_rules.retain(|rule| rule.name() != "FilterPushdown");
@@ -105,8 +108,8 @@ impl Statement {
         let names: Vec<_> =
             plan.schema().fields().iter().map(|own| taken.name(spellings.spelling(own.name()))).collect();
         let plan = corrected(plan)
-            .and_then(|plan| session.optimize(&plan))
-            .and_then(repeated::with_guards)
+            .and_then(|plan| with_short_constants(|| session.optimize(&plan)))
+            .and_then(guards::after_optimizing)
             .map_err(from_datafusion)?;
         if self.wanted != Wanted::Columns {
             return Ok(Planned { plan, names });
@@ -162,7 +165,11 @@ impl ContextProvider for Planner<'_> {
         let function = self.session.table_functions().get(&name.to_lowercase());
         let function = function.ok_or_else(|| plan_datafusion_err!("{name} cannot be used here"))?;
         let simplifier = ExprSimplifier::new(SimplifyContext::default());
-        let constant = |arg| simplifier.simplify(simplifier.coerce(arg, &DFSchema::empty())?);
+        let constant = |arg| {
+            let (no_columns, coerced) = (DFSchema::empty(), simplifier.coerce(arg, &DFSchema::empty())?);
+            let guarded = coerced.transform_up(|part| Ok(guards::before_folding(part, &no_columns)))?.data;
+            with_short_constants(|| simplifier.simplify(guarded))
+        };
         let args = args.into_iter().map(constant).collect::<PlanResult<Vec<_>>>()?;
         Ok(provider_as_source(function.create_table_provider_with_args(TableFunctionArgs::new(&args, self.session))?))
     }

@@ -1,7 +1,7 @@
 //! Rows held as columns, and how they are cut into segments.
 
 use crate::catalog::{ColumnId, Table};
-use crate::footprint::{compacted, value_bytes};
+use crate::compacted::compacted;
 use crate::key::Keys;
 use crate::segment::{LiveSegment, Segment, SegmentId};
 use crate::state::TableState;
@@ -14,6 +14,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use weir_files::{BLOCK_ROWS, ColumnData};
 use weir_types::Result;
+use weir_types::footprint::value_bytes;
 
 /// Rows on their way into segments.
 pub struct Columns {

@@ -2,7 +2,6 @@
 
 use crate::cancel::Cancel;
 use crate::catalog::ColumnId;
-use crate::footprint::value_bytes;
 use crate::key::KeyRange;
 use crate::scan::Selection;
 use crate::state::TableState;
@@ -14,6 +13,7 @@ use parking_lot::Mutex;
 use std::collections::BTreeMap;
 use std::thread;
 use weir_types::Result;
+use weir_types::footprint::batch_bytes;
 
 /// Fewer units than this are not worth a thread.
 const UNITS_PER_THREAD: usize = 4;
@@ -67,7 +67,7 @@ impl Selection {
                 cancel.check()?;
                 for batch in unit.read(&shared.reader) {
                     let batch = batch?;
-                    bytes += batch.columns().iter().map(value_bytes).sum::<usize>();
+                    bytes += batch_bytes(&batch);
                     batches.push(batch);
                 }
             }

@@ -6,7 +6,6 @@
 
 use crate::catalog::{ColumnId, Table, TypedColumn};
 use crate::cells::{CellBuilder, Cells, cell_width};
-use crate::footprint::value_bytes;
 use arrow::array::{Array, ArrayRef};
 use arrow::datatypes::DataType;
 use itertools::Itertools;
@@ -14,6 +13,7 @@ use serde::{Deserialize, Serialize};
 use std::hash::{Hash, Hasher};
 use std::ops::{Bound, Deref, Range};
 use std::sync::Arc;
+use weir_types::footprint::value_bytes;
 use weir_types::text::Formatter;
 use weir_types::{Cause, Error, Result, bail, error};
 

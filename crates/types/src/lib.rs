@@ -5,6 +5,7 @@
 pub mod access;
 mod arrow_form;
 mod error;
+pub mod footprint;
 pub mod hive;
 pub mod lake;
 pub mod lists;

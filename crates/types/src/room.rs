@@ -3,10 +3,10 @@
 //! No pool counts that memory, and an allocation that fails ends the process. So a function whose result can be far
 //! larger than its arguments asks first. Functions have no state, and memory is the process's, so the bound is too.
 
+use crate::footprint::{may_be_long, value_bytes};
 use crate::{Result, bail};
-use arrow::array::{Array, AsArray};
-use arrow::datatypes::DataType;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use arrow::array::ArrayRef;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
 /// What an item of a list is taken to need while it is computed.
 pub const ITEM_BYTES: usize = 16;
@@ -17,7 +17,11 @@ pub const LONG_VALUE_BYTES: usize = 256;
 /// However little memory there is, ordinary functions must work.
 const LEAST_ROOM_BYTES: usize = 64_000_000;
 
+/// A usual batch takes less than one such part of the room.
+const MODEST_PARTS: usize = 16;
+
 static ROOM_BYTES: AtomicUsize = AtomicUsize::new(1 << 30);
+static IS_CROWDED: AtomicBool = AtomicBool::new(false);
 
 pub fn set_room(bytes: usize) {
     ROOM_BYTES.store(bytes.max(LEAST_ROOM_BYTES), Relaxed);
@@ -28,6 +32,12 @@ pub fn room_bytes() -> usize {
     ROOM_BYTES.load(Relaxed)
 }
 
+/// Says whether the process is far past its memory limit.
+pub fn set_crowded(is_crowded: bool) {
+    IS_CROWDED.store(is_crowded, Relaxed);
+}
+
+/// Before so much is allocated.
 #[inline]
 pub fn check_room(bytes: usize) -> Result<()> {
     if bytes > room_bytes() {
@@ -38,36 +48,26 @@ pub fn check_room(bytes: usize) -> Result<()> {
             room_bytes() / 1_000_000
         );
     }
+    check_crowding(bytes)
+}
+
+/// Before values are copied whose strings may be shared. What is in memory at its full size already is not refused.
+pub fn check_shared(arrays: &[ArrayRef]) -> Result<()> {
+    let bytes: usize = arrays.iter().filter(|array| may_be_long(array.data_type())).map(value_bytes).sum();
+    let held_bytes = || arrays.iter().map(|array| array.get_buffer_memory_size()).sum::<usize>();
+    if bytes > room_bytes() && bytes / 2 > held_bytes() { check_room(bytes) } else { Ok(()) }
+}
+
+/// For one who holds so much that no pool counts. Nothing says whose memory is whose, so the greedy find out themselves.
+#[inline]
+pub fn check_crowding(bytes: usize) -> Result<()> {
+    if bytes > room_bytes() / MODEST_PARTS && IS_CROWDED.load(Relaxed) {
+        bail!(
+            Overloaded,
+            "the server is far past its memory limit, and this query holds {} MB or more at a time; \
+             try again, make its values or windows smaller, or raise `--memory-limit`",
+            bytes / 1_000_000
+        );
+    }
     Ok(())
-}
-
-/// What a copy of one row takes. The items of a list count as its average, and a string that is a view only as that.
-pub fn copy_bytes(array: &dyn Array) -> Box<dyn Fn(usize) -> usize + '_> {
-    match array.data_type() {
-        DataType::List(_) => {
-            let lists = array.as_list::<i32>();
-            let item_bytes = all_bytes(lists.values()).div_ceil(lists.values().len().max(1));
-            Box::new(move |row| size_of::<i32>() + lists.value_length(row) as usize * item_bytes)
-        }
-        DataType::Struct(_) => {
-            let members: Vec<_> = array.as_struct().columns().iter().map(|member| copy_bytes(member)).collect();
-            Box::new(move |row| members.iter().map(|bytes| bytes(row)).sum())
-        }
-        DataType::LargeUtf8 => Box::new(move |row| ITEM_BYTES + array.as_string::<i64>().value_length(row) as usize),
-        DataType::Utf8 => Box::new(move |row| ITEM_BYTES + array.as_string::<i32>().value_length(row) as usize),
-        layout => {
-            let bytes = layout.primitive_width().unwrap_or(ITEM_BYTES);
-            Box::new(move |_| bytes)
-        }
-    }
-}
-
-fn all_bytes(array: &dyn Array) -> usize {
-    match array.data_type() {
-        DataType::List(_) => array.len() * size_of::<i32>() + all_bytes(array.as_list::<i32>().values()),
-        DataType::Struct(_) => array.as_struct().columns().iter().map(|member| all_bytes(member)).sum(),
-        DataType::Utf8 => array.len() * ITEM_BYTES + array.as_string::<i32>().values().len(),
-        DataType::LargeUtf8 => array.len() * ITEM_BYTES + array.as_string::<i64>().values().len(),
-        _ => array.len() * copy_bytes(array)(0),
-    }
 }

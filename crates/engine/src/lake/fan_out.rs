@@ -8,6 +8,8 @@ use super::lanes::{Compiled, Compiler, Joins, Lane, Program, Programs};
 use super::table::Opened;
 use super::{MAX_ATTEMPTS, listings, not_to_retry};
 use crate::cluster::NEWS_TIME;
+use crate::memory::ALLOWED_ROW_BYTES;
+use crate::query::slices;
 use crate::{Cancel, Rows, Session};
 use arrow::array::{RecordBatch, RecordBatchOptions};
 use datafusion::physical_plan::display::DisplayableExecutionPlan;
@@ -28,6 +30,7 @@ use tokio_util::task::AbortOnDropHandle;
 use weir_files::BLOCK_ROWS;
 use weir_lake::{CacheEvent, CacheWatch, Change, Dataset, Key, Usage, Visit, conform};
 use weir_sql::Source;
+use weir_types::footprint::batch_bytes;
 use weir_types::lake::{FileScan, Hint, KEY};
 use weir_types::{Column, ErrorKind, Result, arrow_schema, error};
 
@@ -220,9 +223,9 @@ impl<T: Send + 'static> Job<T> {
                 while !open.is_empty() {
                     for event in events.next().await? {
                         match event {
-                            SqlEvent::Rows { key, rows, encoded: (columns, batch) } => {
+                            SqlEvent::Rows { key, encoded: (columns, batch), .. } => {
                                 with_rows.insert(key.clone());
-                                self.send_rows(key, rows, || (self.encode)(&columns, batch)).await?;
+                                self.send_rows(key, &batch, || (self.encode)(&columns, batch.clone())).await?;
                             }
                             SqlEvent::Cache(event) => self.send(Message::Event(SqlEvent::Cache(event), 0)),
                             SqlEvent::Ended { key: name, outcome } => {
@@ -348,8 +351,8 @@ impl<T: Send + 'static> Job<T> {
     async fn drain(&self, program: &Program, mut lane: Lane, run: &mut Run) -> Result<()> {
         let mut batches = program.start(&mut lane, &self.cancel)?;
         while let Some(batch) = batches.try_next().await.map_err(program.explain_error)? {
-            for start in (0..batch.num_rows()).step_by(BLOCK_ROWS) {
-                self.give(program, batch.slice(start, BLOCK_ROWS.min(batch.num_rows() - start)), run).await?;
+            for slice in slices(batch, (BLOCK_ROWS, BLOCK_ROWS * ALLOWED_ROW_BYTES))? {
+                self.give(program, slice, run).await?;
             }
         }
         drop(batches);
@@ -368,13 +371,19 @@ impl<T: Send + 'static> Job<T> {
             let batch = RecordBatch::try_new_with_options(schema.clone(), arrays.try_collect()?, &options)?;
             (self.encode)(&program.columns, batch)
         };
-        self.send_rows(run.key.as_ref().map(|key| key.text.clone()), rows, encode).await?;
+        self.send_rows(run.key.as_ref().map(|key| key.text.clone()), &batch, encode).await?;
         run.rows += rows as u64;
         Ok(())
     }
 
-    async fn send_rows(&self, key: Option<Arc<str>>, rows: usize, encode: impl FnOnce() -> Result<T>) -> Result<()> {
-        let room = rows.max(MIN_EVENT_ROWS);
+    async fn send_rows(
+        &self,
+        key: Option<Arc<str>>,
+        batch: &RecordBatch,
+        encode: impl FnOnce() -> Result<T>,
+    ) -> Result<()> {
+        let rows = batch.num_rows();
+        let room = rows.max(batch_bytes(batch) / ALLOWED_ROW_BYTES).clamp(MIN_EVENT_ROWS, 2 * BLOCK_ROWS);
         self.take_room(room).await;
         let taken = scopeguard::guard((), |()| self.room.add_permits(room));
         self.send(Message::Event(SqlEvent::Rows { key, rows, encoded: encode()? }, room));

@@ -1,38 +1,38 @@
-//! Smaller batches for the operators that handle a scan's wide rows, if usual ones would not fit in memory.
+//! Smaller batches for the operators that handle wide rows, if usual ones would not fit in memory.
 //!
 //! DataFusion's joins, aggregations and windows fill batches by counting rows, in memory that no pool knows of. Each
-//! takes that count from its context, so a [`Fitted`] gives those below it another.
+//! takes that count from its context, so a [`Fitted`] gives those below it another. Widths come from the scans, and from
+//! what a [`Watch`] found in an earlier run.
 
 use super::coded::{CodedStep, columns_of};
 use super::source::Unit;
 use super::table_scan::TableScan;
-use super::wide_rows::may_be_long;
+use super::watch::{Findings, Watch};
 use crate::cluster::{PartScan, UnitScan};
 use crate::lake::LakeScan;
 use crate::memory::{ALLOWED_ROW_BYTES, room_for_a_batch};
 use crate::operator::{context_with_batches, plain_operator, shown_in_plans};
 use arrow::datatypes::FieldRef;
 use datafusion::common::Result;
-use datafusion::common::tree_node::TreeNode;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
 use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::{ExecutionPlan, PhysicalExpr, PlanProperties};
 use datafusion_distributed::NetworkBoundaryExt;
+use itertools::Itertools;
 use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
+use weir_types::footprint::may_be_long;
 
 type Plan = Arc<dyn ExecutionPlan>;
 
 /// The average size of the values in each column where they are long, by its position.
 pub type Widths = BTreeMap<usize, usize>;
 
-pub fn with_fitted_batches(plan: Plan) -> Result<Plan> {
-    if !plan.exists(|step| Ok(!scanned_widths(step).is_empty()))? {
-        return Ok(plan);
-    }
-    fit(plan).map(|(plan, row_bytes, _)| Fitted::over(plan, row_bytes, ALLOWED_ROW_BYTES))
+pub fn with_fitted_batches(plan: Plan, findings: &Arc<Findings>) -> Result<Plan> {
+    let Fit { step, row_bytes, .. } = fit(plan, findings, &mut 0)?;
+    Ok(Fitted::over(step, row_bytes, ALLOWED_ROW_BYTES))
 }
 
 /// How many narrow rows make a batch, wherever in a plan the context is.
@@ -63,30 +63,48 @@ fn total<'a>(widths: impl IntoIterator<Item = &'a usize>) -> usize {
     widths.into_iter().fold(0, |sum, bytes| sum.saturating_add(*bytes))
 }
 
-/// Also gives the width of the rows that the step takes, and those of the columns that it gives.
-fn fit(step: Plan) -> Result<(Plan, usize, Widths)> {
+struct Fit {
+    step: Plan,
+    /// It is the same in each run.
+    number: usize,
+    /// Of the rows that it takes.
+    row_bytes: usize,
+    /// Of the columns that it gives.
+    widths: Widths,
+}
+
+fn fit(step: Plan, findings: &Arc<Findings>, steps: &mut usize) -> Result<Fit> {
+    let number = std::mem::replace(steps, *steps + 1);
+    let with_findings = |mut widths: Widths| {
+        for (at, found) in findings.widths(number) {
+            widths.entry(at).and_modify(|bytes| *bytes = found.max(*bytes)).or_insert(found);
+        }
+        widths
+    };
     if step.children().is_empty() || step.is_network_boundary() {
-        let widths = scanned_widths(&step);
-        return Ok((step, total(widths.values()).max(ALLOWED_ROW_BYTES), widths));
+        let widths = with_findings(scanned_widths(&step));
+        return Ok(Fit { step, number, row_bytes: total(widths.values()).max(ALLOWED_ROW_BYTES), widths });
     }
-    let inputs = step.children().into_iter().map(|input| fit(input.clone())).collect::<Result<Vec<_>>>()?;
-    let taken_bytes = total(inputs.iter().flat_map(|(.., widths)| widths.values()));
+    let inputs: Vec<_> = step.children().into_iter().map(|input| fit(input.clone(), findings, steps)).try_collect()?;
+    let taken_bytes = total(inputs.iter().flat_map(|input| input.widths.values()));
     let width = |(at, field): (usize, &FieldRef)| {
-        let by_name = |(input, _, widths): &(Plan, usize, Widths)| {
-            input.schema().column_with_name(field.name()).map(|(at, _)| widths.get(&at).copied().unwrap_or(0))
+        let by_name = |Fit { step, widths, .. }: &Fit| {
+            step.schema().column_with_name(field.name()).map(|(at, _)| widths.get(&at).copied().unwrap_or(0))
         };
         // A string is taken to be as long as all those that it is, or may be, made from.
         let bytes = match expression_of(&step, at) {
-            _ if !may_be_long(field) => 0,
-            Some(expr) => total(columns_of(expr).iter().filter_map(|at| inputs[0].2.get(at))),
+            _ if taken_bytes == 0 || !may_be_long(field.data_type()) => 0,
+            Some(expr) => total(columns_of(expr).iter().filter_map(|at| inputs[0].widths.get(at))),
             None => inputs.iter().filter_map(by_name).max().unwrap_or(taken_bytes),
         };
         (at, bytes)
     };
     let widths = step.schema().fields().iter().enumerate().map(width).filter(|(_, bytes)| *bytes > 0).collect();
     let row_bytes = taken_bytes.max(ALLOWED_ROW_BYTES);
-    let inputs = inputs.into_iter().map(|(input, own_bytes, _)| Fitted::over(input, own_bytes, row_bytes)).collect();
-    Ok((replace_children_if_necessary(step, inputs)?, row_bytes, widths))
+    let fitted =
+        |input: Fit| Watch::over(Fitted::over(input.step, input.row_bytes, row_bytes), input.number, &step, findings);
+    let inputs = inputs.into_iter().map(fitted).collect();
+    Ok(Fit { step: replace_children_if_necessary(step, inputs)?, number, row_bytes, widths: with_findings(widths) })
 }
 
 fn expression_of(step: &Plan, column: usize) -> Option<&Arc<dyn PhysicalExpr>> {

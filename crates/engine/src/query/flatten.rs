@@ -8,41 +8,61 @@ use arrow::array::{Array, AsArray, RecordBatch};
 use datafusion::common::Result;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use datafusion::physical_plan::unnest::UnnestExec;
+use datafusion::physical_plan::unnest::{ListUnnest, UnnestExec};
 use datafusion::physical_plan::{ExecutionPlan, PlanProperties};
 use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 use std::sync::Arc;
 use weir_lower::to_datafusion;
-use weir_types::room::{ITEM_BYTES, check_room, copy_bytes};
+use weir_types::footprint::{copy_bytes, is_copied_whole};
+use weir_types::room::{ITEM_BYTES, check_room};
 
 type Plan = Arc<dyn ExecutionPlan>;
 
 /// Any other step stays as it is.
 pub fn with_fitted_flatten(step: Plan) -> Result<Plan> {
     let Some(own) = step.downcast_ref::<UnnestExec>() else { return Ok(step) };
-    let (input, lists) = (own.input().clone(), own.list_column_indices().iter().map(|own| own.index_in_input_schema));
-    with_input(&step, Arc::new(FewRows { lists: lists.collect(), properties: input.properties().clone(), input }))
+    let (input, lists) = (own.input().clone(), own.list_column_indices().to_vec());
+    with_input(&step, Arc::new(FewRows { lists, properties: input.properties().clone(), input }))
 }
 
 #[derive(Clone)]
 struct FewRows {
-    /// The columns that are flattened.
-    lists: Vec<usize>,
+    lists: Vec<ListUnnest>,
     input: Plan,
     properties: Arc<PlanProperties>,
 }
 
-fn slices(batch: &RecordBatch, lists: &[usize], batch_bytes: usize) -> Result<Vec<RecordBatch>> {
-    let kept = batch.columns().iter().enumerate().filter(|(at, _)| !lists.contains(at));
-    let (nested, flat): (Vec<_>, Vec<_>) = kept.map(|(_, own)| own).partition(|own| own.data_type().is_nested());
-    let nested = nested.into_iter().map(|own| copy_bytes(own)).collect_vec();
-    let lists = lists.iter().filter_map(|&at| batch.column(at).as_list_opt::<i32>()).collect_vec();
+/// How many items a row has, so many lists deep.
+fn items_of(column: &dyn Array, row: usize, depth: usize) -> usize {
+    let (mut values, mut rows) = (column, row..row + 1);
+    for _ in 0..depth {
+        if let Some(lists) = values.as_list_opt::<i32>() {
+            (values, rows) = (lists.values(), lists.offsets()[rows.start] as usize..lists.offsets()[rows.end] as usize);
+        } else if let Some(lists) = values.as_fixed_size_list_opt() {
+            let count = lists.value_length() as usize;
+            (values, rows) = (lists.values(), rows.start * count..rows.end * count);
+        }
+    }
+    rows.len()
+}
+
+fn slices(batch: &RecordBatch, lists: &[ListUnnest], batch_bytes: usize) -> Result<Vec<RecordBatch>> {
+    let deepest = lists.iter().map(|list| list.depth).max().unwrap_or(0);
+    // The items of a list that is flattened less deeply than another are repeated too.
+    let is_repeated = |at: usize| {
+        let mut depths = lists.iter().filter(|list| list.index_in_input_schema == at).map(|list| list.depth).peekable();
+        depths.peek().is_none() || depths.any(|depth| depth < deepest)
+    };
+    let repeated = batch.columns().iter().enumerate().filter(|(at, _)| is_repeated(*at)).map(|(_, own)| own);
+    let (long, flat): (Vec<_>, Vec<_>) = repeated.partition(|own| is_copied_whole(own.data_type()));
+    let long = long.into_iter().map(|own| copy_bytes(own)).collect_vec();
     let (mut starts, mut bytes) = (vec![0], 0);
     for row in 0..batch.num_rows() {
-        let items = lists.iter().map(|own| own.value_length(row) as usize).max().unwrap_or(0);
-        let nested_bytes = items.saturating_mul(nested.iter().map(|bytes| bytes(row)).sum());
-        let row_bytes = nested_bytes.saturating_add(items * (flat.len() + 1) * ITEM_BYTES);
+        let items = lists.iter().map(|list| items_of(batch.column(list.index_in_input_schema), row, list.depth));
+        let items = items.max().unwrap_or(0);
+        let long_bytes = items.saturating_mul(long.iter().map(|bytes| bytes(row)).sum());
+        let row_bytes = long_bytes.saturating_add(items * (flat.len() + lists.len()) * ITEM_BYTES);
         check_room(row_bytes).map_err(to_datafusion)?;
         if bytes > 0 && bytes + row_bytes > batch_bytes {
             starts.push(row);

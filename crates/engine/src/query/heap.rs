@@ -4,7 +4,6 @@
 //! So it has a pool of its own, which is watched from here, and its input ends early once it has grown large.
 
 use super::fitted::narrow_batch_rows;
-use super::wide_rows::batch_bytes;
 use crate::operator::{context_with, continued};
 use arrow::array::RecordBatch;
 use datafusion::common::Result;
@@ -18,6 +17,7 @@ use parking_lot::Mutex;
 use std::sync::Arc;
 use weir_lower::to_datafusion;
 use weir_store::compacted_batch;
+use weir_types::footprint::batch_bytes;
 
 /// A heap may take 128 MiB, unless memory is short and batches are small.
 const HEAP_BYTES_PER_BATCH_ROW: usize = 16 << 10;

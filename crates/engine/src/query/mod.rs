@@ -15,8 +15,6 @@ mod first_pass;
 mod fitted;
 mod fitted_split;
 mod flatten;
-mod frame_lists;
-mod gathered;
 mod heap;
 mod held;
 mod interactive;
@@ -39,7 +37,9 @@ mod source;
 mod stoppable;
 mod table_range;
 mod table_scan;
+mod watch;
 mod wide_rows;
+mod window_results;
 
 pub use at_once::Ran;
 pub(crate) use compiled::ScriptCache;
@@ -61,6 +61,7 @@ pub(crate) use search::{SEARCH_TABLE, columns as search_columns};
 pub(crate) use source::Unit;
 pub use table_range::{KeyBounds, TableRange};
 pub(crate) use table_scan::{Planning, Share, StoredTable, TableScan};
+pub(crate) use wide_rows::slices;
 
 use crate::Session;
 use arrow::array::RecordBatch;

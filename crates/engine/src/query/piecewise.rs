@@ -3,14 +3,15 @@
 //! One of DataFusion's operators holds all its input, and then a copy. The other holds all its input's strings. No pool
 //! knows of that memory.
 
-use super::frame_lists::FrameLists;
 use super::passengers::Passengers;
 use super::ranks::Changes;
 use super::wide_rows::may_be_wide;
+use super::window_results::WindowResults;
+use crate::memory::work_bytes;
 use crate::operator::{continued, plain_operator, shown_in_plans};
 use arrow::array::RecordBatch;
 use arrow::buffer::BooleanBuffer;
-use datafusion::common::Result;
+use datafusion::common::{Result, resources_err};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::metrics::{BaselineMetrics, ExecutionPlanMetricsSet, MetricsSet};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
@@ -23,6 +24,8 @@ use std::future::ready;
 use std::pin::Pin;
 use std::sync::Arc;
 use weir_lower::to_datafusion;
+use weir_types::footprint::batch_bytes;
+use weir_types::room::{ITEM_BYTES, check_crowding, check_room};
 
 type Plan = Arc<dyn ExecutionPlan>;
 
@@ -32,7 +35,7 @@ pub struct Piecewise {
     /// `None` if all the rows are one piece.
     partitions: Option<Changes>,
     passengers: Passengers,
-    lists: Option<FrameLists>,
+    results: WindowResults,
     input: Plan,
     properties: Arc<PlanProperties>,
     metrics: ExecutionPlanMetricsSet,
@@ -48,36 +51,39 @@ impl Piecewise {
         let (input, keys) = (step.children()[0].clone(), calls[0].partition_by());
         let partitions = Changes::of(keys.to_vec(), &input.schema()).filter(|_| is_sorted && !keys.is_empty());
         let (window, passengers, properties) = (step.clone(), Passengers::of(step, calls), step.properties().clone());
-        let lists = FrameLists::of(calls, step.is::<WindowAggExec>());
-        Some(Arc::new(Self { window, partitions, passengers, lists, input, properties, metrics: Default::default() }))
+        let results = WindowResults::of(calls);
+        Some(Arc::new(Self { window, partitions, passengers, results, input, properties, metrics: Default::default() }))
     }
 }
 
-/// Batches with rows, and `None` between two pieces.
-type Marked = Arc<tokio::sync::Mutex<Peekable<BoxStream<'static, Result<Option<RecordBatch>>>>>>;
+/// Rows, and [what the results of those before may take](super::window_results::Portion).
+type Fed = (RecordBatch, usize);
 
-/// A piece ends where the last partition of a batch starts.
-fn marked(
-    batches: SendableRecordBatchStream,
-    mut partitions: Option<Changes>,
-    mut lists: Option<FrameLists>,
-) -> Marked {
+/// `None` is between two pieces.
+type Marked = Arc<tokio::sync::Mutex<Peekable<BoxStream<'static, Result<Option<Fed>>>>>>;
+
+/// A piece ends where the last partition of a portion starts.
+fn marked(batches: SendableRecordBatchStream, mut partitions: Option<Changes>, mut results: WindowResults) -> Marked {
     let mut mark = move |batch: RecordBatch| {
         let starts = partitions.as_mut().map(|own| own.find(&batch)).transpose()?;
         let starts = starts.unwrap_or_else(|| BooleanBuffer::new_unset(batch.num_rows()));
-        lists.iter_mut().try_for_each(|lists| lists.admit(&starts)).map_err(to_datafusion)?;
-        Ok(match starts.set_indices().last() {
-            None => vec![Some(batch)],
-            Some(0) => vec![None, Some(batch)],
-            Some(start) => vec![Some(batch.slice(0, start)), None, Some(batch.slice(start, batch.num_rows() - start))],
-        })
+        let marks = results.portions(&batch, &starts)?.into_iter().flat_map(|portion| {
+            let (first, count) = (portion.rows.start, portion.rows.len());
+            let fed = |start, end| Some((batch.slice(first + start, end - start), portion.earlier_row_bytes));
+            match starts.slice(first, count).set_indices().last() {
+                None => vec![fed(0, count)],
+                Some(0) => vec![None, fed(0, count)],
+                Some(start) => vec![fed(0, start), None, fed(start, count)],
+            }
+        });
+        Ok(marks.collect::<Vec<_>>())
     };
     let marks = batches.try_filter(|batch| ready(batch.num_rows() > 0)).map(move |batch| batch.and_then(&mut mark));
     Arc::new(marks.map_ok(|marks| stream::iter(marks).map(Ok)).try_flatten().boxed().peekable().into())
 }
 
 /// Each must be read to its end before the next is asked for.
-fn pieces(marked: Marked) -> impl Stream<Item = impl Stream<Item = Result<RecordBatch>> + Send> {
+fn pieces(marked: Marked) -> impl Stream<Item = impl Stream<Item = Result<Fed>> + Send> {
     let next_batch = |marked: Marked| async move {
         let batch = marked.lock().await.next().await?.transpose()?;
         Some((batch, marked))
@@ -86,6 +92,33 @@ fn pieces(marked: Marked) -> impl Stream<Item = impl Stream<Item = Result<Record
         Pin::new(&mut *marked.lock().await).peek().await?;
         Some((stream::unfold(marked.clone(), next_batch).fuse(), marked))
     })
+}
+
+/// The rows of a piece that the window has taken, and has yet to give.
+struct Held {
+    rows: usize,
+    bytes: usize,
+    passengers: Passengers,
+    most_bytes: usize,
+}
+
+impl Held {
+    fn take(&mut self, (batch, earlier_row_bytes): Fed) -> Result<RecordBatch> {
+        // They are copied once, and get their results.
+        let bytes = 2 * self.bytes + self.rows * ITEM_BYTES;
+        if bytes > self.most_bytes {
+            return resources_err!("the rows of one partition of a window have to fit");
+        }
+        check_room(self.rows.saturating_mul(earlier_row_bytes)).and(check_crowding(bytes)).map_err(to_datafusion)?;
+        (self.rows, self.bytes) = (self.rows + batch.num_rows(), self.bytes + batch_bytes(&batch));
+        self.passengers.take_from(batch)
+    }
+
+    fn give(&mut self, batch: RecordBatch) -> Result<RecordBatch> {
+        let left = self.rows - batch.num_rows();
+        (self.rows, self.bytes) = (left, self.bytes / self.rows.max(1) * left);
+        self.passengers.put_in(batch)
+    }
 }
 
 shown_in_plans!(Piecewise, as window);
@@ -100,13 +133,14 @@ impl ExecutionPlan for Piecewise {
     fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
         let (window, passengers) = (self.window.clone(), self.passengers.clone());
         let marked =
-            marked(self.input.execute(partition, context.clone())?, self.partitions.clone(), self.lists.clone());
+            marked(self.input.execute(partition, context.clone())?, self.partitions.clone(), self.results.clone());
         let computed = pieces(marked).map(move |piece| {
-            let passengers = Arc::new(Mutex::new(passengers.clone()));
-            let taking = passengers.clone();
-            let piece = piece.map(move |batch| taking.lock().take_from(batch?));
-            let results = continued(&window, piece, partition, context.clone())?;
-            Result::<_>::Ok(results.map(move |batch| passengers.lock().put_in(batch?)))
+            let held = Held { rows: 0, bytes: 0, passengers: passengers.clone(), most_bytes: work_bytes(&context) };
+            let held = Arc::new(Mutex::new(held));
+            let taking = held.clone();
+            let results =
+                continued(&window, piece.map(move |fed| taking.lock().take(fed?)), partition, context.clone())?;
+            Result::<_>::Ok(results.map(move |batch| held.lock().give(batch?)))
         });
         let metrics = BaselineMetrics::new(&self.metrics, partition);
         let counted = computed.try_flatten().inspect_ok(move |batch| metrics.record_output(batch.num_rows()));

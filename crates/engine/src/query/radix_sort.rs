@@ -30,7 +30,8 @@ use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 use std::sync::Arc;
 use weir_lower::to_datafusion;
-use weir_store::{ByteKeys, compacted, value_bytes};
+use weir_store::{ByteKeys, compacted};
+use weir_types::footprint::value_bytes;
 
 type Plan = Arc<dyn ExecutionPlan>;
 

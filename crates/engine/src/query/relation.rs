@@ -9,7 +9,6 @@ use super::planned::Plans;
 use super::report::Recorder;
 use super::rows::{Rows, Workers};
 use super::source::{Scanned, Source, Unit};
-use super::wide_rows::batch_bytes;
 use crate::Session;
 use crate::catalog::{column_ids, scanned_table};
 use crate::cluster::{Spread, Spreader};
@@ -23,6 +22,7 @@ use std::sync::Arc;
 use weir_formats::ParameterSets;
 use weir_lower::{Bindings, Direct, DirectScan, PerSet, from_datafusion};
 use weir_store::{Caching, Durability, Transaction};
+use weir_types::footprint::batch_bytes;
 use weir_types::{Result, arrow_schema};
 use weir_yql::{Relation, Statement};
 

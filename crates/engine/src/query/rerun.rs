@@ -69,6 +69,6 @@ impl ExecutionPlan for Rerun {
         let Some((original, wanted)) = self.original.clone().zip(self.wanted.upgrade()) else {
             return resources_err!("one side of a join without an equality has to fit");
         };
-        with_own_operators(reset_plan_states(original)?, &wanted)?.execute(partition, context)
+        with_own_operators(reset_plan_states(original)?, &wanted, &Arc::default())?.execute(partition, context)
     }
 }

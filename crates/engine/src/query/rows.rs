@@ -2,6 +2,7 @@
 
 use super::relation::{Batches, FEW_ROWS};
 use super::source::Unit;
+use super::wide_rows::slices;
 use crate::{Cancel, Engine, Session};
 use arrow::array::RecordBatch;
 use futures::stream::{self, BoxStream, Stream};
@@ -9,9 +10,13 @@ use futures::{FutureExt, StreamExt, TryStreamExt};
 use std::sync::Arc;
 use tokio::runtime::Handle;
 use tokio_util::task::AbortOnDropHandle;
-use weir_store::{Reader, value_bytes};
+use weir_store::Reader;
+use weir_types::footprint::batch_bytes;
+use weir_types::room::room_bytes;
 use weir_types::{Error, Result};
 
+/// A reader copies every value, though many may share one string.
+const MAX_BATCH_BYTES: usize = 64 << 20;
 /// Gathering batches into a piece stops at this size, however few rows they have.
 const MAX_PIECE_BYTES: usize = 16 << 20;
 /// Up to this many values are quicker to handle here than on another thread.
@@ -28,7 +33,10 @@ pub struct Rows<T = RecordBatch> {
 
 impl Rows {
     pub(crate) fn new(session: &Session<'_>, batches: BoxStream<'static, Result<RecordBatch>>) -> Self {
-        Self::from_stream(session, batches.try_filter(|batch| std::future::ready(batch.num_rows() > 0)).boxed())
+        let most_bytes = (room_bytes() / 4).min(MAX_BATCH_BYTES);
+        let batches =
+            batches.map(move |batch| Result::<_>::Ok(stream::iter(slices(batch?, (usize::MAX, most_bytes))?).map(Ok)));
+        Self::from_stream(session, batches.try_flatten().boxed())
     }
 
     pub(crate) fn of(session: &Session<'_>, batches: Vec<RecordBatch>) -> Self {
@@ -52,15 +60,14 @@ impl Rows {
             while rows < rows_per_piece && bytes < MAX_PIECE_BYTES {
                 let Some(batch) = batches.try_next().await? else { break };
                 rows += batch.num_rows();
-                bytes += batch.get_array_memory_size();
+                bytes += batch.get_array_memory_size().max(batch_bytes(&batch));
                 piece.push(batch);
             }
             Ok((!piece.is_empty()).then_some((piece, batches)))
         });
         let is_small = |piece: &Vec<RecordBatch>| {
-            let arrays = || piece.iter().flat_map(RecordBatch::columns);
-            arrays().map(|array| array.len()).sum::<usize>() <= FEW_VALUES
-                && arrays().map(|array| value_bytes(array) as u64).sum::<u64>() <= FEW_BYTES
+            piece.iter().map(|batch| batch.num_rows() * batch.num_columns()).sum::<usize>() <= FEW_VALUES
+                && piece.iter().map(batch_bytes).sum::<usize>() as u64 <= FEW_BYTES
         };
         let items = self.workers.map_in_order(pieces, is_small, move |piece| convert(&piece));
         Rows { items, workers: self.workers, cancel: self.cancel }

@@ -6,7 +6,7 @@ use super::fitted::narrow_batch_rows;
 use crate::memory::ALLOWED_ROW_BYTES;
 use crate::operator::{plain_operator, shown_in_plans};
 use arrow::array::RecordBatch;
-use arrow::datatypes::{DataType, Field, Schema};
+use arrow::datatypes::Schema;
 use datafusion::common::Result;
 use datafusion::execution::memory_pool::MemoryConsumer;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
@@ -19,18 +19,17 @@ use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties, PlanProperties};
 use futures::future::try_join_all;
 use futures::{StreamExt, TryStreamExt, stream};
+use itertools::Itertools;
 use std::sync::Arc;
 use weir_lower::to_datafusion;
-use weir_store::{compacted_batch, value_bytes};
+use weir_store::compacted_batch;
+use weir_types::footprint::{batch_bytes, may_be_long};
+use weir_types::room::check_shared;
 
 type Plan = Arc<dyn ExecutionPlan>;
 
 pub fn may_be_wide(schema: &Schema) -> bool {
-    schema.fields().iter().any(|field| may_be_long(field))
-}
-
-pub fn may_be_long(field: &Field) -> bool {
-    !field.data_type().is_primitive() && *field.data_type() != DataType::Boolean
+    schema.fields().iter().any(|field| may_be_long(field.data_type()))
 }
 
 /// How many rows like these make a batch, if `batch_rows` narrow ones do.
@@ -40,9 +39,17 @@ pub fn rows_per_batch<'a>(sample: impl IntoIterator<Item = &'a RecordBatch>, bat
     (batch_rows * ALLOWED_ROW_BYTES / (bytes / rows.max(1)).max(ALLOWED_ROW_BYTES)).max(1)
 }
 
-/// What a copy would take, whatever buffers it shares.
-pub fn batch_bytes(batch: &RecordBatch) -> usize {
-    batch.columns().iter().map(value_bytes).sum()
+/// Slices of at most so many rows and bytes, or of one row that can be copied.
+pub fn slices(batch: RecordBatch, most: (usize, usize)) -> weir_types::Result<Vec<RecordBatch>> {
+    let ((rows, bytes), (most_rows, most_bytes)) = ((batch.num_rows(), batch_bytes(&batch)), most);
+    if rows == 0 || bytes <= most_bytes && rows <= most_rows {
+        return Ok(Some(batch).filter(|_| rows > 0).into_iter().collect());
+    } else if rows == 1 {
+        return check_shared(batch.columns()).map(|()| vec![batch]);
+    }
+    let slice_rows = (rows / bytes.div_ceil(most_bytes).max(1)).clamp(1, most_rows);
+    let parts = (0..rows).step_by(slice_rows).map(|start| batch.slice(start, slice_rows.min(rows - start)));
+    parts.map(|part| slices(part, most)).flatten_ok().collect()
 }
 
 /// Each piece is a copy, since DataFusion would charge a slice for all the memory that it shares.

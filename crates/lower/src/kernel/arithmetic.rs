@@ -272,3 +272,17 @@ pub fn list_sum(call: &Call) -> Result<ArrayRef> {
     });
     bit_cast(&(Arc::new(sums) as ArrayRef), call.layout)
 }
+
+/// The sum may be too large for a Decimal where the mean is not.
+pub fn list_decimal_mean(call: &Call) -> Result<ArrayRef> {
+    let lists = nested::without_null_items(&call.array(0)?)?;
+    let lists = lists.as_list::<i32>();
+    let items = digits(lists.values())?;
+    let mean = |row| {
+        let own = Some(&items.values()[nested::span(lists, row)]).filter(|own| !own.is_empty())?;
+        let endless = own.iter().copied().filter(|item| item.abs() >= DECIMAL_INF).reduce(|a, b| special(Add, a, b));
+        let sum = || own.iter().fold(i256::ZERO, |sum, item| sum + i256::from_i128(*item));
+        Some(endless.unwrap_or_else(|| divide_wide(sum(), i256::from_i128(own.len() as i128))))
+    };
+    from_digits((0..call.rows).map(mean).collect(), call.ty)
+}

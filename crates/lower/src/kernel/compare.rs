@@ -9,6 +9,7 @@ use arrow::datatypes::{DataType, Float32Type, Float64Type};
 use arrow::row::{RowConverter, Rows, SortField};
 use foldhash::HashMap;
 use std::{cmp::Ordering, ops::Range, sync::Arc};
+use weir_types::room::check_shared;
 use weir_types::{Result, plain_nans};
 use weir_yql::Comparison::{self, *};
 
@@ -131,6 +132,7 @@ pub fn same(call: &Call) -> Result<ArrayRef> {
 
 /// Values as bytes that are equal when the values are.
 pub fn keys(array: &ArrayRef) -> Result<Rows> {
+    check_shared(std::slice::from_ref(array))?;
     let converter = RowConverter::new(vec![SortField::new(array.data_type().clone())])?;
     Ok(converter.convert_columns(&[plain_nans(&plain_zeros(array))])?)
 }

@@ -12,7 +12,8 @@ use arrow::datatypes::DataType;
 use foldhash::HashSet;
 use itertools::Itertools;
 use std::sync::Arc;
-use weir_types::room::{check_room, copy_bytes};
+use weir_types::footprint::copy_bytes;
+use weir_types::room::check_room;
 use weir_types::{Result, YqlType, bail};
 use weir_yql::{ListFn, TypeClass};
 
@@ -104,6 +105,7 @@ pub fn run(call: &Call, function: ListFn) -> Result<ArrayRef> {
             .and_then(|found| call.each_integer(|row| found[row].map(i64::from))),
         ListFn::Zip { longest } => zip(call, longest),
         ListFn::Sum => arithmetic::list_sum(call),
+        ListFn::DecimalMean => arithmetic::list_decimal_mean(call),
         ListFn::Range => range(call),
         ListFn::Map | ListFn::Fold => bail!(Internal, "{function:?} has no kernel"),
     }

@@ -4,7 +4,8 @@ use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, ListArray, StructArra
 use arrow::buffer::{NullBuffer, OffsetBuffer};
 use arrow::datatypes::{DataType, FieldRef};
 use std::sync::Arc;
-use weir_types::room::{ITEM_BYTES, check_room, copy_bytes};
+use weir_types::footprint::copy_bytes;
+use weir_types::room::{ITEM_BYTES, check_room};
 use weir_types::{Result, YqlType, bail};
 use weir_yql::limits;
 

@@ -3,7 +3,6 @@
 use super::{Shelf, ShelfName, ViewTable};
 use crate::catalog::ColumnId;
 use crate::columns::Columns;
-use crate::footprint::value_bytes;
 use crate::state::TableState;
 use arrow::array::{ArrayRef, AsArray, UInt32Array, UInt64Array};
 use arrow::compute::take;
@@ -11,6 +10,7 @@ use itertools::Itertools;
 use parking_lot::Mutex;
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use weir_types::footprint::value_bytes;
 use weir_types::view_table::{DEFAULT_PARTITION, PARTITION_COLUMN};
 use weir_types::{Result, bail};
 

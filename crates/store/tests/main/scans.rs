@@ -159,7 +159,7 @@ fn a_slice_of_lists_lets_go_of_the_other_strings() {
     (0..1000).for_each(|row| lists.append_value([Some(row.to_string().repeat(100)), None]));
     let slice: ArrayRef = Arc::new(lists.finish().slice(500, 2));
     let compacted = weir_store::compacted(&slice).unwrap();
-    assert!(compacted == slice.clone() && weir_store::value_bytes(&slice) < 1000);
+    assert!(compacted == slice.clone() && weir_types::footprint::value_bytes(&slice) < 1000);
     assert!(compacted.get_buffer_memory_size() < 2000);
 }
 

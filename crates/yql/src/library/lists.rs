@@ -41,6 +41,7 @@ pub enum ListFn {
     Sum,
     /// `from, to, step`
     Range,
+    DecimalMean,
 }
 
 #[rustfmt::skip]
@@ -248,18 +249,13 @@ fn concat(checker: &mut Checker, call: &Call) -> Result<Expr> {
 }
 
 fn mean(checker: &mut Checker, call: &Call) -> Result<Expr> {
-    let formula = match call.exactly::<1>()?[0].list()?.1.required() {
+    let (list, item) = call.exactly::<1>()?[0].list()?;
+    let formula = match item.required() {
         // The sum of intervals could be out of range where their mean is not.
         ty if ty.is_interval() => {
             "($list) -> (CAST(CAST(ListAvg(CAST($list AS List<Int64?>)) AS Int64) AS TypeOf(ListSum($list))))"
         }
-        &Decimal { scale, .. } => {
-            let (list, wide) = (call.args[0].value()?, Decimal { precision: 35, scale }.nullable());
-            let wide = Expr::call(Function::Cast, [list.clone()], optional_if(list.ty.is_nullable(), list_of(wide)));
-            let formula =
-                "($list, $wide) -> (CAST(ListSum($wide) / ListLength(ListNotNull($wide)) AS TypeOf(ListSum($list))))";
-            return checker.formula(formula, vec![call.args[0].clone(), Arg::new(wide, call.span)], call.span);
-        }
+        ty if ty.is_decimal() => return Ok(Expr::call(ListFn::DecimalMean, [list], item.nullable())),
         _ => "($list) -> (ListSum(ListMap($list, ($item) -> ($item * 1.0))) / ListLength(ListNotNull($list)))",
     };
     checker.formula(formula, call.args.clone(), call.span)

@@ -4,7 +4,6 @@ use super::conditions::Conditions;
 use super::{CodedBatches, Formula, Plan, gives_codes, plain_stream, suits};
 use crate::memory::ALLOWED_ROW_BYTES;
 use crate::operator::{plain_operator, shown_in_plans};
-use crate::query::wide_rows::batch_bytes;
 use arrow::array::Array;
 use arrow::compute::BatchCoalescer;
 use datafusion::common::Result;
@@ -19,6 +18,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 use std::sync::Arc;
 use weir_files::{CodedBatch, Form};
+use weir_types::footprint::batch_bytes;
 
 #[derive(Clone)]
 pub struct CodedStep {

@@ -1,0 +1,209 @@
+//! Measures the batches that pass between operators, whose values may be longer than any scan foretold.
+//!
+//! A batch that is too large is cut. The operator above would gather the pieces again, so a plan that has given no row yet
+//! starts anew, with batches [fitted](super::fitted) to the [`Findings`].
+
+use super::fitted::Widths;
+use super::wide_rows::{may_be_wide, slices};
+use crate::operator::shown_in_plans;
+use arrow::array::{ArrayRef, RecordBatch};
+use datafusion::common::Result;
+use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_plan::coop::CooperativeExec;
+use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
+use datafusion::physical_plan::joins::{CrossJoinExec, HashJoinExec, NestedLoopJoinExec, SortMergeJoinExec};
+use datafusion::physical_plan::metrics::MetricsSet;
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::{ExecutionPlan, PhysicalExpr, PlanProperties};
+use futures::{StreamExt, TryStreamExt, stream};
+use parking_lot::Mutex;
+use std::any::Any;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use weir_lower::to_datafusion;
+use weir_store::compacted_batch;
+use weir_types::footprint::{batch_bytes, copy_bytes, is_copied_whole, value_bytes};
+use weir_types::room::{check_crowding, check_room, room_bytes};
+use weir_types::{Error, bail};
+
+type Plan = Arc<dyn ExecutionPlan>;
+
+/// What the runs of one plan have found to be long.
+#[derive(Default)]
+pub struct Findings(Mutex<Found>);
+
+#[derive(Default)]
+struct Found {
+    /// By the number of the step that gives them.
+    widths: BTreeMap<usize, Widths>,
+    may_start_anew: bool,
+    has_news: bool,
+}
+
+impl Findings {
+    pub fn widths(&self, step: usize) -> Widths {
+        self.0.lock().widths.get(&step).cloned().unwrap_or_default()
+    }
+
+    pub fn open(&self) {
+        self.0.lock().may_start_anew = true;
+    }
+
+    /// Whether the run was ended in order to start anew. If not, it no longer can be.
+    pub fn close(&self) -> bool {
+        let mut found = self.0.lock();
+        found.may_start_anew = false;
+        found.has_news
+    }
+
+    pub fn handed_on(&self) -> Self {
+        Self(Found { widths: self.0.lock().widths.clone(), ..Found::default() }.into())
+    }
+
+    /// Ends the run, if another would do better.
+    fn report(&self, step: usize, widths: Widths) -> Result<(), Error> {
+        let found = &mut *self.0.lock();
+        let known = found.widths.entry(step).or_default();
+        if found.may_start_anew && widths.values().sum::<usize>() > 2 * known.values().sum::<usize>() {
+            (*known, found.has_news) = (widths, true);
+        }
+        if found.has_news {
+            bail!(Internal, "the plan has to start again with smaller batches");
+        }
+        Ok(())
+    }
+}
+
+/// In a plan it looks like the step that it watches.
+#[derive(Clone)]
+pub struct Watch {
+    step: Plan,
+    number: usize,
+    reader: Reader,
+    findings: Arc<Findings>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Reader {
+    /// It may fill a batch with any one of the rows.
+    Join,
+    /// A join that copies a row of one side for a whole batch of the other, however large that is.
+    Loop,
+    Other,
+}
+
+impl Watch {
+    pub fn over(step: Plan, number: usize, reader: &Plan, findings: &Arc<Findings>) -> Plan {
+        let reader = match () {
+            _ if reader.is::<CrossJoinExec>() || reader.is::<NestedLoopJoinExec>() => Reader::Loop,
+            _ if reader.is::<CooperativeExec>() || !may_be_wide(&step.schema()) => return step,
+            _ if reader.is::<HashJoinExec>() || reader.is::<SortMergeJoinExec>() => Reader::Join,
+            _ => Reader::Other,
+        };
+        Arc::new(Self { step, number, reader, findings: findings.clone() })
+    }
+
+    fn with_step(&self, step: Plan) -> Plan {
+        Arc::new(Self { step, ..self.clone() })
+    }
+}
+
+struct Gauge {
+    watch: Watch,
+    batch_rows: usize,
+    /// Of what the reader may be gathering into one batch.
+    rows: usize,
+    bytes: usize,
+}
+
+impl Gauge {
+    fn admit(&mut self, batch: RecordBatch) -> Result<Vec<RecordBatch>, Error> {
+        if self.rows >= self.batch_rows {
+            (self.rows, self.bytes) = (0, 0);
+        }
+        let (Watch { number, findings, .. }, rows, bytes) = (&self.watch, batch.num_rows(), batch_bytes(&batch));
+        (self.rows, self.bytes) = (self.rows + rows, self.bytes + bytes);
+        let most_bytes = room_bytes() / 4;
+        let gathered_bytes = self.bytes / self.rows.div_ceil(self.batch_rows).max(1);
+        if gathered_bytes > most_bytes && self.rows.min(self.batch_rows) > 1 {
+            findings.report(*number, widths(&batch, |column| value_bytes(column) / rows.max(1)))?;
+        }
+        if self.watch.reader != Reader::Other && self.batch_rows > 1 {
+            let longest = widths(&batch, longest_copy);
+            let repeated_bytes = longest.values().sum::<usize>().saturating_mul(self.batch_rows);
+            if repeated_bytes > room_bytes() {
+                findings.report(*number, longest)?;
+                check_room(repeated_bytes)?;
+            }
+        }
+        check_crowding(gathered_bytes)?;
+        let most_rows = if self.watch.reader == Reader::Loop { self.batch_rows } else { usize::MAX };
+        if bytes <= most_bytes && rows <= most_rows { Ok(vec![batch]) } else { slices(batch, (most_rows, most_bytes)) }
+    }
+}
+
+fn widths(batch: &RecordBatch, width: impl Fn(&ArrayRef) -> usize) -> Widths {
+    batch.columns().iter().map(width).enumerate().collect()
+}
+
+fn longest_copy(column: &ArrayRef) -> usize {
+    let rows = if is_copied_whole(column.data_type()) { column.len() } else { 0 };
+    (0..rows).map(copy_bytes(column)).max().unwrap_or(0)
+}
+
+shown_in_plans!(Watch, as step);
+
+impl ExecutionPlan for Watch {
+    fn name(&self) -> &str {
+        self.step.name()
+    }
+
+    fn downcast_delegate(&self) -> Option<&dyn ExecutionPlan> {
+        Some(&*self.step)
+    }
+
+    fn properties(&self) -> &Arc<PlanProperties> {
+        self.step.properties()
+    }
+
+    fn children(&self) -> Vec<&Plan> {
+        self.step.children()
+    }
+
+    fn with_new_children(self: Arc<Self>, inputs: Vec<Plan>) -> Result<Plan> {
+        Ok(self.with_step(replace_children_if_necessary(self.step.clone(), inputs)?))
+    }
+
+    fn reset_state(self: Arc<Self>) -> Result<Plan> {
+        Ok(self.with_step(self.step.clone().reset_state()?))
+    }
+
+    fn with_new_state(&self, state: Arc<dyn Any + Send + Sync>) -> Option<Plan> {
+        Some(self.with_step(self.step.with_new_state(state)?))
+    }
+
+    fn apply_expressions(
+        &self,
+        visit: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,
+    ) -> Result<TreeNodeRecursion> {
+        self.step.apply_expressions(visit)
+    }
+
+    fn metrics(&self) -> Option<MetricsSet> {
+        self.step.metrics()
+    }
+
+    fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
+        let batch_rows = context.session_config().batch_size();
+        let mut gauge = Gauge { watch: self.clone(), batch_rows, rows: 0, bytes: 0 };
+        let admitted = self.step.execute(partition, context)?.map(move |batch| {
+            let pieces = gauge.admit(batch?).map_err(to_datafusion)?;
+            // DataFusion would charge each slice for all the memory that it shares.
+            let is_cut = pieces.len() > 1;
+            let own = move |piece| if is_cut { compacted_batch(&piece).map_err(to_datafusion) } else { Ok(piece) };
+            Result::<_>::Ok(stream::iter(pieces).map(own))
+        });
+        Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), admitted.try_flatten())))
+    }
+}

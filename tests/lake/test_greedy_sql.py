@@ -1,0 +1,98 @@
+"""The WebSocket's SQL, making much out of little. It fails alone, or finds a way."""
+
+import pytest
+
+LIMIT_MB = 256
+ROWS = 3000
+N = f"(SELECT k, k::TEXT AS s FROM range({ROWS}) t(k)) n"
+LONG = "repeat('x', 1000000)"
+JOINED = "(SELECT string_agg(k, ',') AS l FROM range(30000) t(k))"
+GATHERED = "(SELECT list(k) AS l FROM range(30000) t(k))"
+FIRST_IS_LONG = f"(SELECT k, CASE WHEN k = 0 THEN repeat(s, 100000) END AS l FROM {N})"
+EIGHTFOLD = " || ".join("s" * 8)
+
+
+@pytest.fixture(scope="module")
+def server(serve):
+    return serve("--anonymous", "--memory-limit", f"{LIMIT_MB}MB")
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        f"SELECT replace(l, ',', l) FROM {JOINED}",
+        f"SELECT regexp_replace(l, ',', l, 'g') FROM {JOINED}",
+        f"SELECT lpad(s, 20000000, '€') FROM {N}",
+        f"SELECT concat_ws(repeat('x', 30000000), {', '.join('s' * 100)}) FROM (VALUES ('a')) t(s)",
+        "SELECT array_to_string(range(100000), repeat('x', 100000))",
+        "SELECT array_replace_all(array_repeat([1], 100000), [1], range(100000))",
+        "WITH RECURSIVE r(i, s) AS (SELECT 1, 'x' UNION ALL SELECT i + 1, s || s FROM r WHERE i < 40) SELECT max(len(s)) FROM r",
+        f"SELECT len(s) FROM {f'(SELECT {EIGHTFOLD} AS s FROM ' * 5}(SELECT {LONG} AS s){')' * 5}",
+        f"SELECT list_transform(l, x -> x / list_max(l)) FROM {GATHERED}",
+        f"SELECT list_transform([1], y -> list_filter(l, x -> list_contains(l, x + y))) FROM {GATHERED}",
+        f"SELECT list_transform(range(1000000), x -> upper(l)) FROM {JOINED}",
+        "SELECT list_transform(range(1000000), x -> repeat('x', 4000))",
+        "SELECT list_transform(range(1000000), x -> (CASE WHEN x < 0 THEN [1] END)::INT[4000])",
+        "SELECT unnest(unnest(l)), unnest(l) FROM (SELECT [range(100000)] AS l)",
+        f"SELECT k, {LONG} FROM {N}",
+        f"SELECT {{'a': k, 'b': {LONG}}} FROM {N}",
+        f"SELECT coalesce(nullif(s, s), {LONG}) FROM {N}",
+        f"SELECT k FROM {N} ORDER BY s || {LONG} LIMIT 1",
+        f"SELECT count(*) FROM {N} JOIN (VALUES ('a')) t(x) ON s || {LONG} = x",
+        f"SELECT count(*) FROM {N} GROUP BY ROLLUP (k, {LONG})",
+        f"SELECT count({LONG}) OVER () FROM {N}",
+        f"SELECT max(l) OVER () FROM {FIRST_IS_LONG}",
+    ],
+)
+def test_values_that_would_not_fit_are_refused(query, socket, server):
+    assert "raise `--memory-limit`" in socket.error(query)
+    assert server.peak_megabytes() < 2 * LIMIT_MB
+
+
+@pytest.mark.parametrize(
+    ("query", "complaint"),
+    [
+        ("SELECT NULL::INT[2147483647]", "at most 4096 items"),
+        ("SELECT NULL::INT[4000][4000]", "at most 4096 items"),
+        ("SELECT arrow_cast(NULL, 'FixedSizeBinary(2147483647)')", "Invalid function"),
+        (f"SELECT levenshtein(l, reverse(l)) FROM {JOINED}", "too long for levenshtein"),
+        ("SELECT sum(k) OVER () FROM range(1000000000) t(k)", "one partition of a window"),
+    ],
+)
+def test_other_limits(query, complaint, socket):
+    assert complaint in socket.error(query)
+
+
+@pytest.mark.parametrize(
+    ("query", "expected"),
+    [
+        (f"SELECT sum(len(f)) FROM (SELECT first_value(l) OVER (ORDER BY k) AS f FROM {FIRST_IS_LONG})", ROWS * 100000),
+        (
+            f"SELECT sum(len(l)) FROM (SELECT lag(s, {ROWS}, repeat('x', 100000)) OVER (ORDER BY k) l FROM {N})",
+            ROWS * 100000,
+        ),
+        (
+            f"SELECT sum(len(l) + n.k * 0) FROM {N} JOIN (SELECT k, range(50000 * (1 - k)) AS l FROM range(2) t(k)) b ON n.k % 2 = b.k",
+            ROWS // 2 * 50000,
+        ),
+        # Each character might have matched.
+        (f"SELECT sum(len(replace(repeat('a', 2000) || k % 2, '1', repeat('b', 101)))) FROM {N}", ROWS * (2001 + 50)),
+        (f"SELECT sum(list_sum(list_transform(l, x -> x / list_max(l)))) FROM (SELECT [k + 1, 0] AS l FROM {N})", ROWS),
+        (
+            "SELECT list_transform([1], x -> {'a name that is not very short': x})[1]['a name that is not very short']",
+            1,
+        ),
+        ("SELECT len([1, 2]::INT[2]) + len(repeat('x', 2000000))", 2000002),
+    ],
+)
+def test_those_that_fit_are_computed(query, expected, socket, server):
+    assert socket.rows(query) == [(expected,)]
+    assert server.peak_megabytes() < 2 * LIMIT_MB
+
+
+def test_long_rows_are_encoded_only_a_few_ahead(socket, server):
+    socket.send(f"SELECT k, l FROM range(100000) t(k), {JOINED}")
+    received = 0
+    while received < 2000:
+        received += len(socket.receive().get("data", []))
+    assert server.peak_megabytes() < 2 * LIMIT_MB
