@@ -41,7 +41,11 @@ def server(serve):
         f"SELECT count(*) FROM {N} JOIN (VALUES ('a')) t(x) ON s || {LONG} = x",
         f"SELECT count(*) FROM {N} GROUP BY ROLLUP (k, {LONG})",
         f"SELECT count({LONG}) OVER () FROM {N}",
-        f"SELECT max(l) OVER () FROM {FIRST_IS_LONG}",
+        f"SELECT max(l) OVER (ORDER BY k % 2) FROM {FIRST_IS_LONG}",
+        "SELECT list(k) OVER (ORDER BY k RANGE BETWEEN 100000 PRECEDING AND 100000 FOLLOWING) FROM range(20000) t(k)",
+        "SELECT list(k) OVER (ORDER BY k % 2 GROUPS BETWEEN CURRENT ROW AND CURRENT ROW) FROM range(30000) t(k)",
+        f"SELECT rank() OVER (ORDER BY k, range(100000)) FROM {N}",
+        f"SELECT regexp_like(repeat('x', 900000), s, CASE WHEN k > 0 THEN 'i' ELSE 's' END) FROM {N}",
     ],
 )
 def test_values_that_would_not_fit_are_refused(query, socket, server):
@@ -75,6 +79,20 @@ def test_other_limits(query, complaint, socket):
             f"SELECT sum(len(l) + n.k * 0) FROM {N} JOIN (SELECT k, range(50000 * (1 - k)) AS l FROM range(2) t(k)) b ON n.k % 2 = b.k",
             ROWS // 2 * 50000,
         ),
+        (f"SELECT sum(len(f)) FROM (SELECT max(l) OVER () AS f FROM {FIRST_IS_LONG})", ROWS * 100000),
+        (
+            f"SELECT sum(len(f)) FROM (SELECT first_value(l) OVER (PARTITION BY k < 0) AS f FROM (SELECT k, CASE k WHEN 9 THEN repeat(s, 100000) ELSE 'a' END AS l FROM {N}))",
+            ROWS,
+        ),
+        (
+            "SELECT sum(len(l)) FROM (SELECT list(k) OVER (ORDER BY k RANGE 999 PRECEDING) l FROM range(20000) t(k))",
+            19500500,
+        ),
+        (
+            f"WITH RECURSIVE r(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM r, {GATHERED} WHERE i < 3 AND len(l) > i) SELECT sum(len(l) + i) FROM r, {GATHERED}",
+            90006,
+        ),
+        ("SELECT list_transform(range(3), x -> [x, [x + 1][1]])", [[0, 1], [1, 2], [2, 3]]),
         # Each character might have matched.
         (f"SELECT sum(len(replace(repeat('a', 2000) || k % 2, '1', repeat('b', 101)))) FROM {N}", ROWS * (2001 + 50)),
         (f"SELECT sum(list_sum(list_transform(l, x -> x / list_max(l)))) FROM (SELECT [k + 1, 0] AS l FROM {N})", ROWS),

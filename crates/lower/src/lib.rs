@@ -27,6 +27,7 @@ pub use compile::{Bindings, Test, constant_value, values_array};
 pub use direct::{Direct, DirectScan, PackedDirect};
 pub use expr::{ConstantTest, PackedFunction, column_tests, may_test_columns, without_added_zero};
 pub use late::Holes;
+pub use list_memory::start_counting_frames;
 pub use packing::Unpacker;
 pub use per_set::{Lookup, PerSet};
 pub use plan::{Tables, logical_plan, reusable_plan};

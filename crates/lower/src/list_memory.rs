@@ -3,13 +3,25 @@
 //! DataFusion counts only the 16 bytes of each view, so a list of long strings could take any amount. It would
 //! also run a window backwards to save a sort, which reverses the lists.
 
-use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, make_array};
+use crate::to_datafusion;
+use arrow::array::{ArrayRef, BooleanArray};
 use arrow::datatypes::{DataType, FieldRef};
 use datafusion::common::{Result, ScalarValue};
 use datafusion::functions_aggregate::array_agg::ArrayAgg;
 use datafusion::logical_expr::function::{AccumulatorArgs, StateFieldsArgs};
 use datafusion::logical_expr::{Accumulator, AggregateUDF, AggregateUDFImpl, EmitTo, GroupsAccumulator, Signature};
+use std::cell::Cell;
 use std::sync::Arc;
+use weir_types::footprint::{shared_bytes, value_bytes};
+use weir_types::room::check_room;
+
+thread_local!(static FRAMES_BYTES: Cell<usize> = const { Cell::new(0) });
+
+/// How many rows are within a distance is not known beforehand, so the lists of sliding frames are added up as they are
+/// made. A window makes those of one batch in one go, on the thread that has just called this.
+pub fn start_counting_frames() {
+    FRAMES_BYTES.set(0);
+}
 
 pub fn counted_list() -> Arc<AggregateUDF> {
     Arc::new(CountedList(ArrayAgg::default()).into())
@@ -39,7 +51,11 @@ impl AggregateUDFImpl for CountedList {
         // Distinct values are copied, and so counted.
         let is_counted = args.is_distinct;
         let inner = self.0.accumulator(args)?;
-        Ok(if is_counted { inner } else { Box::new(Counted { inner, bytes: 0, groups: 1 }) })
+        Ok(if is_counted { inner } else { Box::new(Counted { inner, bytes: 0, groups: 1, slides: false }) })
+    }
+
+    fn create_sliding_accumulator(&self, args: AccumulatorArgs) -> Result<Box<dyn Accumulator>> {
+        Ok(Box::new(Counted { inner: self.0.accumulator(args)?, bytes: 0, groups: 1, slides: true }))
     }
 
     fn groups_accumulator_supported(&self, args: AccumulatorArgs) -> bool {
@@ -47,7 +63,7 @@ impl AggregateUDFImpl for CountedList {
     }
 
     fn create_groups_accumulator(&self, args: AccumulatorArgs) -> Result<Box<dyn GroupsAccumulator>> {
-        Ok(Box::new(Counted { inner: self.0.create_groups_accumulator(args)?, bytes: 0, groups: 0 }))
+        Ok(Box::new(Counted { inner: self.0.create_groups_accumulator(args)?, bytes: 0, groups: 0, slides: false }))
     }
 }
 
@@ -56,11 +72,12 @@ struct Counted<Inner> {
     inner: Inner,
     bytes: usize,
     groups: usize,
+    slides: bool,
 }
 
 impl<Inner> Counted<Inner> {
     fn taking(&mut self, values: &[ArrayRef], groups: usize) -> &mut Inner {
-        self.bytes += values.iter().map(viewed_bytes).sum::<usize>();
+        self.bytes += values.iter().map(shared_bytes).sum::<usize>();
         self.groups = groups;
         &mut self.inner
     }
@@ -72,26 +89,13 @@ impl<Inner> Counted<Inner> {
     }
 }
 
-fn viewed_bytes(array: &ArrayRef) -> usize {
-    match array.data_type() {
-        DataType::Utf8View => array.as_string_view().total_buffer_bytes_used(),
-        DataType::BinaryView => array.as_binary_view().total_buffer_bytes_used(),
-        DataType::List(_) => {
-            let list = array.as_list::<i32>();
-            let [start, end] = [0, list.len()].map(|at| list.value_offsets()[at] as usize);
-            viewed_bytes(&list.values().slice(start, end - start))
-        }
-        _ => array.to_data().child_data().iter().map(|child| viewed_bytes(&make_array(child.clone()))).sum(),
-    }
-}
-
 impl Accumulator for Counted<Box<dyn Accumulator>> {
     fn update_batch(&mut self, values: &[ArrayRef]) -> Result<()> {
         self.taking(values, 1).update_batch(values)
     }
 
     fn retract_batch(&mut self, values: &[ArrayRef]) -> Result<()> {
-        self.bytes = self.bytes.saturating_sub(values.iter().map(viewed_bytes).sum());
+        self.bytes = self.bytes.saturating_sub(values.iter().map(shared_bytes).sum());
         self.inner.retract_batch(values)
     }
 
@@ -104,7 +108,12 @@ impl Accumulator for Counted<Box<dyn Accumulator>> {
     }
 
     fn evaluate(&mut self) -> Result<ScalarValue> {
-        self.inner.evaluate()
+        let list = self.inner.evaluate()?;
+        if self.slides {
+            FRAMES_BYTES.set(FRAMES_BYTES.get() + value_bytes(&list.to_array()?));
+            check_room(FRAMES_BYTES.get()).map_err(to_datafusion)?;
+        }
+        Ok(list)
     }
 
     fn state(&mut self) -> Result<Vec<ScalarValue>> {

@@ -35,7 +35,7 @@ pub fn before_folding(mut expr: Expr, schema: &DFSchema) -> Transformed<Expr> {
                 if captured.is_empty() {
                     return Transformed::no(expr);
                 }
-                *list = Kernel::Captures.call([take(list)].into_iter().chain(captured).collect());
+                *list = Kernel::RoomForItems.call([take(list)].into_iter().chain(captured).collect());
             }
             _ => return Transformed::no(expr),
         },
@@ -45,7 +45,7 @@ pub fn before_folding(mut expr: Expr, schema: &DFSchema) -> Transformed<Expr> {
                 && !is_guarded(value)
                 && let Ok(null) = ScalarValue::try_new_null(field.data_type()) =>
         {
-            **value = Kernel::Fitting.call(vec![take(value), lit(null)]);
+            **value = Kernel::RoomForRows.call(vec![take(value), lit(null)]);
         }
         _ => return Transformed::no(expr),
     }
@@ -121,36 +121,36 @@ impl Place<'_> {
                 if self.is_in_lambda && is_copied_whole(field.data_type()) && is_view(value) =>
             {
                 guard(value);
-                Ok(Transformed::yes(expr.map_children(|part| self.with_guarded_parts(part))?.data))
+                Ok(Transformed::yes(self.with_copied_parts(expr, |_| false)?.data))
             }
-            // Its other arguments have to stay constants.
-            Expr::WindowFunction(call) if call.params.args.first().is_some_and(|own| self.is_long_constant(own)) => {
-                guard(&mut call.params.args[0]);
-                Ok(Transformed::yes(expr))
+            // All but its first argument have to stay constants.
+            Expr::WindowFunction(call) => {
+                let fixed = 1..call.params.args.len();
+                self.with_copied_parts(expr, |at| !fixed.contains(&at))
             }
-            Expr::ScalarFunction(call) if call.name() == "named_struct" => {
-                let mut is_value = true;
-                expr.map_children(|part| {
-                    is_value = !is_value;
-                    if is_value { self.copied(part) } else { Ok(Transformed::no(part)) }
-                })
-            }
-            // These take names and patterns once, and the mended ones ask for themselves.
-            Expr::ScalarFunction(call)
-                if !(MENDED.contains_key(call.name())
-                    || call.func.inner().is::<Kernel>()
-                    || ["regexp_like", "get_field"].contains(&call.name())) =>
-            {
-                expr.map_children(|part| self.copied(part))
-            }
+            Expr::ScalarFunction(call) => match call.name() {
+                "named_struct" => self.with_copied_parts(expr, |at| at % 2 == 1),
+                "get_field" => self.with_copied_parts(expr, |_| false),
+                // These ask for themselves.
+                name => {
+                    let asks = MENDED.contains_key(name) || call.func.inner().is::<Kernel>();
+                    self.with_copied_parts(expr, |_| !asks)
+                }
+            },
             Expr::Case(_)
             | Expr::AggregateFunction(_)
             | Expr::HigherOrderFunction(_)
-            | Expr::BinaryExpr(BinaryExpr { op: Operator::StringConcat, .. }) => {
-                expr.map_children(|part| self.copied(part))
-            }
-            _ => expr.map_children(|part| self.with_guarded_parts(part)),
+            | Expr::BinaryExpr(BinaryExpr { op: Operator::StringConcat, .. }) => self.with_copied_parts(expr, |_| true),
+            _ => self.with_copied_parts(expr, |_| false),
         }
+    }
+
+    fn with_copied_parts(self, expr: Expr, is_copied: impl Fn(usize) -> bool) -> Result<Transformed<Expr>> {
+        let mut places = 0..;
+        expr.map_children(|part| match places.next().is_some_and(&is_copied) {
+            true => self.copied(part),
+            false => self.with_guarded_parts(part),
+        })
     }
 
     fn is_long_constant(self, expr: &Expr) -> bool {
@@ -167,10 +167,10 @@ impl Place<'_> {
 }
 
 fn guard(expr: &mut Expr) {
-    *expr = Kernel::Fitting.call(vec![take(expr)]);
+    *expr = Kernel::RoomForRows.call(vec![take(expr)]);
 }
 
 fn is_guarded(expr: &Expr) -> bool {
     let Expr::ScalarFunction(call) = expr else { return false };
-    matches!(call.func.inner().downcast_ref(), Some(Kernel::Fitting | Kernel::Captures))
+    matches!(call.func.inner().downcast_ref(), Some(Kernel::RoomForRows | Kernel::RoomForItems))
 }

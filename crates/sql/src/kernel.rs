@@ -54,9 +54,9 @@ pub(crate) enum Kernel {
     /// Its argument. It hides that from the optimiser.
     Same,
     /// Its first argument, if there is room for each row to have a copy of all of them.
-    Fitting,
+    RoomForRows,
     /// Its first argument, which is a list, if there is room for each item to have a copy of the others.
-    Captures,
+    RoomForItems,
     /// An interval's length, with 30 days to the month.
     Micros,
     /// A difference of times, as days and the rest.
@@ -100,8 +100,8 @@ pub fn kernels() -> impl Iterator<Item = Arc<ScalarUDF>> {
         RoundTime,
         UuidText,
         Same,
-        Fitting,
-        Captures,
+        RoomForRows,
+        RoomForItems,
         Micros,
         Span,
     ];
@@ -126,8 +126,8 @@ impl ScalarUDFImpl for Kernel {
             Self::RoundTime => "round_time",
             Self::UuidText => "uuid_text",
             Self::Same => "same",
-            Self::Fitting => "fitting",
-            Self::Captures => "captures",
+            Self::RoomForRows => "room_for_rows",
+            Self::RoomForItems => "room_for_items",
             Self::Micros => "micros",
             Self::Span => "span",
             Self::Key => KEY_FUNCTION,
@@ -153,7 +153,7 @@ impl ScalarUDFImpl for Kernel {
 
     fn return_field_from_args(&self, args: ReturnFieldArgs) -> Result<FieldRef> {
         let types = args.arg_fields.iter().map(|field| field.data_type().clone()).collect_vec();
-        let is_nullable = !matches!(self, Self::Fitting | Self::Captures) || args.arg_fields[0].is_nullable();
+        let is_nullable = !matches!(self, Self::RoomForRows | Self::RoomForItems) || args.arg_fields[0].is_nullable();
         Ok(Field::new(self.name(), self.return_type(&types)?, is_nullable).into())
     }
 
@@ -190,11 +190,11 @@ impl ScalarUDFImpl for Kernel {
                 )
             }
             Self::Same => array(0)?,
-            Self::Fitting => {
+            Self::RoomForRows => {
                 ask_for(copied_bytes(&as_arrays(&call.args)?, call.number_rows))?;
                 return Ok(call.args[0].clone());
             }
-            Self::Captures => {
+            Self::RoomForItems => {
                 let args = as_arrays(&call.args)?;
                 let items = cast(&length(&args[0])?, &DataType::UInt64)?;
                 let items = items.as_primitive::<UInt64Type>().values();

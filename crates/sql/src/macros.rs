@@ -202,6 +202,16 @@ impl Expander {
                 let time = timestamp.clone();
                 *expr = self.instance(r##""#local"($1, $2)"##, "", &[&time, expr])?;
             }
+            // DataFusion plans the items in brackets as if they were outside the lambda.
+            Expr::Lambda(lambda) => {
+                let call = self.instance("make_array()", "", &[])?;
+                let Continue(()) = visit_expressions_mut(&mut lambda.body, |part| {
+                    if let Expr::Array(list) = part {
+                        *part = with_arguments(call.clone(), std::mem::take(&mut list.elem));
+                    }
+                    Continue::<Infallible>(())
+                });
+            }
             Expr::Subquery(_) => *expr = by_type(SCALAR, std::mem::replace(expr, null()), null()),
             Expr::AnyOp { right, .. } | Expr::AllOp { right, .. } => match &mut **right {
                 Expr::BinaryOp { left, op: BinaryOperator::Custom(name), .. } if name == SCALAR => {
@@ -409,4 +419,11 @@ fn is_integer(ty: &DataType) -> bool {
 /// A cast to it rounds, where Arrow's would cut.
 fn is_coarse_time(ty: &DataType) -> bool {
     matches!(ty, DataType::Timestamp(Some(..=3), _) | DataType::Datetime(Some(..=3)))
+}
+
+fn with_arguments(mut call: Expr, args: Vec<Expr>) -> Expr {
+    if let Expr::Function(Function { args: FunctionArguments::List(own), .. }) = &mut call {
+        own.args = args.into_iter().map(|arg| FunctionArg::Unnamed(FunctionArgExpr::Expr(arg))).collect();
+    }
+    call
 }

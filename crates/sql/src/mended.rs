@@ -24,7 +24,7 @@ use weir_types::text::MICROS_PER_DAY;
 
 /// Besides those of strings and lists.
 const OTHERS: [&str; 8] = ["round", "trunc", "date_trunc", "to_char", "overlay", "greatest", "least", "nullif"];
-/// These make no copy of a string, or the optimiser has to recognise them.
+/// The optimiser has to recognise the first three, and the others copy no column. `guards` sees to their constants.
 #[rustfmt::skip]
 const SPARED: [&str; 8] =
     ["starts_with", "regexp_like", "array_has", "array_length", "character_length", "octet_length", "contains", "uuid"];

@@ -18,6 +18,11 @@ pub fn batch_bytes(batch: &RecordBatch) -> usize {
     batch.columns().iter().map(value_bytes).sum()
 }
 
+/// The part of [`value_bytes`] that is in the strings of views.
+pub fn shared_bytes(array: &ArrayRef) -> usize {
+    value_bytes(array) - measure(array, Views::Alone)(0..array.len())
+}
+
 /// What a copy of one row takes. The copy of a view shares its string.
 pub fn copy_bytes(array: &dyn Array) -> impl Fn(usize) -> usize {
     let bytes = measure(array, Views::Alone);

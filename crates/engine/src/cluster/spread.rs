@@ -285,6 +285,8 @@ impl Spread {
                         break;
                     }
                 }
+                // Only a plan on one node can start again with smaller batches.
+                Some(Error { kind: ErrorKind::Overloaded, .. }) => break,
                 _ => return Err(failure),
             }
         }

@@ -9,7 +9,7 @@ use super::table::Opened;
 use super::{MAX_ATTEMPTS, listings, not_to_retry};
 use crate::cluster::NEWS_TIME;
 use crate::memory::ALLOWED_ROW_BYTES;
-use crate::query::slices;
+use crate::query::Size;
 use crate::{Cancel, Rows, Session};
 use arrow::array::{RecordBatch, RecordBatchOptions};
 use datafusion::physical_plan::display::DisplayableExecutionPlan;
@@ -38,6 +38,7 @@ use weir_types::{Column, ErrorKind, Result, arrow_schema, error};
 const REMOTE_WORKERS: usize = 128;
 const LOCAL_WORKERS_PER_CORE: usize = 2;
 const BATCHES_AHEAD_PER_CORE: usize = 4;
+const EVENT_SIZE: Size = Size { rows: BLOCK_ROWS, bytes: BLOCK_ROWS * ALLOWED_ROW_BYTES };
 /// Any event takes the room of at least this many rows.
 const MIN_EVENT_ROWS: usize = 32;
 /// Waking the reader for each small key would cost more than the key did, so they are gathered for this long.
@@ -351,7 +352,7 @@ impl<T: Send + 'static> Job<T> {
     async fn drain(&self, program: &Program, mut lane: Lane, run: &mut Run) -> Result<()> {
         let mut batches = program.start(&mut lane, &self.cancel)?;
         while let Some(batch) = batches.try_next().await.map_err(program.explain_error)? {
-            for slice in slices(batch, (BLOCK_ROWS, BLOCK_ROWS * ALLOWED_ROW_BYTES))? {
+            for slice in EVENT_SIZE.slices(batch)? {
                 self.give(program, slice, run).await?;
             }
         }

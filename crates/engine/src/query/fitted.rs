@@ -5,9 +5,10 @@
 //! what a [`Watch`] found in an earlier run.
 
 use super::coded::{CodedStep, columns_of};
+use super::found_widths::FoundWidths;
 use super::source::Unit;
 use super::table_scan::TableScan;
-use super::watch::{Findings, Watch};
+use super::watch::Watch;
 use crate::cluster::{PartScan, UnitScan};
 use crate::lake::LakeScan;
 use crate::memory::{ALLOWED_ROW_BYTES, room_for_a_batch};
@@ -30,8 +31,8 @@ type Plan = Arc<dyn ExecutionPlan>;
 /// The average size of the values in each column where they are long, by its position.
 pub type Widths = BTreeMap<usize, usize>;
 
-pub fn with_fitted_batches(plan: Plan, findings: &Arc<Findings>) -> Result<Plan> {
-    let Fit { step, row_bytes, .. } = fit(plan, findings, &mut 0)?;
+pub fn with_fitted_batches(plan: Plan, found: &Arc<FoundWidths>) -> Result<Plan> {
+    let Fit { step, row_bytes, .. } = fit(plan, found, &mut 0)?;
     Ok(Fitted::over(step, row_bytes, ALLOWED_ROW_BYTES))
 }
 
@@ -73,19 +74,19 @@ struct Fit {
     widths: Widths,
 }
 
-fn fit(step: Plan, findings: &Arc<Findings>, steps: &mut usize) -> Result<Fit> {
+fn fit(step: Plan, found: &Arc<FoundWidths>, steps: &mut usize) -> Result<Fit> {
     let number = std::mem::replace(steps, *steps + 1);
-    let with_findings = |mut widths: Widths| {
-        for (at, found) in findings.widths(number) {
-            widths.entry(at).and_modify(|bytes| *bytes = found.max(*bytes)).or_insert(found);
+    let with_found = |mut widths: Widths| {
+        for (at, seen) in found.of(number) {
+            widths.entry(at).and_modify(|bytes| *bytes = seen.max(*bytes)).or_insert(seen);
         }
         widths
     };
     if step.children().is_empty() || step.is_network_boundary() {
-        let widths = with_findings(scanned_widths(&step));
+        let widths = with_found(scanned_widths(&step));
         return Ok(Fit { step, number, row_bytes: total(widths.values()).max(ALLOWED_ROW_BYTES), widths });
     }
-    let inputs: Vec<_> = step.children().into_iter().map(|input| fit(input.clone(), findings, steps)).try_collect()?;
+    let inputs: Vec<_> = step.children().into_iter().map(|input| fit(input.clone(), found, steps)).try_collect()?;
     let taken_bytes = total(inputs.iter().flat_map(|input| input.widths.values()));
     let width = |(at, field): (usize, &FieldRef)| {
         let by_name = |Fit { step, widths, .. }: &Fit| {
@@ -102,9 +103,9 @@ fn fit(step: Plan, findings: &Arc<Findings>, steps: &mut usize) -> Result<Fit> {
     let widths = step.schema().fields().iter().enumerate().map(width).filter(|(_, bytes)| *bytes > 0).collect();
     let row_bytes = taken_bytes.max(ALLOWED_ROW_BYTES);
     let fitted =
-        |input: Fit| Watch::over(Fitted::over(input.step, input.row_bytes, row_bytes), input.number, &step, findings);
+        |input: Fit| Watch::over(Fitted::over(input.step, input.row_bytes, row_bytes), input.number, &step, found);
     let inputs = inputs.into_iter().map(fitted).collect();
-    Ok(Fit { step: replace_children_if_necessary(step, inputs)?, number, row_bytes, widths: with_findings(widths) })
+    Ok(Fit { step: replace_children_if_necessary(step, inputs)?, number, row_bytes, widths: with_found(widths) })
 }
 
 fn expression_of(step: &Plan, column: usize) -> Option<&Arc<dyn PhysicalExpr>> {

@@ -15,6 +15,7 @@ mod first_pass;
 mod fitted;
 mod fitted_split;
 mod flatten;
+mod found_widths;
 mod heap;
 mod held;
 mod interactive;
@@ -61,7 +62,7 @@ pub(crate) use search::{SEARCH_TABLE, columns as search_columns};
 pub(crate) use source::Unit;
 pub use table_range::{KeyBounds, TableRange};
 pub(crate) use table_scan::{Planning, Share, StoredTable, TableScan};
-pub(crate) use wide_rows::slices;
+pub(crate) use wide_rows::Size;
 
 use crate::Session;
 use arrow::array::RecordBatch;

@@ -23,7 +23,7 @@ use parking_lot::Mutex;
 use std::future::ready;
 use std::pin::Pin;
 use std::sync::Arc;
-use weir_lower::to_datafusion;
+use weir_lower::{start_counting_frames, to_datafusion};
 use weir_types::footprint::batch_bytes;
 use weir_types::room::{ITEM_BYTES, check_crowding, check_room};
 
@@ -85,8 +85,9 @@ fn marked(batches: SendableRecordBatchStream, mut partitions: Option<Changes>, m
 /// Each must be read to its end before the next is asked for.
 fn pieces(marked: Marked) -> impl Stream<Item = impl Stream<Item = Result<Fed>> + Send> {
     let next_batch = |marked: Marked| async move {
-        let batch = marked.lock().await.next().await?.transpose()?;
-        Some((batch, marked))
+        let next = marked.lock().await.next().await;
+        start_counting_frames();
+        Some((next?.transpose()?, marked))
     };
     stream::unfold(marked, move |marked| async move {
         Pin::new(&mut *marked.lock().await).peek().await?;

@@ -118,7 +118,7 @@ impl Run<'_> {
 
     fn run(&self, plan: Arc<dyn ExecutionPlan>, context: Arc<TaskContext>) -> Result<Batches> {
         let runnable = Runnable::new(plan, &self.session.cancel).map_err(from_datafusion)?;
-        self.recorder.note_plan(&runnable.plan);
+        let runnable = runnable.noted_by(Some(self.recorder.clone()));
         self.to_first_batch(|| runnable.start(context))
     }
 

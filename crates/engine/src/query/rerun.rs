@@ -7,11 +7,11 @@ use super::runnable::with_own_operators;
 use super::table_scan::TableScan;
 use crate::Cancel;
 use crate::operator::{plain_operator, shown_in_plans};
-use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{Result, resources_err};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::execution_plan::{replace_children_if_necessary, reset_plan_states};
 use datafusion::physical_plan::joins::NestedLoopJoinExec;
+use datafusion::physical_plan::recursive_query::RecursiveQueryExec;
 use datafusion::physical_plan::work_table::WorkTableExec;
 use datafusion::physical_plan::{ExecutionPlan, PlanProperties};
 use datafusion_distributed::NetworkBoundaryExt;
@@ -24,18 +24,24 @@ type Plan = Arc<dyn ExecutionPlan>;
 pub fn with_rerun(step: Plan, wanted: &Arc<Cancel>) -> Result<Plan> {
     let Some(join) = step.downcast_ref::<NestedLoopJoinExec>() else { return Ok(step) };
     let (input, right) = (join.left().clone(), join.right().clone());
-    let original = can_run_again(&input)?.then(|| input.clone());
+    let original = can_run_again(&input).then(|| input.clone());
     let (properties, wanted) = (input.properties().clone(), Arc::downgrade(wanted));
     let left = Rerun { input, original, wanted, has_run: false.into(), properties };
     replace_children_if_necessary(step, vec![Arc::new(left), right])
 }
 
-pub fn can_run_again(plan: &Plan) -> Result<bool> {
-    let gives_rows_once = |own: &Plan| {
-        let is_used_up = own.downcast_ref::<TableScan>().is_some_and(TableScan::is_reusable);
-        Ok(is_used_up || own.is_network_boundary() || own.is::<WorkTableExec>())
-    };
-    Ok(!plan.exists(gives_rows_once)?)
+pub fn can_run_again(plan: &Plan) -> bool {
+    gives_rows_again(plan, false)
+}
+
+/// A work table is filled anew only if its whole recursive query starts again.
+fn gives_rows_again(plan: &Plan, is_in_recursion: bool) -> bool {
+    let is_used_up = plan.downcast_ref::<TableScan>().is_some_and(TableScan::is_reusable);
+    if is_used_up || plan.is_network_boundary() || plan.is::<WorkTableExec>() && !is_in_recursion {
+        return false;
+    }
+    let is_in_recursion = is_in_recursion || plan.is::<RecursiveQueryExec>();
+    plan.children().into_iter().all(|input| gives_rows_again(input, is_in_recursion))
 }
 
 struct Rerun {

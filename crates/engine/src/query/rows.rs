@@ -2,7 +2,7 @@
 
 use super::relation::{Batches, FEW_ROWS};
 use super::source::Unit;
-use super::wide_rows::slices;
+use super::wide_rows::Size;
 use crate::{Cancel, Engine, Session};
 use arrow::array::RecordBatch;
 use futures::stream::{self, BoxStream, Stream};
@@ -33,9 +33,8 @@ pub struct Rows<T = RecordBatch> {
 
 impl Rows {
     pub(crate) fn new(session: &Session<'_>, batches: BoxStream<'static, Result<RecordBatch>>) -> Self {
-        let most_bytes = (room_bytes() / 4).min(MAX_BATCH_BYTES);
-        let batches =
-            batches.map(move |batch| Result::<_>::Ok(stream::iter(slices(batch?, (usize::MAX, most_bytes))?).map(Ok)));
+        let most = Size { rows: usize::MAX, bytes: (room_bytes() / 4).min(MAX_BATCH_BYTES) };
+        let batches = batches.map(move |batch| Result::<_>::Ok(stream::iter(most.slices(batch?)?).map(Ok)));
         Self::from_stream(session, batches.try_flatten().boxed())
     }
 

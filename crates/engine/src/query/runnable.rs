@@ -7,13 +7,14 @@ use super::first_pass::FirstPass;
 use super::fitted::with_fitted_batches;
 use super::fitted_split::with_fitted_split;
 use super::flatten::with_fitted_flatten;
+use super::found_widths::FoundWidths;
 use super::leading::with_leading_rows;
 use super::piecewise::Piecewise;
 use super::radix_sort::RadixSort;
 use super::ranks::Ranks;
+use super::report::Recorder;
 use super::rerun::{can_run_again, with_rerun};
 use super::stoppable::stoppable_join;
-use super::watch::Findings;
 use super::wide_rows::FittedMerge;
 use crate::Cancel;
 use arrow::array::RecordBatch;
@@ -32,44 +33,57 @@ use std::sync::Arc;
 /// A plan for one run. It has Weir's quicker operators, and its joins stop when it is cancelled or its rows are dropped.
 pub struct Runnable {
     pub plan: Arc<dyn ExecutionPlan>,
-    /// As it was planned, if it can start again with smaller batches.
-    original: Option<Arc<dyn ExecutionPlan>>,
-    findings: Arc<Findings>,
+    /// As it was planned.
+    original: Arc<dyn ExecutionPlan>,
+    found: Arc<FoundWidths>,
     wanted: Arc<Cancel>,
+    recorder: Option<Recorder>,
 }
 
 impl Runnable {
     pub fn new(plan: Arc<dyn ExecutionPlan>, cancel: &Cancel) -> Result<Self> {
-        let (wanted, findings) = (Arc::new(cancel.clone()), Arc::default());
-        let own = with_own_operators(plan.clone(), &wanted, &findings)?;
-        Ok(Self { plan: own, original: can_run_again(&plan)?.then_some(plan), findings, wanted })
+        Self::knowing(plan, cancel, FoundWidths::default())
+    }
+
+    fn knowing(original: Arc<dyn ExecutionPlan>, cancel: &Cancel, found: FoundWidths) -> Result<Self> {
+        let (wanted, found) = (Arc::new(cancel.clone()), Arc::new(found));
+        let plan = with_own_operators(original.clone(), &wanted, &found)?;
+        Ok(Self { plan, original, found, wanted, recorder: None })
+    }
+
+    /// It notes this plan, and any that starts again in its place.
+    pub fn noted_by(self, recorder: Option<Recorder>) -> Self {
+        recorder.iter().for_each(|recorder| recorder.note_plan(&self.plan));
+        Self { recorder, ..self }
     }
 
     pub fn start(self, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
-        let (schema, wanted) = (self.plan.schema(), self.wanted.clone());
-        let batches = match self.original.clone() {
-            Some(original) => stream::once(self.start_until_it_fits(original, context)).try_flatten().boxed(),
-            None => execute_stream(self.plan, context)?.boxed(),
+        let schema = self.plan.schema();
+        let batches = match can_run_again(&self.original) {
+            true => stream::once(self.start_until_it_fits(context)).try_flatten().boxed(),
+            false => self.start_once(context)?,
         };
+        Ok(Box::pin(RecordBatchStreamAdapter::new(schema, batches)))
+    }
+
+    fn start_once(&self, context: Arc<TaskContext>) -> Result<BoxStream<'static, Result<RecordBatch>>> {
         // The stream owns the signal, which so goes with it.
-        Ok(Box::pin(RecordBatchStreamAdapter::new(schema, batches.inspect(move |_| _ = Arc::as_ptr(&wanted)))))
+        let wanted = self.wanted.clone();
+        Ok(execute_stream(self.plan.clone(), context)?.inspect(move |_| _ = Arc::as_ptr(&wanted)).boxed())
     }
 
     async fn start_until_it_fits(
         mut self,
-        original: Arc<dyn ExecutionPlan>,
         context: Arc<TaskContext>,
     ) -> Result<BoxStream<'static, Result<RecordBatch>>> {
         loop {
-            self.findings.open();
-            let mut batches = execute_stream(self.plan, context.clone())?;
+            self.found.allow_restart();
+            let mut batches = self.start_once(context.clone())?;
             let first = batches.next().await;
-            if !self.findings.close() {
+            let Some(found) = self.found.settle_restart() else {
                 return Ok(stream::iter(first).chain(batches).boxed());
-            }
-            // What is left of the last run must not end the next.
-            self.findings = Arc::new(self.findings.handed_on());
-            self.plan = with_own_operators(reset_plan_states(original.clone())?, &self.wanted, &self.findings)?;
+            };
+            self = Self::knowing(reset_plan_states(self.original)?, &self.wanted, found)?.noted_by(self.recorder);
         }
     }
 }
@@ -77,7 +91,7 @@ impl Runnable {
 pub fn with_own_operators(
     plan: Arc<dyn ExecutionPlan>,
     wanted: &Arc<Cancel>,
-    findings: &Arc<Findings>,
+    found: &Arc<FoundWidths>,
 ) -> Result<Arc<dyn ExecutionPlan>> {
     // Each of its steps scans anew, and must not be told that it has seen the leading rows already.
     let is_recursive = plan.exists(|node| Ok(node.is::<RecursiveQueryExec>()))?;
@@ -100,5 +114,5 @@ pub fn with_own_operators(
         let replaced = stoppable_join(&node, wanted)?.or(with_small_sets(&node)?).or_else(quicker);
         Ok(Transformed::yes(replaced.unwrap_or(node)))
     });
-    with_fitted_batches(rebuilt?.data, findings)
+    with_fitted_batches(rebuilt?.data, found)
 }

@@ -1,10 +1,11 @@
 //! Measures the batches that pass between operators, whose values may be longer than any scan foretold.
 //!
 //! A batch that is too large is cut. The operator above would gather the pieces again, so a plan that has given no row yet
-//! starts anew, with batches [fitted](super::fitted) to the [`Findings`].
+//! starts anew, with batches [fitted](super::fitted) to the [`FoundWidths`].
 
 use super::fitted::Widths;
-use super::wide_rows::{may_be_wide, slices};
+use super::found_widths::FoundWidths;
+use super::wide_rows::{Size, may_be_wide};
 use crate::operator::shown_in_plans;
 use arrow::array::{ArrayRef, RecordBatch};
 use datafusion::common::Result;
@@ -17,63 +18,15 @@ use datafusion::physical_plan::metrics::MetricsSet;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{ExecutionPlan, PhysicalExpr, PlanProperties};
 use futures::{StreamExt, TryStreamExt, stream};
-use parking_lot::Mutex;
 use std::any::Any;
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use weir_lower::to_datafusion;
 use weir_store::compacted_batch;
 use weir_types::footprint::{batch_bytes, copy_bytes, is_copied_whole, value_bytes};
 use weir_types::room::{check_crowding, check_room, room_bytes};
-use weir_types::{Error, bail};
+use weir_types::{Error, ErrorKind};
 
 type Plan = Arc<dyn ExecutionPlan>;
-
-/// What the runs of one plan have found to be long.
-#[derive(Default)]
-pub struct Findings(Mutex<Found>);
-
-#[derive(Default)]
-struct Found {
-    /// By the number of the step that gives them.
-    widths: BTreeMap<usize, Widths>,
-    may_start_anew: bool,
-    has_news: bool,
-}
-
-impl Findings {
-    pub fn widths(&self, step: usize) -> Widths {
-        self.0.lock().widths.get(&step).cloned().unwrap_or_default()
-    }
-
-    pub fn open(&self) {
-        self.0.lock().may_start_anew = true;
-    }
-
-    /// Whether the run was ended in order to start anew. If not, it no longer can be.
-    pub fn close(&self) -> bool {
-        let mut found = self.0.lock();
-        found.may_start_anew = false;
-        found.has_news
-    }
-
-    pub fn handed_on(&self) -> Self {
-        Self(Found { widths: self.0.lock().widths.clone(), ..Found::default() }.into())
-    }
-
-    /// Ends the run, if another would do better.
-    fn report(&self, step: usize, widths: Widths) -> Result<(), Error> {
-        let found = &mut *self.0.lock();
-        let known = found.widths.entry(step).or_default();
-        if found.may_start_anew && widths.values().sum::<usize>() > 2 * known.values().sum::<usize>() {
-            (*known, found.has_news) = (widths, true);
-        }
-        if found.has_news {
-            bail!(Internal, "the plan has to start again with smaller batches");
-        }
-        Ok(())
-    }
-}
 
 /// In a plan it looks like the step that it watches.
 #[derive(Clone)]
@@ -81,7 +34,7 @@ pub struct Watch {
     step: Plan,
     number: usize,
     reader: Reader,
-    findings: Arc<Findings>,
+    found: Arc<FoundWidths>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -94,14 +47,14 @@ enum Reader {
 }
 
 impl Watch {
-    pub fn over(step: Plan, number: usize, reader: &Plan, findings: &Arc<Findings>) -> Plan {
+    pub fn over(step: Plan, number: usize, reader: &Plan, found: &Arc<FoundWidths>) -> Plan {
         let reader = match () {
             _ if reader.is::<CrossJoinExec>() || reader.is::<NestedLoopJoinExec>() => Reader::Loop,
             _ if reader.is::<CooperativeExec>() || !may_be_wide(&step.schema()) => return step,
             _ if reader.is::<HashJoinExec>() || reader.is::<SortMergeJoinExec>() => Reader::Join,
             _ => Reader::Other,
         };
-        Arc::new(Self { step, number, reader, findings: findings.clone() })
+        Arc::new(Self { step, number, reader, found: found.clone() })
     }
 
     fn with_step(&self, step: Plan) -> Plan {
@@ -122,24 +75,25 @@ impl Gauge {
         if self.rows >= self.batch_rows {
             (self.rows, self.bytes) = (0, 0);
         }
-        let (Watch { number, findings, .. }, rows, bytes) = (&self.watch, batch.num_rows(), batch_bytes(&batch));
+        let (Watch { number, found, .. }, rows, bytes) = (&self.watch, batch.num_rows(), batch_bytes(&batch));
         (self.rows, self.bytes) = (self.rows + rows, self.bytes + bytes);
         let most_bytes = room_bytes() / 4;
         let gathered_bytes = self.bytes / self.rows.div_ceil(self.batch_rows).max(1);
         if gathered_bytes > most_bytes && self.rows.min(self.batch_rows) > 1 {
-            findings.report(*number, widths(&batch, |column| value_bytes(column) / rows.max(1)))?;
+            found.report(*number, widths(&batch, |column| value_bytes(column) / rows.max(1)))?;
         }
         if self.watch.reader != Reader::Other && self.batch_rows > 1 {
             let longest = widths(&batch, longest_copy);
             let repeated_bytes = longest.values().sum::<usize>().saturating_mul(self.batch_rows);
             if repeated_bytes > room_bytes() {
-                findings.report(*number, longest)?;
-                check_room(repeated_bytes)?;
+                found.report(*number, longest)?;
+                // A plan that is kept, or spread over nodes, then gives way to one that can start again.
+                check_room(repeated_bytes).map_err(|error| Error { kind: ErrorKind::Overloaded, ..error })?;
             }
         }
         check_crowding(gathered_bytes)?;
         let most_rows = if self.watch.reader == Reader::Loop { self.batch_rows } else { usize::MAX };
-        if bytes <= most_bytes && rows <= most_rows { Ok(vec![batch]) } else { slices(batch, (most_rows, most_bytes)) }
+        Size { rows: most_rows, bytes: most_bytes }.slices_of_measured(batch, bytes)
     }
 }
 

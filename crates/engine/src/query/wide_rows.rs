@@ -39,17 +39,32 @@ pub fn rows_per_batch<'a>(sample: impl IntoIterator<Item = &'a RecordBatch>, bat
     (batch_rows * ALLOWED_ROW_BYTES / (bytes / rows.max(1)).max(ALLOWED_ROW_BYTES)).max(1)
 }
 
-/// Slices of at most so many rows and bytes, or of one row that can be copied.
-pub fn slices(batch: RecordBatch, most: (usize, usize)) -> weir_types::Result<Vec<RecordBatch>> {
-    let ((rows, bytes), (most_rows, most_bytes)) = ((batch.num_rows(), batch_bytes(&batch)), most);
-    if rows == 0 || bytes <= most_bytes && rows <= most_rows {
-        return Ok(Some(batch).filter(|_| rows > 0).into_iter().collect());
-    } else if rows == 1 {
-        return check_shared(batch.columns()).map(|()| vec![batch]);
+/// The most that a slice of a batch may have, unless it is one row.
+#[derive(Clone, Copy)]
+pub struct Size {
+    pub rows: usize,
+    pub bytes: usize,
+}
+
+impl Size {
+    /// None is empty. It fails if a row is too large to be copied.
+    pub fn slices(self, batch: RecordBatch) -> weir_types::Result<Vec<RecordBatch>> {
+        let bytes = batch_bytes(&batch);
+        self.slices_of_measured(batch, bytes)
     }
-    let slice_rows = (rows / bytes.div_ceil(most_bytes).max(1)).clamp(1, most_rows);
-    let parts = (0..rows).step_by(slice_rows).map(|start| batch.slice(start, slice_rows.min(rows - start)));
-    parts.map(|part| slices(part, most)).flatten_ok().collect()
+
+    pub fn slices_of_measured(self, batch: RecordBatch, bytes: usize) -> weir_types::Result<Vec<RecordBatch>> {
+        match batch.num_rows() {
+            0 => Ok(Vec::new()),
+            rows if rows <= self.rows && bytes <= self.bytes => Ok(vec![batch]),
+            1 => check_shared(batch.columns()).map(|()| vec![batch]),
+            rows => {
+                let step = (rows / bytes.div_ceil(self.bytes).max(1)).clamp(1, self.rows);
+                let parts = (0..rows).step_by(step).map(|start| batch.slice(start, step.min(rows - start)));
+                parts.map(|part| self.slices(part)).flatten_ok().collect()
+            }
+        }
+    }
 }
 
 /// Each piece is a copy, since DataFusion would charge a slice for all the memory that it shares.

@@ -16,8 +16,11 @@ use itertools::Itertools;
 use std::ops::Range;
 use std::sync::Arc;
 use weir_lower::to_datafusion;
-use weir_types::footprint::{may_be_long, row_bytes};
+use weir_types::footprint::{is_copied_whole, may_be_long, row_bytes};
 use weir_types::room::{ITEM_BYTES, check_room, room_bytes};
+
+/// Only a guess. The lists of such frames are [counted](weir_lower::start_counting_frames) as they are made.
+const USUAL_ROWS_IN_RANGE: usize = 64;
 
 #[derive(Clone)]
 pub struct WindowResults {
@@ -30,6 +33,9 @@ struct Call {
     arguments: Vec<Arc<dyn PhysicalExpr>>,
     /// The most values in one result.
     values: usize,
+    /// Whether no value counts after the first that is not NULL.
+    is_first: bool,
+    has_value: bool,
     longest_bytes: usize,
 }
 
@@ -42,8 +48,7 @@ pub struct Portion {
 
 impl WindowResults {
     pub fn of(calls: &[Arc<dyn WindowExpr>]) -> Self {
-        let long = calls.iter().filter(|call| call.field().is_ok_and(|field| may_be_long(field.data_type())));
-        Self { calls: long.map(|call| Call::of(&**call)).collect(), partition_rows: 0 }
+        Self { calls: calls.iter().filter_map(|call| Call::of(&**call)).collect(), partition_rows: 0 }
     }
 
     /// Of the next batch, whose partitions start at these rows.
@@ -83,8 +88,11 @@ impl WindowResults {
             let arguments: Vec<_> = call.arguments.iter().map(|own| values(own, batch)).try_collect()?;
             let measures = arguments.iter().map(|values| (row_bytes(values), values.len() - 1)).collect_vec();
             for (row, (total, &place)) in totals.iter_mut().zip(&places).enumerate() {
-                let before = if place == 1 { ITEM_BYTES } else { call.longest_bytes };
-                call.longest_bytes = before.max(measures.iter().map(|(bytes, last)| bytes(row.min(*last))).sum());
+                if place == 1 || !(call.is_first && call.has_value) {
+                    call.has_value = call.is_first && arguments[0].is_valid(row.min(measures[0].1));
+                    let before = if place == 1 { ITEM_BYTES } else { call.longest_bytes };
+                    call.longest_bytes = before.max(measures.iter().map(|(bytes, last)| bytes(row.min(*last))).sum());
+                }
                 *total += call.longest_bytes * call.values.min(place);
             }
         }
@@ -101,15 +109,28 @@ fn values(argument: &Arc<dyn PhysicalExpr>, batch: &RecordBatch) -> Result<Array
 }
 
 impl Call {
-    fn of(call: &dyn WindowExpr) -> Self {
+    /// `None` if its results take little.
+    fn of(call: &dyn WindowExpr) -> Option<Self> {
+        let (frame, result) = (call.get_window_frame(), call.field().ok()?.data_type().clone());
         let aggregate = (call.as_any().downcast_ref().map(PlainAggregateWindowExpr::get_aggregate_expr))
             .or_else(|| call.as_any().downcast_ref().map(SlidingAggregateWindowExpr::get_aggregate_expr));
+        // The aggregate of a whole partition is computed once, and its views share their string.
+        let is_whole = aggregate.is_some() && frame.start_bound.is_unbounded() && frame.end_bound.is_unbounded();
+        if !may_be_long(&result) || is_whole && !is_copied_whole(&result) {
+            return None;
+        }
         let gathers = aggregate.is_some_and(|own| matches!(own.fun().name(), "array_agg" | "string_agg"));
-        let values = if gathers { width(call.get_window_frame()) } else { 1 };
-        // `LAG` keeps its default to itself.
         let function = call.as_any().downcast_ref().map(StandardWindowExpr::get_standard_func_expr);
-        let arguments = function.and_then(|own| own.as_any().downcast_ref().map(WindowUDFExpr::args));
-        Self { arguments: arguments.map_or_else(|| call.expressions(), Vec::from), values, longest_bytes: 0 }
+        let function = function.and_then(|own| own.as_any().downcast_ref::<WindowUDFExpr>());
+        let takes_first = |own: &WindowUDFExpr| own.fun().name() == "first_value";
+        Some(Self {
+            // `LAG` leaves its default out of its expressions.
+            arguments: function.map_or_else(|| call.expressions(), |own| own.args().into()),
+            values: if gathers { width(frame) } else { 1 },
+            is_first: frame.start_bound.is_unbounded() && function.is_some_and(takes_first),
+            has_value: false,
+            longest_bytes: 0,
+        })
     }
 }
 
@@ -123,8 +144,7 @@ fn width(frame: &WindowFrame) -> usize {
     let ends = reach(&frame.start_bound).zip(reach(&frame.end_bound));
     match ends {
         Some((start, end)) if frame.units == WindowFrameUnits::Rows => (end - start + 1).try_into().unwrap_or(0),
-        // How many peers are within a distance is not known.
-        _ if !frame.start_bound.is_unbounded() && !frame.end_bound.is_unbounded() => 1,
+        _ if !frame.start_bound.is_unbounded() && !frame.end_bound.is_unbounded() => USUAL_ROWS_IN_RANGE,
         _ => usize::MAX,
     }
 }
