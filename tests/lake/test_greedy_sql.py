@@ -1,5 +1,6 @@
 """The WebSocket's SQL, making much out of little. It fails alone, or finds a way."""
 
+import duckdb
 import pytest
 
 LIMIT_MB = 256
@@ -13,8 +14,8 @@ EIGHTFOLD = " || ".join("s" * 8)
 
 
 @pytest.fixture(scope="module")
-def server(serve):
-    return serve("--anonymous", "--memory-limit", f"{LIMIT_MB}MB")
+def server(start_server):
+    return start_server("--memory-limit", f"{LIMIT_MB}MB")
 
 
 @pytest.mark.parametrize(
@@ -93,6 +94,14 @@ def test_other_limits(query, complaint, socket):
             90006,
         ),
         ("SELECT list_transform(range(3), x -> [x, [x + 1][1]])", [[0, 1], [1, 2], [2, 3]]),
+        (
+            f"SELECT sum(list_max(list_transform(l, x -> x / list_max(l)))) FROM (SELECT range(k, k + 400) AS l FROM {N} LIMIT 300)",
+            300,
+        ),
+        (
+            f"SELECT list_sum(list_transform(range(0, len(l), 100), i -> len(substr(l, i + 1, 100)))) FROM (SELECT repeat(s, 200000) AS l FROM {N} LIMIT 1)",
+            200000,
+        ),
         # Each character might have matched.
         (f"SELECT sum(len(replace(repeat('a', 2000) || k % 2, '1', repeat('b', 101)))) FROM {N}", ROWS * (2001 + 50)),
         (f"SELECT sum(list_sum(list_transform(l, x -> x / list_max(l)))) FROM (SELECT [k + 1, 0] AS l FROM {N})", ROWS),
@@ -114,3 +123,20 @@ def test_long_rows_are_encoded_only_a_few_ahead(socket, server):
     while received < 2000:
         received += len(socket.receive().get("data", []))
     assert server.peak_megabytes() < 2 * LIMIT_MB
+
+
+def test_a_file_whose_long_lists_are_all_in_one_place(socket, server, directory):
+    def lengths(count):
+        lists = f"CASE WHEN k BETWEEN 100 AND 1099 THEN range({count}) ELSE [k] END"
+        duckdb.sql(f"COPY (SELECT {lists} AS l FROM range(100000) t(k)) TO '{directory}/{count}.parquet'")
+        return f"SELECT sum(len(l)) FROM '{directory}/{count}.parquet'"
+
+    assert "raise `--memory-limit`" in socket.error(lengths(12000))
+    assert socket.rows(lengths(1000)) == [(1000 * 1000 + 99000,)]
+
+
+def test_a_file_of_many_lists_is_decoded_a_few_rows_at_a_time(socket, directory):
+    rows = "SELECT k, k::TEXT AS s, range(k % 7, 100) AS l FROM range(90001) t(k)"
+    duckdb.sql(f"COPY ({rows}) TO '{directory}/lists.parquet'")
+    query = f"SELECT sum(k * l[1] + len(l) * len(s)) FROM '{directory}/lists.parquet'"
+    assert socket.rows(query) == duckdb.sql(query).fetchall()

@@ -1,6 +1,7 @@
 """Queries that make much out of little. They fail alone, or find a way."""
 
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -65,6 +66,10 @@ def test_values_that_would_not_fit_are_refused(text, server):
         (f"select sum(ListLength(l)) from (select agg_list(k) over (order by k) as l from {FEW})", 3000 * 3001 // 2),
         (f"select sum(len(f)) from (select first_value(s) over (order by k) as f from {FIRST_IS_LONG})", 3000 * 100000),
         (f"select max(len(s || cast(k as String))) from {FEW} as a cross join {LONG} as b", 100004),
+        (
+            "select sum(ListSum(ListMap(l, ($x) -> ($x / ListMax(l) + l[$x - k] - $x)))) from (select k, if(k != 7, ListFromRange(k, k + k % 2000)) as l from n where k < 3000)",
+            3000 - 3,
+        ),
         (f"select count(distinct (k % 10, s)) from {FEW} as a cross join {LONG} as b", 10),
         (
             f"select sum(ListLength(l)) from {FEW} as a join (select k, ListFromRange(0, 50000 * (1 - k)) as l from n where k < 2) as b on a.k % 2 = b.k",
@@ -102,3 +107,18 @@ def test_queries_that_fit_alone_but_not_together_fail_and_spare_the_modest(serve
     assert server.rows("select len(String::LeftPad('', 1000))") == [(1000,)]
     assert all(reader.communicate() and reader.returncode == 0 for reader in readers)
     assert server.peak_megabytes() < 3 * LIMIT_MB
+
+
+def test_large_computations_take_turns(serve):
+    server = serve("--memory-limit", f"{LIMIT_MB}MB")
+    queries = [f"select ListLength(ListReverse(ListFromRange(0l, 3000000l + {more})))" for more in range(16)]
+    with ThreadPoolExecutor(16) as pool:
+        assert list(pool.map(server.rows, queries)) == [[(3_000_000 + more,)] for more in range(16)]
+    assert server.peak_megabytes() < 2 * LIMIT_MB
+
+
+def test_a_parameter_with_too_many_items_is_refused(server, tmp_path):
+    (tmp_path / "list.json").write_text("[" + "1," * 5_000_000 + "1]")
+    query = "declare $l as List<Int64>; select ListLength($l)"
+    complaint = server.error("sql", "--input-file", tmp_path / "list.json", "--input-param-name", "l", "-s", query)
+    assert "send it in parts" in complaint

@@ -131,6 +131,7 @@ impl Engine {
         let memory = Memory::divide(memory_limit_bytes);
         let cores = std::thread::available_parallelism()?.get();
         weir_types::room::set_room(memory.core_bytes(cores));
+        weir_types::turns::set_turns(memory.query_cores(cores));
         let mut runtime = tokio::runtime::Builder::new_multi_thread();
         runtime.worker_threads(cores).thread_name("query").thread_stack_size(STACK_BYTES).enable_time();
         let SegmentSettings { url, cache_bytes: budget_bytes, directory } = segments;

@@ -107,7 +107,10 @@ fn value_bytes(decoder: &ParquetDecoder, rows: usize) -> Vec<usize> {
     for group in file.row_groups() {
         for (leaf, chunk) in group.columns().iter().enumerate() {
             let total = &mut totals[group.schema_descr().get_column_root_idx(leaf)];
-            *total = total.saturating_add(chunk.uncompressed_size().try_into().unwrap_or(0));
+            // The items of lists may be coded in a few bits each.
+            let items_bytes =
+                (chunk.num_values().saturating_sub(group.num_rows())).saturating_mul(size_of::<u64>() as i64);
+            *total = total.saturating_add(chunk.uncompressed_size().max(items_bytes).try_into().unwrap_or(0));
         }
     }
     totals.into_iter().map(|bytes| bytes / rows.max(1)).collect()

@@ -23,6 +23,8 @@ use tokio_util::task::AbortOnDropHandle;
 use weir_files::{
     BLOCK_ROWS, CodedBatch, Coder, Fetched, Form, ParquetDecoder, as_coded, plain, without_unused_buffers,
 };
+use weir_types::footprint::unshared_bytes;
+use weir_types::room::check_room;
 use weir_types::{Error, Result, plain_nans};
 
 /// A page index costs a read of its own, which pays only if there is much to skip.
@@ -286,6 +288,9 @@ impl Reader {
             let mut array = match decoded.as_dictionary_opt::<Int32Type>() {
                 Some(decoded) => coders.entry(position).or_default().code(decoded)?,
                 None => {
+                    if decoded.data_type().is_nested() {
+                        check_room(unshared_bytes(decoded))?;
+                    }
                     let array = conform(decoded, unit.footer.schema.field(position).data_type(), Layout::Sql)?;
                     plain_nans(&without_unused_buffers(array))
                 }

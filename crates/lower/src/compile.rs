@@ -15,6 +15,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
+use weir_types::turns::computing;
 use weir_types::{Error, Result, YqlType, error, text};
 use weir_yql::{
     BasicFn, ColumnId, Comparison, Expr, ExprKind, Function, ListFn, Relation, TypeClass, Value, VariableId, limits,
@@ -272,7 +273,8 @@ impl<'b> Compiler<'b> {
     }
 
     pub fn compile(&mut self, expr: &Expr) -> Result<Arc<Node>> {
-        limits::with_stack(|| self.node(expr))
+        // It folds constants, each of which is held until the next is made of it.
+        computing(|| limits::with_stack(|| self.node(expr)))
     }
 
     /// What `work` gives, and whether that [reads the run](Self::reads_run).

@@ -10,6 +10,7 @@ use arrow::datatypes::{DataType, SchemaRef};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use std::{collections::BTreeSet, sync::Arc};
+use weir_types::room::check_crowding;
 use weir_types::{Result, arrow_schema, bail, error, portable};
 use weir_yql::{Relation, Step, TableKind};
 
@@ -258,7 +259,10 @@ impl Stage {
                 frame.map(kept, passes.count(), |array| Ok(passes.filter(array)?))
             }
             Self::Project(outputs) => {
-                let values = outputs.iter().map(|(slot, node)| Ok((*slot, node.evaluate(&frame)?)));
+                let values = outputs.iter().enumerate().map(|(done, (slot, node))| {
+                    check_crowding(done * frame.rows * size_of::<u64>())?;
+                    Ok((*slot, node.evaluate(&frame)?))
+                });
                 Ok(Frame::of(frame.rows, values.collect::<Result<_>>()?))
             }
             Self::Flatten { list, item, kept } => {

@@ -1,20 +1,26 @@
 //! Evaluates compiled trees over whole batches, and holds the forms that decide which rows their arguments see.
 //!
-//! A lambda runs once over all the items of all the lists in a batch.
+//! A lambda runs once over all the items of all the lists in a batch, unless it uses long lists from outside.
 
 use crate::compile::{Kind, Node, Slot};
 use crate::kernel::{self, Call, Datum};
 use crate::known::Known;
-use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, UInt32Array, new_empty_array, new_null_array};
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, ListArray, UInt32Array, new_empty_array, new_null_array};
 use arrow::buffer::BooleanBuffer;
 use arrow::compute::kernels::boolean::{and_kleene, or_kleene};
-use arrow::compute::{interleave, kernels::zip::zip};
+use arrow::compute::{concat, interleave, kernels::zip::zip};
 use foldhash::HashMap;
 use itertools::Itertools;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use weir_types::footprint::{copy_bytes, is_copied_whole, unshared_bytes};
+use weir_types::room::{check_room, is_much};
+use weir_types::turns::computing;
 use weir_types::{Result, bail, error};
 use weir_yql::{Function, ListFn, limits};
+
+/// To copy more takes longer than to evaluate a lambda for one list alone.
+const MAX_COPIED_BYTES_PER_LIST: usize = 32 << 10;
 
 /// Rows, as the values of slots.
 #[derive(Clone)]
@@ -114,7 +120,11 @@ impl Node {
     }
 
     fn compute(&self, frame: &Frame) -> Result<Datum> {
-        limits::with_stack(|| match &self.kind {
+        computing(|| limits::with_stack(|| self.compute_kind(frame)))
+    }
+
+    fn compute_kind(&self, frame: &Frame) -> Result<Datum> {
+        match &self.kind {
             Kind::Let { variable, value, body } => {
                 let mut inner = frame.narrowed(&body.slots)?;
                 // A random value is another each time that it is drawn, and so is all that follows from it.
@@ -137,7 +147,7 @@ impl Node {
                 Ok(Datum { array: call.run(*function)?, is_scalar })
             }
             _ => bail!(Internal, "a lambda has no value"),
-        })
+        }
     }
 
     /// Evaluates only these rows of the frame.
@@ -238,14 +248,43 @@ impl Node {
         body.evaluate(&inner)?.expand(inner.rows)
     }
 
+    /// Whether it costs too much to give each item a copy of the lists that a lambda uses from outside.
+    fn captures_much(&self, frame: &Frame, lists: &ListArray) -> bool {
+        let captured = self.slots.iter().filter_map(|slot| frame.values.get(slot));
+        let copies = captured.filter(|own| !own.is_scalar && is_copied_whole(own.array.data_type())).map(|own| {
+            let bytes = copy_bytes(&own.array);
+            lists.offsets().lengths().enumerate().map(|(row, items)| items * bytes(row)).sum::<usize>()
+        });
+        let bytes = copies.sum();
+        bytes > frame.rows * MAX_COPIED_BYTES_PER_LIST || is_much(bytes)
+    }
+
+    /// What it uses from outside is then one value for all the items.
+    fn apply_list_by_list(&self, frame: &Frame, lists: &ListArray) -> Result<ArrayRef> {
+        let (mut results, mut bytes) = (Vec::new(), 0);
+        for row in (0..frame.rows).filter(|row| lists.value_length(*row) > 0) {
+            let mut own = frame.map(&self.slots, 1, |array| Ok(array.slice(row, 1)))?;
+            own.values.values_mut().for_each(|value| value.is_scalar = true);
+            let items = self.apply(&own, &Vec::<u32>::new().into(), &[lists.value(row)])?;
+            bytes += unshared_bytes(&items);
+            check_room(bytes)?;
+            results.push(items);
+        }
+        Ok(concat(&results.iter().map(AsRef::as_ref).collect_vec())?)
+    }
+
     fn map(&self, args: &[Arc<Node>], frame: &Frame) -> Result<Datum> {
         let lists = args[0].evaluate(frame)?;
         let captures = args[1].slots.iter().any(|slot| frame.values.get(slot).is_some_and(|value| !value.is_scalar));
         // One list for all rows stays so, unless the lambda may draw random values.
         let is_scalar = lists.is_scalar && !captures && !args[1].is_fragile;
         let lists = kernel::compact(&lists.expand(if is_scalar { 1 } else { frame.rows })?)?;
-        let parents = if captures { kernel::parents(&lists) } else { UInt32Array::from(Vec::<u32>::new()) };
-        let items = args[1].apply(frame, &parents, &[lists.values().clone()])?;
+        let items = if args[1].captures_much(frame, &lists) {
+            args[1].apply_list_by_list(frame, &lists)?
+        } else {
+            let parents = if captures { kernel::parents(&lists) } else { UInt32Array::from(Vec::<u32>::new()) };
+            args[1].apply(frame, &parents, &[lists.values().clone()])?
+        };
         Ok(Datum { array: kernel::with_items(&self.layout, &lists, items)?, is_scalar })
     }
 

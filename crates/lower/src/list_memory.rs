@@ -12,7 +12,7 @@ use datafusion::logical_expr::function::{AccumulatorArgs, StateFieldsArgs};
 use datafusion::logical_expr::{Accumulator, AggregateUDF, AggregateUDFImpl, EmitTo, GroupsAccumulator, Signature};
 use std::cell::Cell;
 use std::sync::Arc;
-use weir_types::footprint::{shared_bytes, value_bytes};
+use weir_types::footprint::{unshared_bytes, value_bytes};
 use weir_types::room::check_room;
 
 thread_local!(static FRAMES_BYTES: Cell<usize> = const { Cell::new(0) });
@@ -77,7 +77,7 @@ struct Counted<Inner> {
 
 impl<Inner> Counted<Inner> {
     fn taking(&mut self, values: &[ArrayRef], groups: usize) -> &mut Inner {
-        self.bytes += values.iter().map(shared_bytes).sum::<usize>();
+        self.bytes += values.iter().map(viewed_bytes).sum::<usize>();
         self.groups = groups;
         &mut self.inner
     }
@@ -89,13 +89,17 @@ impl<Inner> Counted<Inner> {
     }
 }
 
+fn viewed_bytes(array: &ArrayRef) -> usize {
+    value_bytes(array) - unshared_bytes(array)
+}
+
 impl Accumulator for Counted<Box<dyn Accumulator>> {
     fn update_batch(&mut self, values: &[ArrayRef]) -> Result<()> {
         self.taking(values, 1).update_batch(values)
     }
 
     fn retract_batch(&mut self, values: &[ArrayRef]) -> Result<()> {
-        self.bytes = self.bytes.saturating_sub(values.iter().map(shared_bytes).sum());
+        self.bytes = self.bytes.saturating_sub(values.iter().map(viewed_bytes).sum());
         self.inner.retract_batch(values)
     }
 

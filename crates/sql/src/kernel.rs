@@ -11,6 +11,7 @@ use arrow::datatypes::{
     IntervalMonthDayNanoType, IntervalUnit, TimeUnit, TimestampMicrosecondType, UInt64Type,
 };
 use arrow::datatypes::{Field, FieldRef};
+use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{DataFusionError, Result, ScalarValue, exec_err};
 use datafusion::config::{ConfigEntry, ConfigExtension, ExtensionOptions};
 use datafusion::logical_expr::ReturnFieldArgs;
@@ -79,12 +80,15 @@ pub(crate) fn with_added_zero(real: Expr, ty: &DataType) -> Result<Expr> {
 pub fn without_added_zero(key: &Arc<dyn PhysicalExpr>) -> &Arc<dyn PhysicalExpr> {
     let is_zero =
         |added: &Literal| matches!(added.value(), ScalarValue::Float32(Some(0.0)) | ScalarValue::Float64(Some(0.0)));
-    let call =
-        key.downcast_ref::<ScalarFunctionExpr>().filter(|call| call.fun().inner().downcast_ref() == Some(&Kernel::Add));
-    match call.map(ScalarFunctionExpr::args) {
+    match Kernel::Add.called_by(key).map(ScalarFunctionExpr::args) {
         Some([value, added]) if added.downcast_ref().is_some_and(is_zero) => value,
         _ => key,
     }
+}
+
+/// Whether it has a lambda that uses a list or a string from outside.
+pub fn copies_for_each_item(expr: &Arc<dyn PhysicalExpr>) -> Result<bool> {
+    expr.exists(|part| Ok(Kernel::RoomForItems.called_by(part).is_some()))
 }
 
 /// For a node that gets a plan, and finds its functions by name.
@@ -111,6 +115,10 @@ pub fn kernels() -> impl Iterator<Item = Arc<ScalarUDF>> {
 impl Kernel {
     pub fn call(self, args: Vec<Expr>) -> Expr {
         ScalarUDF::from(self).call(args)
+    }
+
+    fn called_by(self, expr: &Arc<dyn PhysicalExpr>) -> Option<&ScalarFunctionExpr> {
+        expr.downcast_ref::<ScalarFunctionExpr>().filter(|call| call.fun().inner().downcast_ref() == Some(&self))
     }
 }
 

@@ -30,7 +30,7 @@ mod statement;
 mod windows;
 
 pub use filter::filter_of;
-pub use kernel::{CurrentKey, kernels, uuid_as_text, without_added_zero};
+pub use kernel::{CurrentKey, copies_for_each_item, kernels, uuid_as_text, without_added_zero};
 pub use names::Unique;
 pub use plan::{Planned, Table, from_datafusion, session_state};
 pub use sources::Source;

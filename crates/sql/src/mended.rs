@@ -26,8 +26,10 @@ use weir_types::text::MICROS_PER_DAY;
 const OTHERS: [&str; 8] = ["round", "trunc", "date_trunc", "to_char", "overlay", "greatest", "least", "nullif"];
 /// The optimiser has to recognise the first three, and the others copy no column. `guards` sees to their constants.
 #[rustfmt::skip]
-const SPARED: [&str; 8] =
-    ["starts_with", "regexp_like", "array_has", "array_length", "character_length", "octet_length", "contains", "uuid"];
+const SPARED: [&str; 13] = [
+    "starts_with", "regexp_like", "array_has",
+    "array_length", "character_length", "octet_length", "contains", "ends_with", "strpos", "substr", "left", "right", "uuid",
+];
 /// After 400 years, dates and weekdays come round again.
 const CYCLE_MICROS: i64 = 146_097 * MICROS_PER_DAY;
 

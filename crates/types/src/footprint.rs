@@ -18,9 +18,9 @@ pub fn batch_bytes(batch: &RecordBatch) -> usize {
     batch.columns().iter().map(value_bytes).sum()
 }
 
-/// The part of [`value_bytes`] that is in the strings of views.
-pub fn shared_bytes(array: &ArrayRef) -> usize {
-    value_bytes(array) - measure(array, Views::Alone)(0..array.len())
+/// What a copy takes, which is [`value_bytes`] without the strings of views.
+pub fn unshared_bytes(array: &ArrayRef) -> usize {
+    measure(array, Views::Alone)(0..array.len())
 }
 
 /// What a copy of one row takes. The copy of a view shares its string.

@@ -18,6 +18,7 @@ pub mod room;
 mod spelling;
 pub mod text;
 pub mod topic;
+pub mod turns;
 pub mod view_table;
 mod yql_type;
 

@@ -4,6 +4,7 @@
 //! larger than its arguments asks first. Functions have no state, and memory is the process's, so the bound is too.
 
 use crate::footprint::{may_be_long, value_bytes};
+use crate::turns::wait_for_turn;
 use crate::{Result, bail};
 use arrow::array::ArrayRef;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
@@ -48,7 +49,15 @@ pub fn check_room(bytes: usize) -> Result<()> {
             room_bytes() / 1_000_000
         );
     }
+    if is_much(bytes) {
+        wait_for_turn();
+    }
     check_crowding(bytes)
+}
+
+#[inline]
+pub fn is_much(bytes: usize) -> bool {
+    bytes > room_bytes() / MODEST_PARTS
 }
 
 /// Before values are copied whose strings may be shared. What is in memory at its full size already is not refused.
@@ -61,7 +70,7 @@ pub fn check_shared(arrays: &[ArrayRef]) -> Result<()> {
 /// For one who holds so much that no pool counts. Nothing says whose memory is whose, so the greedy find out themselves.
 #[inline]
 pub fn check_crowding(bytes: usize) -> Result<()> {
-    if bytes > room_bytes() / MODEST_PARTS && IS_CROWDED.load(Relaxed) {
+    if is_much(bytes) && IS_CROWDED.load(Relaxed) {
         bail!(
             Overloaded,
             "the server is far past its memory limit, and this query holds {} MB or more at a time; \

@@ -24,7 +24,7 @@ use std::future::ready;
 use std::pin::Pin;
 use std::sync::Arc;
 use weir_lower::{start_counting_frames, to_datafusion};
-use weir_types::footprint::batch_bytes;
+use weir_types::footprint::{batch_bytes, unshared_bytes};
 use weir_types::room::{ITEM_BYTES, check_crowding, check_room};
 
 type Plan = Arc<dyn ExecutionPlan>;
@@ -105,13 +105,14 @@ struct Held {
 
 impl Held {
     fn take(&mut self, (batch, earlier_row_bytes): Fed) -> Result<RecordBatch> {
-        // They are copied once, and get their results.
-        let bytes = 2 * self.bytes + self.rows * ITEM_BYTES;
+        let bytes = self.bytes;
         if bytes > self.most_bytes {
             return resources_err!("the rows of one partition of a window have to fit");
         }
         check_room(self.rows.saturating_mul(earlier_row_bytes)).and(check_crowding(bytes)).map_err(to_datafusion)?;
-        (self.rows, self.bytes) = (self.rows + batch.num_rows(), self.bytes + batch_bytes(&batch));
+        // They are copied once, and get their results.
+        let copy_bytes = batch.columns().iter().map(unshared_bytes).sum::<usize>() + batch.num_rows() * ITEM_BYTES;
+        (self.rows, self.bytes) = (self.rows + batch.num_rows(), bytes + batch_bytes(&batch) + copy_bytes);
         self.passengers.take_from(batch)
     }
 

@@ -30,7 +30,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 use std::sync::Arc;
 use weir_lower::to_datafusion;
-use weir_store::{ByteKeys, compacted};
+use weir_store::{ByteKeys, compacted, compacted_batch};
 use weir_types::footprint::value_bytes;
 
 type Plan = Arc<dyn ExecutionPlan>;
@@ -140,7 +140,8 @@ impl RadixSort {
         let batch_rows = narrow_batch_rows(context);
         let fitted = context_with_batches(context.session_config().clone(), context.runtime_env(), fitting_rows);
         let pieces = move |batch: Result<RecordBatch>| {
-            let batch = batch?;
+            // A join's few rows may keep all the strings of its other side alive.
+            let batch = compacted_batch(&batch?).map_err(to_datafusion)?;
             let batch_rows = rows_per_batch([&batch], batch_rows);
             cut(batch, batch_rows).map(|pieces| stream::iter(pieces).map(Ok))
         };

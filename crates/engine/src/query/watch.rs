@@ -21,12 +21,15 @@ use futures::{StreamExt, TryStreamExt, stream};
 use std::any::Any;
 use std::sync::Arc;
 use weir_lower::to_datafusion;
+use weir_sql::copies_for_each_item;
 use weir_store::compacted_batch;
-use weir_types::footprint::{batch_bytes, copy_bytes, is_copied_whole, value_bytes};
+use weir_types::footprint::{batch_bytes, copy_bytes, is_copied_whole, row_bytes, value_bytes};
 use weir_types::room::{check_crowding, check_room, room_bytes};
 use weir_types::{Error, ErrorKind};
 
 type Plan = Arc<dyn ExecutionPlan>;
+
+const YIELD_BYTES: usize = 16 << 20;
 
 /// In a plan it looks like the step that it watches.
 #[derive(Clone)]
@@ -43,6 +46,8 @@ enum Reader {
     Join,
     /// A join that copies a row of one side for a whole batch of the other, however large that is.
     Loop,
+    /// It has a lambda that copies values of a row for each of its items.
+    Lambda,
     Other,
 }
 
@@ -52,6 +57,7 @@ impl Watch {
             _ if reader.is::<CrossJoinExec>() || reader.is::<NestedLoopJoinExec>() => Reader::Loop,
             _ if reader.is::<CooperativeExec>() || !may_be_wide(&step.schema()) => return step,
             _ if reader.is::<HashJoinExec>() || reader.is::<SortMergeJoinExec>() => Reader::Join,
+            _ if has_copying_lambda(reader) => Reader::Lambda,
             _ => Reader::Other,
         };
         Arc::new(Self { step, number, reader, found: found.clone() })
@@ -68,21 +74,27 @@ struct Gauge {
     /// Of what the reader may be gathering into one batch.
     rows: usize,
     bytes: usize,
+    unyielded_bytes: usize,
 }
 
 impl Gauge {
+    fn has_passed_much(&mut self) -> bool {
+        self.unyielded_bytes > YIELD_BYTES && std::mem::take(&mut self.unyielded_bytes) > 0
+    }
+
     fn admit(&mut self, batch: RecordBatch) -> Result<Vec<RecordBatch>, Error> {
         if self.rows >= self.batch_rows {
             (self.rows, self.bytes) = (0, 0);
         }
         let (Watch { number, found, .. }, rows, bytes) = (&self.watch, batch.num_rows(), batch_bytes(&batch));
         (self.rows, self.bytes) = (self.rows + rows, self.bytes + bytes);
+        self.unyielded_bytes += bytes;
         let most_bytes = room_bytes() / 4;
         let gathered_bytes = self.bytes / self.rows.div_ceil(self.batch_rows).max(1);
         if gathered_bytes > most_bytes && self.rows.min(self.batch_rows) > 1 {
             found.report(*number, widths(&batch, |column| value_bytes(column) / rows.max(1)))?;
         }
-        if self.watch.reader != Reader::Other && self.batch_rows > 1 {
+        if matches!(self.watch.reader, Reader::Join | Reader::Loop) && self.batch_rows > 1 {
             let longest = widths(&batch, longest_copy);
             let repeated_bytes = longest.values().sum::<usize>().saturating_mul(self.batch_rows);
             if repeated_bytes > room_bytes() {
@@ -92,13 +104,29 @@ impl Gauge {
             }
         }
         check_crowding(gathered_bytes)?;
-        let most_rows = if self.watch.reader == Reader::Loop { self.batch_rows } else { usize::MAX };
+        let most_rows = match self.watch.reader {
+            Reader::Loop => self.batch_rows,
+            // A row may be a list of 4-byte items, each of which gets the whole of it.
+            Reader::Lambda => (most_bytes / (longest_row(&batch).saturating_pow(2) / 4).max(1)).max(1),
+            Reader::Join | Reader::Other => usize::MAX,
+        };
         Size { rows: most_rows, bytes: most_bytes }.slices_of_measured(batch, bytes)
     }
 }
 
 fn widths(batch: &RecordBatch, width: impl Fn(&ArrayRef) -> usize) -> Widths {
     batch.columns().iter().map(width).enumerate().collect()
+}
+
+fn longest_row(batch: &RecordBatch) -> usize {
+    batch.columns().iter().filter_map(|column| (0..column.len()).map(row_bytes(column)).max()).sum()
+}
+
+fn has_copying_lambda(step: &Plan) -> bool {
+    let stop_at_one = &mut |expr: &Arc<dyn PhysicalExpr>| {
+        Ok(if copies_for_each_item(expr)? { TreeNodeRecursion::Stop } else { TreeNodeRecursion::Continue })
+    };
+    matches!(step.apply_expressions(stop_at_one), Ok(TreeNodeRecursion::Stop))
 }
 
 fn longest_copy(column: &ArrayRef) -> usize {
@@ -150,13 +178,19 @@ impl ExecutionPlan for Watch {
 
     fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
         let batch_rows = context.session_config().batch_size();
-        let mut gauge = Gauge { watch: self.clone(), batch_rows, rows: 0, bytes: 0 };
+        let mut gauge = Gauge { watch: self.clone(), batch_rows, rows: 0, bytes: 0, unyielded_bytes: 0 };
         let admitted = self.step.execute(partition, context)?.map(move |batch| {
             let pieces = gauge.admit(batch?).map_err(to_datafusion)?;
-            // DataFusion would charge each slice for all the memory that it shares.
             let is_cut = pieces.len() > 1;
-            let own = move |piece| if is_cut { compacted_batch(&piece).map_err(to_datafusion) } else { Ok(piece) };
-            Result::<_>::Ok(stream::iter(pieces).map(own))
+            // DataFusion would let go of the thread, and so notice a cancel, only after a hundred batches of any size.
+            let yields = is_cut || gauge.has_passed_much();
+            Result::<_>::Ok(stream::iter(pieces).then(move |piece| async move {
+                if yields {
+                    tokio::task::yield_now().await;
+                }
+                // DataFusion would charge each slice for all the memory that it shares.
+                if is_cut { compacted_batch(&piece).map_err(to_datafusion) } else { Ok(piece) }
+            }))
         });
         Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), admitted.try_flatten())))
     }

@@ -4,6 +4,7 @@ use super::thrift::{self, Shape};
 use super::{ParquetDecoder, footer, pages, shapes};
 use crate::Form;
 use arrow::array::RecordBatch;
+use arrow::compute::concat_batches;
 use arrow::datatypes::{DataType, Field, FieldRef, IntervalUnit, Schema, TimeUnit};
 use bytes::{Buf, Bytes};
 use itertools::Itertools;
@@ -24,7 +25,11 @@ use std::fmt::Display;
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
+use weir_types::footprint::batch_bytes;
+use weir_types::room::{check_crowding, room_bytes};
 use weir_types::{Error, Result, error};
+
+const ROWS_OF_VAST_LISTS: usize = 16;
 
 impl ParquetDecoder {
     /// Where the footer lies. `tail` is the file's last 8 bytes or more.
@@ -126,22 +131,27 @@ impl ParquetDecoder {
         batch_rows: usize,
         form: Form,
     ) -> Result<impl Iterator<Item = Result<RecordBatch>> + Send + use<Source>> {
+        // A few rows may have nearly all the items, and the library would decode a batch of them in one step.
+        let step_rows = match self.has_vast_lists(row_group, columns) {
+            true => (1..=ROWS_OF_VAST_LISTS).rfind(|rows| batch_rows.is_multiple_of(*rows)).unwrap_or(1),
+            false => batch_rows,
+        };
         let mut reader = guarded(|| {
             let (schema, file) = (self.metadata.parquet_schema(), self.metadata());
             let projection = ProjectionMask::roots(schema, columns.iter().copied());
             let fields = match form {
-                Form::Plain => self.schema().fields().clone(),
-                Form::Coded => self.coded_fields(row_group, &DataType::Int32, repeats),
+                Form::Coded if step_rows == batch_rows => self.coded_fields(row_group, &DataType::Int32, repeats),
+                _ => self.schema().fields().clone(),
             };
             let levels = parquet_to_arrow_field_levels(schema, projection, Some(&fields))?;
             let (selection, offsets) = self.selection(row_group, rows);
             let pages = pages::RowGroup { source: source.into(), file, group: file.row_group(row_group), offsets };
             self.refuse_bent_intervals(&pages, columns, rows)?;
-            ParquetRecordBatchReader::try_new_with_row_groups(&levels, &pages, batch_rows, selection)
+            ParquetRecordBatchReader::try_new_with_row_groups(&levels, &pages, step_rows, selection)
         })?;
         let mut rows_left: usize = rows.iter().map(ExactSizeIterator::len).sum();
         Ok(std::iter::from_fn(move || {
-            let next = guarded(|| reader.next().transpose()).and_then(|batch| {
+            let next = joined(&mut reader, batch_rows / step_rows).and_then(|batch| {
                 let rows = batch.as_ref().map_or(0, RecordBatch::num_rows);
                 if rows != rows_left.min(batch_rows) {
                     return Err(damaged("a row group does not have the rows it declares"));
@@ -151,6 +161,15 @@ impl ParquetDecoder {
             });
             next.transpose()
         }))
+    }
+
+    fn has_vast_lists(&self, row_group: usize, columns: &[usize]) -> bool {
+        let group = self.metadata().row_group(row_group);
+        group.columns().iter().enumerate().any(|(leaf, chunk)| {
+            chunk.num_values() > group.num_rows()
+                && chunk.num_values() as usize > room_bytes() / size_of::<u64>()
+                && columns.contains(&group.schema_descr().get_column_root_idx(leaf))
+        })
     }
 
     /// The library gives an interval's days and milliseconds, but would drop its months, and take a large count for a negative one.
@@ -271,6 +290,21 @@ fn to_decode(field: &FieldRef, leaves: &mut std::slice::Iter<ColumnDescPtr>) -> 
         },
     };
     Arc::new(Field::clone(field).with_data_type(layout))
+}
+
+/// So many of the reader's batches, as one.
+fn joined(reader: &mut ParquetRecordBatchReader, count: usize) -> Result<Option<RecordBatch>> {
+    let (mut parts, mut bytes) = (Vec::new(), 0);
+    while parts.len() < count
+        && let Some(part) = guarded(|| reader.next().transpose())?
+    {
+        if count > 1 {
+            bytes += batch_bytes(&part);
+            check_crowding(bytes)?;
+        }
+        parts.push(part);
+    }
+    if parts.len() > 1 { guarded(|| concat_batches(parts[0].schema_ref(), &parts)).map(Some) } else { Ok(parts.pop()) }
 }
 
 /// Runs a step of the Parquet library, which reports some kinds of damage by panicking.

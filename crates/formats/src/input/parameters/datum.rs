@@ -16,6 +16,7 @@ use std::borrow::Cow;
 use std::collections::HashSet;
 use std::fmt::{self, Display};
 use std::sync::Arc;
+use weir_types::room::room_bytes;
 use weir_types::text::{self, Value};
 use weir_types::{Error, Result, YqlType, error};
 
@@ -143,6 +144,15 @@ fn not_json(bytes: &[u8], error: &serde_json::Error) -> Misfit {
     Misfit::new(format!("cannot read {} as JSON: {error}{hint}", quote(bytes)))
 }
 
+/// An item takes many times the room of its text while it is read.
+fn check_item_count(json: &str) -> Result<(), Misfit> {
+    let most = room_bytes() / size_of::<Datum>();
+    if json.len() > most && memchr::memchr_iter(b',', json.as_bytes()).count() > most {
+        return Err(Misfit::new(format!("has over {most} items; send it in parts, or raise `--memory-limit`")));
+    }
+    Ok(())
+}
+
 impl Datum {
     pub fn of_json_text(ty: &YqlType, bytes: &[u8], rules: &Rules) -> Result<Self, Misfit> {
         let json: &RawValue = serde_json::from_slice(bytes).map_err(|error| {
@@ -163,7 +173,10 @@ impl Datum {
             };
             Misfit::new(format!("needs {ty}, got the {kind} {}{cause}", quote(text)))
         };
-        let items = || serde_json::from_str::<Vec<&RawValue>>(json).map_err(|_| wrong_kind(", which is not an array"));
+        let items = || {
+            check_item_count(json)?;
+            serde_json::from_str::<Vec<&RawValue>>(json).map_err(|_| wrong_kind(", which is not an array"))
+        };
         let parts = |items: Vec<&RawValue>, types: &mut dyn Iterator<Item = &YqlType>| {
             let part = |(index, (item, ty)): (usize, (&RawValue, _))| {
                 Self::of_json(ty, item.get(), rules).map_err(|misfit| misfit.within(format_args!("[{index}]")))
