@@ -122,3 +122,14 @@ def test_a_parameter_with_too_many_items_is_refused(server, tmp_path):
     query = "declare $l as List<Int64>; select ListLength($l)"
     complaint = server.error("sql", "--input-file", tmp_path / "list.json", "--input-param-name", "l", "-s", query)
     assert "send it in parts" in complaint
+
+
+def test_a_sort_spills_long_rows_that_lie_together(server):
+    size = "if(k % 1500 = 700, 1000000, 1000 + k * 7919 % 18000)"
+    for start in range(0, 8000, 2000):
+        rows = f"select k, String::LeftPad('', {size}) as s from n where k between {start} and {start + 1999}"
+        server.sql(f"insert into texts {rows}" if start else f"create table texts as {rows}")
+    server.sql("create table uses as select k from (select ListFromRange(0, 200000) as k) flatten by k")
+    first = "select s from uses as a join texts as b on a.k * 7 % 8000 = b.k order by a.k % 1000 desc, a.k limit 500"
+    used = [k * 7 % 8000 for k in sorted(range(200_000), key=lambda k: -(k % 1000))[:500]]
+    assert server.rows(f"select sum(len(s)) from ({first})") == [(sum(1000 + k * 7919 % 18000 for k in used),)]

@@ -8,7 +8,8 @@
 use super::coded::columns_of;
 use super::fitted::narrow_batch_rows;
 use super::heap::{Heaped, Rows, through_heap};
-use super::wide_rows::{cut, may_be_wide, rows_per_batch};
+use super::wide_rows::{Size, may_be_wide, rows_per_batch};
+use crate::memory::ALLOWED_ROW_BYTES;
 use crate::operator::{context_with_batches, continued, plain_operator, shown_in_plans};
 use arrow::array::{Array, AsArray, RecordBatch, UInt32Array};
 use arrow::compute::{concat_batches, take};
@@ -138,12 +139,12 @@ impl RadixSort {
         context: &TaskContext,
     ) -> Result<SendableRecordBatchStream> {
         let batch_rows = narrow_batch_rows(context);
+        let size = Size { rows: batch_rows, bytes: batch_rows * ALLOWED_ROW_BYTES };
         let fitted = context_with_batches(context.session_config().clone(), context.runtime_env(), fitting_rows);
         let pieces = move |batch: Result<RecordBatch>| {
-            // A join's few rows may keep all the strings of its other side alive.
-            let batch = compacted_batch(&batch?).map_err(to_datafusion)?;
-            let batch_rows = rows_per_batch([&batch], batch_rows);
-            cut(batch, batch_rows).map(|pieces| stream::iter(pieces).map(Ok))
+            // It charges each for all the buffers that it keeps alive.
+            let own = |slice| compacted_batch(&slice).map_err(to_datafusion);
+            Result::<_>::Ok(stream::iter(size.slices(batch?).map_err(to_datafusion)?).map(own))
         };
         let unlimited = self.sort.with_fetch(None).expect("a sort takes a limit");
         continued(&unlimited, rows.map(pieces).try_flatten(), partition, fitted)
