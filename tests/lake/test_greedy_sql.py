@@ -36,6 +36,8 @@ def server(start_server):
         "SELECT list_transform(range(1000000), x -> (CASE WHEN x < 0 THEN [1] END)::INT[4000])",
         "SELECT unnest(unnest(l)), unnest(l) FROM (SELECT [range(100000)] AS l)",
         f"SELECT k, {LONG} FROM {N}",
+        f"SELECT {LONG} ~ s FROM {N}",
+        f"SELECT {LONG} IN (s, s || 'a', s || 'b', s || 'c') FROM {N}",
         f"SELECT {{'a': k, 'b': {LONG}}} FROM {N}",
         f"SELECT coalesce(nullif(s, s), {LONG}) FROM {N}",
         f"SELECT k FROM {N} ORDER BY s || {LONG} LIMIT 1",

@@ -137,10 +137,15 @@ impl Place<'_> {
                     self.with_copied_parts(expr, |_| !asks)
                 }
             },
-            Expr::Case(_)
-            | Expr::AggregateFunction(_)
-            | Expr::HigherOrderFunction(_)
-            | Expr::BinaryExpr(BinaryExpr { op: Operator::StringConcat, .. }) => self.with_copied_parts(expr, |_| true),
+            Expr::BinaryExpr(own) => {
+                use Operator::*;
+                let compares = matches!(own.op, Eq | NotEq | Lt | LtEq | Gt | GtEq);
+                self.with_copied_parts(expr, |_| !compares)
+            }
+            Expr::InList(_) | Expr::SimilarTo(_) => self.with_copied_parts(expr, |at| at == 0),
+            Expr::Case(_) | Expr::AggregateFunction(_) | Expr::HigherOrderFunction(_) => {
+                self.with_copied_parts(expr, |_| true)
+            }
             _ => self.with_copied_parts(expr, |_| false),
         }
     }

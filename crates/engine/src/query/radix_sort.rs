@@ -138,11 +138,11 @@ impl RadixSort {
         partition: usize,
         context: &TaskContext,
     ) -> Result<SendableRecordBatchStream> {
-        let batch_rows = narrow_batch_rows(context);
-        let size = Size { rows: batch_rows, bytes: batch_rows * ALLOWED_ROW_BYTES };
         let fitted = context_with_batches(context.session_config().clone(), context.runtime_env(), fitting_rows);
+        // It would cut a batch of more rows, and charge each piece for all the strings.
+        let size =
+            Size { rows: fitted.session_config().batch_size(), bytes: narrow_batch_rows(context) * ALLOWED_ROW_BYTES };
         let pieces = move |batch: Result<RecordBatch>| {
-            // It charges each for all the buffers that it keeps alive.
             let own = |slice| compacted_batch(&slice).map_err(to_datafusion);
             Result::<_>::Ok(stream::iter(size.slices(batch?).map_err(to_datafusion)?).map(own))
         };

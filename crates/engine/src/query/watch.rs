@@ -69,7 +69,9 @@ impl Watch {
 }
 
 struct Gauge {
-    watch: Watch,
+    number: usize,
+    reader: Reader,
+    found: Arc<FoundWidths>,
     batch_rows: usize,
     /// Of what the reader may be gathering into one batch.
     rows: usize,
@@ -86,25 +88,25 @@ impl Gauge {
         if self.rows >= self.batch_rows {
             (self.rows, self.bytes) = (0, 0);
         }
-        let (Watch { number, found, .. }, rows, bytes) = (&self.watch, batch.num_rows(), batch_bytes(&batch));
+        let (rows, bytes) = (batch.num_rows(), batch_bytes(&batch));
         (self.rows, self.bytes) = (self.rows + rows, self.bytes + bytes);
         self.unyielded_bytes += bytes;
         let most_bytes = room_bytes() / 4;
         let gathered_bytes = self.bytes / self.rows.div_ceil(self.batch_rows).max(1);
         if gathered_bytes > most_bytes && self.rows.min(self.batch_rows) > 1 {
-            found.report(*number, widths(&batch, |column| value_bytes(column) / rows.max(1)))?;
+            self.found.report(self.number, widths(&batch, |column| value_bytes(column) / rows.max(1)))?;
         }
-        if matches!(self.watch.reader, Reader::Join | Reader::Loop) && self.batch_rows > 1 {
+        if matches!(self.reader, Reader::Join | Reader::Loop) && self.batch_rows > 1 {
             let longest = widths(&batch, longest_copy);
             let repeated_bytes = longest.values().sum::<usize>().saturating_mul(self.batch_rows);
             if repeated_bytes > room_bytes() {
-                found.report(*number, longest)?;
+                self.found.report(self.number, longest)?;
                 // A plan that is kept, or spread over nodes, then gives way to one that can start again.
                 check_room(repeated_bytes).map_err(|error| Error { kind: ErrorKind::Overloaded, ..error })?;
             }
         }
         check_crowding(gathered_bytes)?;
-        let most_rows = match self.watch.reader {
+        let most_rows = match self.reader {
             Reader::Loop => self.batch_rows,
             // A row may be a list of 4-byte items, each of which gets the whole of it.
             Reader::Lambda => (most_bytes / (longest_row(&batch).saturating_pow(2) / 4).max(1)).max(1),
@@ -177,8 +179,8 @@ impl ExecutionPlan for Watch {
     }
 
     fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
-        let batch_rows = context.session_config().batch_size();
-        let mut gauge = Gauge { watch: self.clone(), batch_rows, rows: 0, bytes: 0, unyielded_bytes: 0 };
+        let (Self { number, reader, found, .. }, batch_rows) = (self.clone(), context.session_config().batch_size());
+        let mut gauge = Gauge { number, reader, found, batch_rows, rows: 0, bytes: 0, unyielded_bytes: 0 };
         let admitted = self.step.execute(partition, context)?.map(move |batch| {
             let pieces = gauge.admit(batch?).map_err(to_datafusion)?;
             let is_cut = pieces.len() > 1;
