@@ -196,3 +196,23 @@ def test_small_queries_stay_on_the_primary(tmp_path):
         assert [row["Tasks"] for row in before.values()] == [0, 0]
         cluster.primary.sql("select max(body) from events")
         cluster.wait_for_work("Rows", before)
+
+
+def test_workers_know_the_guards_of_the_sockets_functions(spread):
+    query = """SELECT sum(len(replace(tag, 'g', 'gg') || repeat('x', 5000) || upper(tag))), sum(list_sum(list_transform(l, x -> x + len(l))))
+        FROM (SELECT tag, [id % 2, 1] AS l FROM events WHERE id BETWEEN 1000 AND 1099)"""
+    before, socket = spread.status(), Socket(spread.primary)
+    with socket.connection:
+        assert socket.rows(query) == [(100 * 5009, 550)]
+    spread.wait_for_work("Tasks", before)
+
+
+def test_a_join_that_a_node_has_no_room_for_runs_on_the_primary(tmp_path):
+    with Cluster(tmp_path, ["--distribute-above", "0", *SMALL_SEGMENTS]) as cluster:
+        cluster.add("first", *SMALL_SEGMENTS)
+        load_events(cluster.primary)
+        cluster.settle()
+        lists = "(select id % 2 as half, ListFromRange(0l, 80000 * id) as l from events where id < 2)"
+        query = f"select sum(ListLength(l)) from events as a join {lists} as b on a.id % 2 = b.half where a.id between 100 and 299"
+        assert cluster.primary.rows(query) == [(100 * 80000,)]
+        assert cluster.fell_back()

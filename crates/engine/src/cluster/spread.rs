@@ -286,7 +286,10 @@ impl Spread {
                     }
                 }
                 // Only a plan on one node can start again with smaller batches.
-                Some(Error { kind: ErrorKind::Overloaded, .. }) => break,
+                Some(cause @ Error { kind: ErrorKind::Overloaded, .. }) => {
+                    tracing::warn!("the primary runs a query by itself: {cause}");
+                    break;
+                }
                 _ => return Err(failure),
             }
         }
