@@ -48,11 +48,7 @@ impl Numbers {
 
 /// An argument that is the same in every row is one row.
 pub fn as_arrays(args: &[ColumnarValue]) -> Result<Vec<ArrayRef>> {
-    let array = |arg: &ColumnarValue| match arg {
-        ColumnarValue::Array(values) => Ok(values.clone()),
-        ColumnarValue::Scalar(value) => value.to_array(),
-    };
-    args.iter().map(array).collect()
+    args.iter().map(|arg| arg.to_array(1)).collect()
 }
 
 /// With a copy of a constant for each row.

@@ -12,7 +12,7 @@ use weir_types::room::{check_room, room_bytes};
 /// The optimiser copies a constant wherever it is used, and each time that it looks at a plan.
 const MAX_FOLDED_BYTES: usize = 1 << 20;
 /// More would take too long, with nothing to cancel it.
-const MAX_TURNS: usize = 64;
+const MAX_PARTS: usize = 64;
 
 thread_local!(static IS_FOLDING: Cell<bool> = const { Cell::new(false) });
 
@@ -41,8 +41,8 @@ pub fn call_in_room(function: &ScalarUDF, mut call: ScalarFunctionArgs) -> Resul
     let (args, rows) = (as_arrays(&call.args)?, call.number_rows);
     ask_for(copied_bytes(&args, rows))?;
     let bytes = added_bytes(function.name(), &args, rows)?;
-    if rows > 1 && (1..=MAX_TURNS).contains(&(bytes / room_bytes())) {
-        return call_in_turns(function, call).map(Into::into);
+    if rows > 1 && (1..=MAX_PARTS).contains(&(bytes / room_bytes())) {
+        return call_in_parts(function, call).map(Into::into);
     }
     ask_for(bytes)?;
     match function.invoke_with_args(call)? {
@@ -52,7 +52,7 @@ pub fn call_in_room(function: &ScalarUDF, mut call: ScalarFunctionArgs) -> Resul
 }
 
 /// The demand is only a bound, so it is what the parts really take that has to fit.
-fn call_in_turns(function: &ScalarUDF, call: ScalarFunctionArgs) -> Result<ArrayRef> {
+fn call_in_parts(function: &ScalarUDF, call: ScalarFunctionArgs) -> Result<ArrayRef> {
     let (mut waiting, mut results, mut made_bytes) = (vec![call], Vec::<ArrayRef>::new(), 0);
     while let Some(call) = waiting.pop() {
         let rows = call.number_rows;

@@ -3,10 +3,10 @@
 //! `FIRST_VALUE` repeats one value for a whole partition, and gathered lists grow as the square of it. A result is taken to
 //! be made of values as long as the longest that its partition has had.
 
-use arrow::array::{ArrayRef, RecordBatch};
+use arrow::array::RecordBatch;
 use arrow::buffer::BooleanBuffer;
 use datafusion::common::{Result, ScalarValue};
-use datafusion::logical_expr::{ColumnarValue, WindowFrame, WindowFrameBound, WindowFrameUnits};
+use datafusion::logical_expr::{WindowFrame, WindowFrameBound, WindowFrameUnits};
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_expr::window::{
     PlainAggregateWindowExpr, SlidingAggregateWindowExpr, StandardWindowExpr, WindowExpr,
@@ -85,7 +85,9 @@ impl WindowResults {
         };
         let (places, mut totals) = (starts.iter().map(next).collect_vec(), vec![0; batch.num_rows()]);
         for call in &mut self.calls {
-            let arguments: Vec<_> = call.arguments.iter().map(|own| values(own, batch)).try_collect()?;
+            // A constant is one row.
+            let arguments: Vec<_> =
+                call.arguments.iter().map(|own| own.evaluate(batch)?.into_array(1)).try_collect()?;
             let measures = arguments.iter().map(|values| (row_bytes(values), values.len() - 1)).collect_vec();
             for (row, (total, &place)) in totals.iter_mut().zip(&places).enumerate() {
                 if place == 1 || !(call.is_first && call.has_value) {
@@ -97,14 +99,6 @@ impl WindowResults {
             }
         }
         Ok(totals)
-    }
-}
-
-/// A constant is one row.
-fn values(argument: &Arc<dyn PhysicalExpr>, batch: &RecordBatch) -> Result<ArrayRef> {
-    match argument.evaluate(batch)? {
-        ColumnarValue::Array(values) => Ok(values),
-        ColumnarValue::Scalar(value) => value.to_array(),
     }
 }
 
